@@ -1,0 +1,50 @@
+"""The ways in which an exporter sends a request. Each is prepared before the clock starts."""
+
+import base64
+import gzip
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import grpc
+import urllib3
+from google.protobuf.json_format import MessageToJson
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from otelquorum.cli.child_daemon import ChildDaemon
+
+TRANSPORTS = ("grpc", "grpc-gzip", "http", "http-gzip", "http-json")
+_EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
+_ID = re.compile(r'("(?:traceId|spanId|parentSpanId)": ")([^"]*)')
+
+
+class Sender(NamedTuple):
+    prepare: Callable[[bytes], bytes]
+    send: Callable[[bytes], object]
+
+
+def connect(daemon: ChildDaemon, transport: str) -> Sender:
+    zipped = transport.endswith("-gzip")
+    if transport.startswith("grpc"):
+        compression = grpc.Compression.Gzip if zipped else None
+        channel = grpc.insecure_channel(daemon.grpc, compression=compression)
+        return Sender(bytes, channel.unary_unary(_EXPORT))
+
+    pool = urllib3.PoolManager(maxsize=256, retries=False)
+    is_json = transport == "http-json"
+    headers = {"Content-Type": "application/json" if is_json else "application/x-protobuf"}
+    if zipped:
+        headers["Content-Encoding"] = "gzip"
+
+    def send(body: bytes) -> None:
+        response = pool.request("POST", f"{daemon.url}/v1/traces", body=body, headers=headers)
+        if response.status != 200:
+            raise RuntimeError(f"HTTP {response.status}: {response.data!r}")
+
+    return Sender(_to_json if is_json else gzip.compress if zipped else bytes, send)
+
+
+def _to_json(body: bytes) -> bytes:
+    request = ExportTraceServiceRequest.FromString(body)
+    text = MessageToJson(request, indent=None, use_integers_for_enums=True)
+    return _ID.sub(lambda found: found[1] + base64.b64decode(found[2]).hex(), text).encode()

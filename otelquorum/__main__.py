@@ -1,0 +1,3 @@
+from otelquorum.cli import main
+
+main(prog_name="otelquorum")

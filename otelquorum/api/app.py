@@ -1,0 +1,62 @@
+"""The one HTTP listener: OTLP, the API, metrics and probes."""
+
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI, Request
+from fastapi.security import HTTPBearer
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from otelquorum.api import facts, operations, problems, runs
+from otelquorum.api.guard import Guard
+from otelquorum.metrics.process import ProcessMetrics
+from otelquorum.otlp import http_receiver
+from otelquorum.otlp.intake import Intake
+from otelquorum.refusals import Refusal
+from otelquorum.runs.health import Health
+
+_ERRORS = problems.documented(
+    unauthorized="The daemon has a token, and the request lacks it.",
+    forbidden="The request came from another site's page.",
+    unprocessable_entity="A field is invalid. Nothing was stored.",
+    service_unavailable="Overload or a database outage. Send it again.",
+)
+
+
+def build_app(intake: Intake, health: Health, metrics: ProcessMetrics, guard: Guard) -> ASGIApp:
+    api = _build_api(intake, health, metrics)
+    otlp = http_receiver.HttpReceiver(intake, guard.admit)
+
+    async def listener(scope: Scope, receive: Receive, send: Send) -> None:
+        # Exports bypass FastAPI: they have their own error format, and they are the hot path.
+        if scope["path"].startswith(http_receiver.PREFIX):
+            return await otlp(scope, receive, send)
+        try:
+            if scope["path"] not in operations.PROBES:
+                guard.admit(Request(scope))
+        except Refusal as refusal:
+            return await problems.refused(refusal)(scope, receive, send)
+        return await api(scope, receive, send)
+
+    return listener
+
+
+def _build_api(intake: Intake, health: Health, metrics: ProcessMetrics) -> FastAPI:
+    api = FastAPI(
+        title="otelquorum",
+        summary="Verdicts on what agents' runs owed and delivered.",
+        version=version("otelquorum"),
+        docs_url=None,  # those pages load their scripts from another host
+        redoc_url=None,
+        redirect_slashes=False,
+        # Else an OTEL_* environment could make the daemon export its own spans to itself.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    api.state.budget = intake.budget
+    problems.install(api)
+    token_in_schema = Depends(HTTPBearer(auto_error=False))  # Guard does the checking
+    for routes in (facts.router(health.writer), runs.router(health.reader, health.stopping)):
+        api.include_router(
+            routes, prefix="/api/v1", responses=_ERRORS, dependencies=[token_in_schema]
+        )
+    api.include_router(operations.router(health.reader, health, metrics))
+    return api

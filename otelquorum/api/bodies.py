@@ -1,0 +1,90 @@
+"""What the API takes. A fact with no time is dated when it first arrives."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, StrictBool, model_validator
+
+from otelquorum.quorum.facts import MAX_FACTS, Claim, ClaimStatus, Freeze, Receipt, ReceiptStatus
+from otelquorum.quorum.fields import Attempt, Document, Name, Text, Time
+from otelquorum.quorum.manifest import Manifest
+
+
+def _not_blank(text: str) -> str:
+    if text.isspace():
+        raise ValueError("must not be blank")
+    return text
+
+
+Statement = Annotated[Text, AfterValidator(_not_blank)]
+
+
+class FreezeBody(Document):
+    run_id: Name
+    manifest: Manifest
+    frozen_at: Time | None = None
+
+    def fact(self, now: int) -> Freeze:
+        return Freeze(
+            at=self.frozen_at or now,
+            dated=self.frozen_at is not None,
+            received_at=now,
+            manifest=self.manifest.text,
+        )
+
+
+class ReceiptBody(Document):
+    run_id: Name
+    branch_id: Name
+    status: ReceiptStatus
+    attempt: Attempt = 1
+    digest: Text | None = None
+    verified: StrictBool = False
+    verifier: Text | None = None
+    started_at: Time | None = None
+    observed_at: Time | None = None
+
+    @model_validator(mode="after")
+    def _starts_before_it_ends(self) -> Self:
+        if self.started_at and self.observed_at and self.started_at > self.observed_at:
+            raise ValueError("started_at is after observed_at")
+        return self
+
+    def fact(self, now: int) -> Receipt:
+        # Work cannot be observed before it started, whichever clock is ahead.
+        at = self.observed_at or max(now, (self.started_at or 0) + 1)
+        return Receipt(
+            at=at,
+            dated=self.observed_at is not None,
+            received_at=now,
+            branch_id=self.branch_id,
+            status=self.status,
+            started_at=self.started_at or at,
+            attempt=self.attempt,
+            digest=self.digest,
+            verified=self.verified,
+            verifier=self.verifier,
+        )
+
+
+class ClaimBody(Document):
+    run_id: Name
+    status: ClaimStatus
+    observed_at: Time | None = None
+
+    def fact(self, now: int) -> Claim:
+        dated = self.observed_at is not None
+        return Claim(at=self.observed_at or now, dated=dated, received_at=now, status=self.status)
+
+
+class RevisionBody(Document):
+    run_id: Name
+    manifest: Manifest
+    reason: Statement
+    approved_by: Statement
+
+
+class ResolutionBody(Document):
+    run_id: Name
+    discard: Annotated[list[Name], Field(min_length=1, max_length=MAX_FACTS, fail_fast=True)]
+    reason: Statement
+    approved_by: Statement

@@ -1,0 +1,63 @@
+"""The routes that add a fact to a run. Each answers, after the commit, with the run."""
+
+import time
+
+import msgspec
+from fastapi import APIRouter, Response
+
+from otelquorum.api import views
+from otelquorum.api.bodies import ClaimBody, FreezeBody, ReceiptBody, ResolutionBody, RevisionBody
+from otelquorum.api.json_route import JsonRoute
+from otelquorum.api.problems import documented
+from otelquorum.runs import amendments
+from otelquorum.runs.ledger import Amendment
+from otelquorum.runs.writer import Writer
+
+_ERRORS = documented(
+    bad_request="The body is not JSON.",
+    conflict="A different manifest is frozen, the run id is reused, or the run is full.",
+    request_entity_too_large="The body is over 64 MiB.",
+    unsupported_media_type="The body is not application/json.",
+)
+_NO_RUN = documented(not_found="No run has that id.")
+
+
+def router(writer: Writer) -> APIRouter:
+    routes = APIRouter(route_class=JsonRoute, responses=_ERRORS, tags=["facts"])
+
+    async def amend(run_id: str, amendment: Amendment) -> Response:
+        run = views.detail(await writer.amend(run_id, amendment))
+        return Response(msgspec.json.encode(run), media_type="application/json")
+
+    @routes.post("/manifests", response_model=views.Run)
+    async def freeze(body: FreezeBody) -> Response:
+        """Say what a run owes, before any of it is dispatched."""
+        return await amend(body.run_id, amendments.freeze(body.fact(time.time_ns())))
+
+    @routes.post("/receipts", response_model=views.Run)
+    async def receipt(body: ReceiptBody) -> Response:
+        """Report one attempt at one branch."""
+        return await amend(body.run_id, amendments.report(body.fact(time.time_ns())))
+
+    @routes.post("/claims", response_model=views.Run)
+    async def claim(body: ClaimBody) -> Response:
+        """Report the parent's end."""
+        return await amend(body.run_id, amendments.report(body.fact(time.time_ns())))
+
+    @routes.post("/revisions", response_model=views.Run, responses=_NO_RUN)
+    async def revise(body: RevisionBody) -> Response:
+        """Put a new version of the manifest in force. The first freeze time stays."""
+        revision = amendments.revise(
+            body.run_id, body.manifest, body.reason, body.approved_by, time.time_ns()
+        )
+        return await amend(body.run_id, revision)
+
+    @routes.post("/resolutions", response_model=views.Run, responses=_NO_RUN)
+    async def resolve(body: ResolutionBody) -> Response:
+        """Leave the named receipts or bad facts out of the verdict. They stay on record."""
+        resolution = amendments.resolve(
+            body.run_id, body.discard, body.reason, body.approved_by, time.time_ns()
+        )
+        return await amend(body.run_id, resolution)
+
+    return routes

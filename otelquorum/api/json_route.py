@@ -1,0 +1,48 @@
+"""Reads a request's JSON within the daemon's limits, before FastAPI validates it."""
+
+import json
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.routing import APIRoute
+
+from otelquorum.refusals import Malformed, Unsupported
+from otelquorum.transport import Budget, media_type, off_loop_if_large, read_body
+
+
+class _ParsedRequest(Request):
+    def __init__(self, request: Request, body: bytes, parsed: Any) -> None:
+        super().__init__(request.scope, request.receive)
+        self._given = body, parsed
+
+    async def body(self) -> bytes:
+        return self._given[0]
+
+    async def json(self) -> Any:
+        return self._given[1]
+
+
+class JsonRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def parse_then_handle(request: Request) -> Response:
+            if media_type(request) != "application/json":
+                raise Unsupported("send JSON, with the header 'Content-Type: application/json'")
+            budget: Budget = request.app.state.budget
+            with budget.share() as take:
+                body = await read_body(request, take)
+                parsed = await off_loop_if_large(len(body), lambda: _parse(body))
+                return await handle(_ParsedRequest(request, body, parsed))
+
+        return parse_then_handle
+
+
+def _parse(body: bytes) -> Any:
+    try:
+        return json.loads(body)
+    except RecursionError:
+        raise Malformed("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise Malformed(f"the body is not valid JSON: {error}") from None

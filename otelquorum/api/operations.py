@@ -1,0 +1,35 @@
+"""The routes that Prometheus and an orchestrator call."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+
+from otelquorum.api.problems import documented
+from otelquorum.metrics.process import ProcessMetrics
+from otelquorum.metrics.scrape import MEDIA_TYPE, scrape
+from otelquorum.runs.health import Health
+from otelquorum.runs.reader import Reader
+
+PROBES = ("/healthz", "/readyz")
+
+
+def router(reader: Reader, health: Health, metrics: ProcessMetrics) -> APIRouter:
+    routes = APIRouter(tags=["operations"], default_response_class=PlainTextResponse)
+    not_ok = documented(service_unavailable="It is not; `detail` says why.")
+
+    @routes.get("/metrics")
+    async def read_metrics() -> Response:
+        return Response(await scrape(reader, metrics), media_type=MEDIA_TYPE)
+
+    @routes.get("/healthz", responses=not_ok)
+    async def is_alive() -> str:
+        """Whether the daemon's loops are turning. If not, restart it."""
+        health.check_alive()
+        return "ok\n"
+
+    @routes.get("/readyz", responses=not_ok)
+    async def is_ready() -> str:
+        """Whether the daemon can commit facts."""
+        await health.check_ready()
+        return "ok\n"
+
+    return routes

@@ -1,0 +1,94 @@
+"""The routes that read runs."""
+
+import asyncio
+import time
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import AfterValidator, BeforeValidator, Field
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from otelquorum.api import views
+from otelquorum.api.problems import documented
+from otelquorum.quorum.fields import Document, Duration, Name
+from otelquorum.quorum.states import OPEN_STATES, State
+from otelquorum.quorum.times import HOUR, SECOND
+from otelquorum.runs.reader import Reader
+
+MAX_PAGE = 1000
+_SHORTEST_POLL, _LONGEST_POLL = 0.02, 0.25
+
+
+class _AnyText(PathConvertor):
+    regex = "(?s:.+)"  # a run id may hold slashes and line breaks
+
+
+register_url_convertor("text", _AnyText())
+
+
+def _none_if_empty(value: Any) -> Any:
+    return value or None
+
+
+def _at_most_an_hour(wait: int) -> int:
+    if wait > HOUR:
+        raise ValueError("must be at most 1h")
+    return wait
+
+
+_Blank = BeforeValidator(_none_if_empty)  # as in ?state=&workflow=
+
+
+class ListQuery(Document):
+    state: Annotated[State | None, _Blank] = None
+    workflow: Annotated[Name | None, _Blank] = None
+    limit: Annotated[Annotated[int, Field(ge=1, le=MAX_PAGE)] | None, _Blank] = None
+    cursor: Annotated[Annotated[str, Field(pattern="^[0-9]{1,18}$")] | None, _Blank] = None
+
+
+class RunQuery(Document):
+    wait: Annotated[Annotated[Duration, AfterValidator(_at_most_an_hour)] | None, _Blank] = None
+
+
+def router(reader: Reader, stopping: asyncio.Event) -> APIRouter:
+    routes = APIRouter(tags=["runs"])
+
+    @routes.get("/runs", response_model=views.RunPage)
+    async def list_runs(query: Annotated[ListQuery, Query()]) -> Response:
+        """Runs, newest first, 50 by default. Pass `next` as `cursor` for the page after."""
+        limit, before = query.limit or 50, int(query.cursor) if query.cursor else None
+        rows = await reader.newest(query.state, query.workflow, before, limit + 1)
+        page: views.RunPage = {
+            "runs": [views.summary(row) for row in rows[:limit]],
+            "next": str(rows[limit - 1].id) if len(rows) > limit else None,
+        }
+        return Response(msgspec.json.encode(page), media_type="application/json")
+
+    @routes.get(
+        "/runs/{run_id:text}",
+        response_model=views.Run,
+        responses=documented(not_found="No run has that id."),
+    )
+    async def get_run(
+        run_id: Name, query: Annotated[RunQuery, Query()], request: Request
+    ) -> Response:
+        """One run. `wait` holds the reply, for at most that long, until the verdict is settled
+        and not `waiting` or `ready_to_finalize`."""
+        if query.wait:
+            await wait_for_ending(run_id, query.wait / SECOND, request)
+        run = views.detail(await reader.run(run_id))
+        return Response(msgspec.json.encode(run), media_type="application/json")
+
+    async def wait_for_ending(run_id: str, seconds: float, request: Request) -> None:
+        # It polls the database, because another replica may be the one that judges the run.
+        until, pause = time.monotonic() + seconds, _SHORTEST_POLL
+        while not stopping.is_set() and not await request.is_disconnected():
+            state, settled = await reader.standing(run_id) or ("", False)
+            left = until - time.monotonic()
+            if left <= 0 or (settled and state not in OPEN_STATES):
+                return
+            await asyncio.sleep(min(pause, left))
+            pause = min(pause * 1.5, _LONGEST_POLL)
+
+    return routes

@@ -1,0 +1,208 @@
+"""What the API answers with. The types make the OpenAPI schema; the functions fill them."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from otelquorum.quorum.facts import (
+    BadFact,
+    ClaimStatus,
+    Freeze,
+    Receipt,
+    ReceiptStatus,
+    Resolution,
+    Revision,
+)
+from otelquorum.quorum.states import Assurance, BranchStatus, Reason, State
+from otelquorum.quorum.times import format_time
+from otelquorum.runs.record import RunRecord
+from otelquorum.store.rows import RunRow
+
+Timestamp = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+
+
+class BranchView(TypedDict):
+    id: str
+    required: bool
+    status: BranchStatus
+
+
+class RunSummary(TypedDict):
+    run_id: str
+    workflow: str | None
+    state: State
+    reason: Reason
+    explanation: str
+    claim: ClaimStatus | None
+    settled: bool
+    assurance: Assurance
+    manifest_version: int | None
+    optional_quorum: int
+    created_at: Timestamp
+    frozen_at: Timestamp | None
+    deadline: Timestamp | None
+    claimed_at: Timestamp | None
+    trace_ids: list[str]
+    branches: list[BranchView]
+
+
+class ReceiptView(TypedDict):
+    id: str
+    branch_id: str
+    status: ReceiptStatus
+    attempt: int
+    digest: str | None
+    verified: bool
+    verifier: str | None
+    started_at: Timestamp
+    observed_at: Timestamp
+    received_at: Timestamp
+    trace_id: str | None
+    discarded: bool
+
+
+class BadFactView(TypedDict):
+    id: str
+    about: Literal["manifest", "receipt", "claim"]
+    problem: str
+    branch_id: str | None
+    received_at: Timestamp
+    trace_id: str | None
+    discarded: bool
+
+
+class ManifestView(TypedDict):
+    """A freeze, as version 1, or a revision."""
+
+    version: int
+    at: Timestamp
+    manifest: dict[str, Any]
+    reason: str | None
+    approved_by: str | None
+    overrules: list[str]
+
+
+class ResolutionView(TypedDict):
+    at: Timestamp
+    discard: list[str]
+    reason: str
+    approved_by: str
+
+
+class ChangeView(TypedDict):
+    at: Timestamp
+    state: State
+    reason: Reason
+    explanation: str
+
+
+class Run(RunSummary):
+    receipts: list[ReceiptView]
+    bad_facts: list[BadFactView]
+    manifests: list[ManifestView]
+    resolutions: list[ResolutionView]
+    history: list[ChangeView]
+
+
+class RunPage(TypedDict):
+    runs: list[RunSummary]
+    next: str | None
+
+
+def summary(row: RunRow) -> RunSummary:
+    verdict = row.verdict
+    return {
+        "run_id": row.run_id,
+        "workflow": verdict.workflow,
+        "state": verdict.state,
+        "reason": verdict.reason,
+        "explanation": verdict.explanation,
+        "claim": verdict.claim,
+        "settled": row.settled,
+        "assurance": verdict.assurance,
+        "manifest_version": verdict.manifest_version,
+        "optional_quorum": verdict.optional_quorum,
+        "created_at": format_time(row.created_at),
+        "frozen_at": _optional_time(verdict.frozen_at),
+        "deadline": _optional_time(verdict.deadline),
+        "claimed_at": _optional_time(verdict.claimed_at),
+        "trace_ids": verdict.trace_ids,
+        "branches": msgspec.to_builtins(verdict.branches),
+    }
+
+
+def detail(record: RunRecord) -> Run:
+    facts = sorted(record.facts, key=lambda fact: fact.at)
+    resolutions = [fact for fact in facts if isinstance(fact, Resolution)]
+    discarded = {name for resolution in resolutions for name in resolution.discard}
+    # One receipt may have come both in a span and through the API.
+    receipts = {fact.id: fact for fact in facts if isinstance(fact, Receipt)}
+    freezes = {f.content(): f for f in reversed(facts) if isinstance(f, Freeze)}
+    manifests: list[Freeze | Revision]
+    manifests = [*freezes.values(), *(fact for fact in facts if isinstance(fact, Revision))]
+    return {
+        **summary(record.row),
+        "receipts": [_receipt(name, fact, name in discarded) for name, fact in receipts.items()],
+        "bad_facts": [_bad_fact(f, f.id in discarded) for f in facts if isinstance(f, BadFact)],
+        "manifests": sorted(map(_manifest, manifests), key=lambda m: (m["version"], m["at"])),
+        "resolutions": [
+            {
+                "at": format_time(resolution.at),
+                "discard": list(resolution.discard),
+                "reason": resolution.reason,
+                "approved_by": resolution.approved_by,
+            }
+            for resolution in resolutions
+        ],
+        "history": [
+            {"at": format_time(at), "state": state, "reason": reason, "explanation": explanation}
+            for at, state, reason, explanation in record.history
+        ],
+    }
+
+
+def _receipt(name: str, receipt: Receipt, discarded: bool) -> ReceiptView:
+    return {
+        "id": name,
+        "branch_id": receipt.branch_id,
+        "status": receipt.status,
+        "attempt": receipt.attempt,
+        "digest": receipt.digest,
+        "verified": receipt.verified,
+        "verifier": receipt.verifier,
+        "started_at": format_time(receipt.started_at),
+        "observed_at": format_time(receipt.at),
+        "received_at": format_time(receipt.received_at),
+        "trace_id": receipt.trace_id or None,
+        "discarded": discarded,
+    }
+
+
+def _bad_fact(bad: BadFact, discarded: bool) -> BadFactView:
+    return {
+        "id": bad.id,
+        "about": bad.about,
+        "problem": bad.problem,
+        "branch_id": bad.branch_id,
+        "received_at": format_time(bad.received_at),
+        "trace_id": bad.trace_id or None,
+        "discarded": discarded,
+    }
+
+
+def _manifest(fact: Freeze | Revision) -> ManifestView:
+    revision = fact if isinstance(fact, Revision) else None
+    return {
+        "version": revision.version if revision else 1,
+        "at": format_time(fact.at),
+        "manifest": msgspec.json.decode(fact.manifest),
+        "reason": revision.reason if revision else None,
+        "approved_by": revision.approved_by if revision else None,
+        "overrules": list(revision.overrules) if revision else [],
+    }
+
+
+def _optional_time(time: int | None) -> str | None:
+    return None if time is None else format_time(time)

@@ -1,0 +1,11 @@
+"""The span attributes that carry facts. The SDK writes them and the daemon reads them."""
+
+RUN_ID = "otelquorum.run.id"
+MANIFEST = "otelquorum.manifest"
+PARENT = "otelquorum.parent"
+BRANCH_ID = "otelquorum.branch.id"
+ATTEMPT = "otelquorum.receipt.attempt"
+DIGEST = "otelquorum.receipt.digest"
+VERIFIED = "otelquorum.receipt.verified"
+VERIFIER = "otelquorum.receipt.verifier"
+ERROR_TYPE = "error.type"

@@ -1,0 +1,38 @@
+"""The `otelquorum` command. Each subcommand is a module, loaded when it is used."""
+
+from importlib import import_module
+
+import click
+
+_COMMANDS = {
+    "serve": "Run the daemon.",
+    "demo": "See each of the seven verdicts, from a real daemon.",
+    "runs": "List runs, or show one.",
+    "revise": "Change what a run owes, on record.",
+    "resolve": "Discard a run's wrong receipts, on record.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"otelquorum.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="otelquorum", message="otelquorum %(version)s")
+def main() -> None:
+    """Catch AI agents that report success for work that never ran.
+
+    Commands find the daemon by OTELQUORUM_URL (default http://127.0.0.1:4318), and send
+    OTELQUORUM_TOKEN if it is set.
+    """

@@ -1,0 +1,70 @@
+"""A real daemon in a child process, on free ports."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from otelquorum.refusals import CannotStart
+
+_READY = re.compile(r"ready: OTLP/gRPC on (\S+), HTTP on (\S+)\n")
+_LONGEST_START = 60
+_LONGEST_STOP = 30
+
+
+class ChildDaemon:
+    """It works in `folder`, and ignores the OTELQUORUM_* settings of its parent."""
+
+    def __init__(
+        self,
+        folder: Path,
+        flags: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+        command: Sequence[str] = (sys.executable, "-m", "otelquorum"),
+    ) -> None:
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("OTELQUORUM_")}
+        self._log = folder / f"daemon-{time.monotonic_ns()}.log"
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [*command, "serve", "--grpc=127.0.0.1:0", "--http=127.0.0.1:0", *flags],
+                cwd=folder,
+                env=inherited | dict(environment or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            self.grpc, self.url = self._wait_until_ready()
+        except BaseException:
+            self.stop()
+            raise
+
+    @property
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
+    def stop(self) -> int:
+        self.process.terminate()
+        try:
+            return self.process.wait(_LONGEST_STOP)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            return self.process.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _wait_until_ready(self) -> tuple[str, str]:
+        give_up_at = time.monotonic() + _LONGEST_START
+        while not (ready := _READY.search(self.log)):
+            if self.process.poll() is not None or time.monotonic() > give_up_at:
+                raise CannotStart(f"the daemon did not start: {self.log.strip()}")
+            time.sleep(0.02)
+        return ready[1], ready[2]

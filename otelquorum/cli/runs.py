@@ -1,0 +1,64 @@
+from typing import Any
+
+import click
+
+from otelquorum.cli.remote import daemon, print_json, print_run
+from otelquorum.cli.terminal import json_option
+from otelquorum.quorum.states import STATES
+from otelquorum.quorum.times import SECOND, parse_duration
+
+_PAGE = 1000
+
+
+@click.group(invoke_without_command=True)
+@click.option("--state", type=click.Choice(STATES, case_sensitive=False), help="Only this state.")
+@click.option("--workflow", help="Only this workflow.")
+@click.option("--limit", type=click.IntRange(min=1), default=50, show_default=True)
+@click.option("--cursor", help="Go on from the `next` of an earlier --json.")
+@json_option
+@click.pass_context
+def runs(
+    context: click.Context, /, limit: int, cursor: str | None, as_json: bool, **filters: str | None
+) -> None:
+    """List runs, newest first."""
+    if context.invoked_subcommand:
+        return
+    found: list[dict[str, Any]] = []
+    with daemon() as client:
+        while True:
+            page = client.list_runs(limit=min(limit - len(found), _PAGE), cursor=cursor, **filters)
+            found += page["runs"]
+            cursor = page["next"]
+            if not cursor or len(found) >= limit:
+                break
+    if as_json:
+        print_json({"runs": found, "next": cursor})
+    elif not found:
+        click.echo("No runs match." if any(filters.values()) else "No runs yet.")
+    else:
+        from otelquorum.cli import tables
+
+        tables.print_runs(found)
+        if cursor:
+            click.echo("There are older runs: raise --limit to see them.", err=True)
+
+
+def _seconds(_: click.Context, __: click.Parameter, duration: str | None) -> float:
+    try:
+        return parse_duration(duration or 0) / SECOND
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@runs.command()
+@click.argument("run_id")
+@click.option(
+    "--wait", metavar="DURATION", callback=_seconds, help="Wait this long for a settled ending."
+)
+@json_option
+@click.pass_context
+def show(context: click.Context, run_id: str, wait: float, as_json: bool) -> None:
+    """Show one run: its verdict, branches, receipts and history."""
+    with daemon() as client:
+        run = client.get_run(run_id, wait)
+    print_run(run, as_json or bool(context.parent and context.parent.params["as_json"]))

@@ -1,0 +1,42 @@
+import asyncio
+import logging
+import os
+import time
+from pathlib import Path
+
+import click
+
+from otelquorum.cli.terminal import Failure
+from otelquorum.refusals import CannotStart
+from otelquorum.settings import load_settings
+
+
+@click.command()
+@click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    envvar="OTELQUORUM_CONFIG",
+    metavar="FILE",
+    help="A YAML file of settings.",
+)
+@click.option("--database", metavar="URL", help="[default: sqlite:///otelquorum.db]")
+@click.option("--grpc", metavar="HOST:PORT", help="OTLP/gRPC.  [default: 127.0.0.1:4317]")
+@click.option("--http", metavar="HOST:PORT", help="OTLP, API, metrics.  [default: 127.0.0.1:4318]")
+@click.option("--settle", metavar="DURATION", help="The wait for late spans.  [default: 15s]")
+def serve(config: Path | None, **flags: str | None) -> None:
+    """Run the daemon until SIGTERM or Ctrl-C.
+
+    A flag beats OTELQUORUM_* in the environment, which beats the file.
+    """
+    logging.Formatter.converter = time.gmtime
+    logging.basicConfig(
+        format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
+    )
+    try:
+        settings = load_settings(config, os.environ, flags)
+        logging.getLogger("otelquorum").setLevel(settings.log_level.upper())
+        from otelquorum import daemon  # slow to load, so only once the settings are good
+
+        asyncio.run(daemon.serve(settings))
+    except CannotStart as error:
+        raise Failure(str(error)) from None

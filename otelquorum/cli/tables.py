@@ -1,0 +1,158 @@
+"""Runs, laid out for people."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from otelquorum.cli.terminal import plain
+
+Run = dict[str, Any]
+
+_ROWS_SHOWN = 50
+_COLOURS = {
+    "green": ("complete", "covered", "succeeded"),
+    "cyan": ("waiting", "ready_to_finalize"),
+    "bold red": ("false_complete",),
+    "red": ("incomplete", "missing", "failed", "late"),
+    "yellow": ("unverified", "stale", "no_digest", "not_verified"),
+    "magenta": ("uncertain", "conflict"),
+}
+_STYLES = {word: style for style, words in _COLOURS.items() for word in words}
+
+
+def console() -> Console:
+    terminal = Console(highlight=False)
+    if not terminal.is_terminal:
+        terminal.width = 10_000  # a pipe gets whole lines, for grep
+    return terminal
+
+
+def status(word: str) -> Text:
+    return Text(plain(word), _STYLES.get(word, ""))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column holds what people copy, so the others give way to it."""
+    table = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headings))
+    cells = [[c if isinstance(c, Text) else Text(plain(c)) for c in row] for row in rows]
+    for index, heading in enumerate(headings):
+        fits = all(row[index].cell_len <= (40 if index == 0 else 20) for row in cells)
+        table.add_column(heading.upper(), overflow="fold", no_wrap=fits)
+    for row in cells:
+        table.add_row(*row)
+    out = console()
+    with out.capture() as capture:
+        out.print(table)
+    out.file.write("".join(f"{line.rstrip()}\n" for line in capture.get().splitlines()))
+
+
+def print_runs(runs: list[Run]) -> None:
+    headings = ["run", "workflow", "state", "not covered", "first seen (utc)"]
+    rows = [
+        [run["run_id"], run["workflow"] or "-", _state(run), _gaps(run), _time(run["created_at"])]
+        for run in runs
+    ]
+    # A narrow terminal loses the time first.
+    shown = len(headings) if console().width >= 120 else -1
+    print_table(headings[:shown], [row[:shown] for row in rows])
+    if any(_is_provisional(run) for run in runs):
+        console().print("* not settled: late spans may still change it", style="dim")
+
+
+def print_run(run: Run) -> None:
+    settled = "settled" if run["settled"] else "not settled yet"
+    verdict = Text.assemble(status(run["state"]), plain(f" ({run['reason']}), {settled}"))
+    claim = f"{run['claim']}, at {_time(run['claimed_at'])} UTC" if run["claim"] else "none yet"
+    summary: list[Sequence[object]] = [
+        ("run", run["run_id"]),
+        ("workflow", run["workflow"] or "-"),
+        ("verdict", verdict),
+        ("why", run["explanation"]),
+        ("claim", claim),
+    ]
+    if run["deadline"]:
+        summary += [("deadline", f"{_time(run['deadline'])} UTC")]
+    if run["state"] in ("complete", "ready_to_finalize"):
+        summary += [("assurance", run["assurance"])]
+    if run["trace_ids"]:
+        summary += [("traces", _first_few(run["trace_ids"]))]
+    print_table(["", ""], summary)
+
+    branches = sorted(run["branches"], key=lambda b: (b["status"] == "covered", not b["required"]))
+    _section(
+        ["branch", "owed", "status"],
+        [
+            (b["id"], "required" if b["required"] else "optional", status(b["status"]))
+            for b in branches
+        ],
+    )
+    covered = {b["id"] for b in branches if b["status"] == "covered"}
+    receipts = sorted(run["receipts"], key=lambda receipt: receipt["branch_id"] in covered)
+    _section(
+        ["receipt", "branch", "try", "status", "evidence", "time (utc)"], map(_receipt, receipts)
+    )
+    _section(
+        ["bad fact", "about", "problem"],
+        [
+            (bad["id"], bad["about"], bad["problem"] + " (discarded)" * bad["discarded"])
+            for bad in run["bad_facts"]
+        ],
+    )
+    _section(["decided (utc)", "what", "by", "reason"], sorted(_decisions(run)))
+    _section(
+        ["history (utc)", "state", "reason"],
+        [(_time(c["at"]), status(c["state"]), c["reason"]) for c in run["history"]],
+    )
+
+
+def _section(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    if every := list(rows):
+        console().print()
+        print_table(headings, every[:_ROWS_SHOWN])
+        if len(every) > _ROWS_SHOWN:
+            console().print(f"and {len(every) - _ROWS_SHOWN} more: see --json", style="dim")
+
+
+def _receipt(receipt: dict[str, Any]) -> Sequence[object]:
+    evidence = "no digest"
+    if digest := receipt["digest"]:
+        evidence = f"{digest[:15]} {'verified' if receipt['verified'] else 'not verified'}"
+    return (
+        receipt["id"],
+        receipt["branch_id"],
+        receipt["attempt"],
+        "discarded" if receipt["discarded"] else status(receipt["status"]),
+        evidence,
+        receipt["observed_at"][11:19],
+    )
+
+
+def _decisions(run: Run) -> list[tuple[str, str, str, str]]:
+    revisions = [m for m in run["manifests"] if m["approved_by"]]
+    decided = [(m, f"manifest version {m['version']}") for m in revisions]
+    decided += [(r, f"discard {_first_few(r['discard'])}") for r in run["resolutions"]]
+    return [(_time(d["at"]), what, d["approved_by"], d["reason"]) for d, what in decided]
+
+
+def _is_provisional(run: Run) -> bool:
+    return not run["settled"] and run["state"] not in ("waiting", "ready_to_finalize")
+
+
+def _state(run: Run) -> Text:
+    return Text.assemble(status(run["state"]), "*" * _is_provisional(run))
+
+
+def _gaps(run: Run) -> str:
+    gaps = [b["id"] for b in run["branches"] if b["required"] and b["status"] != "covered"]
+    return _first_few(gaps) or "-"
+
+
+def _first_few(items: list[str]) -> str:
+    return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if len(items) > 3 else "")
+
+
+def _time(timestamp: str) -> str:
+    return timestamp[:19].replace("T", " ")

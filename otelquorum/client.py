@@ -1,0 +1,87 @@
+"""How the command and the SDK reach a daemon."""
+
+import json
+import os
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import urllib3
+
+DEFAULT_URL = "http://127.0.0.1:4318"
+
+
+class DaemonError(Exception):
+    """The daemon was not reached, or it refused. The message says which, and why."""
+
+
+class Client:
+    def __init__(
+        self, url: str | None = None, token: str | None = None, timeout: float = 30.0
+    ) -> None:
+        url = (url or os.environ.get("OTELQUORUM_URL") or DEFAULT_URL).strip().rstrip("/")
+        token = (token or os.environ.get("OTELQUORUM_TOKEN", "")).strip()
+        self._url = url if "://" in url else f"http://{url}"
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._timeout = timeout
+        self._pool = urllib3.PoolManager(retries=False, maxsize=4)
+
+    def get_run(self, run_id: str, wait: float = 0) -> dict[str, Any]:
+        # Dots are escaped too, or the ids "." and ".." would be read as steps in a path.
+        name = quote(run_id, safe="", errors="surrogateescape").replace(".", "%2E")
+        query = f"?wait={wait:f}" if wait else ""
+        return self._json(self.send("GET", f"/api/v1/runs/{name}{query}", extra_time=wait))
+
+    def list_runs(self, **filters: str | int | None) -> dict[str, Any]:
+        given = {key: value for key, value in filters.items() if value is not None}
+        query = urlencode(given, errors="surrogateescape")
+        return self._json(self.send("GET", f"/api/v1/runs?{query}"))
+
+    def post(self, collection: str, **fields: Any) -> dict[str, Any]:
+        body = json.dumps(fields).encode()
+        return self._json(self.send("POST", f"/api/v1/{collection}", body, "application/json"))
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        content_type: str | None = None,
+        extra_time: float = 0,
+    ) -> urllib3.BaseHTTPResponse:
+        headers = self._headers | ({"Content-Type": content_type} if content_type else {})
+        timeout = urllib3.Timeout(connect=min(self._timeout, 5), read=self._timeout + extra_time)
+        try:
+            return self._pool.request(
+                method, self._url + path, body=body, headers=headers, timeout=timeout
+            )
+        except urllib3.exceptions.HTTPError as error:
+            cause = getattr(error.__cause__, "strerror", None) or type(error).__name__
+            raise DaemonError(
+                f"no daemon answers at {self.address} ({cause}): start one with "
+                "`otelquorum serve`, or set OTELQUORUM_URL"
+            ) from None
+        except ValueError:
+            raise DaemonError("OTELQUORUM_TOKEN must be printable ASCII with no spaces") from None
+
+    @property
+    def address(self) -> str:
+        """The URL without any password."""
+        scheme, _, rest = self._url.partition("://")
+        return f"{scheme}://{rest.rpartition('@')[2]}"
+
+    def _json(self, response: urllib3.BaseHTTPResponse) -> dict[str, Any]:
+        try:
+            reply = response.json()
+        except ValueError:
+            reply = None
+        if response.status == 401:
+            raise DaemonError(f"the daemon at {self.address} needs its token in OTELQUORUM_TOKEN")
+        if isinstance(reply, dict):
+            if response.status == 200 and ("runs" in reply or "run_id" in reply):
+                return reply
+            if "detail" in reply:
+                raise DaemonError(str(reply["detail"]))
+        raise DaemonError(
+            f"{self.address} answered with HTTP {response.status}, but not as otelquorum does: "
+            "check OTELQUORUM_URL"
+        )

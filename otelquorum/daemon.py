@@ -1,0 +1,149 @@
+"""Builds the parts, and owns their start and stop."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from importlib.metadata import version
+
+import uvicorn
+from prometheus_client import disable_created_metrics
+from starlette.types import ASGIApp
+
+from otelquorum.api.app import build_app
+from otelquorum.api.guard import Guard, is_loopback
+from otelquorum.ingest.pipeline import Pipeline
+from otelquorum.metrics.process import ProcessMetrics
+from otelquorum.otlp.grpc_receiver import GrpcReceiver
+from otelquorum.otlp.intake import Intake
+from otelquorum.quorum.settling import Patience
+from otelquorum.quorum.states import Tolerances
+from otelquorum.refusals import CannotStart, Unavailable
+from otelquorum.runs.health import Health
+from otelquorum.runs.ledger import Ledger
+from otelquorum.runs.posting import Rules
+from otelquorum.runs.reader import Reader
+from otelquorum.runs.writer import Writer
+from otelquorum.settings import Address, Settings
+from otelquorum.store.database import Database
+from otelquorum.transport import Budget
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 10
+_SECONDS_BETWEEN_HEALTH_CHECKS = 1
+
+
+class _HttpServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the daemon handles them, because it has two listeners to drain
+
+
+async def serve(settings: Settings) -> None:
+    """Serves until SIGTERM or SIGINT, then answers the requests in hand and returns."""
+    token = settings.token.get_secret_value() if settings.token else None
+    grpc = GrpcReceiver(token)
+    # Ports come first: a second daemon started by mistake must not touch the database.
+    with closing(_listen("http", settings.http, token)) as http_socket:
+        grpc_address = _bind_grpc(grpc, settings.grpc, token)
+        http_address = settings.http._replace(port=http_socket.getsockname()[1])
+        with closing(Database(settings.database.get_secret_value())) as database:
+            log.info("otelquorum %s, on %s", version("otelquorum"), database.label)
+            writer = Writer(Ledger(database, _rules(settings)))
+            health = Health(Reader(database), writer)
+            disable_created_metrics()  # type: ignore[no-untyped-call]
+            metrics = ProcessMetrics()
+            pipeline = Pipeline(writer, metrics)
+            intake = Intake(pipeline.export, Budget(), pipeline.on_refusal)
+            http = _http_server(build_app(intake, health, metrics, Guard(token)))
+            _stop_on_signals(health.stopping)
+            gc.freeze()  # what was loaded so far is never garbage, so spare the collector
+
+            if database.was_in_use:
+                writer.disturb()
+            writer.start()
+            await grpc.start(intake)
+            serving = asyncio.create_task(http.serve([http_socket]))
+            log.info("ready: OTLP/gRPC on %s, HTTP on http://%s", grpc_address, http_address)
+
+            await _report_health_until_stopped(health, grpc)
+            log.info("draining")
+            http.should_exit = True
+            await asyncio.gather(serving, grpc.stop(_DRAIN_SECONDS))
+            await asyncio.to_thread(writer.stop, _DRAIN_SECONDS)
+    log.info("stopped")
+
+
+def _rules(settings: Settings) -> Rules:
+    return Rules(
+        Tolerances(settings.clock_tolerance, settings.max_clock_ahead),
+        Patience(settings.settle, settings.max_hold),
+    )
+
+
+def _listen(name: str, address: Address, token: str | None) -> socket.socket:
+    try:
+        candidates = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+        family, _, _, _, resolved = min(candidates)  # IPv4 first, as most clients expect
+        if token is None and not is_loopback(str(resolved[0])):
+            raise CannotStart(
+                f"{name} would listen on {address}, where other machines could read and revise "
+                "runs: set OTELQUORUM_TOKEN to a secret, for the daemon and its clients"
+            )
+        return socket.create_server(resolved, family=family, backlog=2048)
+    except OSError as error:
+        raise _cannot_listen(name, address, str(error.strerror).partition(" (")[0]) from None
+
+
+def _bind_grpc(grpc: GrpcReceiver, address: Address, token: str | None) -> Address:
+    # gRPC gives no cause when it fails, so a plain socket tries the address first.
+    with _listen("grpc", address, token) as probe:
+        resolved = Address(probe.getsockname()[0], address.port)
+    try:
+        return resolved._replace(port=grpc.bind(str(resolved)))
+    except RuntimeError:
+        raise _cannot_listen("grpc", address, "Address already in use") from None
+
+
+def _cannot_listen(name: str, address: Address, cause: str) -> CannotStart:
+    return CannotStart(
+        f"cannot listen for {name} on {address}: {cause.lower()}. If a Collector or another "
+        f"daemon has that port, choose a free one with --{name} HOST:PORT"
+    )
+
+
+def _http_server(app: ASGIApp) -> _HttpServer:
+    config = uvicorn.Config(
+        app,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=120,  # above the 90 s for which a Collector keeps an idle connection
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    return _HttpServer(config)
+
+
+def _stop_on_signals(stopping: asyncio.Event) -> None:
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
+
+
+async def _report_health_until_stopped(health: Health, grpc: GrpcReceiver) -> None:
+    while not health.stopping.is_set():
+        try:
+            await health.check_ready()
+            await grpc.set_ready(True)
+        except Unavailable:
+            await grpc.set_ready(False)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(health.stopping.wait(), _SECONDS_BETWEEN_HEALTH_CHECKS)

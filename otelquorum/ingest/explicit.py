@@ -1,0 +1,122 @@
+"""The facts that a span states outright, in `otelquorum.*` attributes."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from otelquorum import attributes as keys
+from otelquorum.ingest.values import BadValue, Values
+from otelquorum.otlp.spans import SPAN_ID_BYTES, STATUS_ERROR, TRACE_ID_BYTES, Span
+from otelquorum.quorum.facts import BadFact, Claim, Fact, Freeze, Receipt
+from otelquorum.quorum.fields import MAX_ATTEMPT, MAX_TEXT
+from otelquorum.quorum.manifest import InvalidManifest, parse_manifest
+from otelquorum.quorum.times import EARLIEST, LATEST
+from otelquorum.transport import MAX_REQUEST_BYTES
+
+BAD_IDS = "its trace id must have 16 bytes and its span id 8 (in JSON: 32 and 16 hex digits)"
+_About = Literal["manifest", "receipt", "claim"]
+
+
+class FactSpan:
+    """A span that has at least one of the attributes that make a fact."""
+
+    def __init__(self, span: Span, values: Values, received_at: int) -> None:
+        self._span, self._values, self._received_at = span, values, received_at
+        trace_id = span.trace_id
+        self._has_ids = len(trace_id) == TRACE_ID_BYTES and len(span.span_id) == SPAN_ID_BYTES
+        self._trace_id = trace_id.hex() if self._has_ids and any(trace_id) else ""
+
+    def facts(self) -> Iterator[Fact]:
+        """A fact that cannot be read comes as a BadFact."""
+        if keys.MANIFEST in self._values:
+            try:
+                yield self._freeze()
+            except (BadValue, InvalidManifest) as error:
+                yield self._bad("manifest", error, workflow=getattr(error, "workflow", None))
+        if keys.BRANCH_ID in self._values:
+            branch_id = None
+            try:
+                branch_id = self._values.text(keys.BRANCH_ID)
+                yield self._receipt(branch_id)
+            except BadValue as error:
+                yield self._bad("receipt", error, branch_id=branch_id)
+        try:
+            if self._values.flag(keys.PARENT):
+                yield self._claim()
+        except BadValue as error:
+            yield self._bad("claim", error)
+
+    def _freeze(self) -> Freeze:
+        manifest = parse_manifest(self._values.text(keys.MANIFEST, MAX_REQUEST_BYTES))
+        if not self._has_ids:
+            raise InvalidManifest(BAD_IDS, manifest.workflow)
+        if (start := self._start()) is None:
+            raise InvalidManifest(_bad_time("start"), manifest.workflow)
+        return Freeze(
+            at=start, received_at=self._received_at, trace_id=self._trace_id, manifest=manifest.text
+        )
+
+    def _receipt(self, branch_id: str) -> Receipt:
+        end, failed = self._ending()
+        return Receipt(
+            at=end,
+            received_at=self._received_at,
+            trace_id=self._trace_id,
+            branch_id=branch_id,
+            status="failed" if failed else "succeeded",
+            started_at=min(self._start() or end, end),
+            attempt=self._values.count(keys.ATTEMPT, MAX_ATTEMPT),
+            digest=self._values.optional_text(keys.DIGEST, MAX_TEXT),
+            verified=self._values.flag(keys.VERIFIED),
+            verifier=self._values.optional_text(keys.VERIFIER, MAX_TEXT),
+        )
+
+    def _claim(self) -> Claim:
+        end, failed = self._ending()
+        return Claim(
+            at=end,
+            received_at=self._received_at,
+            trace_id=self._trace_id,
+            status="error" if failed else "success",
+        )
+
+    def _start(self) -> int | None:
+        for time in (self._span.start_time_unix_nano, self._span.end_time_unix_nano):
+            if EARLIEST <= time < LATEST:
+                return time
+        return None
+
+    def _ending(self) -> tuple[int, bool]:
+        """When the span ended, and whether it failed. Its start never stands in for its end:
+        that would make unfinished or late work look done in time."""
+        end, code = self._span.end_time_unix_nano, self._span.status.code
+        if not self._has_ids:
+            raise BadValue(BAD_IDS)
+        if not EARLIEST <= end < LATEST:
+            raise BadValue(_bad_time("end"))
+        if not 0 <= code <= STATUS_ERROR:
+            raise BadValue("its status code must be 0, 1 or 2")
+        return end, code == STATUS_ERROR or keys.ERROR_TYPE in self._values
+
+    def _bad(
+        self,
+        about: _About,
+        error: Exception,
+        branch_id: str | None = None,
+        workflow: str | None = None,
+    ) -> BadFact:
+        start = self._start()
+        return BadFact(
+            at=start or self._received_at,
+            dated=start is not None,
+            received_at=self._received_at,
+            trace_id=self._trace_id,
+            span_id=self._span.span_id.hex() if self._has_ids else "",
+            about=about,
+            problem=str(error),
+            branch_id=branch_id,
+            workflow=workflow,
+        )
+
+
+def _bad_time(which: str) -> str:
+    return f"its {which} time must be in nanoseconds, between the years 2000 and 2199"

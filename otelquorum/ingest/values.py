@@ -1,0 +1,72 @@
+"""Reads a span's attributes as a fact's fields. A flag or number sent as text reads the same.
+
+An error names the attribute, never its value, because errors are stored.
+"""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from otelquorum.otlp.spans import Attributes, Scalar
+from otelquorum.quorum.fields import MAX_NAME, check_text
+
+_FLAGS: dict[Scalar, bool] = {
+    True: True,
+    "true": True,
+    "1": True,
+    False: False,
+    "false": False,
+    "0": False,
+}
+
+
+class BadValue(Exception):
+    pass
+
+
+class Values:
+    def __init__(self, attributes: Attributes, read: Callable[[Any], Scalar]) -> None:
+        self._attributes, self._read = attributes, read
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._attributes
+
+    def text(self, key: str, longest: int = MAX_NAME) -> str:
+        text = self.optional_text(key, longest)
+        if text is None:
+            raise BadValue(f"{key} is {'empty' if key in self else 'missing'}")
+        return text
+
+    def optional_text(self, key: str, longest: int) -> str | None:
+        if key not in self._attributes:
+            return None
+        value = self._read(self._attributes[key])
+        if isinstance(value, bool) or not isinstance(value, str | int):
+            raise BadValue(f"{key} must be text, in valid UTF-8")
+        try:
+            return check_text(str(value), longest) if value != "" else None
+        except ValueError as error:
+            raise BadValue(f"{key} {error}") from None
+
+    def flag(self, key: str) -> bool:
+        if key not in self._attributes:
+            return False
+        value = self._read(self._attributes[key])
+        flag = _FLAGS.get(value.strip().lower() if isinstance(value, str) else value)
+        if flag is None:
+            raise BadValue(f"{key} must be true or false")
+        return flag
+
+    def count(self, key: str, most: int) -> int:
+        """A whole number from 1, which is also the default."""
+        if key not in self._attributes:
+            return 1
+        value = self._read(self._attributes[key])
+        try:
+            if value is not None and not isinstance(value, bool):
+                number = Decimal(value)
+                if 1 <= number <= most and number == int(number):
+                    return int(number)
+        except ArithmeticError:
+            pass
+        raise BadValue(f"{key} must be a whole number from 1 to {most}")

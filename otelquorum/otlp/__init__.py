@@ -1,0 +1,1 @@
+"""OTLP: bytes to spans, and the gRPC and HTTP receivers."""

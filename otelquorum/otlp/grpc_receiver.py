@@ -1,0 +1,75 @@
+"""OTLP over gRPC, with the standard health service."""
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+from grpc_health.v1.health_pb2 import HealthCheckResponse
+
+from otelquorum.otlp import from_protobuf, replies
+from otelquorum.otlp.intake import Intake
+from otelquorum.refusals import Refusal, Unavailable
+from otelquorum.transport import MAX_REQUEST_BYTES, check_token
+
+_SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
+_OPTIONS = [
+    ("grpc.so_reuseport", 0),  # else a second daemon would share the port in silence
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5000),  # let exporters keep alive
+    ("grpc.keepalive_permit_without_calls", 1),
+    # Past these, grpcio cancels calls itself, unseen by the settling rule. Our budget decides.
+    ("grpc.server.max_pending_requests", 100_000),
+    ("grpc.server.max_pending_requests_hard_limit", 100_000),
+]
+
+
+class GrpcReceiver:
+    """Make it inside the event loop."""
+
+    def __init__(self, token: str | None) -> None:
+        self._token = token
+        self._server = grpc.aio.server(options=_OPTIONS)
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+
+    def bind(self, address: str) -> int:
+        return self._server.add_insecure_port(address)
+
+    async def start(self, intake: Intake) -> None:
+        self._intake = intake
+        # With no serializers, the handler gets the raw bytes.
+        export: grpc.RpcMethodHandler[bytes, bytes]
+        export = grpc.unary_unary_rpc_method_handler(self._export)
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(_SERVICE, {"Export": export})]
+        )
+        await self.set_ready(True)
+        await self._server.start()
+
+    async def set_ready(self, ready: bool) -> None:
+        status = HealthCheckResponse.SERVING if ready else HealthCheckResponse.NOT_SERVING
+        for service in ("", _SERVICE):
+            await self._health.set(service, status)
+
+    async def stop(self, grace: float) -> None:
+        await self._health.enter_graceful_shutdown()
+        await self._server.stop(grace)
+
+    async def _export(
+        self, body: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]"
+    ) -> bytes:
+        try:
+            with self._intake.request() as take:
+                if self._token is not None:
+                    metadata = dict(context.invocation_metadata() or ())
+                    check_token(self._token, metadata.get("authorization"))
+                take(len(body))
+                rejections = await self._intake.export(body, from_protobuf.decode)
+        except Refusal as refusal:
+            # The Collector looks for the retry delay in the status; Python's SDK in its own key.
+            trailers = [("grpc-status-details-bin", replies.refused(refusal).SerializeToString())]
+            if isinstance(refusal, Unavailable):
+                trailers += [("google.rpc.retryinfo-bin", replies.RETRY_INFO.SerializeToString())]
+            context.set_code(replies.grpc_code(refusal))
+            context.set_details(str(refusal))
+            context.set_trailing_metadata(tuple(trailers))
+            return b""
+        return replies.accepted(rejections).SerializeToString()

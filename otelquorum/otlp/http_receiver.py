@@ -1,0 +1,56 @@
+"""OTLP over HTTP, in protobuf and JSON. A reply has the encoding of its request."""
+
+from collections.abc import Callable
+
+from google.protobuf.json_format import MessageToJson
+from google.protobuf.message import Message
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from otelquorum.otlp import from_json, from_protobuf, replies
+from otelquorum.otlp.intake import Intake
+from otelquorum.refusals import NotAllowed, NotFound, Refusal, Unsupported
+from otelquorum.transport import media_type, read_body
+
+PREFIX = "/v1/"
+_PATH = "/v1/traces"
+_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
+_DECODERS = {
+    _JSON: from_json.decode,
+    _PROTOBUF: from_protobuf.decode,
+    "application/protobuf": from_protobuf.decode,
+}
+
+
+class HttpReceiver:
+    """An ASGI application for every path under `PREFIX`."""
+
+    def __init__(self, intake: Intake, admit: Callable[[Request], None]) -> None:
+        self._intake, self._admit = intake, admit
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (await self._respond(Request(scope, receive)))(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response:
+        encoding = media_type(request)
+        try:
+            with self._intake.request() as take:
+                self._admit(request)
+                if request.scope["path"].removesuffix("/") != _PATH:
+                    raise NotFound(f"otelquorum takes only traces, at {_PATH}")
+                if request.method != "POST":
+                    raise NotAllowed(f"{_PATH} takes POST")
+                if encoding not in _DECODERS:
+                    raise Unsupported(f"Content-Type must be {_PROTOBUF} or {_JSON}")
+                body = await read_body(request, take)
+                rejections = await self._intake.export(body, _DECODERS[encoding])
+        except Refusal as refusal:
+            return _encode(replies.refused(refusal), encoding, refusal.status, refusal.headers)
+        return _encode(replies.accepted(rejections), encoding, 200, {})
+
+
+def _encode(message: Message, encoding: str, status: int, headers: dict[str, str]) -> Response:
+    if encoding in _DECODERS and encoding != _JSON:
+        return Response(message.SerializeToString(), status, headers, encoding)
+    return Response(MessageToJson(message, indent=None), status, headers, _JSON)

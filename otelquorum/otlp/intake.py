@@ -1,0 +1,35 @@
+"""What the two receivers share: the way in, and the rule that no fault of ours drops a batch."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from otelquorum.otlp.spans import Export
+from otelquorum.refusals import Refusal, Unavailable
+from otelquorum.transport import Budget
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Intake:
+    export: Export
+    budget: Budget
+    on_refusal: Callable[[Refusal], None]
+
+    @contextmanager
+    def request(self) -> Iterator[Callable[[int], None]]:
+        """Gives the request's share of the budget. Only a Refusal leaves it."""
+        try:
+            with self.budget.share() as take:
+                yield take
+        except Refusal as refusal:
+            self.on_refusal(refusal)
+            raise
+        except Exception as error:
+            # As a 500 or UNKNOWN, the exporter would drop the batch.
+            log.exception("an export failed")
+            fault = Unavailable("the export failed; the daemon's log has the cause")
+            self.on_refusal(fault)
+            raise fault from error

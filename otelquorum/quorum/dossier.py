@@ -1,0 +1,86 @@
+"""A run's facts, sorted by kind: the manifest in force, the claim, and the receipts that count."""
+
+from collections.abc import Iterable
+
+from otelquorum.quorum.facts import BadFact, Claim, Fact, Freeze, Receipt, Resolution, Revision
+from otelquorum.quorum.manifest import Manifest, parse_manifest
+
+
+class Dossier:
+    """Nothing here depends on the order of the facts, or on their repeats."""
+
+    def __init__(self, facts: Iterable[Fact]) -> None:
+        self.facts = list(facts)
+        self.freezes: list[Freeze] = []
+        self.receipts: list[Receipt] = []
+        self.claims: list[Claim] = []
+        self.bad: list[BadFact] = []
+        self.revisions: list[Revision] = []
+        self.discarded: set[str] = set()
+        for fact in self.facts:
+            if isinstance(fact, Receipt):
+                self.receipts.append(fact)
+            elif isinstance(fact, Freeze):
+                self.freezes.append(fact)
+            elif isinstance(fact, Claim):
+                self.claims.append(fact)
+            elif isinstance(fact, Resolution):
+                self.discarded.update(fact.discard)
+            elif isinstance(fact, Revision):
+                self.revisions.append(fact)
+            else:
+                self.bad.append(fact)
+
+        self.claim = max(self.claims, key=_claim_order) if self.claims else None
+        self.manifest: Manifest | None = None
+        self.version: int | None = None
+        self.frozen_at: int | None = None
+        self.deadline: int | None = None
+        self.accepted: set[str] = set()  # digests of the manifests that dispute nothing
+        self.rivals: list[Manifest] = []
+        if self.discarded:
+            self.receipts = [r for r in self.receipts if r.id not in self.discarded]
+            self.bad = [bad for bad in self.bad if bad.id not in self.discarded]
+        if self.revisions:
+            self._follow_revisions()
+        elif self.freezes:
+            first = min(self.freezes, key=lambda freeze: (freeze.at, freeze.manifest))
+            manifest = parse_manifest(first.manifest)
+            self._put_in_force(manifest, 1, first.at, {manifest.digest})
+
+    def _put_in_force(self, manifest: Manifest, version: int, at: int, accepted: set[str]) -> None:
+        self.manifest, self.version, self.accepted = manifest, version, accepted
+        self.frozen_at, self.deadline = at, manifest.deadline_from(at)
+        self.rivals = [frozen for frozen in self.frozen() if frozen.digest not in accepted]
+
+    def _follow_revisions(self) -> None:
+        latest = max(self.revisions, key=lambda revision: revision.version)
+        manifest = parse_manifest(latest.manifest)
+        revised = [parse_manifest(revision.manifest) for revision in self.revisions]
+        accepted = {name for revision in self.revisions for name in revision.overrules}
+        accepted.update(each.digest for each in revised)
+        self._put_in_force(manifest, latest.version, self.first_freeze_time(), accepted)
+
+        self.bad = [bad for bad in self.bad if bad.id not in accepted]
+        once_owed = frozenset[str]().union(*(each.branch_ids for each in revised + self.frozen()))
+        removed = once_owed - manifest.branch_ids
+        self.receipts = [r for r in self.receipts if r.branch_id not in removed]
+
+    def frozen(self) -> list[Manifest]:
+        return [parse_manifest(text) for text in {freeze.manifest for freeze in self.freezes}]
+
+    def first_freeze_time(self) -> int:
+        """Counts a bad manifest's freeze. Where none arrived, the run's first fact stands in."""
+        bad = [f.at for f in self.facts if isinstance(f, BadFact) and f.about == "manifest"]
+        starts = (f.started_at if isinstance(f, Receipt) else f.at for f in self.facts)
+        return min([freeze.at for freeze in self.freezes] + bad or starts)
+
+    @property
+    def workflow(self) -> str | None:
+        if self.manifest:
+            return self.manifest.workflow
+        return min((bad.workflow for bad in self.bad if bad.workflow), default=None)
+
+
+def _claim_order(claim: Claim) -> tuple[int, bool, int]:
+    return claim.at, claim.status == "success", -claim.received_at

@@ -1,0 +1,119 @@
+"""The facts about a run. They form a set that only grows.
+
+The field names and tags here are the stored format: a change needs a migration.
+"""
+
+import hashlib
+from collections.abc import Hashable
+from typing import Literal
+
+import msgspec
+
+from otelquorum.quorum.manifest import parse_manifest
+
+ClaimStatus = Literal["success", "error"]
+ReceiptStatus = Literal["succeeded", "failed"]
+
+MAX_FACTS = 250_000
+
+
+class _Fact(
+    msgspec.Struct,
+    frozen=True,
+    kw_only=True,
+    omit_defaults=True,
+    gc=False,
+    tag_field="kind",
+    tag=str.lower,
+):
+    at: int
+    received_at: int
+    trace_id: str | None = None  # None: it came through the API
+    dated: bool = True  # False: it came with no time, and `at` is its arrival
+
+    def content(self) -> tuple[Hashable, ...]:
+        """What the fact says, apart from when."""
+        raise NotImplementedError
+
+    def identity(self) -> Hashable:
+        """Equal for a fact and its repeat."""
+        return (type(self), self.dated and self.at, self.trace_id, self.content())
+
+    @property
+    def id(self) -> str:
+        """The name by which a resolution discards it. It is the same however the fact travelled."""
+        said = msgspec.json.encode((type(self).__name__, self.at, self.content()))
+        return hashlib.sha256(said).hexdigest()[:16]
+
+
+class Freeze(_Fact, kw_only=True, frozen=True):
+    manifest: str
+
+    def content(self) -> tuple[Hashable, ...]:
+        return (parse_manifest(self.manifest).digest,)
+
+
+class Receipt(_Fact, kw_only=True, frozen=True):
+    branch_id: str
+    status: ReceiptStatus
+    started_at: int
+    attempt: int = 1
+    digest: str | None = None
+    verified: bool = False
+    verifier: str | None = None
+
+    def content(self) -> tuple[Hashable, ...]:
+        return (
+            self.branch_id,
+            self.status,
+            self.started_at if self.started_at != self.at else None,
+            self.attempt,
+            self.digest,
+            self.verified,
+            self.verifier,
+        )
+
+
+class Claim(_Fact, kw_only=True, frozen=True):
+    status: ClaimStatus
+
+    def content(self) -> tuple[Hashable, ...]:
+        return (self.status,)
+
+
+class BadFact(_Fact, kw_only=True, frozen=True):
+    """What is left of a span that named the run but could not be read. It may hide a failure."""
+
+    about: Literal["manifest", "receipt", "claim"]
+    problem: str
+    branch_id: str | None = None
+    workflow: str | None = None
+    span_id: str = ""
+
+    def content(self) -> tuple[Hashable, ...]:
+        return (self.about, self.problem, self.branch_id, self.workflow, self.span_id)
+
+
+class Revision(_Fact, kw_only=True, frozen=True):
+    """A new manifest. It overrules only what its approver could see, named in `overrules`."""
+
+    version: int
+    manifest: str
+    reason: str
+    approved_by: str
+    overrules: tuple[str, ...] = ()  # digests of manifests, and ids of bad ones
+
+    def content(self) -> tuple[Hashable, ...]:
+        return (self.version, self.manifest, self.reason, self.approved_by, self.overrules)
+
+
+class Resolution(_Fact, kw_only=True, frozen=True):
+    discard: tuple[str, ...]
+    reason: str
+    approved_by: str
+
+    def content(self) -> tuple[Hashable, ...]:
+        return (self.discard, self.reason, self.approved_by)
+
+
+Fact = Freeze | Receipt | Claim | BadFact | Revision | Resolution

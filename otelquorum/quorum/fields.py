@@ -1,0 +1,98 @@
+"""The field types of everything that users write, and error messages that name the key."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
+
+from otelquorum.quorum.times import format_duration, format_time, parse_duration, parse_time
+
+MAX_NAME = 200
+MAX_TEXT = 2000
+MAX_ATTEMPT = 2**31 - 1
+_PROBLEMS_SHOWN = 5
+
+
+def check_text(text: str, longest: int = MAX_NAME) -> str:
+    """Passes only text that every supported database stores as it is."""
+    if not 1 <= len(text) <= longest:
+        raise ValueError(f"must have 1 to {longest} characters, not {len(text)}")
+    if "\0" in text:
+        raise ValueError("must not contain a NUL character")
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise ValueError("is not valid Unicode text") from None
+    return text
+
+
+def _bounded(longest: int) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", "minLength": 1, "maxLength": longest})
+
+
+Name = Annotated[str, AfterValidator(check_text), _bounded(MAX_NAME)]
+Text = Annotated[str, AfterValidator(partial(check_text, longest=MAX_TEXT)), _bounded(MAX_TEXT)]
+Attempt = Annotated[int, Field(strict=True, ge=1, le=MAX_ATTEMPT)]
+Duration = Annotated[
+    int,
+    PlainValidator(parse_duration),
+    PlainSerializer(format_duration),
+    WithJsonSchema({"type": ["string", "number"], "examples": ["15m"]}),
+]
+Time = Annotated[
+    int,
+    PlainValidator(parse_time),
+    PlainSerializer(format_time),
+    WithJsonSchema({"type": "string", "format": "date-time"}),
+]
+
+
+def nearest(word: str, choices: Iterable[str], at_least: float = 0) -> str | None:
+    matches = difflib.get_close_matches(word[:MAX_NAME].lower(), list(choices), 1, at_least)
+    return matches[0] if matches else None
+
+
+class Document(BaseModel):
+    """A mapping in which an unknown key is an error: a typo must not weaken a rule."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, given: Any) -> Any:
+        if isinstance(given, cls):
+            return given
+        if not isinstance(given, Mapping):
+            raise ValueError("must be a mapping of keys to values")
+        known = cls.__pydantic_fields__
+        for key in given:
+            if key not in known:
+                hint = nearest(str(key), known)
+                raise ValueError(
+                    f"unknown key {reprlib.repr(key)}; the nearest valid key is {hint!r}"
+                )
+        return given
+
+
+def describe(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Turns pydantic's errors into `branches[1].max_age: ...`, without echoing the input."""
+    problems = []
+    for error in errors:
+        path = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in error["loc"])
+        message = error["msg"].removeprefix("Value error, ")
+        problems.append(f"{path.lstrip('.')}: {message}" if path else message)
+    rest = len(problems) - _PROBLEMS_SHOWN
+    return "; ".join(problems[:_PROBLEMS_SHOWN]) + (f"; and {rest} more" if rest > 0 else "")

@@ -1,0 +1,180 @@
+"""A verdict in one sentence: what is wrong, with which branches, and what would clear it."""
+
+from collections.abc import Iterable
+
+from otelquorum.quorum.dossier import Dossier
+from otelquorum.quorum.facts import MAX_FACTS, Receipt
+from otelquorum.quorum.states import BranchStatus, BranchVerdict, Reason, State, Tolerances
+from otelquorum.quorum.times import format_duration
+from otelquorum.quorum.trust import future_facts, unknown_branches
+
+_NAMES_SHOWN = 5
+
+_GAPS: dict[BranchStatus, str] = {
+    "failed": "{} failed",
+    "conflict": "the receipts of {} contradict each other",
+    "stale": "the evidence for {} is from before the freeze or older than max_age",
+    "no_digest": "{} reported success with no digest",
+    "not_verified": "no check verified {}",
+    "missing": "{} never reported",
+    "late": "{} finished only after the claim",
+}
+_CURES: dict[Reason, str] = {
+    "required_failed": "a successful retry, then a claim of success, would clear it",
+    "stale": "a fresh receipt, then a claim of success, would clear it",
+    "no_digest": "a receipt with a verified digest would clear it",
+    "not_verified": "a verified receipt with the same digest would clear it",
+    "missing_required": "doing that work and claiming again would clear it",
+    "finished_after_claim": "a new claim of success would clear it",
+    "optional_quorum_not_met": "covering more of them and claiming again would clear it",
+    "deadline_expired": "doing that work and claiming success would clear it",
+}
+
+
+def explain(
+    state: State,
+    reason: Reason,
+    dossier: Dossier,
+    branches: list[BranchVerdict],
+    tolerances: Tolerances,
+) -> str:
+    if state == "uncertain":
+        return _doubt(reason, dossier, branches, tolerances)
+    if reason == "quorum_met":
+        covered = names([b.id for b in branches if b.status == "covered"])
+        if state == "complete":
+            return f"The parent claimed success, and the evidence covers {covered}."
+        return f"The evidence covers {covered}; the parent's claim of success would complete it."
+
+    quorum = dossier.manifest.optional_quorum if dossier.manifest else 0
+    if reason == "awaiting_receipts":
+        owed = names([b.id for b in branches if b.required and b.status != "covered"])
+        wanted = " and ".join(filter(None, (owed, _optional_gap(branches, quorum))))
+        return f"Still waiting for {wanted}; that evidence and a claim would complete the run."
+
+    gaps = _gaps(branches, quorum)
+    if reason == "parent_failed":
+        if gaps:
+            return (
+                f"The parent ended in an error, and {gaps}; "
+                "doing that work and claiming success would clear it."
+            )
+        covered = names([b.id for b in branches if b.status == "covered"])
+        return (
+            f"The parent ended in an error, though the evidence covers {covered}; "
+            "a new claim of success would clear it."
+        )
+    return f"{_opening(reason, dossier)} {gaps}; {_CURES[reason]}."
+
+
+def names(ids: list[str]) -> str:
+    """Quotes each id, so that none can pass for a part of the sentence."""
+    shown = [repr(name) for name in ids[:_NAMES_SHOWN]]
+    if len(ids) > _NAMES_SHOWN:
+        shown.append(f"{len(ids) - _NAMES_SHOWN} more")
+    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
+
+
+def _sorted_names(ids: Iterable[str]) -> str:
+    return names(sorted(set(ids)))
+
+
+def _opening(reason: Reason, dossier: Dossier) -> str:
+    if dossier.claim is None:
+        expired = reason == "deadline_expired"
+        return "The deadline passed, and" if expired else "The parent has not ended, and"
+    if dossier.claim.status == "success":
+        return "The parent claimed success, but"
+    return "The parent ended in an error, and"
+
+
+def _gaps(branches: list[BranchVerdict], quorum: int) -> str:
+    required = [b for b in branches if b.required and b.status != "covered"]
+    clauses = [
+        clause.format(names(ids))
+        for status, clause in _GAPS.items()
+        if (ids := [b.id for b in required if b.status == status])
+    ]
+    if optional := _optional_gap(branches, quorum):
+        clauses.append(f"the quorum needs {optional}")
+    return ", and ".join(clauses)
+
+
+def _optional_gap(branches: list[BranchVerdict], quorum: int) -> str:
+    if not quorum:
+        return ""
+    optional = [b for b in branches if not b.required]
+    uncovered = [b.id for b in optional if b.status != "covered"]
+    short = quorum - (len(optional) - len(uncovered))
+    return f"{short} more of the optional {names(uncovered)}" if short > 0 else ""
+
+
+def _doubt(
+    reason: Reason, dossier: Dossier, branches: list[BranchVerdict], tolerances: Tolerances
+) -> str:
+    owed = f" of {names([b.id for b in branches])}" if branches else ""
+    match reason:
+        case "invalid_manifest":
+            problems = [bad.problem for bad in dossier.bad if bad.about == "manifest"]
+            problem = min(problems, default="its deadline is not after the freeze")
+            return f"A manifest is invalid ({problem}); a revision would clear it."
+        case "conflicting_manifests":
+            return (
+                f"Different manifests were frozen, which disagree on {_disputed(dossier)}; "
+                "a revision that says what is owed would clear it."
+            )
+        case "no_manifest":
+            heard = _sorted_names(r.branch_id for r in dossier.receipts)
+            despite = f", though {heard} reported" if heard else ""
+            return f"No manifest says what is owed{despite}; a freeze or a revision would clear it."
+        case "run_id_reused":
+            return (
+                f"The run was frozen again after it claimed success, so old receipts{owed} "
+                "could cover for new work; run that work under a new run id."
+            )
+        case "clock_untrusted":
+            return _future(dossier, tolerances)
+        case "unknown_branch":
+            return (
+                f"The manifest does not list {_sorted_names(unknown_branches(dossier))}; "
+                "a revision, or a resolution that discards those receipts, would clear it."
+            )
+        case "conflicting_receipts":
+            disputed = names([b.id for b in branches if b.status == "conflict"])
+            return (
+                f"The receipts of {disputed} contradict each other; "
+                "a resolution that discards the wrong ones would clear it."
+            )
+        case "invalid_fact":
+            bad = min(dossier.bad, key=lambda each: each.id)
+            whose = f" of {bad.branch_id!r}" if bad.branch_id else ""
+            return (
+                f"A {bad.about}{whose} could not be read ({bad.problem}); "
+                f"a resolution that discards {bad.id} would clear it."
+            )
+    return (
+        f"The run reached the limit of {MAX_FACTS:,} facts, so later receipts{owed} are not "
+        "stored; split that work over several run ids."
+    )
+
+
+def _disputed(dossier: Dossier) -> str:
+    assert dossier.manifest is not None
+    in_force = set(dossier.manifest.branches)
+    differing = {b.id for rival in dossier.rivals for b in in_force ^ set(rival.branches)}
+    return _sorted_names(differing) or "the workflow, the time allowed or the quorum"
+
+
+def _future(dossier: Dossier, tolerances: Tolerances) -> str:
+    facts = future_facts(dossier, tolerances)
+    ahead = f"more than {format_duration(tolerances.max_clock_ahead)} in the future"
+    if others := {type(fact).__name__.lower() for fact in facts if not isinstance(fact, Receipt)}:
+        return (
+            f"The {' and the '.join(sorted(others))} arrived dated {ahead}; "
+            "set the sender's clock, and run the work under a new run id."
+        )
+    senders = _sorted_names(fact.branch_id for fact in facts if isinstance(fact, Receipt))
+    return (
+        f"Receipts of {senders} arrived dated {ahead}; "
+        "setting the sender's clock, and a resolution that discards them, would clear it."
+    )

@@ -1,0 +1,61 @@
+"""The words of a verdict, and the tolerances that it is judged with."""
+
+from typing import Literal, get_args
+
+import msgspec
+
+from otelquorum.quorum.times import MILLISECOND, SECOND
+
+State = Literal[
+    "waiting",
+    "ready_to_finalize",
+    "complete",
+    "false_complete",
+    "incomplete",
+    "unverified",
+    "uncertain",
+]
+Reason = Literal[
+    "invalid_manifest",
+    "conflicting_manifests",
+    "no_manifest",
+    "run_id_reused",
+    "clock_untrusted",
+    "unknown_branch",
+    "conflicting_receipts",
+    "invalid_fact",
+    "too_many_facts",
+    "required_failed",
+    "stale",
+    "no_digest",
+    "not_verified",
+    "parent_failed",
+    "quorum_met",
+    "missing_required",
+    "finished_after_claim",
+    "optional_quorum_not_met",
+    "deadline_expired",
+    "awaiting_receipts",
+]
+BranchStatus = Literal[
+    "covered", "missing", "stale", "conflict", "failed", "no_digest", "not_verified", "late"
+]
+Assurance = Literal["outcome", "activity"]
+
+STATES: tuple[State, ...] = get_args(State)
+OPEN_STATES: tuple[State, ...] = ("waiting", "ready_to_finalize")
+BRANCH_STATUSES: tuple[BranchStatus, ...] = get_args(BranchStatus)
+
+
+class Tolerances(msgspec.Struct, frozen=True):
+    clock_tolerance: int = 250 * MILLISECOND
+    max_clock_ahead: int = 5 * SECOND
+
+
+DEFAULT_TOLERANCES = Tolerances()
+
+
+class BranchVerdict(msgspec.Struct, frozen=True, gc=False):
+    id: str
+    required: bool
+    status: BranchStatus

@@ -1,0 +1,1 @@
+"""Records facts and judges their runs in one transaction; fires deadlines and settling."""

@@ -1,0 +1,93 @@
+"""What the API may add to a run. A span's sender hears no answer, so its bad facts are stored and
+make the run uncertain; a caller of the API is told, and nothing is stored."""
+
+from otelquorum.quorum.dossier import Dossier
+from otelquorum.quorum.facts import BadFact, Claim, Fact, Freeze, Receipt, Resolution, Revision
+from otelquorum.quorum.manifest import Manifest, parse_manifest
+from otelquorum.quorum.sentence import names
+from otelquorum.quorum.states import Tolerances
+from otelquorum.quorum.times import format_time
+from otelquorum.quorum.trust import is_born_overdue, is_reused
+from otelquorum.refusals import Conflict, Invalid
+from otelquorum.runs.ledger import Amendment
+from otelquorum.runs.record import no_such_run
+
+
+def report(fact: Receipt | Claim) -> Amendment:
+    return lambda _stored, _tolerances: [fact]
+
+
+def freeze(fact: Freeze) -> Amendment:
+    def admit(stored: list[Fact], tolerances: Tolerances) -> list[Fact]:
+        if any(fact.identity() == known.identity() for known in stored):
+            return []
+        before, after = Dossier(stored), Dossier([*stored, fact])
+        digest = parse_manifest(fact.manifest).digest
+        if before.manifest and digest not in before.accepted:
+            raise Conflict(
+                "a different manifest is frozen for this run; a revision can change what it owes"
+            )
+        if is_reused(Dossier([*before.claims, fact]), tolerances):
+            raise Conflict("this run has already claimed success; use a new run id")
+        _check_deadline(after)
+        return [fact]
+
+    return admit
+
+
+def revise(run_id: str, manifest: Manifest, reason: str, approved_by: str, now: int) -> Amendment:
+    def admit(stored: list[Fact], _: Tolerances) -> list[Fact]:
+        if not stored:
+            raise no_such_run(run_id)
+        dossier = Dossier(stored)
+        bad = [fact.id for fact in dossier.bad if fact.about == "manifest"]
+        is_repeat = any(
+            (parse_manifest(known.manifest).digest, known.reason, known.approved_by)
+            == (manifest.digest, reason, approved_by)
+            for known in dossier.revisions
+        )
+        if is_repeat and not bad and not dossier.rivals:
+            return []
+        revision = Revision(
+            at=now,
+            received_at=now,
+            version=len(dossier.revisions) + 2,
+            manifest=manifest.text,
+            reason=reason,
+            approved_by=approved_by,
+            overrules=tuple(sorted({*bad, *(frozen.digest for frozen in dossier.frozen())})),
+        )
+        _check_deadline(Dossier([*stored, revision]))
+        return [revision]
+
+    return admit
+
+
+def resolve(run_id: str, discard: list[str], reason: str, approved_by: str, now: int) -> Amendment:
+    def admit(stored: list[Fact], _: Tolerances) -> list[Fact]:
+        if not stored:
+            raise no_such_run(run_id)
+        discardable = {
+            fact.id
+            for fact in stored
+            if isinstance(fact, Receipt) or (isinstance(fact, BadFact) and fact.about != "manifest")
+        }
+        if unknown := sorted(set(discard) - discardable):
+            raise Invalid(f"discard: this run has no receipt with the id {names(unknown)}")
+        resolution = Resolution(
+            at=now,
+            received_at=now,
+            dated=False,
+            discard=tuple(sorted(set(discard))),
+            reason=reason,
+            approved_by=approved_by,
+        )
+        return [resolution]
+
+    return admit
+
+
+def _check_deadline(dossier: Dossier) -> None:
+    if is_born_overdue(dossier):
+        frozen_at = format_time(dossier.frozen_at or 0)
+        raise Invalid(f"manifest.deadline: must be after the freeze, {frozen_at}")

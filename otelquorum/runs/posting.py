@@ -1,0 +1,109 @@
+"""The changes of one transaction: facts, verdicts, history and counters, written together."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from otelquorum.quorum.facts import MAX_FACTS, Fact
+from otelquorum.quorum.settling import Patience
+from otelquorum.quorum.states import Tolerances
+from otelquorum.quorum.verdict import Verdict, judge
+from otelquorum.runs.counting import RUNS, newly_counted, workflow_label
+from otelquorum.runs.labels import BranchLabels
+from otelquorum.runs.standing import stand
+from otelquorum.store.rows import Change, Counted, RunRow, Series
+from otelquorum.store.writes import Transaction
+
+
+class Rules(NamedTuple):
+    tolerances: Tolerances = Tolerances()
+    patience: Patience = Patience()
+
+
+class Posting:
+    """Make it after the runs are locked, so that `now` is later than their last change."""
+
+    def __init__(
+        self, transaction: Transaction, rules: Rules, labels: BranchLabels, now: int
+    ) -> None:
+        self._transaction, self._rules, self._labels, self._now = transaction, rules, labels, now
+        self._disturbed_at = transaction.disturbed_at()
+        self._opened: list[RunRow] = []
+        self._updated: list[tuple[RunRow, RunRow]] = []
+        self._facts: list[tuple[int, int, Fact]] = []
+        self._history: list[tuple[int, int, Change]] = []
+        self._amounts: Counter[Series] = Counter()
+
+    def open(self, key: int, run_id: str, arrived: Iterable[Fact]) -> None:
+        facts = self._add_facts(key, [], arrived)
+        self._opened.append(self._judge(key, run_id, None, facts))
+
+    def extend(self, run: RunRow, stored: list[Fact], arrived: Iterable[Fact]) -> None:
+        facts = self._add_facts(run.id, stored, arrived)
+        if len(facts) > len(stored):
+            self.review(run, facts)
+
+    def review(self, run: RunRow, facts: list[Fact]) -> None:
+        self._updated.append((run, self._judge(run.id, run.run_id, run, facts)))
+
+    def write(self) -> None:
+        self._transaction.insert_runs(self._opened)
+        self._transaction.update_runs(self._updated)
+        self._transaction.insert_facts(self._facts)
+        self._transaction.insert_history(self._history)
+        self._transaction.add_to_counters(self._amounts)
+
+    def _add_facts(self, key: int, stored: list[Fact], arrived: Iterable[Fact]) -> list[Fact]:
+        facts = list(stored)
+        seen = {fact.identity() for fact in stored}
+        for fact in arrived:
+            identity = fact.identity()
+            if identity not in seen and len(facts) < MAX_FACTS:
+                seen.add(identity)
+                self._facts.append((key, len(facts), fact))
+                facts.append(fact)
+        return facts
+
+    def _judge(self, key: int, run_id: str, before: RunRow | None, facts: list[Fact]) -> RunRow:
+        now, old = self._now, before.verdict if before else None
+        verdict = judge(facts, now, self._rules.tolerances)
+        standing = stand(verdict, before, now, self._disturbed_at, self._rules.patience)
+
+        changes = before.changes if before else 0
+        if old is None or (old.state, old.reason) != (verdict.state, verdict.reason):
+            change = Change(now, verdict.state, verdict.reason, verdict.explanation)
+            self._history.append((key, changes, change))
+            changes += 1
+
+        self._move_gauge(old, verdict)
+        for series in self._labels.introduce(verdict, self._transaction):
+            self._amounts[series] += 0
+        counted = before.counted if before else frozenset[Counted]()
+        return RunRow(
+            id=key,
+            run_id=run_id,
+            created_at=before.created_at if before else now,
+            verdict=verdict,
+            settled=standing.settled,
+            standing_since=standing.since,
+            due_at=standing.due_at,
+            changes=changes,
+            counted=self._count(verdict, counted) if standing.settled else counted,
+        )
+
+    def _move_gauge(self, old: Verdict | None, new: Verdict) -> None:
+        if old is None or (old.workflow, old.state) != (new.workflow, new.state):
+            self._amounts[Series(RUNS, workflow_label(new), "", new.state)] += 1
+            if old:
+                self._amounts[Series(RUNS, workflow_label(old), "", old.state)] -= 1
+
+    def _count(self, verdict: Verdict, counted: frozenset[Counted]) -> frozenset[Counted]:
+        workflow = workflow_label(verdict)
+        new = newly_counted(verdict, counted)
+        # A set, because the branches that share a label still count their run once.
+        for series in {
+            Series(metric, workflow, branch and self._labels.label(workflow, branch), outcome)
+            for metric, branch, outcome in new
+        }:
+            self._amounts[series] += 1
+        return counted | new

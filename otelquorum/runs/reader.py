@@ -1,0 +1,50 @@
+"""Reads for the event loop: on threads of their own, and never waiting long for the database."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from otelquorum.refusals import DatabaseDown
+from otelquorum.runs.record import RunRecord, read_run
+from otelquorum.store.database import Database
+from otelquorum.store.reads import Snapshot
+from otelquorum.store.rows import RunRow, Series
+
+T = TypeVar("T")
+
+_LONGEST_READ = 8.0  # below Prometheus's scrape timeout
+
+
+class Reader:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._threads = ThreadPoolExecutor(4, thread_name_prefix="reader")
+
+    async def run(self, run_id: str) -> RunRecord:
+        return await self._read(lambda snapshot: read_run(snapshot, run_id))
+
+    async def standing(self, run_id: str) -> tuple[str, bool] | None:
+        return await self._read(lambda snapshot: snapshot.standing(run_id))
+
+    async def newest(
+        self, state: str | None, workflow: str | None, before: int | None, limit: int
+    ) -> list[RunRow]:
+        return await self._read(lambda s: s.newest_runs(state, workflow, before, limit))
+
+    async def counters(self) -> dict[Series, int]:
+        return await self._read(Snapshot.counters)
+
+    async def ping(self) -> None:
+        await self._read(Snapshot.next_due)
+
+    async def _read(self, query: Callable[[Snapshot], T]) -> T:
+        def work() -> T:
+            with self._database.read() as snapshot:
+                return query(snapshot)
+
+        try:
+            async with asyncio.timeout(_LONGEST_READ):
+                return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        except TimeoutError:
+            raise DatabaseDown("the database is not answering") from None

@@ -1,0 +1,168 @@
+"""The one thread that writes. It commits concurrent exports together, and sweeps between them."""
+
+import asyncio
+import logging
+import queue
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from otelquorum.quorum.facts import Fact
+from otelquorum.refusals import DatabaseDown, Overloaded, Refusal, Stopping, Unavailable
+from otelquorum.runs.ledger import Amendment, Arrivals, Ledger
+from otelquorum.runs.record import RunRecord
+
+log = logging.getLogger(__name__)
+
+_SWEEP_INTERVAL = 0.1
+_SWEEP_INTERVAL_IN_OUTAGE = 1.0
+_RUNS_PER_COMMIT = 2000
+# Below the 5 s that a Collector gives an export, so that it hears the refusal.
+_LONGEST_QUEUE_WAIT = 4.0
+_LONGEST_COMMIT = 5.0
+_LONGEST_COMMIT_PER_FACT = 0.001
+_STALLED_AFTER = 300.0
+
+
+@dataclass
+class _Job:
+    arrivals: Arrivals = field(default_factory=dict)
+    alone: Callable[[], Any] | None = None  # work that needs a transaction of its own
+    done: Future[Any] = field(default_factory=Future)
+
+
+class Writer:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
+        self._stopping = False
+        self._disturbed_at = self._marked_at = 0
+        self._turned_at = time.monotonic()
+        self.outage: str | None = None
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, timeout: float) -> None:
+        """Finishes the work that was accepted."""
+        self._stopping = True
+        self._thread.join(timeout)
+
+    @property
+    def is_turning(self) -> bool:
+        return self._thread.is_alive() and time.monotonic() - self._turned_at < _STALLED_AFTER
+
+    def disturb(self) -> None:
+        """Notes a restart or a retryable refusal. It is stored before any run is judged again."""
+        self._disturbed_at = self._ledger.clock()
+
+    async def record(self, arrivals: Arrivals) -> None:
+        """Returns once the facts are committed."""
+        await self._submit(_Job(arrivals), sum(map(len, arrivals.values())))
+
+    async def amend(self, run_id: str, amendment: Amendment) -> RunRecord:
+        job = _Job(alone=lambda: self._ledger.amend(run_id, amendment))
+        record: RunRecord = await self._submit(job, 1)
+        return record
+
+    async def _submit(self, job: _Job, facts: int) -> Any:
+        if self._stopping:
+            raise Stopping("the daemon is stopping")
+        self._jobs.put(job)
+        result = asyncio.wrap_future(job.done)
+        await asyncio.wait([result], timeout=_LONGEST_QUEUE_WAIT)
+        if job.done.cancel():
+            if self.outage:
+                raise DatabaseDown(self.outage)
+            raise Overloaded("the daemon is overloaded: writes are queued for the database")
+        try:
+            # It may yet commit after this; the resend is then a repeat, which changes nothing.
+            async with asyncio.timeout(_LONGEST_COMMIT + facts * _LONGEST_COMMIT_PER_FACT):
+                return await result
+        except TimeoutError:
+            raise DatabaseDown("the database is not answering") from None
+
+    def _run(self) -> None:
+        next_sweep = 0.0
+        while not (self._stopping and self._jobs.empty()):
+            self._turned_at = time.monotonic()
+            jobs = self._take(max(0.0, next_sweep - self._turned_at))
+            if exports := [job for job in jobs if not job.alone]:
+                self._record_together(exports)
+            for job in jobs:
+                if job.alone:
+                    self._finish([job], job.alone)
+            if time.monotonic() >= next_sweep and not self._stopping:
+                next_sweep = self._sweep() + time.monotonic()
+
+    def _take(self, timeout: float) -> list[_Job]:
+        jobs: list[_Job] = []
+        runs = 0
+        try:
+            while runs < _RUNS_PER_COMMIT:
+                job = self._jobs.get(block=not jobs, timeout=timeout)
+                if job.done.set_running_or_notify_cancel():
+                    jobs.append(job)
+                    runs += len(job.arrivals)
+                    if job.alone:
+                        break
+        except queue.Empty:
+            pass
+        return jobs
+
+    def _record_together(self, jobs: list[_Job]) -> None:
+        merged: defaultdict[str, list[Fact]] = defaultdict(list)
+        for job in jobs:
+            for run_id, facts in job.arrivals.items():
+                merged[run_id] += facts
+        self._finish(jobs, lambda: self._ledger.record(merged))
+
+    def _finish(self, jobs: list[_Job], work: Callable[[], Any]) -> None:
+        try:
+            result = self._attempt(work)
+        except Refusal as refusal:
+            if len(jobs) > 1 and not isinstance(refusal, DatabaseDown):
+                # One export's facts hit a fault of ours. The others must not share its fate.
+                for job in jobs:
+                    self._record_together([job])
+                return
+            for job in jobs:
+                job.done.set_exception(type(refusal)(*refusal.args))
+        else:
+            for job in jobs:
+                job.done.set_result(result)
+
+    def _sweep(self) -> float:
+        """Gives the seconds until the next sweep."""
+        try:
+            return 0.0 if self._attempt(self._ledger.sweep) else _SWEEP_INTERVAL
+        except Unavailable:
+            return _SWEEP_INTERVAL_IN_OUTAGE
+
+    def _attempt(self, work: Callable[[], Any]) -> Any:
+        try:
+            if (disturbed_at := self._disturbed_at) > self._marked_at:
+                self._ledger.mark_disturbed(disturbed_at)
+                self._marked_at = disturbed_at
+            result = work()
+        except DatabaseDown as outage:
+            if not self.outage:
+                log.error("%s; exports are refused, and exporters will retry them", outage)
+            self.outage = str(outage)
+            self.disturb()
+            raise
+        except Refusal:
+            raise
+        except Exception as error:
+            log.exception("a write failed")
+            raise Unavailable("a write failed; the daemon's log has the cause") from error
+        if self.outage:
+            log.info("the database is back")
+            self.outage = None
+            self.disturb()
+        return result

@@ -1,0 +1,23 @@
+"""What an agent imports. It holds no server code."""
+
+from otelquorum.quorum.manifest import InvalidManifest
+from otelquorum.sdk.attempt import Attempt, branch
+from otelquorum.sdk.delivery import configure, flush
+from otelquorum.sdk.digests import digest
+from otelquorum.sdk.enforce import QuorumNotMet
+from otelquorum.sdk.handle import RunHandle, join
+from otelquorum.sdk.parent import Run, run
+
+__all__ = [
+    "Attempt",
+    "InvalidManifest",
+    "QuorumNotMet",
+    "Run",
+    "RunHandle",
+    "branch",
+    "configure",
+    "digest",
+    "flush",
+    "join",
+    "run",
+]

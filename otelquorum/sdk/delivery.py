@@ -1,0 +1,95 @@
+"""This process's way to the daemon, and what happens to it at a fork and at exit."""
+
+import atexit
+import logging
+import os
+import sys
+import time
+from functools import cached_property
+
+from opentelemetry.sdk.trace.export import SpanExporter
+
+from otelquorum.client import Client
+from otelquorum.sdk.exporter import DaemonExporter
+from otelquorum.sdk.fact_spans import Report
+from otelquorum.sdk.outbox import Outbox
+
+log = logging.getLogger("otelquorum")
+
+_EXPORT_TIMEOUT = 10.0
+_SHORT_WAIT = 1.0
+_EXIT_WAIT = 2.0
+
+
+class Route:
+    """Where facts go. The environment is read at first use."""
+
+    def __init__(self, url: str | None, token: str | None, exporter: SpanExporter | None) -> None:
+        self.url, self.token, self.custom_exporter = url, token, exporter
+
+    @cached_property
+    def exporter(self) -> SpanExporter:
+        return self.custom_exporter or DaemonExporter(Client(self.url, self.token, _EXPORT_TIMEOUT))
+
+    @cached_property
+    def client(self) -> Client:
+        return Client(self.url, self.token, _SHORT_WAIT)
+
+
+class _Delivery:
+    def __init__(self) -> None:
+        self.route = Route(None, None, None)
+        self.outbox = Outbox(lambda: self.route.exporter)
+        self._forked = self._exiting = False
+
+    def send(self, report: Report) -> None:
+        self.outbox.put(report)
+        if self._exiting:
+            self.wait_briefly()
+
+    def wait_briefly(self) -> None:
+        """Gives a healthy daemon the time to confirm. One that is away costs at most one wait."""
+        if self.outbox.failing_since is None:
+            self.outbox.flush(_SHORT_WAIT, patient=False)
+
+    @property
+    def is_worker(self) -> bool:
+        """A worker process may end with no exit hooks, so it cannot leave facts for later."""
+        multiprocessing = sys.modules.get("multiprocessing")
+        return self._forked or bool(multiprocessing and multiprocessing.parent_process())
+
+    def after_fork(self) -> None:
+        # The parent keeps its waiting facts and its connections.
+        self.route = Route(self.route.url, self.route.token, self.route.custom_exporter)
+        self.outbox = Outbox(lambda: self.route.exporter)
+        self._forked = True
+
+    def at_exit(self) -> None:
+        self._exiting = True
+        # A daemon that is restarting is worth a wait; one that has long been away gets one try.
+        since = self.outbox.failing_since
+        patient = since is None or time.monotonic() - since < _EXIT_WAIT
+        while (waiting := len(self.outbox)) and not self.outbox.flush(_EXIT_WAIT, patient):
+            if len(self.outbox) >= waiting:
+                log.warning("otelquorum exits with %d facts that never reached the daemon", waiting)
+                return
+
+
+delivery = _Delivery()
+atexit.register(delivery.at_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=delivery.after_fork)
+
+
+def configure(
+    *, url: str | None = None, token: str | None = None, exporter: SpanExporter | None = None
+) -> None:
+    """Optional. `url` and `token` replace OTELQUORUM_URL and OTELQUORUM_TOKEN. An `exporter`
+    carries the facts in their place, as to a Collector or over gRPC."""
+    delivery.route = Route(url, token, exporter)
+
+
+def flush(timeout: float = 5.0) -> bool:
+    """Waits until the facts so far are confirmed, and says whether they all were."""
+    emptied = delivery.outbox.flush(timeout)
+    return not delivery.outbox.take_dropped() and emptied

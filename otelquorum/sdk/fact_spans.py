@@ -1,0 +1,70 @@
+"""Facts as OpenTelemetry spans.
+
+They are made finished, outside the application's tracer, so that its sampler, its attribute
+limits and its queue can neither drop nor cut them.
+"""
+
+import secrets
+from functools import cache
+from typing import NamedTuple
+
+from opentelemetry import trace
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
+
+from otelquorum import attributes as keys
+from otelquorum.quorum.facts import Claim, Freeze, Receipt
+
+_SCOPE = InstrumentationScope("otelquorum")
+_SAMPLED = TraceFlags(TraceFlags.SAMPLED)
+
+
+class Report(NamedTuple):
+    run_id: str
+    fact: Freeze | Receipt | Claim
+    trace_id: int
+    parent: SpanContext | None  # the application's span for the same work, if it traces
+
+
+def new_id(bits: int) -> int:
+    """Not from `random`: a seeded program would repeat its ids, and lose its own sequence."""
+    return secrets.randbits(bits) or 1
+
+
+def to_span(report: Report) -> ReadableSpan:
+    fact = report.fact
+    attributes: dict[str, str | int | bool | None] = {keys.RUN_ID: report.run_id}
+    started_at, failed = fact.at, False
+    if isinstance(fact, Freeze):
+        attributes[keys.MANIFEST] = fact.manifest
+    elif isinstance(fact, Claim):
+        attributes[keys.PARENT] = True
+        failed = fact.status == "error"
+    else:
+        started_at, failed = fact.started_at, fact.status == "failed"
+        attributes |= {
+            keys.BRANCH_ID: fact.branch_id,
+            keys.ATTEMPT: fact.attempt,
+            keys.DIGEST: fact.digest,
+            keys.VERIFIED: fact.verified,
+            keys.VERIFIER: fact.verifier,
+        }
+    return ReadableSpan(
+        name=f"otelquorum.{type(fact).__name__.lower()}",
+        context=SpanContext(report.trace_id, new_id(64), is_remote=False, trace_flags=_SAMPLED),
+        parent=report.parent,
+        resource=getattr(trace.get_tracer_provider(), "resource", None) or _default_resource(),
+        attributes={key: value for key, value in attributes.items() if value is not None},
+        status=Status(StatusCode.ERROR if failed else StatusCode.UNSET),
+        start_time=started_at,
+        end_time=fact.at,
+        instrumentation_scope=_SCOPE,
+    )
+
+
+@cache
+def _default_resource() -> Resource:
+    # Resource.create() runs detectors on threads, which cannot start while the program exits.
+    return Resource({"service.name": "unknown_service"}).merge(OTELResourceDetector().detect())

@@ -1,0 +1,144 @@
+"""Holds facts, in order, until an exporter confirms them. The agent never waits on the network.
+
+OpenTelemetry's batch processor would wait 5 s, evict its oldest span and drop a failed batch.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from itertools import islice
+
+from opentelemetry import context
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from otelquorum.quorum.facts import Claim
+from otelquorum.sdk.exporter import Unacceptable
+from otelquorum.sdk.fact_spans import Report, to_span
+
+log = logging.getLogger("otelquorum")
+
+CAPACITY = 200_000
+_LARGEST_BATCH = 1024
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_LOSSES_REMEMBERED = 100_000
+
+
+class Outbox:
+    def __init__(self, exporter: Callable[[], SpanExporter], capacity: int = CAPACITY) -> None:
+        self._exporter, self._capacity = exporter, capacity
+        self._reports: deque[Report] = deque()
+        self._changed = threading.Condition()
+        self._hurry = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._accepted = self._done = self._dropped = self._failures = 0
+        self._runs_with_losses: dict[str, None] = {}
+        self._batch_size = _LARGEST_BATCH
+        self._warned = False
+        self.failing_since: float | None = None
+
+    def __len__(self) -> int:
+        return len(self._reports)
+
+    def put(self, report: Report) -> None:
+        with self._changed:
+            if len(self._reports) >= self._capacity:
+                self._lose(report, f"{self._capacity:,} facts are waiting for the daemon")
+                return
+            self._reports.append(report)
+            self._accepted += 1
+            self._changed.notify_all()
+            if self._thread is None:
+                self._start()
+
+    def flush(self, timeout: float, patient: bool = True) -> bool:
+        """Waits for the facts put so far, and says if none is left. Unless `patient`, it gives up
+        at the first failed export."""
+        with self._changed:
+            goal, failures = self._accepted, self._failures
+            if self._done < goal:
+                self._hurry.set()
+                self._changed.wait_for(
+                    lambda: self._done >= goal or (not patient and self._failures > failures),
+                    timeout,
+                )
+            if self._done < goal and self.failing_since is None:
+                self.failing_since = time.monotonic()
+            return self._done >= goal
+
+    def take_dropped(self) -> int:
+        """The number of facts given up since the last call."""
+        with self._changed:
+            dropped, self._dropped = self._dropped, 0
+            return dropped
+
+    def _start(self) -> None:
+        self._thread = threading.Thread(target=self._run, name="otelquorum", daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError:  # Python is exiting, and starts no more threads
+            self._thread = None
+            while self._reports and self._send_next():
+                pass
+
+    def _run(self) -> None:
+        # Else an instrumented HTTP client would trace each of our exports.
+        context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        pause = _SHORTEST_PAUSE
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._reports)
+            self._hurry.clear()
+            if self._send_next():
+                pause = _SHORTEST_PAUSE
+            else:
+                hurried = self._hurry.wait(pause)
+                pause = _SHORTEST_PAUSE if hurried else min(pause * 1.5, _LONGEST_PAUSE)
+
+    def _send_next(self) -> bool:
+        with self._changed:
+            batch = list(islice(self._reports, self._batch_size))
+        try:
+            spans = [to_span(report) for report in batch if not self._is_unsafe(report)]
+            if spans and self._exporter().export(spans) is not SpanExportResult.SUCCESS:
+                raise ConnectionError("the exporter reported a failure")
+        except Unacceptable as error:
+            with self._changed:
+                for report in batch:
+                    self._lose(report, str(error))
+        except Exception as error:
+            self._note_failure(error, len(batch))
+            return False
+        with self._changed:
+            for _ in batch:
+                self._reports.popleft()
+            self._done += len(batch)
+            self._batch_size = min(self._batch_size * 2, _LARGEST_BATCH)
+            self._warned, self.failing_since = False, None
+            self._changed.notify_all()
+        return True
+
+    def _note_failure(self, error: Exception, sent: int) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning("otelquorum keeps its facts and will retry: %s", error)
+        with self._changed:
+            self._failures += 1
+            self.failing_since = self.failing_since or time.monotonic()
+            self._batch_size = max(1, sent // 2)  # in case the batch's size was the cause
+            self._changed.notify_all()
+
+    def _lose(self, report: Report, cause: str) -> None:
+        if not self._dropped:
+            log.warning("otelquorum dropped a fact of run %r: %s", report.run_id, cause)
+        self._dropped += 1
+        self._runs_with_losses[report.run_id] = None
+        if len(self._runs_with_losses) > _LOSSES_REMEMBERED:
+            del self._runs_with_losses[next(iter(self._runs_with_losses))]
+
+    def _is_unsafe(self, report: Report) -> bool:
+        """The lost fact may have been a failure, so the run must not claim success."""
+        fact = report.fact
+        is_success = isinstance(fact, Claim) and fact.status == "success"
+        return is_success and report.run_id in self._runs_with_losses

@@ -1,0 +1,34 @@
+"""Facts and verdicts are stored as JSON text, which `sqlite3` and `psql` show as it is."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from otelquorum.quorum.facts import Fact
+from otelquorum.quorum.verdict import Verdict
+from otelquorum.store.rows import Counted, RunRow
+
+_encode = msgspec.json.Encoder(order="deterministic").encode
+_decode_verdict = msgspec.json.Decoder(Verdict).decode
+_decode_counted = msgspec.json.Decoder(frozenset[Counted]).decode
+decode_fact = msgspec.json.Decoder[Fact](Fact).decode
+
+
+def encode(value: object) -> str:
+    return _encode(value).decode()
+
+
+def decode_run(columns: Sequence[Any]) -> RunRow:
+    key, run_id, created_at, verdict, settled, standing_since, due_at, changes, counted = columns
+    return RunRow(
+        id=key,
+        run_id=run_id,
+        created_at=created_at,
+        verdict=_decode_verdict(verdict),
+        settled=bool(settled),
+        standing_since=standing_since,
+        due_at=due_at,
+        changes=changes,
+        counted=_decode_counted(counted),
+    )

@@ -1,0 +1,67 @@
+"""An open database: its transactions, and what its faults mean to the rest of the daemon."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from otelquorum.refusals import CannotStart, DatabaseDown
+from otelquorum.store import engines
+from otelquorum.store.migrate import migrate
+from otelquorum.store.reads import Snapshot
+from otelquorum.store.statements import Statements
+from otelquorum.store.writes import Transaction
+
+_UNIQUE_VIOLATION, _DEADLOCK = "23505", "40P01"
+
+
+class Contended(DatabaseDown):
+    """Another replica got there first. The same transaction, run again, will see its work."""
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self._engine = engines.create(url)
+        self.label = engines.label(self._engine)
+        try:
+            self.was_in_use = migrate(self._engine)
+        except (SQLAlchemyError, sqlite3.Error) as error:
+            self.close()
+            raise CannotStart(f"cannot open the database {self.label}: {_cause(error)}") from None
+        except CannotStart:
+            self.close()
+            raise
+        self._statements = Statements(self._engine.dialect)
+
+    @contextmanager
+    def read(self) -> Iterator[Snapshot]:
+        with self._begin("BEGIN", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ") as connection:
+            yield Snapshot(connection)
+
+    @contextmanager
+    def write(self) -> Iterator[Transaction]:
+        """Commits on leaving, or rolls back on any exception."""
+        with self._begin("BEGIN IMMEDIATE", None) as connection:
+            yield Transaction(connection, self._statements)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _begin(self, on_sqlite: str, on_postgresql: str | None) -> Iterator[Connection]:
+        try:
+            with self._engine.begin() as connection:
+                if opening := on_sqlite if self._statements.is_sqlite else on_postgresql:
+                    connection.exec_driver_sql(opening)
+                yield connection
+        except (SQLAlchemyError, sqlite3.Error) as error:
+            code = getattr(getattr(error, "orig", None), "sqlstate", None)
+            refusal = Contended if code in (_UNIQUE_VIOLATION, _DEADLOCK) else DatabaseDown
+            raise refusal(f"the database is unavailable: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    """The driver's first line. The lines after it may quote the data."""
+    return str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]

@@ -1,0 +1,88 @@
+"""How each database is reached, with the settings that make a commit durable and a wait short."""
+
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from otelquorum.refusals import CannotStart
+
+# A Collector gives a gRPC export 5 s, so a wait for a lock ends in a reply before that.
+_LOCK_WAIT_SECONDS = 3
+_POOL = {"pool_size": 6, "max_overflow": 6, "pool_timeout": _LOCK_WAIT_SECONDS}
+_URL_FORMS = "use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME"
+
+
+def create(database: str) -> Engine:
+    try:
+        url = make_url(database)
+    except (ArgumentError, ValueError):
+        # The text is not repeated: it may hold a password.
+        raise CannotStart(f"the database is not a URL: {_URL_FORMS}") from None
+    if url.get_backend_name() == "sqlite":
+        return _sqlite(url)
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return _postgresql(url)
+    raise CannotStart(f"{url.get_backend_name()} is not a supported database: {_URL_FORMS}")
+
+
+def label(engine: Engine) -> str:
+    """The URL without its secrets, for logs and errors."""
+    url = engine.url
+    return url.set(drivername=url.get_backend_name(), query={}).render_as_string()
+
+
+def _sqlite(url: URL) -> Engine:
+    if not url.database or ":memory:" in url.database:
+        raise CannotStart("SQLite needs a file, as in sqlite:///otelquorum.db: facts must last")
+    path = Path(url.database).expanduser().absolute()
+    if not path.parent.is_dir():
+        raise CannotStart(f"the database's folder {path.parent} does not exist")
+    engine = create_engine(
+        url.set(drivername="sqlite", database=str(path)),
+        # The driver begins no transaction for reads or DDL, so Database begins each itself.
+        connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
+        hide_parameters=True,
+        **_POOL,
+    )
+
+    @event.listens_for(engine, "connect")
+    def _configure(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA cache_size = -16000")
+        connection.execute("PRAGMA journal_size_limit = 67108864")
+
+    return engine
+
+
+def _postgresql(url: URL) -> Engine:
+    defaults = {
+        "application_name": "otelquorum",
+        "client_encoding": "utf8",
+        "connect_timeout": str(_LOCK_WAIT_SECONDS),
+        "keepalives_idle": "10",
+        "keepalives_interval": "5",
+        "tcp_user_timeout": "30000",
+    }
+    engine = create_engine(
+        url.set(drivername="postgresql+psycopg", query=defaults | dict(url.query)),
+        paramstyle="format",
+        isolation_level="READ COMMITTED",
+        pool_pre_ping=True,
+        hide_parameters=True,
+        **_POOL,
+    )
+
+    @event.listens_for(engine, "connect")
+    def _configure(connection: Any, _: object) -> None:
+        connection.execute(f"SET lock_timeout = '{_LOCK_WAIT_SECONDS}s'")
+        # A frozen replica must not keep its runs locked against the others.
+        connection.execute("SET idle_in_transaction_session_timeout = '120s'")
+        connection.execute(
+            "SELECT set_config('synchronous_commit', 'on', false) "
+            "WHERE current_setting('synchronous_commit') = 'off'"
+        )
+        connection.commit()
+
+    return engine

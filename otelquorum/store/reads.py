@@ -1,0 +1,58 @@
+"""Queries that change nothing. All those of one `Snapshot` see the same moment."""
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from otelquorum.quorum.facts import Fact
+from otelquorum.store.codec import decode_fact, decode_run
+from otelquorum.store.rows import Change, RunRow, Series
+from otelquorum.store.schema import counters, facts, history, runs
+from otelquorum.store.statements import RUN_COLUMNS
+
+_RUN = select(*RUN_COLUMNS).where(runs.c.run_id == bindparam("run_id"))
+_STANDING = select(runs.c.state, runs.c.settled).where(runs.c.run_id == bindparam("run_id"))
+_FACTS = select(facts.c.fact).where(facts.c.run == bindparam("run")).order_by(facts.c.position)
+_HISTORY = (
+    select(history.c.at, history.c.state, history.c.reason, history.c.explanation)
+    .where(history.c.run == bindparam("run"))
+    .order_by(history.c.position)
+)
+_NEXT_DUE = select(func.min(runs.c.due_at)).where(runs.c.due_at.is_not(None))
+
+
+class Snapshot:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def run(self, run_id: str) -> RunRow | None:
+        found = self._connection.execute(_RUN, {"run_id": run_id}).first()
+        return decode_run(found) if found else None
+
+    def standing(self, run_id: str) -> tuple[str, bool] | None:
+        """A run's state, and whether it is settled."""
+        found = self._connection.execute(_STANDING, {"run_id": run_id}).first()
+        return (found.state, found.settled) if found else None
+
+    def facts(self, run: RunRow) -> list[Fact]:
+        return [decode_fact(text) for text in self._connection.scalars(_FACTS, {"run": run.id})]
+
+    def history(self, run: RunRow) -> list[Change]:
+        return [Change(*row) for row in self._connection.execute(_HISTORY, {"run": run.id})]
+
+    def newest_runs(
+        self, state: str | None, workflow: str | None, before: int | None, limit: int
+    ) -> list[RunRow]:
+        query = select(*RUN_COLUMNS).order_by(runs.c.id.desc()).limit(limit)
+        if state is not None:
+            query = query.where(runs.c.state == state)
+        if workflow is not None:
+            query = query.where(runs.c.workflow == workflow)
+        if before is not None:
+            query = query.where(runs.c.id < before)
+        return [decode_run(row) for row in self._connection.execute(query)]
+
+    def counters(self) -> dict[Series, int]:
+        return {Series(*row[:-1]): row[-1] for row in self._connection.execute(select(counters))}
+
+    def next_due(self) -> int | None:
+        due_at: int | None = self._connection.scalar(_NEXT_DUE)
+        return due_at

@@ -1,0 +1,38 @@
+"""The rows as Python sees them, in the order of their tables' columns."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from otelquorum.quorum.states import Reason, State
+from otelquorum.quorum.verdict import Verdict
+
+
+class Series(NamedTuple):
+    metric: str
+    workflow: str
+    branch: str = ""
+    outcome: str = ""  # a run's state or a branch's status
+
+
+# What a run was counted as: a series without its workflow, which a revision may change.
+Counted = tuple[str, str, str]
+
+
+class RunRow(msgspec.Struct, kw_only=True):
+    id: int
+    run_id: str
+    created_at: int
+    verdict: Verdict
+    settled: bool
+    standing_since: int | None  # None until a claim or the deadline lets the verdict settle
+    due_at: int | None  # when time alone next changes this row
+    changes: int  # the number of history rows
+    counted: frozenset[Counted]
+
+
+class Change(NamedTuple):
+    at: int
+    state: State
+    reason: Reason
+    explanation: str
