@@ -28,7 +28,8 @@ def connect(daemon: ChildDaemon, transport: str) -> Sender:
     if transport.startswith("grpc"):
         compression = grpc.Compression.Gzip if zipped else None
         channel = grpc.insecure_channel(daemon.grpc, compression=compression)
-        return Sender(bytes, channel.unary_unary(_EXPORT))
+        export: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(_EXPORT)
+        return Sender(bytes, export)
 
     pool = urllib3.PoolManager(maxsize=256, retries=False)
     is_json = transport == "http-json"

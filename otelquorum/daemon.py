@@ -94,7 +94,10 @@ def _listen(name: str, address: Address, token: str | None) -> socket.socket:
                 f"{name} would listen on {address}, where other machines could read and revise "
                 "runs: set OTELQUORUM_TOKEN to a secret, for the daemon and its clients"
             )
-        return socket.create_server(resolved, family=family, backlog=2048)
+        listener = socket.create_server(resolved, family=family, backlog=2048)
+        # Connections inherit this. Without it, each reply's body waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except OSError as error:
         raise _cannot_listen(name, address, str(error.strerror).partition(" (")[0]) from None
 

@@ -1,0 +1,64 @@
+import os
+
+import hypothesis
+import pytest
+
+from tests.support.daemon import Daemon
+from tests.support.postgres import Postgres
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=300, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith(("OTELQUORUM_", "OTEL_"))]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+def _new_database(request, folder):
+    if request.param == "sqlite":
+        return f"sqlite:///{folder}/otelquorum.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    return _new_database(request, tmp_path)
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+def daemon(request, tmp_path_factory):
+    """A shared daemon on each database. Tests keep apart by their run ids and workflows."""
+    folder = tmp_path_factory.mktemp("daemon")
+    with Daemon(folder, database=_new_database(request, folder)) as running:
+        yield running
+        assert "Traceback" not in running.log
+
+
+@pytest.fixture(scope="session")
+def one_daemon(tmp_path_factory):
+    """A shared daemon, for tests in which the database plays no part."""
+    with Daemon(tmp_path_factory.mktemp("daemon")) as running:
+        yield running
+        assert "Traceback" not in running.log
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts daemons of the test's own, and stops them after it."""
+    started = []
+
+    def start_daemon(**options):
+        started.append(Daemon(tmp_path, **options))
+        return started[-1]
+
+    yield start_daemon
+    for running in started:
+        running.stop()

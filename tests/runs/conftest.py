@@ -1,0 +1,66 @@
+import pytest
+
+from otelquorum.quorum.times import SECOND
+from otelquorum.runs.ledger import Ledger
+from otelquorum.runs.posting import Rules
+from otelquorum.runs.record import read_run
+from otelquorum.store.database import Database
+from otelquorum.store.rows import Series
+from tests.support.facts import at
+
+
+class Timeline:
+    """A ledger with the default settings, on a real database and a clock that the test moves."""
+
+    def __init__(self, url):
+        self.url, self.seconds = url, 0
+        self._open()
+
+    def _open(self):
+        self.database = Database(self.url)
+        self.ledger = Ledger(self.database, Rules(), lambda: at(self.seconds))
+
+    def send(self, seconds, *facts, run_id="r"):
+        self.until(seconds)
+        self.ledger.record({run_id: list(facts)})
+        return self.row(run_id)
+
+    def until(self, seconds):
+        """Lets time pass with the daemon up: it sweeps whenever a run is due."""
+        while True:
+            with self.database.read() as snapshot:
+                due_at = snapshot.next_due()
+            if due_at is None or due_at > at(seconds):
+                break
+            self.seconds = max(self.seconds, (due_at - at(0)) / SECOND)
+            self.ledger.sweep()
+        self.seconds = seconds
+        return self.row()
+
+    def restart(self, seconds):
+        self.database.close()
+        self.seconds = seconds
+        self._open()
+        self.ledger.mark_disturbed(at(seconds))
+
+    def row(self, run_id="r"):
+        with self.database.read() as snapshot:
+            return snapshot.run(run_id)
+
+    def record(self, run_id="r"):
+        with self.database.read() as snapshot:
+            return read_run(snapshot, run_id)
+
+    def counters(self):
+        with self.database.read() as snapshot:
+            return snapshot.counters()
+
+    def count(self, metric, outcome="", branch="", workflow="review"):
+        return self.counters().get(Series(metric, workflow, branch, outcome), 0)
+
+
+@pytest.fixture
+def timeline(database_url):
+    made = Timeline(database_url)
+    yield made
+    made.database.close()

@@ -1,0 +1,92 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+import sqlalchemy
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from otelquorum.refusals import CannotStart
+from otelquorum.store.database import Database
+from otelquorum.store.schema import metadata
+from tests.support.helpers import COMMAND, execute, free_port, outside_engine
+
+
+def test_the_migrations_give_the_declared_schema(database_url):
+    Database(database_url).close()
+    with outside_engine(database_url).connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_only_the_first_opening_finds_it_unused(database_url):
+    for expected in (False, True):
+        with closing(Database(database_url)) as database:
+            assert database.was_in_use is expected
+
+
+def test_daemons_that_start_together_migrate_once(database_url):
+    script = "import sys, otelquorum.store.database as d; print(d.Database(sys.argv[1]).was_in_use)"
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda _: execute(COMMAND[0], "-c", script, database_url), "abc"))
+    assert sorted(r.stdout + r.stderr for r in results) == ["False\n", "True\n", "True\n"]
+
+
+def test_a_database_from_a_newer_release_is_refused(database_url):
+    Database(database_url).close()
+    with outside_engine(database_url).begin() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(CannotStart, match="'9999', from a newer release"):
+        Database(database_url)
+    with outside_engine(database_url).connect() as connection:
+        assert connection.exec_driver_sql("SELECT * FROM alembic_version").all() == [("9999",)]
+
+
+def test_a_refused_file_keeps_every_byte(tmp_path):
+    path = tmp_path / "newer.db"
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("CREATE TABLE alembic_version AS SELECT '9999' AS version_num")
+    before = path.read_bytes()
+    with pytest.raises(CannotStart, match="newer release"):
+        Database(f"sqlite:///{path}")
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+
+
+def test_a_migration_that_fails_leaves_nothing_behind(database_url):
+    with outside_engine(database_url).begin() as connection:
+        connection.exec_driver_sql("CREATE TABLE counters (someone_elses INTEGER)")
+    with pytest.raises(CannotStart, match=r"counters.* already exists"):
+        Database(database_url)
+    assert sqlalchemy.inspect(outside_engine(database_url)).get_table_names() == ["counters"]
+
+
+def test_commits_are_durable_whatever_the_server_defaults_to(postgres):
+    url = postgres.new_database()
+    with outside_engine(url).begin() as connection:
+        name = url.rpartition("/")[2]
+        connection.exec_driver_sql(f"ALTER DATABASE {name} SET synchronous_commit = off")
+    with closing(Database(url)) as database, database.write() as transaction:
+        assert transaction._fetch("SELECT current_setting(%s)", "synchronous_commit") == [("on",)]
+
+
+def test_an_encoding_that_cannot_hold_every_id_is_refused(postgres):
+    with pytest.raises(CannotStart, match="LATIN1"):
+        Database(postgres.new_database("ENCODING 'LATIN1' TEMPLATE template0"))
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("otelquorum.db", "not a URL"),
+        ("mysql://user:hunter2@127.0.0.1/runs", "mysql is not a supported database"),
+        ("sqlite://", "needs a file"),
+        ("sqlite:///{folder}/absent/runs.db", "absent does not exist"),
+        ("sqlite:///{folder}/notes.txt", "file is not a database"),
+        ("postgresql://user:hunter2@127.0.0.1:{port}/runs?password=hunter2", "refused"),
+    ],
+)
+def test_a_bad_database_is_named_without_its_password(url, cause, tmp_path):
+    (tmp_path / "notes.txt").write_text("some notes\n" * 100)
+    with pytest.raises(CannotStart, match=cause) as refusal:
+        Database(url.format(folder=tmp_path, port=free_port()))
+    assert "hunter2" not in str(refusal.value)
