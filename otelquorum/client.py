@@ -1,5 +1,6 @@
 """How the command and the SDK reach a daemon."""
 
+import encodings.idna  # noqa: F401 (else the first request imports it, perhaps during a fork)
 import json
 import os
 from typing import Any

@@ -4,6 +4,7 @@ import atexit
 import logging
 import os
 import sys
+import threading
 import time
 from functools import cached_property
 
@@ -19,6 +20,7 @@ log = logging.getLogger("otelquorum")
 _EXPORT_TIMEOUT = 10.0
 _SHORT_WAIT = 1.0
 _EXIT_WAIT = 2.0
+_FORK_WAIT = 0.25
 
 
 class Route:
@@ -41,6 +43,7 @@ class _Delivery:
         self.route = Route(None, None, None)
         self.outbox = Outbox(lambda: self.route.exporter)
         self._forked = self._exiting = False
+        self._holds_sender: int | None = None  # the thread that is forking
 
     def send(self, report: Report) -> None:
         self.outbox.put(report)
@@ -58,11 +61,25 @@ class _Delivery:
         multiprocessing = sys.modules.get("multiprocessing")
         return self._forked or bool(multiprocessing and multiprocessing.parent_process())
 
-    def after_fork(self) -> None:
+    def before_fork(self) -> None:
+        """A child would inherit any lock that an export holds, such as an import's, for ever.
+        An export that outlasts this wait is waiting on the network, and holds none."""
+        wait = _FORK_WAIT if self.outbox.failing_since is None else 0
+        if self.outbox.sending.acquire(timeout=wait):
+            self._holds_sender = threading.get_ident()
+        else:
+            self.outbox.note_slow()
+
+    def after_fork_in_parent(self) -> None:
+        if self._holds_sender == threading.get_ident():
+            self._holds_sender = None
+            self.outbox.sending.release()
+
+    def after_fork_in_child(self) -> None:
         # The parent keeps its waiting facts and its connections.
         self.route = Route(self.route.url, self.route.token, self.route.custom_exporter)
         self.outbox = Outbox(lambda: self.route.exporter)
-        self._forked = True
+        self._forked, self._holds_sender = True, None
 
     def at_exit(self) -> None:
         self._exiting = True
@@ -78,7 +95,11 @@ class _Delivery:
 delivery = _Delivery()
 atexit.register(delivery.at_exit)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=delivery.after_fork)
+    os.register_at_fork(
+        before=delivery.before_fork,
+        after_in_parent=delivery.after_fork_in_parent,
+        after_in_child=delivery.after_fork_in_child,
+    )
 
 
 def configure(

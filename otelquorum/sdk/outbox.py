@@ -31,6 +31,7 @@ class Outbox:
         self._reports: deque[Report] = deque()
         self._changed = threading.Condition()
         self._hurry = threading.Event()
+        self.sending = threading.Lock()
         self._thread: threading.Thread | None = None
         self._accepted = self._done = self._dropped = self._failures = 0
         self._runs_with_losses: dict[str, None] = {}
@@ -63,9 +64,15 @@ class Outbox:
                     lambda: self._done >= goal or (not patient and self._failures > failures),
                     timeout,
                 )
-            if self._done < goal and self.failing_since is None:
-                self.failing_since = time.monotonic()
+            if self._done < goal:
+                self.note_slow()
             return self._done >= goal
+
+    def note_slow(self) -> None:
+        """Until an export succeeds, nothing waits for the daemon that need not."""
+        with self._changed:
+            if self._reports and self.failing_since is None:
+                self.failing_since = time.monotonic()
 
     def take_dropped(self) -> int:
         """The number of facts given up since the last call."""
@@ -90,7 +97,9 @@ class Outbox:
             with self._changed:
                 self._changed.wait_for(lambda: self._reports)
             self._hurry.clear()
-            if self._send_next():
+            with self.sending:
+                sent = self._send_next()
+            if sent:
                 pause = _SHORTEST_PAUSE
             else:
                 hurried = self._hurry.wait(pause)
@@ -125,7 +134,7 @@ class Outbox:
             log.warning("otelquorum keeps its facts and will retry: %s", error)
         with self._changed:
             self._failures += 1
-            self.failing_since = self.failing_since or time.monotonic()
+            self.note_slow()
             self._batch_size = max(1, sent // 2)  # in case the batch's size was the cause
             self._changed.notify_all()
 
