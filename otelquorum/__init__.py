@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from otelquorum import checks
     from otelquorum.sdk import (
         Attempt,
         InvalidManifest,
@@ -19,8 +20,11 @@ if TYPE_CHECKING:
         configure,
         digest,
         flush,
+        instrument,
         join,
+        result,
         run,
+        run_id,
     )
 
     __version__: str
@@ -32,11 +36,15 @@ __all__ = [
     "Run",
     "RunHandle",
     "branch",
+    "checks",
     "configure",
     "digest",
     "flush",
+    "instrument",
     "join",
+    "result",
     "run",
+    "run_id",
 ]
 
 if not TYPE_CHECKING:
@@ -44,6 +52,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name == "__version__":
             return import_module("importlib.metadata").version("otelquorum")
+        if name == "checks":
+            return import_module("otelquorum.checks")
         if name not in __all__:
             raise AttributeError(f"module 'otelquorum' has no attribute {name!r}")
         globals()[name] = getattr(import_module("otelquorum.sdk"), name)

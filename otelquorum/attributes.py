@@ -8,4 +8,8 @@ ATTEMPT = "otelquorum.receipt.attempt"
 DIGEST = "otelquorum.receipt.digest"
 VERIFIED = "otelquorum.receipt.verified"
 VERIFIER = "otelquorum.receipt.verifier"
+# For the policy: the parent goes on from a pause of the same run id.
+RESUME = "otelquorum.resume"
+# For the policy: a copy of a span that has started and not ended.
+OPEN = "otelquorum.open"
 ERROR_TYPE = "error.type"

@@ -3,16 +3,28 @@
 import encodings.idna  # noqa: F401 (else the first request imports it, perhaps during a fork)
 import json
 import os
+import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import urllib3
 
+from otelquorum.quorum.states import OPEN_STATES
+
 DEFAULT_URL = "http://127.0.0.1:4318"
+_PATIENCE, _RETRY_PAUSE = 5.0, 0.2
+_WAIT_FOR_FIRST_FACT = 30.0
+_LONGEST_POLL = 30.0  # proxies cut longer ones
 
 
 class DaemonError(Exception):
     """The daemon was not reached, or it refused. The message says which, and why."""
+
+
+class DaemonAway(DaemonError):
+    """It may answer if asked again."""
 
 
 class Client:
@@ -31,6 +43,24 @@ class Client:
         name = quote(run_id, safe="", errors="surrogateescape").replace(".", "%2E")
         query = f"?wait={wait:f}" if wait else ""
         return self._json(self.send("GET", f"/api/v1/runs/{name}{query}", extra_time=wait))
+
+    def await_run(self, run_id: str, seconds: float) -> dict[str, Any]:
+        """The run once it has a settled ending, or as it stands when the time is up. A daemon
+        that has answered may restart meanwhile; one that never has, or has no such run, is an
+        error soon."""
+        until = time.monotonic() + seconds
+        run = _retried(
+            lambda: self.get_run(run_id, min(seconds, _WAIT_FOR_FIRST_FACT)),
+            min(seconds, _PATIENCE),
+        )
+        while (left := until - time.monotonic()) > 0 and not _has_ended(run):
+            time.sleep(_RETRY_PAUSE)
+            run = _retried(partial(self.get_run, run_id, min(left, _LONGEST_POLL)), left)
+        return run
+
+    def deliver(self, collection: str, **fact: Any) -> dict[str, Any]:
+        """Posts a fact that has its time, so that sending it again is safe."""
+        return _retried(lambda: self.post(collection, **fact), _PATIENCE)
 
     def list_runs(self, **filters: str | int | None) -> dict[str, Any]:
         given = {key: value for key, value in filters.items() if value is not None}
@@ -57,7 +87,7 @@ class Client:
             )
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error.__cause__, "strerror", None) or type(error).__name__
-            raise DaemonError(
+            raise DaemonAway(
                 f"no daemon answers at {self.address} ({cause}): start one with "
                 "`otelquorum serve`, or set OTELQUORUM_URL"
             ) from None
@@ -77,6 +107,9 @@ class Client:
             reply = None
         if response.status == 401:
             raise DaemonError(f"the daemon at {self.address} needs its token in OTELQUORUM_TOKEN")
+        if response.status in (502, 503, 504):
+            detail = reply.get("detail") if isinstance(reply, dict) else None
+            raise DaemonAway(f"{self.address} is unavailable: {detail or response.status}")
         if isinstance(reply, dict):
             if response.status == 200 and ("runs" in reply or "run_id" in reply):
                 return reply
@@ -86,3 +119,18 @@ class Client:
             f"{self.address} answered with HTTP {response.status}, but not as otelquorum does: "
             "check OTELQUORUM_URL"
         )
+
+
+def _has_ended(run: dict[str, Any]) -> bool:
+    return run["settled"] and run["state"] not in OPEN_STATES
+
+
+def _retried(request: Callable[[], dict[str, Any]], seconds: float) -> dict[str, Any]:
+    until = time.monotonic() + seconds
+    while True:
+        try:
+            return request()
+        except DaemonAway:
+            if time.monotonic() >= until:
+                raise
+            time.sleep(_RETRY_PAUSE)

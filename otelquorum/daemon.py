@@ -3,11 +3,14 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import socket
+import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from importlib.metadata import version
+from pathlib import Path
 
 import uvicorn
 from prometheus_client import disable_created_metrics
@@ -16,24 +19,28 @@ from starlette.types import ASGIApp
 from otelquorum.api.app import build_app
 from otelquorum.api.guard import Guard, is_loopback
 from otelquorum.ingest.pipeline import Pipeline
+from otelquorum.ingest.watch import PolicyWatch
 from otelquorum.metrics.process import ProcessMetrics
+from otelquorum.metrics.scrape import Scraper
 from otelquorum.otlp.grpc_receiver import GrpcReceiver
 from otelquorum.otlp.intake import Intake
+from otelquorum.policy.model import Policy
 from otelquorum.quorum.settling import Patience
-from otelquorum.quorum.states import Tolerances
 from otelquorum.refusals import CannotStart, Unavailable
 from otelquorum.runs.health import Health
 from otelquorum.runs.ledger import Ledger
+from otelquorum.runs.policy_status import PolicyStatus
 from otelquorum.runs.posting import Rules
 from otelquorum.runs.reader import Reader
 from otelquorum.runs.writer import Writer
-from otelquorum.settings import Address, Settings
+from otelquorum.settings import Address, Settings, load_settings
 from otelquorum.store.database import Database
 from otelquorum.transport import Budget
 
 log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 10
+_LAST_WRITE_SECONDS = 2
 _SECONDS_BETWEEN_HEALTH_CHECKS = 1
 
 
@@ -43,7 +50,7 @@ class _HttpServer(uvicorn.Server):
         yield  # the daemon handles them, because it has two listeners to drain
 
 
-async def serve(settings: Settings) -> None:
+async def serve(settings: Settings, file: Path | None) -> None:
     """Serves until SIGTERM or SIGINT, then answers the requests in hand and returns."""
     token = settings.token.get_secret_value() if settings.token else None
     grpc = GrpcReceiver(token)
@@ -53,36 +60,47 @@ async def serve(settings: Settings) -> None:
         http_address = settings.http._replace(port=http_socket.getsockname()[1])
         with closing(Database(settings.database.get_secret_value())) as database:
             log.info("otelquorum %s, on %s", version("otelquorum"), database.label)
-            writer = Writer(Ledger(database, _rules(settings)))
+            rules = Rules(settings.tolerances, Patience(settings.settle, settings.max_hold))
+            writer = Writer(Ledger(database, rules))
             health = Health(Reader(database), writer)
             disable_created_metrics()  # type: ignore[no-untyped-call]
             metrics = ProcessMetrics()
             pipeline = Pipeline(writer, metrics)
+            status = PolicyStatus(settings.policy)
+            watch = PolicyWatch(file, lambda: load_settings(file, {}, {}).policy, status)
             intake = Intake(pipeline.export, Budget(), pipeline.on_refusal)
-            http = _http_server(build_app(intake, health, metrics, Guard(token)))
+            http = _http_server(
+                build_app(intake, health, Scraper(health.reader, metrics, status), Guard(token))
+            )
             _stop_on_signals(health.stopping)
             gc.freeze()  # what was loaded so far is never garbage, so spare the collector
 
             if database.was_in_use:
                 writer.disturb()
             writer.start()
+            await _adopt(pipeline, status.policy)
             await grpc.start(intake)
+            watching = asyncio.create_task(watch.run(pipeline))
             serving = asyncio.create_task(http.serve([http_socket]))
             log.info("ready: OTLP/gRPC on %s, HTTP on http://%s", grpc_address, http_address)
 
-            await _report_health_until_stopped(health, grpc)
+            reporting = asyncio.create_task(_report_health(health, grpc))
+            await health.stopping.wait()
+            reporting.cancel()
+            watching.cancel()
             log.info("draining")
             http.should_exit = True
             await asyncio.gather(serving, grpc.stop(_DRAIN_SECONDS))
-            await asyncio.to_thread(writer.stop, _DRAIN_SECONDS)
+            await asyncio.to_thread(writer.stop, _LAST_WRITE_SECONDS)
+            _exit_soon()
     log.info("stopped")
 
 
-def _rules(settings: Settings) -> Rules:
-    return Rules(
-        Tolerances(settings.clock_tolerance, settings.max_clock_ahead),
-        Patience(settings.settle, settings.max_hold),
-    )
+async def _adopt(pipeline: Pipeline, policy: Policy) -> None:
+    try:
+        await pipeline.adopt(policy)
+    except Unavailable as error:
+        raise CannotStart(str(error)) from None
 
 
 def _listen(name: str, address: Address, token: str | None) -> socket.socket:
@@ -98,6 +116,8 @@ def _listen(name: str, address: Address, token: str | None) -> socket.socket:
         # Connections inherit this. Without it, each reply's body waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listener
+    except UnicodeError:
+        raise CannotStart(f"{name}: {address.host!r} is not a host name") from None
     except OSError as error:
         raise _cannot_listen(name, address, str(error.strerror).partition(" (")[0]) from None
 
@@ -138,15 +158,23 @@ def _http_server(app: ASGIApp) -> _HttpServer:
 def _stop_on_signals(stopping: asyncio.Event) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
+        signal.signal(
+            number, lambda *_: stopping.is_set() or loop.call_soon_threadsafe(stopping.set)
+        )
 
 
-async def _report_health_until_stopped(health: Health, grpc: GrpcReceiver) -> None:
-    while not health.stopping.is_set():
+def _exit_soon() -> None:
+    """Python would wait for ever on a thread that a frozen database holds. All is answered."""
+    timer = threading.Timer(_LAST_WRITE_SECONDS, os._exit, [0])
+    timer.daemon = True
+    timer.start()
+
+
+async def _report_health(health: Health, grpc: GrpcReceiver) -> None:
+    while True:
         try:
             await health.check_ready()
             await grpc.set_ready(True)
         except Unavailable:
             await grpc.set_ready(False)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(health.stopping.wait(), _SECONDS_BETWEEN_HEALTH_CHECKS)
+        await asyncio.sleep(_SECONDS_BETWEEN_HEALTH_CHECKS)

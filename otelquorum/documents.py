@@ -1,10 +1,13 @@
 """Reads the YAML and JSON files that people write."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from otelquorum.quorum.fields import parse_json
 
 MAX_FILE_BYTES = 16 * 2**20
 
@@ -25,8 +28,10 @@ def parse_document(file: BinaryIO) -> Any:
     name, content = file.name, file.read(MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
         raise BadDocument(f"{name}: the file is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
+    with suppress(ValueError):
+        return parse_json(content)
     try:
-        # YAML 1.2 is a superset of JSON. It reads a BOM and UTF-16, and refuses a repeated key.
+        # Like the JSON reader, it takes a BOM and UTF-16, and refuses a repeated key.
         return YAML(typ="safe", pure=True).load(content)
     except MarkedYAMLError as error:
         # The full message quotes the text, which may hold a password.

@@ -6,9 +6,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    SecretStr,
+    ValidationError,
+)
 
 from otelquorum.documents import BadDocument, read_document
+from otelquorum.policy.model import Policy, Workflows
 from otelquorum.quorum.fields import Document, Duration, describe, nearest
 from otelquorum.quorum.settling import Patience
 from otelquorum.quorum.states import Tolerances
@@ -52,9 +60,19 @@ class Settings(Document):
     max_hold: Duration = Patience().max_hold
     clock_tolerance: Duration = Tolerances().clock_tolerance
     max_clock_ahead: Duration = Tolerances().max_clock_ahead
+    max_pause: Duration = Tolerances().max_pause
+    workflows: Workflows = Field(default_factory=list)
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(lambda v: str(v).lower())
     ] = "info"
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(workflows=self.workflows)
+
+    @property
+    def tolerances(self) -> Tolerances:
+        return Tolerances(self.clock_tolerance, self.max_clock_ahead, self.max_pause)
 
 
 def load_settings(
@@ -74,10 +92,10 @@ def load_settings(
 
 def _checked(values: dict[str, Any], locate: Callable[[str], str]) -> dict[str, Any]:
     try:
-        Settings.model_validate(values)
+        checked = Settings.model_validate(values)
     except ValidationError as error:
         raise CannotStart(locate(describe(error.errors()))) from None
-    return values
+    return values | {"workflows": checked.workflows} if "workflows" in values else values
 
 
 def _renamed(key: str, name: str) -> Callable[[str], str]:

@@ -19,6 +19,7 @@ T = TypeVar("T")
 MIB = 2**20
 MAX_REQUEST_BYTES = 64 * MIB
 MAX_BYTES_IN_FLIGHT = 3 * MAX_REQUEST_BYTES
+MAX_CONTAINERS = 6_000_000  # in JSON, where each takes far more memory than its text
 _LONGEST_UPLOAD_SECONDS = 60
 _LARGEST_INLINE = MIB
 
@@ -65,6 +66,11 @@ class Budget:
             yield take
         finally:
             self._free += taken
+
+
+def check_containers(body: bytes) -> None:
+    if len(body) > MAX_CONTAINERS and body.count(b"{") + body.count(b"[") > MAX_CONTAINERS:
+        raise TooLarge(f"the JSON has over {MAX_CONTAINERS:,} objects and lists: send less at once")
 
 
 def media_type(request: Request) -> str:

@@ -1,4 +1,5 @@
 import os
+import re
 
 import hypothesis
 import pytest
@@ -39,7 +40,7 @@ def daemon(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("daemon")
     with Daemon(folder, database=_new_database(request, folder)) as running:
         yield running
-        assert "Traceback" not in running.log
+        assert not re.search("Traceback|Warning:", running.log)
 
 
 @pytest.fixture(scope="session")
@@ -47,7 +48,7 @@ def one_daemon(tmp_path_factory):
     """A shared daemon, for tests in which the database plays no part."""
     with Daemon(tmp_path_factory.mktemp("daemon")) as running:
         yield running
-        assert "Traceback" not in running.log
+        assert not re.search("Traceback|Warning:", running.log)
 
 
 @pytest.fixture

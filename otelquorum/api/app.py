@@ -6,9 +6,9 @@ from fastapi import Depends, FastAPI, Request
 from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from otelquorum.api import facts, operations, problems, runs
+from otelquorum.api import facts, operations, policy, problems, runs
 from otelquorum.api.guard import Guard
-from otelquorum.metrics.process import ProcessMetrics
+from otelquorum.metrics.scrape import Scraper
 from otelquorum.otlp import http_receiver
 from otelquorum.otlp.intake import Intake
 from otelquorum.refusals import Refusal
@@ -22,8 +22,8 @@ _ERRORS = problems.documented(
 )
 
 
-def build_app(intake: Intake, health: Health, metrics: ProcessMetrics, guard: Guard) -> ASGIApp:
-    api = _build_api(intake, health, metrics)
+def build_app(intake: Intake, health: Health, scraper: Scraper, guard: Guard) -> ASGIApp:
+    api = _build_api(intake, health, scraper)
     otlp = http_receiver.HttpReceiver(intake, guard.admit)
 
     async def listener(scope: Scope, receive: Receive, send: Send) -> None:
@@ -40,7 +40,7 @@ def build_app(intake: Intake, health: Health, metrics: ProcessMetrics, guard: Gu
     return listener
 
 
-def _build_api(intake: Intake, health: Health, metrics: ProcessMetrics) -> FastAPI:
+def _build_api(intake: Intake, health: Health, scraper: Scraper) -> FastAPI:
     api = FastAPI(
         title="otelquorum",
         summary="Verdicts on what agents' runs owed and delivered.",
@@ -54,9 +54,13 @@ def _build_api(intake: Intake, health: Health, metrics: ProcessMetrics) -> FastA
     api.state.budget = intake.budget
     problems.install(api)
     token_in_schema = Depends(HTTPBearer(auto_error=False))  # Guard does the checking
-    for routes in (facts.router(health.writer), runs.router(health.reader, health.stopping)):
+    for routes in (
+        facts.router(health.writer),
+        runs.router(health.reader, health.stopping),
+        policy.router(health.reader, scraper.policy),
+    ):
         api.include_router(
             routes, prefix="/api/v1", responses=_ERRORS, dependencies=[token_in_schema]
         )
-    api.include_router(operations.router(health.reader, health, metrics))
+    api.include_router(operations.router(health, scraper))
     return api

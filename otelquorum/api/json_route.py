@@ -1,14 +1,14 @@
 """Reads a request's JSON within the daemon's limits, before FastAPI validates it."""
 
-import json
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
+from otelquorum.quorum.fields import parse_json
 from otelquorum.refusals import Malformed, Unsupported
-from otelquorum.transport import Budget, media_type, off_loop_if_large, read_body
+from otelquorum.transport import Budget, check_containers, media_type, off_loop_if_large, read_body
 
 
 class _ParsedRequest(Request):
@@ -33,6 +33,7 @@ class JsonRoute(APIRoute):
             budget: Budget = request.app.state.budget
             with budget.share() as take:
                 body = await read_body(request, take)
+                check_containers(body)
                 parsed = await off_loop_if_large(len(body), lambda: _parse(body))
                 return await handle(_ParsedRequest(request, body, parsed))
 
@@ -41,8 +42,6 @@ class JsonRoute(APIRoute):
 
 def _parse(body: bytes) -> Any:
     try:
-        return json.loads(body)
-    except RecursionError:
-        raise Malformed("the JSON is nested too deeply") from None
+        return parse_json(body)
     except ValueError as error:
         raise Malformed(f"the body is not valid JSON: {error}") from None

@@ -4,21 +4,19 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
 from otelquorum.api.problems import documented
-from otelquorum.metrics.process import ProcessMetrics
-from otelquorum.metrics.scrape import MEDIA_TYPE, scrape
+from otelquorum.metrics.scrape import MEDIA_TYPE, Scraper
 from otelquorum.runs.health import Health
-from otelquorum.runs.reader import Reader
 
 PROBES = ("/healthz", "/readyz")
 
 
-def router(reader: Reader, health: Health, metrics: ProcessMetrics) -> APIRouter:
+def router(health: Health, scraper: Scraper) -> APIRouter:
     routes = APIRouter(tags=["operations"], default_response_class=PlainTextResponse)
     not_ok = documented(service_unavailable="It is not; `detail` says why.")
 
     @routes.get("/metrics")
     async def read_metrics() -> Response:
-        return Response(await scrape(reader, metrics), media_type=MEDIA_TYPE)
+        return Response(await scraper.scrape(), media_type=MEDIA_TYPE)
 
     @routes.get("/healthz", responses=not_ok)
     async def is_alive() -> str:

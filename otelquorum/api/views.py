@@ -1,6 +1,6 @@
 """What the API answers with. The types make the OpenAPI schema; the functions fill them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from pydantic import Field
@@ -14,6 +14,7 @@ from otelquorum.quorum.facts import (
     ReceiptStatus,
     Resolution,
     Revision,
+    Trouble,
 )
 from otelquorum.quorum.states import Assurance, BranchStatus, Reason, State
 from otelquorum.quorum.times import format_time
@@ -65,7 +66,7 @@ class ReceiptView(TypedDict):
 
 class BadFactView(TypedDict):
     id: str
-    about: Literal["manifest", "receipt", "claim"]
+    about: Trouble
     problem: str
     branch_id: str | None
     received_at: Timestamp
@@ -125,9 +126,9 @@ def summary(row: RunRow) -> RunSummary:
         "manifest_version": verdict.manifest_version,
         "optional_quorum": verdict.optional_quorum,
         "created_at": format_time(row.created_at),
-        "frozen_at": _optional_time(verdict.frozen_at),
-        "deadline": _optional_time(verdict.deadline),
-        "claimed_at": _optional_time(verdict.claimed_at),
+        "frozen_at": optional_time(verdict.frozen_at),
+        "deadline": optional_time(verdict.deadline),
+        "claimed_at": optional_time(verdict.claimed_at),
         "trace_ids": verdict.trace_ids,
         "branches": msgspec.to_builtins(verdict.branches),
     }
@@ -204,5 +205,5 @@ def _manifest(fact: Freeze | Revision) -> ManifestView:
     }
 
 
-def _optional_time(time: int | None) -> str | None:
+def optional_time(time: int | None) -> str | None:
     return None if time is None else format_time(time)

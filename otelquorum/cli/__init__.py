@@ -1,5 +1,7 @@
 """The `otelquorum` command. Each subcommand is a module, loaded when it is used."""
 
+import io
+import sys
 from importlib import import_module
 
 import click
@@ -8,6 +10,13 @@ _COMMANDS = {
     "serve": "Run the daemon.",
     "demo": "See each of the seven verdicts, from a real daemon.",
     "runs": "List runs, or show one.",
+    "check": "Judge files of spans, with no daemon.",
+    "policy": "Draft a policy from past traces, or check one.",
+    "freeze": "Say what a run owes.",
+    "receipt": "Run a branch's checks, and report them.",
+    "claim": "Report a parent's end.",
+    "gate": "Exit 0 only if a run is complete.",
+    "mcp": "Let an agent ask what a run still owes.",
     "revise": "Change what a run owes, on record.",
     "resolve": "Discard a run's wrong receipts, on record.",
 }
@@ -36,3 +45,5 @@ def main() -> None:
     Commands find the daemon by OTELQUORUM_URL (default http://127.0.0.1:4318), and send
     OTELQUORUM_TOKEN if it is set.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -3,22 +3,37 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import click
 
 from otelquorum.cli.terminal import Failure
 from otelquorum.client import Client, DaemonError
+from otelquorum.printable import plain
+from otelquorum.quorum.states import OPEN_STATES
+from otelquorum.quorum.times import SECOND, parse_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 @contextmanager
-def daemon() -> Iterator[Client]:
+def daemon(failure: type[Failure] = Failure) -> Iterator[Client]:
     try:
         yield Client()
     except DaemonError as error:
-        raise Failure(str(error)) from None
+        raise failure(str(error)) from None
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def seconds(_: click.Context, __: click.Parameter, duration: str | None) -> float:
+    try:
+        return parse_duration(duration or 0) / SECOND
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def approval_options(command: F) -> F:
@@ -29,6 +44,15 @@ def approval_options(command: F) -> F:
 
 def print_json(reply: object) -> None:
     click.echo(json.dumps(reply, indent=2))
+
+
+def print_brief(run: dict[str, Any], as_json: bool) -> None:
+    """One line, for a job's log."""
+    if as_json:
+        print_json(run)
+    else:
+        settled = "" if run["settled"] or run["state"] in OPEN_STATES else " (not settled)"
+        click.echo(plain(f"{run['run_id']}: {run['state']}{settled}. {run['explanation']}"))
 
 
 def print_run(run: dict[str, Any], as_json: bool) -> None:

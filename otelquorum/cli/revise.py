@@ -1,12 +1,10 @@
-import json
 from typing import BinaryIO
 
 import click
 
+from otelquorum.cli.manifests import read_manifest
 from otelquorum.cli.remote import approval_options, daemon, print_run
-from otelquorum.cli.terminal import Failure, json_option
-from otelquorum.documents import BadDocument, parse_document
-from otelquorum.quorum.manifest import InvalidManifest, validate_manifest
+from otelquorum.cli.terminal import json_option
 
 
 @click.command()
@@ -26,11 +24,6 @@ def revise(run_id: str, file: BinaryIO, as_json: bool, **approval: str) -> None:
 
     The earlier versions stay on record, and the first freeze time stays.
     """
-    try:
-        manifest = json.loads(validate_manifest(parse_document(file)).text)
-    except BadDocument as error:
-        raise Failure(str(error)) from None
-    except InvalidManifest as error:
-        raise Failure(f"{file.name}: {error}") from None
+    manifest = read_manifest(file)
     with daemon() as client:
         print_run(client.post("revisions", run_id=run_id, manifest=manifest, **approval), as_json)

@@ -2,10 +2,9 @@ from typing import Any
 
 import click
 
-from otelquorum.cli.remote import daemon, print_json, print_run
+from otelquorum.cli.remote import daemon, print_json, print_run, seconds
 from otelquorum.cli.terminal import json_option
 from otelquorum.quorum.states import STATES
-from otelquorum.quorum.times import SECOND, parse_duration
 
 _PAGE = 1000
 
@@ -43,17 +42,10 @@ def runs(
             click.echo("There are older runs: raise --limit to see them.", err=True)
 
 
-def _seconds(_: click.Context, __: click.Parameter, duration: str | None) -> float:
-    try:
-        return parse_duration(duration or 0) / SECOND
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
 @runs.command()
 @click.argument("run_id")
 @click.option(
-    "--wait", metavar="DURATION", callback=_seconds, help="Wait this long for a settled ending."
+    "--wait", metavar="DURATION", callback=seconds, help="Wait this long for a settled ending."
 )
 @json_option
 @click.pass_context

@@ -6,19 +6,13 @@ from pathlib import Path
 
 import click
 
-from otelquorum.cli.terminal import Failure
+from otelquorum.cli.terminal import Failure, config_option
 from otelquorum.refusals import CannotStart
 from otelquorum.settings import load_settings
 
 
 @click.command()
-@click.option(
-    "--config",
-    type=click.Path(path_type=Path),
-    envvar="OTELQUORUM_CONFIG",
-    metavar="FILE",
-    help="A YAML file of settings.",
-)
+@config_option
 @click.option("--database", metavar="URL", help="[default: sqlite:///otelquorum.db]")
 @click.option("--grpc", metavar="HOST:PORT", help="OTLP/gRPC.  [default: 127.0.0.1:4317]")
 @click.option("--http", metavar="HOST:PORT", help="OTLP, API, metrics.  [default: 127.0.0.1:4318]")
@@ -37,6 +31,6 @@ def serve(config: Path | None, **flags: str | None) -> None:
         logging.getLogger("otelquorum").setLevel(settings.log_level.upper())
         from otelquorum import daemon  # slow to load, so only once the settings are good
 
-        asyncio.run(daemon.serve(settings))
+        asyncio.run(daemon.serve(settings, config))
     except CannotStart as error:
         raise Failure(str(error)) from None

@@ -7,11 +7,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from otelquorum.cli.terminal import plain
+from otelquorum.printable import plain
 
 Run = dict[str, Any]
 
 _ROWS_SHOWN = 50
+_NARROWEST, _WIDE = 12, 120
 _COLOURS = {
     "green": ("complete", "covered", "succeeded"),
     "cyan": ("waiting", "ready_to_finalize"),
@@ -35,18 +36,29 @@ def status(word: str) -> Text:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The first column holds what people copy, so the others give way to it."""
     table = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headings))
     cells = [[c if isinstance(c, Text) else Text(plain(c)) for c in row] for row in rows]
+    out = console()
+    widths = [max(len(h), *(row[i].cell_len for row in cells)) for i, h in enumerate(headings)]
+    whole = _kept_whole(widths, out.width)
     for index, heading in enumerate(headings):
-        fits = all(row[index].cell_len <= (40 if index == 0 else 20) for row in cells)
-        table.add_column(heading.upper(), overflow="fold", no_wrap=fits)
+        table.add_column(heading.upper(), overflow="fold", no_wrap=index in whole)
     for row in cells:
         table.add_row(*row)
-    out = console()
     with out.capture() as capture:
         out.print(table)
     out.file.write("".join(f"{line.rstrip()}\n" for line in capture.get().splitlines()))
+
+
+def _kept_whole(widths: list[int], room: int) -> set[int]:
+    """The columns that need not wrap. The first holds what people copy, so it has first call."""
+    spare = room - sum(min(width, _NARROWEST) + 2 for width in widths)
+    whole = set()
+    for index in sorted(range(len(widths)), key=lambda index: (index > 0, widths[index])):
+        if (extra := max(0, widths[index] - _NARROWEST)) <= spare:
+            spare -= extra
+            whole.add(index)
+    return whole
 
 
 def print_runs(runs: list[Run]) -> None:
@@ -55,11 +67,21 @@ def print_runs(runs: list[Run]) -> None:
         [run["run_id"], run["workflow"] or "-", _state(run), _gaps(run), _time(run["created_at"])]
         for run in runs
     ]
-    # A narrow terminal loses the time first.
-    shown = len(headings) if console().width >= 120 else -1
-    print_table(headings[:shown], [row[:shown] for row in rows])
+    if console().width >= _WIDE:
+        print_table(headings, rows)
+    else:
+        print_table(["run", "state"], [line for run in runs for line in _two_lines(run)])
     if any(_is_provisional(run) for run in runs):
         console().print("* not settled: late spans may still change it", style="dim")
+
+
+def print_verdicts(runs: list[Run]) -> None:
+    out = console()
+    for run in runs:
+        title = plain(f"  {run['workflow'] or '-'}  {run['run_id']}")
+        out.print(Text.assemble(status(run["state"]), title), soft_wrap=True)
+        if run["state"] != "complete":
+            out.print(Text(f"  {plain(run['explanation'])}"), soft_wrap=True)
 
 
 def print_run(run: Run) -> None:
@@ -135,6 +157,12 @@ def _decisions(run: Run) -> list[tuple[str, str, str, str]]:
     decided = [(m, f"manifest version {m['version']}") for m in revisions]
     decided += [(r, f"discard {_first_few(r['discard'])}") for r in run["resolutions"]]
     return [(_time(d["at"]), what, d["approved_by"], d["reason"]) for d, what in decided]
+
+
+def _two_lines(run: Run) -> list[Sequence[object]]:
+    about = f"  {run['workflow'] or '-'}, {_time(run['created_at'])}"
+    gaps = "" if _gaps(run) == "-" else f"lacks {_gaps(run)}"
+    return [(run["run_id"], _state(run)), [Text(plain(text), "dim") for text in (about, gaps)]]
 
 
 def _is_provisional(run: Run) -> bool:

@@ -1,18 +1,27 @@
-"""What every command shares: text that cannot steer a terminal, errors, and `--json`."""
+"""What the commands share: errors and options."""
+
+from pathlib import Path
 
 import click
 
+from otelquorum.printable import plain
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the API's JSON.")
-
-
-def plain(text: object) -> str:
-    """Spells out escape sequences and line breaks, which a span or a file could carry."""
-    text = str(text)
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    envvar="OTELQUORUM_CONFIG",
+    metavar="FILE",
+    help="A YAML file of settings, with the `workflows:` policy.",
+)
 
 
 class Failure(click.ClickException):
     def __init__(self, message: str) -> None:
         super().__init__(plain(message))
+
+
+class Unusable(Failure):
+    """For commands whose exit status 1 is a verdict."""
+
+    exit_code = 2

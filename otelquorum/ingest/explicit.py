@@ -1,19 +1,17 @@
 """The facts that a span states outright, in `otelquorum.*` attributes."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from otelquorum import attributes as keys
 from otelquorum.ingest.values import BadValue, Values
 from otelquorum.otlp.spans import SPAN_ID_BYTES, STATUS_ERROR, TRACE_ID_BYTES, Span
-from otelquorum.quorum.facts import BadFact, Claim, Fact, Freeze, Receipt
+from otelquorum.quorum.facts import BadFact, Claim, Fact, Freeze, Receipt, Trouble
 from otelquorum.quorum.fields import MAX_ATTEMPT, MAX_TEXT
 from otelquorum.quorum.manifest import InvalidManifest, parse_manifest
 from otelquorum.quorum.times import EARLIEST, LATEST
 from otelquorum.transport import MAX_REQUEST_BYTES
 
 BAD_IDS = "its trace id must have 16 bytes and its span id 8 (in JSON: 32 and 16 hex digits)"
-_About = Literal["manifest", "receipt", "claim"]
 
 
 class FactSpan:
@@ -49,8 +47,8 @@ class FactSpan:
         manifest = parse_manifest(self._values.text(keys.MANIFEST, MAX_REQUEST_BYTES))
         if not self._has_ids:
             raise InvalidManifest(BAD_IDS, manifest.workflow)
-        if (start := self._start()) is None:
-            raise InvalidManifest(_bad_time("start"), manifest.workflow)
+        if (start := start_of(self._span)) is None:
+            raise InvalidManifest(bad_time("start"), manifest.workflow)
         return Freeze(
             at=start, received_at=self._received_at, trace_id=self._trace_id, manifest=manifest.text
         )
@@ -63,7 +61,7 @@ class FactSpan:
             trace_id=self._trace_id,
             branch_id=branch_id,
             status="failed" if failed else "succeeded",
-            started_at=min(self._start() or end, end),
+            started_at=min(start_of(self._span) or end, end),
             attempt=self._values.count(keys.ATTEMPT, MAX_ATTEMPT),
             digest=self._values.optional_text(keys.DIGEST, MAX_TEXT),
             verified=self._values.flag(keys.VERIFIED),
@@ -79,12 +77,6 @@ class FactSpan:
             status="error" if failed else "success",
         )
 
-    def _start(self) -> int | None:
-        for time in (self._span.start_time_unix_nano, self._span.end_time_unix_nano):
-            if EARLIEST <= time < LATEST:
-                return time
-        return None
-
     def _ending(self) -> tuple[int, bool]:
         """When the span ended, and whether it failed. Its start never stands in for its end:
         that would make unfinished or late work look done in time."""
@@ -92,19 +84,19 @@ class FactSpan:
         if not self._has_ids:
             raise BadValue(BAD_IDS)
         if not EARLIEST <= end < LATEST:
-            raise BadValue(_bad_time("end"))
+            raise BadValue(bad_time("end"))
         if not 0 <= code <= STATUS_ERROR:
             raise BadValue("its status code must be 0, 1 or 2")
-        return end, code == STATUS_ERROR or keys.ERROR_TYPE in self._values
+        return end, has_failed(self._span, self._values)
 
     def _bad(
         self,
-        about: _About,
+        about: Trouble,
         error: Exception,
         branch_id: str | None = None,
         workflow: str | None = None,
     ) -> BadFact:
-        start = self._start()
+        start = start_of(self._span)
         return BadFact(
             at=start or self._received_at,
             dated=start is not None,
@@ -118,5 +110,16 @@ class FactSpan:
         )
 
 
-def _bad_time(which: str) -> str:
+def start_of(span: Span) -> int | None:
+    for time in (span.start_time_unix_nano, span.end_time_unix_nano):
+        if EARLIEST <= time < LATEST:
+            return time
+    return None
+
+
+def has_failed(span: Span, values: Values) -> bool:
+    return span.status.code == STATUS_ERROR or keys.ERROR_TYPE in values
+
+
+def bad_time(which: str) -> str:
     return f"its {which} time must be in nanoseconds, between the years 2000 and 2199"

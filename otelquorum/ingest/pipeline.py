@@ -3,10 +3,15 @@
 import logging
 import time
 
-from otelquorum.ingest.scan import scan
+from otelquorum.ingest.matcher import Matcher
+from otelquorum.ingest.observer import Labeller
+from otelquorum.ingest.scan import Harvest, scan
 from otelquorum.metrics.process import ProcessMetrics
 from otelquorum.otlp.spans import Decoder, Rejections
+from otelquorum.policy.model import Policy
+from otelquorum.quorum.times import MINUTE, SECOND
 from otelquorum.refusals import Refusal, Unavailable
+from otelquorum.runs.marks import BLIND, MATCHED
 from otelquorum.runs.writer import Writer
 from otelquorum.transport import off_loop_if_large
 
@@ -19,12 +24,25 @@ class Pipeline:
     def __init__(self, writer: Writer, metrics: ProcessMetrics) -> None:
         self._writer, self._metrics = writer, metrics
         self._quiet_until = 0.0
+        self._version, self._is_blind = 0, True
+        self._labeller: Labeller | None = None
+        self._noted_at: dict[str, int] = {}
+        self._blind_at = 0
+
+    async def adopt(self, policy: Policy) -> None:
+        self._version, tests = await self._writer.adopt(policy)
+        self._labeller = Matcher(tests).labels if tests else None
+        self._is_blind = not policy.workflows
+        if self._blind_at:
+            self._writer.note(BLIND, self._blind_at)
 
     async def export(self, body: bytes, decode: Decoder) -> Rejections:
-        received_at = time.time_ns()
-        harvest = await off_loop_if_large(len(body), lambda: scan(decode(body), received_at))
+        now, harvest, labeller = time.time_ns(), Harvest(), self._labeller
+        harvest.arrivals.policy = self._version
+        await off_loop_if_large(len(body), lambda: scan(decode(body), now, labeller, harvest))
         if harvest.arrivals:
             await self._writer.record(harvest.arrivals)
+        self._note_matches(harvest, now)
         self._metrics.spans_received.inc(harvest.spans)
         if not harvest.problems:
             return Rejections()
@@ -38,6 +56,18 @@ class Pipeline:
         if isinstance(refusal, Unavailable):
             self._writer.disturb()
         self._warn("refused an export: %s", str(refusal))
+
+    def _note_matches(self, harvest: Harvest, now: int) -> None:
+        if self._is_blind and harvest.spans:
+            self._blind_at = now
+            self._note(BLIND, now, every=SECOND)
+        for label in harvest.arrivals.labels():
+            self._note(MATCHED + label, now, every=MINUTE)
+
+    def _note(self, mark: str, now: int, every: int) -> None:
+        if now - self._noted_at.get(mark, 0) > every:
+            self._noted_at[mark] = now
+            self._writer.note(mark, now)
 
     def _warn(self, template: str, cause: str) -> None:
         if (now := time.monotonic()) >= self._quiet_until:

@@ -1,21 +1,27 @@
 """The one pass over an export's spans. It runs for every span, so it does as little as it can."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 
 from otelquorum.attributes import BRANCH_ID, MANIFEST, PARENT, RUN_ID
 from otelquorum.ingest.explicit import BAD_IDS, FactSpan
+from otelquorum.ingest.meaning import rules_for, text_of
+from otelquorum.ingest.observer import Labeller, Observer, parent_of
 from otelquorum.ingest.values import BadValue, Values
 from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Batch, Rejections, Span
-from otelquorum.quorum.facts import BadFact, Fact
+from otelquorum.quorum.facts import BadFact
+from otelquorum.quorum.fields import MAX_NAME
+from otelquorum.refusals import TooLarge
+from otelquorum.runs.arrivals import Arrivals
 
+MAX_SPANS = 2_000_000  # more than 64 MiB of real spans can be
 _PROBLEMS_REPORTED = 5
 
 
 @dataclass
 class Harvest:
     spans: int = 0
-    arrivals: defaultdict[str, list[Fact]] = field(default_factory=lambda: defaultdict(list))
+    arrivals: Arrivals = field(default_factory=Arrivals)
     problems: Counter[str] = field(default_factory=Counter)  # one for each rejected span
 
     def rejections(self) -> Rejections:
@@ -24,35 +30,53 @@ class Harvest:
         return Rejections(self.problems.total(), message)
 
 
-def scan(batch: Batch, received_at: int) -> Harvest:
-    harvest = Harvest()
-    count = 0
-    for resource_attributes, spans in batch.groups:
+def scan(
+    batch: Batch, received_at: int, labeller: Labeller | None = None, into: Harvest | None = None
+) -> Harvest:
+    """With no `labeller` there is no policy, and nothing is kept of spans that state no fact."""
+    harvest = into or Harvest()
+    traces, count = harvest.arrivals.traces, 0
+    for groups, (resource_attributes, scope, spans) in enumerate(batch.groups):
+        if count + groups > MAX_SPANS:
+            raise TooLarge(f"the request has over {MAX_SPANS:,} spans: send smaller batches")
         resource = Values(resource_attributes, batch.read)
+        rules = rules_for(text_of(scope)[:MAX_NAME])
+        observer = labeller and Observer(labeller, rules, resource, batch.read, received_at)
         for span in spans:
             count += 1
-            attributes = span.attributes
-            if BRANCH_ID in attributes or PARENT in attributes or MANIFEST in attributes:
-                _gather(harvest, span, Values(attributes, batch.read), resource, received_at)
-            elif len(span.trace_id) != TRACE_ID_BYTES or len(span.span_id) != SPAN_ID_BYTES:
-                harvest.problems[BAD_IDS] += 1
-    harvest.spans = count
+            attributes, trace_id, span_id = span.attributes, span.trace_id, span.span_id
+            states_facts = (
+                BRANCH_ID in attributes or PARENT in attributes or MANIFEST in attributes
+            ) and _gather(harvest, span, Values(attributes, batch.read), resource, received_at)
+            if len(trace_id) != TRACE_ID_BYTES or len(span_id) != SPAN_ID_BYTES:
+                if not states_facts:
+                    harvest.problems[BAD_IDS] += 1
+            elif observer:
+                if not states_facts and (seen := observer.observe(span, attributes)):
+                    traces[trace_id].observations += seen
+                    if seen[0].problem:
+                        harvest.problems[seen[0].problem] += 1
+                else:
+                    traces[trace_id].links += span_id + parent_of(span)
+    harvest.spans += count
     return harvest
 
 
 def _gather(
     harvest: Harvest, span: Span, values: Values, resource: Values, received_at: int
-) -> None:
+) -> bool:
+    """Says whether the span states any fact."""
     facts = list(FactSpan(span, values, received_at).facts())
     if not facts:
-        return
+        return False
     try:
         run_id = (values if RUN_ID in values else resource).text(RUN_ID)
     except BadValue as error:
         harvest.problems[str(error)] += 1
-        return
-    harvest.arrivals[run_id] += facts
+        return True
+    harvest.arrivals.facts[run_id] += facts
     for fact in facts:
         if isinstance(fact, BadFact):
             harvest.problems[f"bad {fact.about} for run {run_id!r}: {fact.problem}"] += 1
             break
+    return True

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from otelquorum.otlp.spans import Attributes, Scalar
+from otelquorum.otlp.spans import Attributes, Value
+from otelquorum.policy.model import as_text
 from otelquorum.quorum.fields import MAX_NAME, check_text
 
-_FLAGS: dict[Scalar, bool] = {
+_FLAGS: dict[Value, bool] = {
     True: True,
     "true": True,
     "1": True,
@@ -25,11 +26,20 @@ class BadValue(Exception):
 
 
 class Values:
-    def __init__(self, attributes: Attributes, read: Callable[[Any], Scalar]) -> None:
+    def __init__(self, attributes: Attributes, read: Callable[[Any], Value]) -> None:
         self._attributes, self._read = attributes, read
 
     def __contains__(self, key: str) -> bool:
         return key in self._attributes
+
+    def loosely(self, key: str) -> str | None:
+        """Any value as text to compare, which is never stored. A list gives its last item."""
+        if key not in self._attributes:
+            return None
+        value = self._read(self._attributes[key])
+        if isinstance(value, tuple):
+            value = value[-1] if value else None
+        return "" if value is None else as_text(value)
 
     def text(self, key: str, longest: int = MAX_NAME) -> str:
         text = self.optional_text(key, longest)
@@ -63,7 +73,7 @@ class Values:
             return 1
         value = self._read(self._attributes[key])
         try:
-            if value is not None and not isinstance(value, bool):
+            if isinstance(value, str | int | float) and not isinstance(value, bool):
                 number = Decimal(value)
                 if 1 <= number <= most and number == int(number):
                     return int(number)

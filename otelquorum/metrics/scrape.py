@@ -1,20 +1,31 @@
 """The text of `/metrics`."""
 
 import asyncio
+from dataclasses import dataclass
 
 from prometheus_client import generate_latest
 
+from otelquorum.metrics.policy import PolicyMetrics
 from otelquorum.metrics.process import ProcessMetrics
 from otelquorum.metrics.stored import StoredMetrics
 from otelquorum.refusals import DatabaseDown
+from otelquorum.runs.policy_status import PolicyStatus
 from otelquorum.runs.reader import Reader
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-async def scrape(reader: Reader, process: ProcessMetrics) -> bytes:
-    try:
-        stored = StoredMetrics(await reader.counters())
-    except DatabaseDown:
-        stored = StoredMetrics(None)
-    return await asyncio.to_thread(generate_latest, stored) + generate_latest(process.registry)
+@dataclass(frozen=True)
+class Scraper:
+    reader: Reader
+    process: ProcessMetrics
+    policy: PolicyStatus
+
+    async def scrape(self) -> bytes:
+        try:
+            stored = StoredMetrics(await self.reader.counters())
+            policy = PolicyMetrics(self.policy, await self.reader.marks())
+        except DatabaseDown:
+            stored, policy = StoredMetrics(None), PolicyMetrics(self.policy, None)
+        parts = (stored, policy, self.process.registry)
+        return await asyncio.to_thread(lambda: b"".join(map(generate_latest, parts)))

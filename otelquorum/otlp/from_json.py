@@ -10,8 +10,9 @@ from typing import Any
 import msgspec
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
-from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Attributes, Batch, Scalar
+from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Attributes, Batch, Scalar, Value
 from otelquorum.refusals import Malformed
+from otelquorum.transport import check_containers
 
 _UNREADABLE = -1
 _STATUS_CODES: dict[object, int] = {None: 0} | {
@@ -26,6 +27,12 @@ _MISSPELT = {
 
 class _Status(msgspec.Struct):
     code: int
+    message: str = ""
+
+
+class _Event(msgspec.Struct):
+    name: str
+    attributes: Attributes
 
 
 class _Span:
@@ -40,6 +47,22 @@ class _Span:
         self.span_id = _id(self._fields.get("spanId"), SPAN_ID_BYTES)
 
     @property
+    def parent_span_id(self) -> bytes:
+        given = self._fields.get("parentSpanId")
+        # An unreadable id must not make the span a root.
+        return (_id(given, SPAN_ID_BYTES) or b"?") if given else b""
+
+    @property
+    def name(self) -> str:
+        return _text(self._fields, "name")
+
+    @property
+    def events(self) -> list[_Event]:
+        given = self._fields.get("events")
+        events = given if isinstance(given, list) else []
+        return [_Event(_text(event, "name"), _attributes(event)) for event in events]
+
+    @property
     def start_time_unix_nano(self) -> int:
         return _time(self._fields.get("startTimeUnixNano"))
 
@@ -51,26 +74,42 @@ class _Span:
     def status(self) -> _Status:
         status = self._fields.get("status") or {}
         try:
-            return _Status(_STATUS_CODES[status.get("code")])
+            return _Status(_STATUS_CODES[status.get("code")], _text(status, "message"))
         except (AttributeError, KeyError, TypeError):
             return _Status(_UNREADABLE)
 
 
+# Integers stay text, which the protocol allows anyway, so none is too long to parse.
+PARSER = json.JSONDecoder(parse_int=str)
+
+
 def decode(body: bytes) -> Batch:
+    check_containers(body)
     try:
-        # Integers stay text, which the protocol allows anyway, so none is too long to parse.
-        request = json.loads(body.decode("utf-8-sig", "surrogateescape"), parse_int=str)
+        request = PARSER.decode(body.decode("utf-8-sig", "surrogateescape"))
     except RecursionError:
         raise Malformed("the JSON is nested too deeply") from None
     except ValueError as error:
         raise Malformed(f"the body is not valid JSON: {error}") from None
-    return Batch(list(_groups(request)), _read)
+    return batch_of(request)
 
 
-def _groups(request: Any) -> Iterator[tuple[Attributes, Iterator[_Span]]]:
+def batch_of(request: Any) -> Batch:
+    return Batch(_groups(request), _read)
+
+
+def _groups(request: Any) -> Iterator[tuple[Attributes, str, Iterator[_Span]]]:
     for resource in _list(request, "resourceSpans"):
-        for scope in _list(resource, "scopeSpans"):
-            yield _attributes(resource.get("resource")), map(_Span, _list(scope, "spans"))
+        scopes = _list(resource, "scopeSpans")
+        attributes = _attributes(resource.get("resource"))
+        for scope in scopes:
+            spans = map(_Span, _list(scope, "spans"))
+            yield attributes, _text(scope.get("scope"), "name"), spans
+
+
+def _text(holder: Any, key: str) -> str:
+    found = holder.get(key) if isinstance(holder, dict) else None
+    return found if isinstance(found, str) else ""
 
 
 def _list(holder: Any, key: str) -> list[Any]:
@@ -90,7 +129,7 @@ def _list(holder: Any, key: str) -> list[Any]:
 def _attributes(holder: Any) -> Attributes:
     pairs = holder.get("attributes") if isinstance(holder, dict) else None
     if isinstance(pairs, dict):
-        raise Malformed('attributes must be a list of {"key": ..., "value": ...}')
+        return pairs  # not the protocol's form, but its meaning is plain
     return {
         key: pair.get("value")
         for pair in (pairs if isinstance(pairs, list) else ())
@@ -116,9 +155,16 @@ def _time(given: Any) -> int:
         return _UNREADABLE
 
 
-def _read(value: Any) -> Scalar:
+def _read(value: Any) -> Value:
+    array = value.get("arrayValue") if isinstance(value, dict) else None
+    if isinstance(array, dict) and isinstance(items := array.get("values", []), list):
+        return tuple(map(_scalar, items))
+    return _scalar(value)
+
+
+def _scalar(value: Any) -> Scalar:
     if isinstance(value, dict):
         for kind in ("stringValue", "boolValue", "intValue", "doubleValue"):
             if isinstance(found := value.get(kind), Scalar) and found is not None:
                 return found
-    return None
+    return value if isinstance(value, Scalar) else None

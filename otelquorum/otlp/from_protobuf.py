@@ -1,10 +1,14 @@
 """Decodes binary OTLP through a projection of the official schema, which has the same wire form.
 
-The projection keeps only the fields that we read, and declares attributes as `map<string, bytes>`:
-keys are then looked up in C, and values are not parsed. It is proto2, which does not check UTF-8,
-so a prompt cut inside a character cannot fail the batch.
+The projection declares what we do not read as bytes, and attributes as `map<string, bytes>`: keys
+are then looked up in C, and values are not parsed. It is proto2, which does not check UTF-8, so a
+prompt cut inside a character cannot fail the batch.
 """
 
+import io
+from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf import descriptor_pool, message_factory
@@ -15,88 +19,114 @@ from google.protobuf.descriptor_pb2 import (
     FileDescriptorProto,
 )
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, InstrumentationScope
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
 
-from otelquorum.otlp.spans import Batch, Scalar
+from otelquorum.otlp.protobuf_pieces import NOT_OTLP, PIECE_BYTES, pieces
+from otelquorum.otlp.spans import Batch, Scalar, Value
 from otelquorum.refusals import Malformed
 
 _PACKAGE = "otelquorum.projection"
-_KEPT: dict[Descriptor, tuple[str, ...]] = {
-    ExportTraceServiceRequest.DESCRIPTOR: ("resource_spans",),
-    ResourceSpans.DESCRIPTOR: ("resource", "scope_spans"),
-    Resource.DESCRIPTOR: ("attributes",),
-    ScopeSpans.DESCRIPTOR: ("spans",),
-    Span.DESCRIPTOR: (
-        "trace_id",
-        "span_id",
-        "start_time_unix_nano",
-        "end_time_unix_nano",
-        "attributes",
-        "status",
-    ),
-    Status.DESCRIPTOR: ("code",),
-    AnyValue.DESCRIPTOR: ("string_value", "bool_value", "int_value", "double_value"),
-}
+_WITH_ATTRIBUTES = tuple(message.DESCRIPTOR for message in (Resource, Span, Span.Event))
+_HOLDERS = (ExportTraceServiceRequest, ResourceSpans, ScopeSpans, InstrumentationScope, Status)
+_READ = (*_WITH_ATTRIBUTES, *(message.DESCRIPTOR for message in (*_HOLDERS, AnyValue, ArrayValue)))
 _Field = FieldDescriptorProto
 
 
-def _project(source: Descriptor, kept: tuple[str, ...]) -> DescriptorProto:
+def _project(source: Descriptor, as_maps: bool) -> DescriptorProto:
     official = DescriptorProto()
     source.CopyToProto(official)
     message = DescriptorProto(name=source.name, oneof_decl=official.oneof_decl)
     for field in official.field:
-        if field.name not in kept:
-            continue
-        if field.name == "attributes":
-            entry = message.nested_type.add(name="AttributesEntry", options={"map_entry": True})
+        inner = source.fields_by_name[field.name].message_type
+        if field.name == "attributes" and source in _WITH_ATTRIBUTES:
+            entry = message.nested_type.add(name="AttributesEntry", options={"map_entry": as_maps})
             entry.field.add(name="key", number=1, type=_Field.TYPE_STRING)
             entry.field.add(name="value", number=2, type=_Field.TYPE_BYTES)
             field.type_name = f".{_PACKAGE}.{source.name}.AttributesEntry"
-        elif field.type == _Field.TYPE_ENUM:
-            field.type = _Field.TYPE_INT32
-            field.ClearField("type_name")
-        elif field.type == _Field.TYPE_MESSAGE:
+        elif inner in _READ:
             field.type_name = f".{_PACKAGE}.{field.type_name.rpartition('.')[2]}"
+        elif field.type_name:
+            field.type = _Field.TYPE_BYTES if inner else _Field.TYPE_INT32
+            field.ClearField("type_name")
         message.field.append(field)
     return message
 
 
-def _classes(*sources: Descriptor) -> list[Any]:
+def _class(source: Descriptor, as_maps: bool = True) -> Any:
     pool = descriptor_pool.DescriptorPool()
-    messages = [_project(source, kept) for source, kept in _KEPT.items()]
+    messages = [_project(each, as_maps) for each in _READ]
     pool.Add(FileDescriptorProto(name="projection.proto", package=_PACKAGE, message_type=messages))
-    return [
-        message_factory.GetMessageClass(pool.FindMessageTypeByName(f"{_PACKAGE}.{source.name}"))
-        for source in sources
-    ]
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(f"{_PACKAGE}.{source.name}"))
 
 
-_Request, _Value = _classes(ExportTraceServiceRequest.DESCRIPTOR, AnyValue.DESCRIPTOR)
+_Request = _class(ExportTraceServiceRequest.DESCRIPTOR)
+_RequestWithLists = _class(ExportTraceServiceRequest.DESCRIPTOR, as_maps=False)
+_Value = _class(AnyValue.DESCRIPTOR)
 
 
 def decode(body: bytes) -> Batch:
+    if body.startswith((b'{"', b"{\n", b"{ ")):
+        raise Malformed(f"{NOT_OTLP} (it looks like JSON: send application/json)")
+    if len(body) <= PIECE_BYTES:
+        return decode_piece(body)
+    parts = map(decode_piece, pieces(io.BytesIO(body), 0, len(body)))
+    return Batch((group for part in parts for group in part.groups), _read)
+
+
+def decode_piece(body: bytes) -> Batch:
     try:
         request = _Request.FromString(body)
+        if _has_unknown_fields(request):
+            # A map leaves out, whole, an entry with a field that it does not know. A list keeps it.
+            request = _RequestWithLists.FromString(body)
+            request.DiscardUnknownFields()
+            request = _Request.FromString(request.SerializeToString())
     except DecodeError:
-        hint = " (it looks like JSON: send application/json)" if body[:1] == b"{" else ""
-        raise Malformed(f"the body is not a protobuf ExportTraceServiceRequest{hint}") from None
+        raise Malformed(NOT_OTLP) from None
     groups = (
-        (resource.resource.attributes, scope.spans)
+        (resource.resource.attributes, scope.scope.name, scope.spans)
         for resource in request.resource_spans
         for scope in resource.scope_spans
     )
     return Batch(groups, _read)
 
 
-def _read(raw: bytes) -> Scalar:
+def _has_unknown_fields(request: Any) -> bool:
+    """On anything that has attributes. The loops over spans run in C."""
+    holders = []
+    for resource in request.resource_spans:
+        holders.append(resource.resource)
+        for scope in resource.scope_spans:
+            holders += (spans := list(scope.spans))
+            holders += chain.from_iterable(filter(None, map(attrgetter("events"), spans)))
+    return any(map(UnknownFieldSet, holders))
+
+
+def _read(raw: bytes) -> Value:
+    return _parse_short(raw) if len(raw) <= _LONGEST_REMEMBERED else _parse(raw)
+
+
+def _parse(raw: bytes) -> Value:
     try:
         value = _Value.FromString(raw)
-        kind = value.WhichOneof("value")
-        found = getattr(value, kind) if kind else None
+        if value.HasField("array_value"):
+            return tuple(map(_scalar, value.array_value.values))
+        return _scalar(value)
     except (DecodeError, UnicodeDecodeError):
         return None
-    # protobuf hands over a string that is not UTF-8 as bytes.
-    return None if isinstance(found, bytes) else found
+
+
+# Names and flags repeat in every run.
+_LONGEST_REMEMBERED = 64
+_parse_short = lru_cache(4096)(_parse)
+
+
+def _scalar(value: Any) -> Scalar:
+    kind = value.WhichOneof("value")
+    found = getattr(value, kind) if kind else None
+    # protobuf hands over a string that is not UTF-8 as bytes, as it does what we do not read.
+    return found if isinstance(found, Scalar) else None

@@ -1,15 +1,20 @@
 """OTLP over gRPC, with the standard health service."""
 
+import asyncio
+
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
 from otelquorum.otlp import from_protobuf, replies
 from otelquorum.otlp.intake import Intake
-from otelquorum.refusals import Refusal, Unavailable
+from otelquorum.refusals import Malformed, Refusal, Unavailable
 from otelquorum.transport import MAX_REQUEST_BYTES, check_token
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
+# A message's size is known only once it is whole, so this bounds the memory before the budget can.
+_RECEIVED_AT_ONCE = 3
+_LONGEST_TURN = 0.5  # a slow sender then goes on without holding up the others
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # else a second daemon would share the port in silence
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
@@ -26,6 +31,7 @@ class GrpcReceiver:
 
     def __init__(self, token: str | None) -> None:
         self._token = token
+        self._receiving = asyncio.Semaphore(_RECEIVED_AT_ONCE)
         self._server = grpc.aio.server(options=_OPTIONS)
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
@@ -35,9 +41,10 @@ class GrpcReceiver:
 
     async def start(self, intake: Intake) -> None:
         self._intake = intake
-        # With no serializers, the handler gets the raw bytes.
+        # With no serializers, the handler gets the raw bytes. As a stream, which is the same on
+        # the wire, the message is read only when we ask for it.
         export: grpc.RpcMethodHandler[bytes, bytes]
-        export = grpc.unary_unary_rpc_method_handler(self._export)
+        export = grpc.stream_unary_rpc_method_handler(self._export)
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(_SERVICE, {"Export": export})]
         )
@@ -53,14 +60,13 @@ class GrpcReceiver:
         await self._health.enter_graceful_shutdown()
         await self._server.stop(grace)
 
-    async def _export(
-        self, body: bytes, context: "grpc.aio.ServicerContext[bytes, bytes]"
-    ) -> bytes:
+    async def _export(self, _: object, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
         try:
             with self._intake.request() as take:
                 if self._token is not None:
                     metadata = dict(context.invocation_metadata() or ())
                     check_token(self._token, metadata.get("authorization"))
+                body = await self._receive(context)
                 take(len(body))
                 rejections = await self._intake.export(body, from_protobuf.decode)
         except Refusal as refusal:
@@ -73,3 +79,25 @@ class GrpcReceiver:
             context.set_trailing_metadata(tuple(trailers))
             return b""
         return replies.accepted(rejections).SerializeToString()
+
+    async def _receive(self, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+        await self._receiving.acquire()
+        loop = asyncio.get_running_loop()
+        due = loop.time() + _LONGEST_TURN
+        is_held = True
+
+        def release() -> None:
+            nonlocal is_held
+            if is_held:
+                is_held = False
+                self._receiving.release()
+
+        timer = loop.call_at(due, release)
+        try:
+            body = await context.read()
+        finally:
+            timer.cancel()
+            release()
+        if not isinstance(body, bytes):
+            raise Malformed("the call held no message that could be read")
+        return body

@@ -1,12 +1,13 @@
 """What the two receivers share: the way in, and the rule that no fault of ours drops a batch."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from otelquorum.otlp.spans import Export
-from otelquorum.refusals import Refusal, Unavailable
+from otelquorum.refusals import Overloaded, Refusal, Unavailable
 from otelquorum.transport import Budget
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,9 @@ class Intake:
                 yield take
         except Refusal as refusal:
             self.on_refusal(refusal)
+            raise
+        except asyncio.CancelledError:
+            self.on_refusal(Overloaded("the exporter stopped waiting for the reply"))
             raise
         except Exception as error:
             # As a 500 or UNKNOWN, the exporter would drop the batch.

@@ -1,12 +1,13 @@
 """A decoded export, the same for both encodings. Attribute values stay unread until asked for, so
 prompts cost nothing, and a broken one harms no other span."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-# None: an empty value, a list, a map, bytes, or one that cannot be read.
+# None: an empty value, a map, bytes, or one that cannot be read.
 Scalar = str | int | float | bool | None
+Value = Scalar | tuple[Scalar, ...]
 Attributes = Mapping[str, Any]
 
 STATUS_ERROR = 2
@@ -16,15 +17,31 @@ TRACE_ID_BYTES, SPAN_ID_BYTES = 16, 8
 class Status(Protocol):
     @property
     def code(self) -> int: ...
+    @property
+    def message(self) -> str | bytes: ...
+
+
+class Event(Protocol):
+    @property
+    def name(self) -> str | bytes: ...
+    @property
+    def attributes(self) -> Attributes: ...
 
 
 class Span(Protocol):
-    """A field that could not be read holds a value that is out of range."""
+    """A field that could not be read holds a value that is out of range, and text that is
+    not UTF-8 comes as bytes."""
 
     @property
     def trace_id(self) -> bytes: ...
     @property
     def span_id(self) -> bytes: ...
+    @property
+    def parent_span_id(self) -> bytes: ...
+    @property
+    def name(self) -> str | bytes: ...
+    @property
+    def events(self) -> Sequence[Event]: ...
     @property
     def start_time_unix_nano(self) -> int: ...
     @property
@@ -37,8 +54,8 @@ class Span(Protocol):
 
 @dataclass(frozen=True)
 class Batch:
-    groups: Iterable[tuple[Attributes, Iterable[Span]]]  # a resource's attributes, and spans
-    read: Callable[[Any], Scalar]  # reads one value out of the attributes
+    groups: Iterable[tuple[Attributes, str | bytes, Iterable[Span]]]  # resource, scope's name
+    read: Callable[[Any], Value]  # reads one value out of the attributes
 
 
 @dataclass(frozen=True)

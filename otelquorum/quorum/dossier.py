@@ -2,7 +2,16 @@
 
 from collections.abc import Iterable
 
-from otelquorum.quorum.facts import BadFact, Claim, Fact, Freeze, Receipt, Resolution, Revision
+from otelquorum.quorum.facts import (
+    BadFact,
+    Claim,
+    Fact,
+    Freeze,
+    Pause,
+    Receipt,
+    Resolution,
+    Revision,
+)
 from otelquorum.quorum.manifest import Manifest, parse_manifest
 
 
@@ -17,6 +26,8 @@ class Dossier:
         self.bad: list[BadFact] = []
         self.revisions: list[Revision] = []
         self.discarded: set[str] = set()
+        self.pauses: list[int] = []
+        self.resumes: list[int] = []
         for fact in self.facts:
             if isinstance(fact, Receipt):
                 self.receipts.append(fact)
@@ -28,14 +39,17 @@ class Dossier:
                 self.discarded.update(fact.discard)
             elif isinstance(fact, Revision):
                 self.revisions.append(fact)
-            else:
+            elif isinstance(fact, BadFact):
                 self.bad.append(fact)
+            else:
+                (self.pauses if isinstance(fact, Pause) else self.resumes).append(fact.at)
 
         self.claim = max(self.claims, key=_claim_order) if self.claims else None
+        if self.claim and self.pauses and self.claim.at <= max(self.pauses):
+            self.claim = None  # the parent had not ended after all
         self.manifest: Manifest | None = None
         self.version: int | None = None
         self.frozen_at: int | None = None
-        self.deadline: int | None = None
         self.accepted: set[str] = set()  # digests of the manifests that dispute nothing
         self.rivals: list[Manifest] = []
         if self.discarded:
@@ -50,7 +64,7 @@ class Dossier:
 
     def _put_in_force(self, manifest: Manifest, version: int, at: int, accepted: set[str]) -> None:
         self.manifest, self.version, self.accepted = manifest, version, accepted
-        self.frozen_at, self.deadline = at, manifest.deadline_from(at)
+        self.frozen_at = at
         self.rivals = [frozen for frozen in self.frozen() if frozen.digest not in accepted]
 
     def _follow_revisions(self) -> None:

@@ -1,4 +1,4 @@
-"""The facts about a run. They form a set that only grows.
+"""The facts about a run. Those that a sender states form a set that only grows.
 
 The field names and tags here are the stored format: a change needs a migration.
 """
@@ -13,6 +13,8 @@ from otelquorum.quorum.manifest import parse_manifest
 
 ClaimStatus = Literal["success", "error"]
 ReceiptStatus = Literal["succeeded", "failed"]
+
+Trouble = Literal["manifest", "receipt", "claim", "ancestry"]
 
 MAX_FACTS = 250_000
 
@@ -30,10 +32,11 @@ class _Fact(
     received_at: int
     trace_id: str | None = None  # None: it came through the API
     dated: bool = True  # False: it came with no time, and `at` is its arrival
+    derived: bool = False  # by the policy, which may take it back until the run settles
 
     def content(self) -> tuple[Hashable, ...]:
         """What the fact says, apart from when."""
-        raise NotImplementedError
+        return ()
 
     def identity(self) -> Hashable:
         """Equal for a fact and its repeat."""
@@ -81,10 +84,19 @@ class Claim(_Fact, kw_only=True, frozen=True):
         return (self.status,)
 
 
-class BadFact(_Fact, kw_only=True, frozen=True):
-    """What is left of a span that named the run but could not be read. It may hide a failure."""
+class Pause(_Fact, kw_only=True, frozen=True):
+    """The parent stopped for a person. That is no claim."""
 
-    about: Literal["manifest", "receipt", "claim"]
+
+class Resume(_Fact, kw_only=True, frozen=True):
+    """The parent went on after a pause."""
+
+
+class BadFact(_Fact, kw_only=True, frozen=True):
+    """What is left of a span that could not be read, or placed in its run. It may hide a
+    failure."""
+
+    about: Trouble
     problem: str
     branch_id: str | None = None
     workflow: str | None = None
@@ -116,4 +128,4 @@ class Resolution(_Fact, kw_only=True, frozen=True):
         return (self.discard, self.reason, self.approved_by)
 
 
-Fact = Freeze | Receipt | Claim | BadFact | Revision | Resolution
+Fact = Freeze | Receipt | Claim | Pause | Resume | BadFact | Revision | Resolution

@@ -1,7 +1,9 @@
 """The field types of everything that users write, and error messages that name the key."""
 
 import difflib
+import json
 import reprlib
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Annotated, Any
@@ -50,7 +52,7 @@ Duration = Annotated[
     int,
     PlainValidator(parse_duration),
     PlainSerializer(format_duration),
-    WithJsonSchema({"type": ["string", "number"], "examples": ["15m"]}),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "number"}], "examples": ["15m"]}),
 ]
 Time = Annotated[
     int,
@@ -58,6 +60,22 @@ Time = Annotated[
     PlainSerializer(format_time),
     WithJsonSchema({"type": "string", "format": "date-time"}),
 ]
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Refuses a repeated key: the second `required` would overrule the first in silence."""
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {reprlib.repr(key)} is repeated")
+    return mapping
 
 
 def nearest(word: str, choices: Iterable[str], at_least: float = 0) -> str | None:
@@ -68,7 +86,7 @@ def nearest(word: str, choices: Iterable[str], at_least: float = 0) -> str | Non
 class Document(BaseModel):
     """A mapping in which an unknown key is an error: a typo must not weaken a rule."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -8,7 +8,15 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 from pydantic import Field, StrictBool, ValidationError, model_validator
 
-from otelquorum.quorum.fields import Document, Duration, Name, Time, check_text, describe
+from otelquorum.quorum.fields import (
+    Document,
+    Duration,
+    Name,
+    Time,
+    check_text,
+    describe,
+    parse_json,
+)
 
 MAX_BRANCHES = 100_000
 
@@ -101,18 +109,19 @@ def _workflow_in(given: Any) -> str | None:
 
 def _parse(text: str) -> Manifest:
     try:
-        given = msgspec.json.decode(text.removeprefix("\ufeff"))
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        given = parse_json(text.removeprefix("\ufeff"))
+    except ValueError as error:
         raise InvalidManifest(
             f"it is not valid JSON ({error}), perhaps cut by an attribute length limit"
         ) from None
     return validate_manifest(given)
 
 
-# A workflow sends the same text with every run. Two caches bound the memory that it takes.
-_parse_short = lru_cache(4096)(_parse)
-_parse_long = lru_cache(16)(_parse)
+# A workflow sends the same text with every run. The longer the text, the fewer are kept.
+_parse_short, _parse_medium, _parse_long = (lru_cache(count)(_parse) for count in (4096, 32, 2))
 
 
 def parse_manifest(text: str) -> Manifest:
-    return _parse_short(text) if len(text) <= 1024 else _parse_long(text)
+    if len(text) <= 1000:
+        return _parse_short(text)
+    return _parse_medium(text) if len(text) <= 100_000 else _parse_long(text)

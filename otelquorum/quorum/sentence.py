@@ -47,9 +47,12 @@ def explain(
         return f"The evidence covers {covered}; the parent's claim of success would complete it."
 
     quorum = dossier.manifest.optional_quorum if dossier.manifest else 0
-    if reason == "awaiting_receipts":
+    if state == "waiting":
         owed = names([b.id for b in branches if b.required and b.status != "covered"])
         wanted = " and ".join(filter(None, (owed, _optional_gap(branches, quorum))))
+        if reason == "paused":
+            owing = f", still owing {wanted}" if wanted else ""
+            return f"The parent paused for a person{owing}; resuming to the end would complete it."
         return f"Still waiting for {wanted}; that evidence and a claim would complete the run."
 
     gaps = _gaps(branches, quorum)
@@ -144,6 +147,14 @@ def _doubt(
             return (
                 f"The receipts of {disputed} contradict each other; "
                 "a resolution that discards the wrong ones would clear it."
+            )
+        case "unknown_ancestry":
+            unplaced = [bad for bad in dossier.bad if bad.about == "ancestry"]
+            whose = _sorted_names(bad.branch_id for bad in unplaced if bad.branch_id)
+            return (
+                f"The spans cannot tell what became of {whose or 'the branches'}, because "
+                f"{min(bad.problem for bad in unplaced)}; the missing spans, or a resolution, "
+                "would clear it."
             )
         case "invalid_fact":
             bad = min(dossier.bad, key=lambda each: each.id)

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 import msgspec
 
-from otelquorum.quorum.times import MILLISECOND, SECOND
+from otelquorum.quorum.times import DAY, MILLISECOND, SECOND
 
 State = Literal[
     "waiting",
@@ -23,6 +23,7 @@ Reason = Literal[
     "clock_untrusted",
     "unknown_branch",
     "conflicting_receipts",
+    "unknown_ancestry",
     "invalid_fact",
     "too_many_facts",
     "required_failed",
@@ -35,6 +36,7 @@ Reason = Literal[
     "finished_after_claim",
     "optional_quorum_not_met",
     "deadline_expired",
+    "paused",
     "awaiting_receipts",
 ]
 BranchStatus = Literal[
@@ -50,6 +52,7 @@ BRANCH_STATUSES: tuple[BranchStatus, ...] = get_args(BranchStatus)
 class Tolerances(msgspec.Struct, frozen=True):
     clock_tolerance: int = 250 * MILLISECOND
     max_clock_ahead: int = 5 * SECOND
+    max_pause: int = DAY
 
 
 DEFAULT_TOLERANCES = Tolerances()

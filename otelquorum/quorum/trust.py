@@ -7,8 +7,8 @@ from otelquorum.quorum.states import Tolerances
 
 def is_born_overdue(dossier: Dossier) -> bool:
     """The deadline is not after the freeze."""
-    deadline, frozen_at = dossier.deadline, dossier.frozen_at
-    return deadline is not None and frozen_at is not None and deadline <= frozen_at
+    deadline = dossier.manifest.deadline if dossier.manifest else None
+    return deadline is not None and deadline <= (dossier.frozen_at or 0)
 
 
 def is_reused(dossier: Dossier, tolerances: Tolerances) -> bool:

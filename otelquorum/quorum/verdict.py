@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from otelquorum.quorum.branch import is_proven, judge_branch
+from otelquorum.quorum.deadline import deadline_of, is_paused
 from otelquorum.quorum.dossier import Dossier
 from otelquorum.quorum.facts import MAX_FACTS, ClaimStatus, Fact, Receipt
 from otelquorum.quorum.sentence import explain
@@ -45,12 +46,13 @@ def judge(facts: Iterable[Fact], now: int, tolerances: Tolerances = DEFAULT_TOLE
     dossier = Dossier(facts)
     claim, manifest = dossier.claim, dossier.manifest
     branches, assurance, expiries = _judge_branches(dossier, now, tolerances)
+    deadline = deadline_of(dossier, tolerances.max_pause)
     state: State = "uncertain"
     reason = _doubt(dossier, branches, tolerances)
     if reason is None:
-        state, reason = _decide(dossier, branches, now)
-    if dossier.deadline is not None and now <= dossier.deadline:
-        expiries.append(dossier.deadline)
+        state, reason = _decide(dossier, branches, is_overdue=now > (deadline or now))
+    if deadline is not None and now <= deadline:
+        expiries.append(deadline)
     return Verdict(
         state=state,
         reason=reason,
@@ -62,7 +64,7 @@ def judge(facts: Iterable[Fact], now: int, tolerances: Tolerances = DEFAULT_TOLE
         assurance=assurance,
         manifest_version=dossier.version,
         frozen_at=dossier.frozen_at,
-        deadline=dossier.deadline,
+        deadline=deadline,
         optional_quorum=manifest.optional_quorum if manifest else 0,
         branches=branches,
         trace_ids=sorted({fact.trace_id for fact in dossier.facts if fact.trace_id}),
@@ -119,6 +121,8 @@ def _doubt(
         return "unknown_branch"
     if any(branch.status == "conflict" for branch in branches):
         return "conflicting_receipts"
+    if any(bad.about == "ancestry" for bad in dossier.bad):
+        return "unknown_ancestry"
     if dossier.bad:
         return "invalid_fact"
     if len(dossier.facts) >= MAX_FACTS:
@@ -126,9 +130,10 @@ def _doubt(
     return None
 
 
-def _decide(dossier: Dossier, branches: list[BranchVerdict], now: int) -> tuple[State, Reason]:
+def _decide(
+    dossier: Dossier, branches: list[BranchVerdict], is_overdue: bool
+) -> tuple[State, Reason]:
     assert dossier.manifest is not None
-    assert dossier.deadline is not None
     claim = dossier.claim.status if dossier.claim else None
     gaps = {b.status for b in branches if b.required and b.status != "covered"}
     optional = sum(1 for b in branches if not b.required and b.status == "covered")
@@ -143,6 +148,8 @@ def _decide(dossier: Dossier, branches: list[BranchVerdict], now: int) -> tuple[
         return "unverified", "not_verified"
     if claim == "error":
         return "incomplete", "parent_failed"
+    if dossier.pauses and not is_overdue and is_paused(dossier):
+        return "waiting", "paused"
     if not gaps and optional >= dossier.manifest.optional_quorum:
         return "complete" if claim else "ready_to_finalize", "quorum_met"
     if claim and "missing" in gaps:
@@ -151,6 +158,6 @@ def _decide(dossier: Dossier, branches: list[BranchVerdict], now: int) -> tuple[
         return "false_complete", "finished_after_claim"
     if claim:
         return "false_complete", "optional_quorum_not_met"
-    if now > dossier.deadline:
+    if is_overdue:
         return "incomplete", "deadline_expired"
     return "waiting", "awaiting_receipts"

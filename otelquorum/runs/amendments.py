@@ -45,6 +45,7 @@ def revise(run_id: str, manifest: Manifest, reason: str, approved_by: str, now: 
             (parse_manifest(known.manifest).digest, known.reason, known.approved_by)
             == (manifest.digest, reason, approved_by)
             for known in dossier.revisions
+            if known.version == dossier.version
         )
         if is_repeat and not bad and not dossier.rivals:
             return []

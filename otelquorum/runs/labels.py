@@ -1,6 +1,9 @@
 """Which branch names become metric labels. Names made for one run must not flood Prometheus."""
 
-from otelquorum.quorum.verdict import Verdict
+from collections.abc import Iterable
+
+from otelquorum.quorum.manifest import Branch
+from otelquorum.quorum.states import BranchVerdict
 from otelquorum.runs.counting import UNCOVERED_BRANCHES
 from otelquorum.store.rows import Series
 from otelquorum.store.writes import Transaction
@@ -18,16 +21,15 @@ class BranchLabels:
     def __init__(self) -> None:
         self._known: dict[str, set[str]] = {}
 
-    def introduce(self, verdict: Verdict, transaction: Transaction) -> list[Series]:
+    def introduce(
+        self, workflow: str, branches: Iterable[Branch | BranchVerdict], transaction: Transaction
+    ) -> list[Series]:
         """Gives the series that must now exist at 0, so that their first rise is seen."""
-        workflow = verdict.workflow
-        if workflow is None:
-            return []
         known = self._known.get(workflow)
         if known is None:
             known = self._known[workflow] = transaction.branch_labels(UNCOVERED_BRANCHES, workflow)
         new = []
-        for branch in verdict.branches:
+        for branch in branches:
             if branch.required and branch.id not in known and len(known) <= MAX_BRANCH_LABELS:
                 label = branch.id if len(known) < MAX_BRANCH_LABELS else OTHER_BRANCH
                 known.add(label)

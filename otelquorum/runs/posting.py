@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from otelquorum.quorum.facts import MAX_FACTS, Fact
+from otelquorum.quorum.facts import MAX_FACTS, BadFact, Fact
+from otelquorum.quorum.manifest import Branch, Manifest
 from otelquorum.quorum.settling import Patience
-from otelquorum.quorum.states import Tolerances
+from otelquorum.quorum.states import BranchVerdict, Tolerances
 from otelquorum.quorum.verdict import Verdict, judge
 from otelquorum.runs.counting import RUNS, newly_counted, workflow_label
 from otelquorum.runs.labels import BranchLabels
+from otelquorum.runs.marks import DISTURBED
 from otelquorum.runs.standing import stand
 from otelquorum.store.rows import Change, Counted, RunRow, Series
 from otelquorum.store.writes import Transaction
@@ -27,9 +29,11 @@ class Posting:
         self, transaction: Transaction, rules: Rules, labels: BranchLabels, now: int
     ) -> None:
         self._transaction, self._rules, self._labels, self._now = transaction, rules, labels, now
-        self._disturbed_at = transaction.disturbed_at()
+        self._disturbed_at = transaction.mark(DISTURBED)
         self._opened: list[RunRow] = []
         self._updated: list[tuple[RunRow, RunRow]] = []
+        self._rewritten: list[int] = []
+        self._withdrawn: list[int] = []
         self._facts: list[tuple[int, int, Fact]] = []
         self._history: list[tuple[int, int, Change]] = []
         self._amounts: Counter[Series] = Counter()
@@ -43,10 +47,37 @@ class Posting:
         if len(facts) > len(stored):
             self.review(run, facts)
 
+    def replace_derived(self, run: RunRow, stored: list[Fact], derived: list[Fact]) -> None:
+        """What the policy derived before and no longer does is taken back, until the run is firm.
+        After that, only a doubt is."""
+        wanted = {fact.identity() for fact in derived}
+        kept = [
+            fact
+            for fact in stored
+            if not fact.derived
+            or fact.identity() in wanted
+            or (run.is_firm and not (derived and _is_doubt(fact)))
+        ]
+        if len(kept) == len(stored):
+            self.extend(run, stored, derived)
+        elif kept or derived:
+            self._rewritten.append(run.id)
+            self.review(run, self._add_facts(run.id, [], kept + derived))
+        else:  # it was a part of another run
+            self._withdrawn.append(run.id)
+            self._amounts[Series(RUNS, workflow_label(run.verdict), "", run.verdict.state)] -= 1
+
+    def introduce(self, manifest: Manifest) -> None:
+        """Starts a workflow's series at 0 before its first run."""
+        self._amounts[Series(RUNS, manifest.workflow, "", "waiting")] += 0
+        self._introduce(manifest.workflow, manifest.branches)
+
     def review(self, run: RunRow, facts: list[Fact]) -> None:
         self._updated.append((run, self._judge(run.id, run.run_id, run, facts)))
 
     def write(self) -> None:
+        self._transaction.delete_runs(self._withdrawn)
+        self._transaction.delete_facts(self._rewritten)
         self._transaction.insert_runs(self._opened)
         self._transaction.update_runs(self._updated)
         self._transaction.insert_facts(self._facts)
@@ -76,8 +107,8 @@ class Posting:
             changes += 1
 
         self._move_gauge(old, verdict)
-        for series in self._labels.introduce(verdict, self._transaction):
-            self._amounts[series] += 0
+        if verdict.workflow is not None:
+            self._introduce(verdict.workflow, verdict.branches)
         counted = before.counted if before else frozenset[Counted]()
         return RunRow(
             id=key,
@@ -90,6 +121,10 @@ class Posting:
             changes=changes,
             counted=self._count(verdict, counted) if standing.settled else counted,
         )
+
+    def _introduce(self, workflow: str, branches: Iterable[Branch | BranchVerdict]) -> None:
+        for series in self._labels.introduce(workflow, branches, self._transaction):
+            self._amounts[series] += 0
 
     def _move_gauge(self, old: Verdict | None, new: Verdict) -> None:
         if old is None or (old.workflow, old.state) != (new.workflow, new.state):
@@ -107,3 +142,7 @@ class Posting:
         }:
             self._amounts[series] += 1
         return counted | new
+
+
+def _is_doubt(fact: Fact) -> bool:
+    return isinstance(fact, BadFact) and fact.about == "ancestry"

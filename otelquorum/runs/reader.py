@@ -35,6 +35,9 @@ class Reader:
     async def counters(self) -> dict[Series, int]:
         return await self._read(Snapshot.counters)
 
+    async def marks(self) -> dict[str, int]:
+        return await self._read(Snapshot.marks)
+
     async def ping(self) -> None:
         await self._read(Snapshot.next_due)
 

@@ -5,32 +5,36 @@ import logging
 import queue
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from otelquorum.quorum.facts import Fact
+from otelquorum.policy.model import Policy
 from otelquorum.refusals import DatabaseDown, Overloaded, Refusal, Stopping, Unavailable
-from otelquorum.runs.ledger import Amendment, Arrivals, Ledger
+from otelquorum.runs.arrivals import Arrivals
+from otelquorum.runs.ledger import Amendment, Ledger
+from otelquorum.runs.marks import DISTURBED
+from otelquorum.runs.policies import Adopted
 from otelquorum.runs.record import RunRecord
 
 log = logging.getLogger(__name__)
 
 _SWEEP_INTERVAL = 0.1
 _SWEEP_INTERVAL_IN_OUTAGE = 1.0
-_RUNS_PER_COMMIT = 2000
+_ROWS_PER_COMMIT = 5000
 # Below the 5 s that a Collector gives an export, so that it hears the refusal.
 _LONGEST_QUEUE_WAIT = 4.0
 _LONGEST_COMMIT = 5.0
 _LONGEST_COMMIT_PER_FACT = 0.001
+_LONGEST_ABSENCE = 2.0
 _STALLED_AFTER = 300.0
 
 
 @dataclass
 class _Job:
-    arrivals: Arrivals = field(default_factory=dict)
+    arrivals: Arrivals = field(default_factory=Arrivals)
     alone: Callable[[], Any] | None = None  # work that needs a transaction of its own
     done: Future[Any] = field(default_factory=Future)
 
@@ -41,6 +45,7 @@ class Writer:
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._stopping = False
+        self._notes: dict[str, int] = {}
         self._disturbed_at = self._marked_at = 0
         self._turned_at = time.monotonic()
         self.outage: str | None = None
@@ -61,9 +66,19 @@ class Writer:
         """Notes a restart or a retryable refusal. It is stored before any run is judged again."""
         self._disturbed_at = self._ledger.clock()
 
+    def note(self, mark: str, at: int) -> None:
+        """Moves a mark, with a sweep to come."""
+        self._notes[mark] = at
+
+    async def adopt(self, policy: Policy) -> Adopted:
+        adopted: Adopted = await self._submit(
+            _Job(alone=lambda: self._ledger.adopt(policy)), len(policy.tests)
+        )
+        return adopted
+
     async def record(self, arrivals: Arrivals) -> None:
         """Returns once the facts are committed."""
-        await self._submit(_Job(arrivals), sum(map(len, arrivals.values())))
+        await self._submit(_Job(arrivals), len(arrivals))
 
     async def amend(self, run_id: str, amendment: Amendment) -> RunRecord:
         job = _Job(alone=lambda: self._ledger.amend(run_id, amendment))
@@ -88,7 +103,7 @@ class Writer:
             raise DatabaseDown("the database is not answering") from None
 
     def _run(self) -> None:
-        next_sweep = 0.0
+        next_sweep, swept_at = 0.0, time.time()  # the monotonic clock stops in a laptop's sleep
         while not (self._stopping and self._jobs.empty()):
             self._turned_at = time.monotonic()
             jobs = self._take(max(0.0, next_sweep - self._turned_at))
@@ -98,17 +113,22 @@ class Writer:
                 if job.alone:
                     self._finish([job], job.alone)
             if time.monotonic() >= next_sweep and not self._stopping:
+                if time.time() - swept_at > _LONGEST_ABSENCE:
+                    self.disturb()  # we were paused or held up, and exports are waiting
+                swept_at = time.time()
                 next_sweep = self._sweep() + time.monotonic()
+        with suppress(Unavailable):
+            self._store_notes()
 
     def _take(self, timeout: float) -> list[_Job]:
         jobs: list[_Job] = []
-        runs = 0
+        rows = 0
         try:
-            while runs < _RUNS_PER_COMMIT:
+            while rows < _ROWS_PER_COMMIT:
                 job = self._jobs.get(block=not jobs, timeout=timeout)
                 if job.done.set_running_or_notify_cancel():
                     jobs.append(job)
-                    runs += len(job.arrivals)
+                    rows += len(job.arrivals)
                     if job.alone:
                         break
         except queue.Empty:
@@ -116,10 +136,9 @@ class Writer:
         return jobs
 
     def _record_together(self, jobs: list[_Job]) -> None:
-        merged: defaultdict[str, list[Fact]] = defaultdict(list)
+        merged = Arrivals()
         for job in jobs:
-            for run_id, facts in job.arrivals.items():
-                merged[run_id] += facts
+            merged.extend(job.arrivals)
         self._finish(jobs, lambda: self._ledger.record(merged))
 
     def _finish(self, jobs: list[_Job], work: Callable[[], Any]) -> None:
@@ -140,14 +159,22 @@ class Writer:
     def _sweep(self) -> float:
         """Gives the seconds until the next sweep."""
         try:
+            self._store_notes()
             return 0.0 if self._attempt(self._ledger.sweep) else _SWEEP_INTERVAL
         except Unavailable:
             return _SWEEP_INTERVAL_IN_OUTAGE
 
+    def _store_notes(self) -> None:
+        if notes := self._notes.copy():
+            self._attempt(lambda: self._ledger.mark(notes))
+            for mark, at in notes.items():
+                if self._notes[mark] == at:
+                    del self._notes[mark]
+
     def _attempt(self, work: Callable[[], Any]) -> Any:
         try:
             if (disturbed_at := self._disturbed_at) > self._marked_at:
-                self._ledger.mark_disturbed(disturbed_at)
+                self._ledger.mark({DISTURBED: disturbed_at})
                 self._marked_at = disturbed_at
             result = work()
         except DatabaseDown as outage:

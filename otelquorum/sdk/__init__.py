@@ -1,11 +1,13 @@
 """What an agent imports. It holds no server code."""
 
+from otelquorum.digests import digest
 from otelquorum.quorum.manifest import InvalidManifest
 from otelquorum.sdk.attempt import Attempt, branch
 from otelquorum.sdk.delivery import configure, flush
-from otelquorum.sdk.digests import digest
 from otelquorum.sdk.enforce import QuorumNotMet
+from otelquorum.sdk.evidence import result
 from otelquorum.sdk.handle import RunHandle, join
+from otelquorum.sdk.instrumentation import instrument, run_id
 from otelquorum.sdk.parent import Run, run
 
 __all__ = [
@@ -18,6 +20,9 @@ __all__ = [
     "configure",
     "digest",
     "flush",
+    "instrument",
     "join",
+    "result",
     "run",
+    "run_id",
 ]

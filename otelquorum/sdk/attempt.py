@@ -1,19 +1,18 @@
 """One attempt at one branch. Leaving it sends its receipt."""
 
 import asyncio
-import concurrent.futures
 import functools
 import inspect
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
 from otelquorum.quorum.facts import Receipt
-from otelquorum.quorum.fields import MAX_ATTEMPT, MAX_NAME, check_text
+from otelquorum.quorum.fields import MAX_ATTEMPT
 from otelquorum.sdk.delivery import delivery
-from otelquorum.sdk.digests import digest
+from otelquorum.sdk.evidence import Check, Checked, Evidence, checked_name
 from otelquorum.sdk.scope import Scope, current_run
 
 if TYPE_CHECKING:
@@ -23,19 +22,6 @@ log = logging.getLogger("otelquorum")
 
 T = TypeVar("T")
 P = ParamSpec("P")
-Check = Callable[[Any], object]
-
-# Each of these stands for work that has not happened yet, and each is true in an `if`.
-_UNFINISHED = (Awaitable, Iterator, AsyncIterator, concurrent.futures.Future)
-
-
-def checked_name(what: str, name: str) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"{what} must be text, not {type(name).__name__}")
-    try:
-        return check_text("".join(name) if type(name) is not str else name)
-    except ValueError as error:
-        raise ValueError(f"{what} {error}") from None
 
 
 class Attempt:
@@ -55,44 +41,36 @@ class Attempt:
             raise TypeError("check must be a function of the result")
         self._run, self._attempt, self._check = run, attempt, check
         self._branch_id = checked_name("branch_id", branch_id)
-        self._verifier = checked_name("verifier", verifier) if verifier else None
+        self._verifier, self._evidence = verifier, Evidence(verifier)
         self._scope: Scope | None = None
         self._started_at: int | None = None
-        self._digest: str | None = None
-        self._verified = False
-        self._failure: str | None = None
+        self._is_open = False
 
-    def result(
-        self,
-        value: T,
-        *,
-        check: Callable[[T], object] | bool | None = None,
-        verifier: str | None = None,
-    ) -> T:
+    def result(self, value: T, *, check: Checked = ..., verifier: str | None = None) -> T:
         """Attaches the digest of `value`, and returns `value`. `check` is a function of the
-        value, or a check's outcome: true verifies the branch, and false fails it."""
-        given = self._check if check is None else check
-        self._digest, self._verified = self._digest_of(value), False
+        value, or a check's outcome: true verifies the branch, and false fails it. An Outcome of
+        `otelquorum.checks` as the value is its own digest and check."""
+        self._must_be_open()
         if verifier:
-            self._verifier = checked_name("verifier", verifier)
-        if given is not None:
-            self._conclude(given, given(value) if callable(given) else given)
+            self._evidence.verifier = checked_name("verifier", verifier)
+        self._evidence.attach(value, (self._check or ...) if check is ... else check)
         return value
 
     def fail(self) -> None:
         """Fails the attempt with no exception, as for a tool that returns its error as data."""
-        self._failure = "failed"
+        self._must_be_open()
+        self._evidence.failure = "failed"
 
     def __enter__(self) -> Self:
         if self._started_at is not None:
             raise RuntimeError("an attempt is entered once: call branch() again for the next")
-        self._started_at = time.time_ns()
+        self._started_at, self._is_open = time.time_ns(), True
         ambient = current_run()
         self._run = run = self._run or ambient
         if run is None:
             log.warning(
-                "otelquorum reports nothing for the branch %r, which is outside any run; "
-                "in a thread or another process, use run.branch()",
+                "otelquorum reports nothing for the branch %r, because it cannot tell its run; "
+                "in a thread, a generator or another process, use run.branch()",
                 self._branch_id,
             )
         else:
@@ -124,11 +102,11 @@ class Attempt:
         async def await_it(*args: P.args, **kwargs: P.kwargs) -> Any:
             async with self._fresh() as attempt:
                 value = await cast("Awaitable[Any]", function(*args, **kwargs))
-                attempt._digest = attempt._digest_of(value)
+                attempt._evidence.attach(value, ...)
                 if self._check is not None:
                     outcome = self._check(value)
                     passed = await outcome if inspect.isawaitable(outcome) else outcome
-                    attempt._conclude(self._check, passed)
+                    attempt._evidence.conclude(self._check, passed)
                 return value
 
         @functools.wraps(function)
@@ -139,42 +117,20 @@ class Attempt:
         is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         return cast("Callable[P, T]", await_it) if is_async else call_it
 
+    def _must_be_open(self) -> None:
+        if not self._is_open:
+            raise RuntimeError("use this inside the branch's `with` block, or nothing is reported")
+
     def _fresh(self) -> "Attempt":
         return Attempt(self._run, self._branch_id, self._attempt, self._check, self._verifier)
 
-    def _digest_of(self, value: object) -> str | None:
-        self._refuse_unfinished("result", value)
-        try:
-            return digest(value)
-        except (TypeError, ValueError, RecursionError) as error:
-            log.warning(
-                "otelquorum has no digest for the branch %r (%s): give result() plain data",
-                self._branch_id,
-                error,
-            )
-            return None
-
-    def _conclude(self, check: object, outcome: object) -> None:
-        self._refuse_unfinished("check", outcome)
-        name = getattr(check, "__name__", "")
-        self._verifier = self._verifier or (name[:MAX_NAME] if name.isidentifier() else None)
-        self._verified = bool(outcome)
-        if not self._verified:
-            self._failure = "check_failed"
-
-    def _refuse_unfinished(self, what: str, value: object) -> None:
-        if isinstance(value, _UNFINISHED):
-            self._failure = "unfinished"
-            raise TypeError(
-                f"the {what} of the branch {self._branch_id!r} is a {type(value).__name__}, "
-                "whose work has not happened yet: await or consume it first"
-            )
-
     def _finish(self, raised: type[BaseException] | None) -> bool:
         """Says whether to wait for delivery: the parent, elsewhere, may be about to claim."""
+        self._is_open = False
         if self._run is None or self._scope is None or self._scope.is_inherited:
             return False
-        failure = raised.__name__ if raised else self._failure
+        evidence = self._evidence
+        failure = raised.__name__ if raised else evidence.failure
         now = time.time_ns()
         receipt = Receipt(
             at=now,
@@ -183,11 +139,11 @@ class Attempt:
             branch_id=self._branch_id,
             status="failed" if failure else "succeeded",
             attempt=self._attempt,
-            digest=self._digest,
-            verified=self._verified and not failure,
-            verifier=self._verifier,
+            digest=evidence.digest,
+            verified=evidence.verified and not failure,
+            verifier=evidence.verifier,
         )
-        self._run._report(receipt, self._scope)
+        self._run._report(receipt, self._scope.span_context)
         self._scope.close(failure)
         return self._run._is_elsewhere
 

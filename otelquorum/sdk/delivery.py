@@ -7,18 +7,18 @@ import sys
 import threading
 import time
 from functools import cached_property
+from importlib import import_module
 
 from opentelemetry.sdk.trace.export import SpanExporter
 
 from otelquorum.client import Client
 from otelquorum.sdk.exporter import DaemonExporter
-from otelquorum.sdk.fact_spans import Report
-from otelquorum.sdk.outbox import Outbox
+from otelquorum.sdk.outbox import CAPACITY, Letter, Outbox
 
 log = logging.getLogger("otelquorum")
 
 _EXPORT_TIMEOUT = 10.0
-_SHORT_WAIT = 1.0
+SHORT_WAIT = 1.0
 _EXIT_WAIT = 2.0
 _FORK_WAIT = 0.25
 
@@ -26,7 +26,10 @@ _FORK_WAIT = 0.25
 class Route:
     """Where facts go. The environment is read at first use."""
 
-    def __init__(self, url: str | None, token: str | None, exporter: SpanExporter | None) -> None:
+    def __init__(
+        self, url: str | None, token: str | None, exporter: SpanExporter | None, asks: bool = True
+    ) -> None:
+        self.asks = asks  # whether there is a daemon for `enforce` to ask
         self.url, self.token, self.custom_exporter = url, token, exporter
 
     @cached_property
@@ -35,25 +38,29 @@ class Route:
 
     @cached_property
     def client(self) -> Client:
-        return Client(self.url, self.token, _SHORT_WAIT)
+        return Client(self.url, self.token, SHORT_WAIT)
 
 
 class _Delivery:
     def __init__(self) -> None:
         self.route = Route(None, None, None)
         self.outbox = Outbox(lambda: self.route.exporter)
-        self._forked = self._exiting = False
+        self._forked = self._exiting = self._has_exit_hook = False
         self._holds_sender: int | None = None  # the thread that is forking
 
-    def send(self, report: Report) -> None:
-        self.outbox.put(report)
+    def send(self, letter: Letter, capacity: int = CAPACITY) -> None:
+        self.outbox.put(letter, capacity)
         if self._exiting:
             self.wait_briefly()
 
     def wait_briefly(self) -> None:
         """Gives a healthy daemon the time to confirm. One that is away costs at most one wait."""
         if self.outbox.failing_since is None:
-            self.outbox.flush(_SHORT_WAIT, patient=False)
+            self.outbox.flush(SHORT_WAIT, patient=False)
+        if len(self.outbox) and self.is_worker and not self._has_exit_hook:
+            # multiprocessing's workers skip atexit, but run these.
+            import_module("multiprocessing.util").Finalize(None, self.at_exit, exitpriority=0)
+            self._has_exit_hook = True
 
     @property
     def is_worker(self) -> bool:
@@ -77,9 +84,13 @@ class _Delivery:
 
     def after_fork_in_child(self) -> None:
         # The parent keeps its waiting facts and its connections.
-        self.route = Route(self.route.url, self.route.token, self.route.custom_exporter)
+        self.route = Route(
+            self.route.url, self.route.token, self.route.custom_exporter, self.route.asks
+        )
+        failing_since = self.outbox.failing_since
         self.outbox = Outbox(lambda: self.route.exporter)
-        self._forked, self._holds_sender = True, None
+        self.outbox.failing_since = failing_since
+        self._forked, self._holds_sender, self._has_exit_hook = True, None, False
 
     def at_exit(self) -> None:
         self._exiting = True

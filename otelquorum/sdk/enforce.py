@@ -9,7 +9,7 @@ from otelquorum.client import DaemonError
 from otelquorum.quorum.facts import Claim, Fact, Freeze, Receipt, Revision
 from otelquorum.quorum.times import parse_time
 from otelquorum.quorum.verdict import judge
-from otelquorum.sdk.delivery import delivery
+from otelquorum.sdk.delivery import SHORT_WAIT, delivery
 
 # Behind a Collector, another process's receipt may still be in a batch.
 _RELAY_WAIT, _RELAY_POLL = 2.0, 0.1
@@ -44,8 +44,7 @@ def require_quorum(run_id: str, freeze: Freeze, receipts: list[Receipt]) -> None
 
 
 def _ask_daemon(run_id: str) -> dict[str, Any] | None:
-    delivery.wait_briefly()
-    if delivery.outbox.failing_since is not None:
+    if not delivery.route.asks or not delivery.outbox.flush(SHORT_WAIT, patient=False):
         return None
     try:
         return delivery.route.client.get_run(run_id)

@@ -27,13 +27,24 @@ class Report(NamedTuple):
     trace_id: int
     parent: SpanContext | None  # the application's span for the same work, if it traces
 
+    @property
+    def group(self) -> str:
+        return self.run_id
+
+    @property
+    def may_complete(self) -> bool:
+        return isinstance(self.fact, Claim) and self.fact.status == "success"
+
+    def to_span(self) -> ReadableSpan:
+        return _to_span(self)
+
 
 def new_id(bits: int) -> int:
     """Not from `random`: a seeded program would repeat its ids, and lose its own sequence."""
     return secrets.randbits(bits) or 1
 
 
-def to_span(report: Report) -> ReadableSpan:
+def _to_span(report: Report) -> ReadableSpan:
     fact = report.fact
     attributes: dict[str, str | int | bool | None] = {keys.RUN_ID: report.run_id}
     started_at, failed = fact.at, False

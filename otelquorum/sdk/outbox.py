@@ -7,15 +7,15 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from itertools import islice
+from typing import Protocol
 
 from opentelemetry import context
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otelquorum.quorum.facts import Claim
 from otelquorum.sdk.exporter import Unacceptable
-from otelquorum.sdk.fact_spans import Report, to_span
 
 log = logging.getLogger("otelquorum")
 
@@ -25,29 +25,41 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _LOSSES_REMEMBERED = 100_000
 
 
+class Letter(Protocol):
+    @property
+    def group(self) -> Hashable:
+        """Its run or trace."""
+
+    @property
+    def may_complete(self) -> bool:
+        """Whether it could make its run `complete`."""
+
+    def to_span(self) -> ReadableSpan | None: ...
+
+
 class Outbox:
-    def __init__(self, exporter: Callable[[], SpanExporter], capacity: int = CAPACITY) -> None:
-        self._exporter, self._capacity = exporter, capacity
-        self._reports: deque[Report] = deque()
+    def __init__(self, exporter: Callable[[], SpanExporter]) -> None:
+        self._exporter = exporter
+        self._letters: deque[Letter] = deque()
         self._changed = threading.Condition()
         self._hurry = threading.Event()
         self.sending = threading.Lock()
         self._thread: threading.Thread | None = None
         self._accepted = self._done = self._dropped = self._failures = 0
-        self._runs_with_losses: dict[str, None] = {}
+        self._runs_with_losses: dict[Hashable, None] = {}
         self._batch_size = _LARGEST_BATCH
         self._warned = False
         self.failing_since: float | None = None
 
     def __len__(self) -> int:
-        return len(self._reports)
+        return len(self._letters)
 
-    def put(self, report: Report) -> None:
+    def put(self, letter: Letter, capacity: int = CAPACITY) -> None:
         with self._changed:
-            if len(self._reports) >= self._capacity:
-                self._lose(report, f"{self._capacity:,} facts are waiting for the daemon")
+            if len(self._letters) >= capacity:
+                self._lose(letter, f"{capacity:,} spans are waiting for the daemon")
                 return
-            self._reports.append(report)
+            self._letters.append(letter)
             self._accepted += 1
             self._changed.notify_all()
             if self._thread is None:
@@ -71,7 +83,7 @@ class Outbox:
     def note_slow(self) -> None:
         """Until an export succeeds, nothing waits for the daemon that need not."""
         with self._changed:
-            if self._reports and self.failing_since is None:
+            if self._letters and self.failing_since is None:
                 self.failing_since = time.monotonic()
 
     def take_dropped(self) -> int:
@@ -86,7 +98,7 @@ class Outbox:
             self._thread.start()
         except RuntimeError:  # Python is exiting, and starts no more threads
             self._thread = None
-            while self._reports and self._send_next():
+            while self._letters and self._send_next():
                 pass
 
     def _run(self) -> None:
@@ -95,7 +107,7 @@ class Outbox:
         pause = _SHORTEST_PAUSE
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._reports)
+                self._changed.wait_for(lambda: self._letters)
             self._hurry.clear()
             with self.sending:
                 sent = self._send_next()
@@ -107,21 +119,22 @@ class Outbox:
 
     def _send_next(self) -> bool:
         with self._changed:
-            batch = list(islice(self._reports, self._batch_size))
+            batch = list(islice(self._letters, self._batch_size))
         try:
-            spans = [to_span(report) for report in batch if not self._is_unsafe(report)]
+            safe = (letter for letter in batch if not self._is_unsafe(letter))
+            spans = [span for letter in safe if (span := letter.to_span())]
             if spans and self._exporter().export(spans) is not SpanExportResult.SUCCESS:
                 raise ConnectionError("the exporter reported a failure")
         except Unacceptable as error:
             with self._changed:
-                for report in batch:
-                    self._lose(report, str(error))
+                for letter in batch:
+                    self._lose(letter, str(error))
         except Exception as error:
             self._note_failure(error, len(batch))
             return False
         with self._changed:
             for _ in batch:
-                self._reports.popleft()
+                self._letters.popleft()
             self._done += len(batch)
             self._batch_size = min(self._batch_size * 2, _LARGEST_BATCH)
             self._warned, self.failing_since = False, None
@@ -138,16 +151,14 @@ class Outbox:
             self._batch_size = max(1, sent // 2)  # in case the batch's size was the cause
             self._changed.notify_all()
 
-    def _lose(self, report: Report, cause: str) -> None:
+    def _lose(self, letter: Letter, cause: str) -> None:
         if not self._dropped:
-            log.warning("otelquorum dropped a fact of run %r: %s", report.run_id, cause)
+            log.warning("otelquorum dropped a span, so its run cannot be complete: %s", cause)
         self._dropped += 1
-        self._runs_with_losses[report.run_id] = None
+        self._runs_with_losses[letter.group] = None
         if len(self._runs_with_losses) > _LOSSES_REMEMBERED:
             del self._runs_with_losses[next(iter(self._runs_with_losses))]
 
-    def _is_unsafe(self, report: Report) -> bool:
-        """The lost fact may have been a failure, so the run must not claim success."""
-        fact = report.fact
-        is_success = isinstance(fact, Claim) and fact.status == "success"
-        return is_success and report.run_id in self._runs_with_losses
+    def _is_unsafe(self, letter: Letter) -> bool:
+        """What was lost may have been a failure, so its run must not end in success."""
+        return letter.may_complete and letter.group in self._runs_with_losses

@@ -13,7 +13,7 @@ from otelquorum.quorum.facts import Claim, Freeze, Receipt
 from otelquorum.quorum.manifest import Evidence, InvalidManifest, Manifest, validate_manifest
 from otelquorum.sdk.delivery import delivery
 from otelquorum.sdk.enforce import require_quorum
-from otelquorum.sdk.handle import RunHandle
+from otelquorum.sdk.handle import ENFORCED, RunHandle
 from otelquorum.sdk.scope import Scope
 
 BranchSpec = str | Mapping[str, Any]
@@ -39,10 +39,12 @@ class Run(RunHandle):
         if self._manifest.deadline_from(now) <= now:
             raise InvalidManifest("deadline: it has already passed")
         self._opened_by = os.getpid()
+        if self._enforce:
+            self._receipts = ENFORCED.setdefault(self.id, [])
         self._scope = Scope(f"run {self._manifest.workflow}", self)
         self._context = self._scope.context
         self._freeze = Freeze(at=now, received_at=now, manifest=self._manifest.text)
-        self._report(self._freeze, self._scope)
+        self._report(self._freeze, self._scope.span_context)
         return self
 
     def __exit__(
@@ -87,13 +89,9 @@ class Run(RunHandle):
         failure = raised.__name__ if raised else self._failure
         now = time.time_ns()
         claim = Claim(at=now, received_at=now, status="error" if failure else "success")
-        self._report(claim, self._scope)
+        self._report(claim, self._scope.span_context)
+        ENFORCED.pop(self.id, None)
         self._scope.close(failure)
-
-    def _report(self, fact: Freeze | Receipt | Claim, scope: Scope) -> None:
-        if self._enforce and isinstance(fact, Receipt):
-            self._receipts.append(fact)
-        super()._report(fact, scope)
 
 
 def run(

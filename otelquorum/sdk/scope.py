@@ -1,7 +1,14 @@
 """A block of work in the application's own trace, and the run that is current inside it."""
 
+import inspect
 import os
-from typing import TYPE_CHECKING, cast
+import sys
+import threading
+from asyncio import current_task
+from contextlib import suppress
+from contextvars import ContextVar
+from types import FrameType
+from typing import TYPE_CHECKING
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
@@ -12,33 +19,95 @@ from otelquorum.attributes import ERROR_TYPE, RUN_ID
 if TYPE_CHECKING:
     from otelquorum.sdk.handle import RunHandle
 
-_CURRENT_RUN = context.create_key("otelquorum.run")
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _tracer = trace.get_tracer("otelquorum")
-
-
-def current_run() -> "RunHandle | None":
-    return cast("RunHandle | None", context.get_value(_CURRENT_RUN))
+_current: ContextVar["Scope | None"] = ContextVar("otelquorum.scope", default=None)
+# A generator has no context of its own: what it sets leaks to its consumer, and is lost when
+# another task steps it. So a scope that a generator holds open is found by the call stack.
+_in_generators: dict[FrameType, "Scope"] = {}
 
 
 class Scope:
     """Its span is for people to look at. It carries no fact, so it may be sampled or cut."""
 
     def __init__(self, name: str, run: "RunHandle", parent: Context | None = None) -> None:
+        self.run, self.process = run, os.getpid()
+        self.outer, self.stepped_by = _current.get(), _stepping()
+        self.generator = _entering_generator()
+        self.owner = _task_or_thread() if self.generator else None
+        self.has_rival = False  # another generator's run has shared its context
+        if self.generator:
+            if self.outer and self.outer.generator and self.outer is not self.stepped_by:
+                self.has_rival = self.outer.has_rival = self.outer.run is not run
+            self._shadowed = _in_generators.get(self.generator)
+            _in_generators[self.generator] = self
+        _current.set(self)
+
         self._span = _tracer.start_span(name, parent, attributes={RUN_ID: run.id})
-        self.context = context.set_value(_CURRENT_RUN, run, trace.set_span_in_context(self._span))
-        self._token = context.attach(self.context)
-        self._process = os.getpid()
+        self._context_before = context.get_current()
+        self.context = trace.set_span_in_context(self._span)
+        context.attach(self.context)
         found = self._span.get_span_context()
         self.span_context: SpanContext | None = found if found.is_valid else None
 
     @property
     def is_inherited(self) -> bool:
         """A forked child that leaves its parent's block must not report the parent's end."""
-        return os.getpid() != self._process
+        return os.getpid() != self.process
 
     def close(self, failure: str | None) -> None:
-        context.detach(self._token)
+        # No tokens: they fail when a generator ends in another context than it began in.
+        if _current.get() is self:
+            _current.set(self.outer)
+        if context.get_current() is self.context:
+            context.attach(self._context_before)
+        if self.generator:
+            _in_generators.pop(self.generator, None)
+            if self._shadowed:
+                _in_generators[self.generator] = self._shadowed
         if failure:
             self._span.set_attribute(ERROR_TYPE, failure)
             self._span.set_status(StatusCode.ERROR)
         self._span.end()
+
+
+def current_run() -> "RunHandle | None":
+    """None where it could be the wrong one: a receipt must never cover for another run."""
+    scope, stepping = _current.get(), _stepping()
+    if stepping and not (scope and scope.stepped_by is stepping and not scope.generator):
+        scope = stepping
+    elif scope and scope.generator:
+        if scope.has_rival:
+            return None
+        if scope.outer and scope.owner == _task_or_thread():
+            scope = scope.outer  # we are the generator's consumer, in a run of our own
+    # A pool's forked worker outlives the run in which it was forked.
+    return scope.run if scope and not scope.is_inherited else None
+
+
+def _stepping() -> Scope | None:
+    """The scope of the nearest generator on the call stack."""
+    frame: FrameType | None = sys._getframe() if _in_generators else None
+    while frame and frame not in _in_generators:
+        frame = frame.f_back
+    return _in_generators.get(frame) if frame else None
+
+
+def _entering_generator() -> FrameType | None:
+    frame = sys._getframe(2)
+    while frame.f_back and _module(frame).startswith("otelquorum.sdk"):
+        frame = frame.f_back
+    if not frame.f_code.co_flags & _GENERATOR:
+        return None
+    # A @contextmanager means to lend its context to its caller.
+    return None if frame.f_back and _module(frame.f_back) == "contextlib" else frame
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _task_or_thread() -> int:
+    with suppress(RuntimeError):
+        return id(current_task())
+    return threading.get_ident()

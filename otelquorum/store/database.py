@@ -22,8 +22,9 @@ class Contended(DatabaseDown):
 
 
 class Database:
-    def __init__(self, url: str) -> None:
-        self._engine = engines.create(url)
+    def __init__(self, url: str, durable: bool = True) -> None:
+        """Only a scratch file may be other than `durable`."""
+        self._engine = engines.create(url, durable)
         self.label = engines.label(self._engine)
         try:
             self.was_in_use = migrate(self._engine)

@@ -14,14 +14,14 @@ _POOL = {"pool_size": 6, "max_overflow": 6, "pool_timeout": _LOCK_WAIT_SECONDS}
 _URL_FORMS = "use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME"
 
 
-def create(database: str) -> Engine:
+def create(database: str, durable: bool) -> Engine:
     try:
         url = make_url(database)
     except (ArgumentError, ValueError):
         # The text is not repeated: it may hold a password.
         raise CannotStart(f"the database is not a URL: {_URL_FORMS}") from None
     if url.get_backend_name() == "sqlite":
-        return _sqlite(url)
+        return _sqlite(url, durable)
     if url.get_backend_name() in ("postgresql", "postgres"):
         return _postgresql(url)
     raise CannotStart(f"{url.get_backend_name()} is not a supported database: {_URL_FORMS}")
@@ -33,9 +33,11 @@ def label(engine: Engine) -> str:
     return url.set(drivername=url.get_backend_name(), query={}).render_as_string()
 
 
-def _sqlite(url: URL) -> Engine:
+def _sqlite(url: URL, durable: bool) -> Engine:
     if not url.database or ":memory:" in url.database:
         raise CannotStart("SQLite needs a file, as in sqlite:///otelquorum.db: facts must last")
+    if url.query:
+        raise CannotStart("a SQLite URL takes no options")
     path = Path(url.database).expanduser().absolute()
     if not path.parent.is_dir():
         raise CannotStart(f"the database's folder {path.parent} does not exist")
@@ -49,7 +51,7 @@ def _sqlite(url: URL) -> Engine:
 
     @event.listens_for(engine, "connect")
     def _configure(connection: Any, _: object) -> None:
-        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
         connection.execute("PRAGMA cache_size = -16000")
         connection.execute("PRAGMA journal_size_limit = 67108864")
 

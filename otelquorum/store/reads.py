@@ -4,8 +4,8 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from otelquorum.quorum.facts import Fact
 from otelquorum.store.codec import decode_fact, decode_run
-from otelquorum.store.rows import Change, RunRow, Series
-from otelquorum.store.schema import counters, facts, history, runs
+from otelquorum.store.rows import Change, Due, RunRow, Series
+from otelquorum.store.schema import counters, facts, history, marks, runs, traces
 from otelquorum.store.statements import RUN_COLUMNS
 
 _RUN = select(*RUN_COLUMNS).where(runs.c.run_id == bindparam("run_id"))
@@ -16,7 +16,12 @@ _HISTORY = (
     .where(history.c.run == bindparam("run"))
     .order_by(history.c.position)
 )
-_NEXT_DUE = select(func.min(runs.c.due_at)).where(runs.c.due_at.is_not(None))
+_NEXT_DUE = select(
+    *(
+        select(func.min(time)).where(time.is_not(None)).scalar_subquery()
+        for time in (runs.c.due_at, traces.c.due_at, traces.c.expires_at)
+    )
+)
 
 
 class Snapshot:
@@ -53,6 +58,8 @@ class Snapshot:
     def counters(self) -> dict[Series, int]:
         return {Series(*row[:-1]): row[-1] for row in self._connection.execute(select(counters))}
 
-    def next_due(self) -> int | None:
-        due_at: int | None = self._connection.scalar(_NEXT_DUE)
-        return due_at
+    def marks(self) -> dict[str, int]:
+        return {name: at for name, at in self._connection.execute(select(marks))}  # noqa: C416
+
+    def next_due(self) -> Due:
+        return Due(*self._connection.execute(_NEXT_DUE).one())

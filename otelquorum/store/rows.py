@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from otelquorum.policy.segments import Segment
 from otelquorum.quorum.states import Reason, State
 from otelquorum.quorum.verdict import Verdict
 
@@ -30,9 +31,46 @@ class RunRow(msgspec.Struct, kw_only=True):
     changes: int  # the number of history rows
     counted: frozenset[Counted]
 
+    @property
+    def is_firm(self) -> bool:
+        """It is settled, or was counted before, so that people may have acted on it."""
+        return self.settled or bool(self.counted)
+
 
 class Change(NamedTuple):
     at: int
     state: State
     reason: Reason
     explanation: str
+
+
+class PolicyRow(NamedTuple):
+    id: int
+    adopted_at: int
+    policy: str
+
+
+class TraceRow(msgspec.Struct):
+    id: int
+    trace_id: str
+    policy: int
+    spans: int  # as sent, with repeats
+    has_match: bool
+    has_parent: bool
+    due_at: int | None  # when to derive its facts again
+    expires_at: int
+
+
+class SegmentRow(NamedTuple):
+    trace: int
+    policy: int
+    run_id: str
+    segment: Segment
+
+
+class Due(NamedTuple):
+    """The next time at which each kind of work is due."""
+
+    review: int | None
+    derivation: int | None
+    purge: int | None

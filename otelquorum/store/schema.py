@@ -6,6 +6,7 @@ from sqlalchemy import (
     Column,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Table,
     Text,
@@ -84,4 +85,64 @@ marks = Table(
     metadata,
     Column("name", _Key, primary_key=True),
     Column("at", BigInteger, nullable=False),
+)
+
+# Each version of the policy. A trace keeps the one under which it was first seen.
+policies = Table(
+    "policies",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("adopted_at", BigInteger, nullable=False),
+    Column("policy", Text, nullable=False),
+)
+
+# The next three are the policy's working memory. A trace's rows expire together.
+traces = Table(
+    "traces",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("trace_id", _Key, nullable=False),
+    Column("policy", Integer, nullable=False),
+    Column("spans", Integer, nullable=False),
+    Column("has_match", Boolean, nullable=False),
+    Column("has_parent", Boolean, nullable=False),
+    Column("due_at", BigInteger),
+    Column("expires_at", BigInteger, nullable=False),
+    Index("traces_by_trace_id", "trace_id", unique=True),
+    Index("traces_by_expiry", "expires_at"),
+    Index(
+        "traces_due",
+        "due_at",
+        sqlite_where=text("due_at IS NOT NULL"),
+        postgresql_where=text("due_at IS NOT NULL"),
+    ),
+)
+
+chunks = Table(
+    "chunks",
+    metadata,
+    Column("trace", BigInteger, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("chunk", LargeBinary, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+segments = Table(
+    "segments",
+    metadata,
+    Column("trace", BigInteger, primary_key=True),
+    Column("span_id", _Key, primary_key=True),
+    Column("policy", Integer, nullable=False),
+    Column("thread", _Key),
+    Column("start", BigInteger, nullable=False),
+    Column("run_id", _Key, nullable=False),
+    Column("segment", LargeBinary, nullable=False),
+    Index("segments_by_run_id", "run_id"),
+    Index(
+        "segments_by_thread",
+        "thread",
+        "start",
+        sqlite_where=text("thread IS NOT NULL"),
+        postgresql_where=text("thread IS NOT NULL"),
+    ),
 )

@@ -1,49 +1,52 @@
-"""The statements of the write path, compiled once for the driver.
+"""The statements of the write path."""
 
-They run for every export. Binding rows as plain tuples skips SQLAlchemy's work for each row.
-"""
+from sqlalchemy import Dialect, bindparam, delete, select, update
 
-from sqlalchemy import ClauseElement, ColumnElement, Dialect, Table, bindparam, func, select, update
-from sqlalchemy.dialects import postgresql, sqlite
-
-from otelquorum.store.schema import counters, facts, history, marks, runs
+from otelquorum.store.driver import Compiler
+from otelquorum.store.schema import chunks, counters, facts, history, marks, runs, segments, traces
 
 # The columns of a RunRow.
 RUN_COLUMNS = [column for column in runs.c if column.name not in ("workflow", "state")]
 _CHANGING = ["verdict", "settled", "standing_since", "due_at", "changes", "counted"]
+_TRACE_CHANGING = ["policy", "spans", "has_match", "has_parent", "due_at"]
 
 
 class Statements:
     def __init__(self, dialect: Dialect) -> None:
-        self._dialect = dialect
-        self.is_sqlite = dialect.name == "sqlite"
-        a_run = runs.c.id == bindparam("run")
+        compiler = Compiler(dialect)
+        self.is_sqlite = compiler.is_sqlite
+        self._for_runs(compiler)
+        self._for_traces(compiler)
 
-        by_run_id = select(*RUN_COLUMNS).where(self._among(runs.c.run_id))
-        self.lock_runs = self._sql(by_run_id.order_by(runs.c.run_id).with_for_update())
+    def _for_runs(self, compiler: Compiler) -> None:
+        sql, among = compiler.sql, compiler.among
+        by_run_id = select(*RUN_COLUMNS).where(among(runs.c.run_id))
+        self.lock_runs = sql(by_run_id.order_by(runs.c.run_id).with_for_update())
         due = select(*RUN_COLUMNS).where(runs.c.due_at <= bindparam("now")).order_by(runs.c.due_at)
         self.lock_due = due.limit(bindparam("most")).with_for_update(skip_locked=True)
-        self.facts_of = self._sql(select(facts.c.run, facts.c.fact).where(self._among(facts.c.run)))
-        self.mark = self._sql(select(marks.c.at).where(marks.c.name == bindparam("name")))
+        self.facts_of = sql(select(facts.c.run, facts.c.fact).where(among(facts.c.run)))
+        self.mark = sql(select(marks.c.at).where(marks.c.name == bindparam("name")))
 
-        self.insert_runs = self._sql(runs.insert(), *runs.c.keys())
-        self.insert_facts = self._sql(facts.insert())
-        self.insert_history = self._sql(history.insert())
+        self.insert_runs = sql(runs.insert(), *runs.c.keys())
+        self.insert_facts = sql(facts.insert())
+        self.insert_history = sql(history.insert())
         # SQLite rewrites the index entries of every column that is set, changed or not.
-        self.update_runs = self._sql(update(runs).where(a_run), *_CHANGING)
-        self.update_runs_and_state = self._sql(
-            update(runs).where(a_run), "workflow", "state", *_CHANGING
-        )
+        one_run = update(runs).where(runs.c.id == bindparam("run"))
+        self.update_runs = sql(one_run, *_CHANGING)
+        self.update_runs_and_state = sql(one_run, "workflow", "state", *_CHANGING)
+        self.delete_runs = sql(delete(runs).where(among(runs.c.id)))
+        self.delete_facts = sql(delete(facts).where(among(facts.c.run)))
+        self.delete_history = sql(delete(history).where(among(history.c.run)))
 
-        add = self._insert(counters)
-        self.add_to_counters = self._sql(
+        add = compiler.insert(counters)
+        self.add_to_counters = sql(
             add.on_conflict_do_update(
                 index_elements=list(counters.primary_key),
                 set_={"value": counters.c.value + add.excluded.value},
             )
         )
-        move = self._insert(marks)
-        self.move_mark = self._sql(
+        move = compiler.insert(marks)
+        self.move_mark = sql(
             move.on_conflict_do_update(
                 index_elements=[marks.c.name],
                 set_={"at": move.excluded.at},
@@ -51,15 +54,34 @@ class Statements:
             )
         )
 
-    def _sql(self, statement: ClauseElement, *columns: str) -> str:
-        return str(statement.compile(dialect=self._dialect, column_keys=list(columns) or None))
+    def _for_traces(self, compiler: Compiler) -> None:
+        sql, among = compiler.sql, compiler.among
+        by_trace_id = select(traces).where(among(traces.c.trace_id))
+        self.lock_traces = sql(by_trace_id.order_by(traces.c.trace_id).with_for_update())
+        self.insert_traces = sql(traces.insert(), *traces.c.keys())
+        one_trace = update(traces).where(traces.c.id == bindparam("trace"))
+        self.update_traces = sql(one_trace, *_TRACE_CHANGING)
+        self.update_traces_and_expiry = sql(one_trace, *_TRACE_CHANGING, "expires_at")
+        self.delete_traces = sql(delete(traces).where(among(traces.c.id)))
 
-    def _insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
-        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+        self.insert_chunks = sql(chunks.insert())
+        self.chunks_of = sql(select(chunks.c.trace, chunks.c.chunk).where(among(chunks.c.trace)))
+        self.delete_chunks = sql(delete(chunks).where(among(chunks.c.trace)))
 
-    def _among(self, column: ColumnElement[object]) -> ColumnElement[bool]:
-        """Takes any number of values as one parameter: a JSON list, or an array."""
-        if self.is_sqlite:
-            values = func.json_each(bindparam("values")).table_valued("value")
-            return column.in_(select(values.c.value))
-        return column == func.any(bindparam("values"))
+        rows = select(segments.c.trace, segments.c.policy, segments.c.run_id, segments.c.segment)
+        self.insert_segments = sql(segments.insert())
+        self.segments_of_traces = sql(rows.where(among(segments.c.trace)))
+        self.segments_of_runs = sql(rows.where(among(segments.c.run_id)))
+        self.delete_segments = sql(delete(segments).where(among(segments.c.trace)))
+        self.move_segment = sql(
+            update(segments).where(
+                (segments.c.trace == bindparam("of")) & (segments.c.span_id == bindparam("span"))
+            ),
+            "run_id",
+        )
+        # As text, because SQLAlchemy gives SQLite's LIMIT a parameter of its own for OFFSET.
+        in_thread = rows.where(segments.c.thread == bindparam("thread"))
+        earlier = in_thread.where(segments.c.start < bindparam("start"))
+        later = in_thread.where(segments.c.start > bindparam("start"))
+        self.segment_before = sql(earlier.order_by(segments.c.start.desc())) + " LIMIT 1"
+        self.segment_after = sql(later.order_by(segments.c.start)) + " LIMIT 1"

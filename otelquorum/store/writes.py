@@ -1,60 +1,54 @@
 """Queries that change runs. All those of one `Transaction` commit together."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 from sqlalchemy import Connection, select
 
 from otelquorum.quorum.facts import Fact
 from otelquorum.store.codec import decode_fact, decode_run, encode
+from otelquorum.store.driver import Driver
 from otelquorum.store.reads import Snapshot
 from otelquorum.store.rows import Change, RunRow, Series
-from otelquorum.store.schema import counters
+from otelquorum.store.schema import counters, runs
 from otelquorum.store.statements import Statements
-
-_DISTURBED = "disturbed"
+from otelquorum.store.traces import Traces
 
 
 class Transaction(Snapshot):
-    """Locks are taken in one order, so that replicas cannot deadlock: stored runs, new runs,
-    then counters, each sorted."""
+    """Locks are taken in one order, so that replicas cannot deadlock: traces, runs, then
+    counters; of each the stored ones and then the new, sorted."""
 
     def __init__(self, connection: Connection, statements: Statements) -> None:
         super().__init__(connection)
-        self._sql = statements
+        self._sql, self._driver = statements, Driver(connection)
+        self.traces = Traces(self._driver, statements)
 
     def lock_runs(self, run_ids: Iterable[str]) -> dict[str, RunRow]:
-        rows = map(decode_run, self._fetch(self._sql.lock_runs, self._many(run_ids)))
+        rows = map(decode_run, self._driver.fetch(self._sql.lock_runs, self._driver.many(run_ids)))
         return {row.run_id: row for row in rows}
 
     def lock_due_runs(self, now: int, most: int) -> list[RunRow]:
         found = self._connection.execute(self._sql.lock_due, {"now": now, "most": most})
         return [decode_run(row) for row in found]
 
-    def facts_of(self, runs: Iterable[RunRow]) -> Mapping[int, list[Fact]]:
+    def facts_of(self, rows: Iterable[RunRow]) -> Mapping[int, list[Fact]]:
         found: defaultdict[int, list[Fact]] = defaultdict(list)
-        if keys := [run.id for run in runs]:
-            for key, text in self._fetch(self._sql.facts_of, self._many(keys)):
+        if keys := [run.id for run in rows]:
+            for key, text in self._driver.fetch(self._sql.facts_of, self._driver.many(keys)):
                 found[key].append(decode_fact(text))
         return found
 
     def new_run_keys(self, count: int) -> list[int]:
-        if not count:
-            return []
-        if self._sql.is_sqlite:
-            [(last,)] = self._fetch("SELECT coalesce(max(id), 0) FROM runs")
-            return list(range(last + 1, last + 1 + count))
-        query = "SELECT nextval('runs_id_seq') FROM generate_series(1, %s)"
-        return [key for (key,) in self._fetch(query, count)]
+        return self._driver.new_keys(runs, count)
 
-    def insert_runs(self, runs: Iterable[RunRow]) -> None:
+    def insert_runs(self, rows: Iterable[RunRow]) -> None:
         """Fails the transaction with `Contended` if another replica has just made one of them."""
-        rows = [
+        values = [
             (run.id, run.run_id, run.created_at, *_indexed(run), *_changing(run))
-            for run in sorted(runs, key=lambda run: run.run_id)
+            for run in sorted(rows, key=lambda run: run.run_id)
         ]
-        self._each(self._sql.insert_runs, rows)
+        self._driver.each(self._sql.insert_runs, values)
 
     def update_runs(self, old_and_new: Iterable[tuple[RunRow, RunRow]]) -> None:
         stayed, moved = [], []
@@ -63,40 +57,39 @@ class Transaction(Snapshot):
                 stayed.append((*_changing(new), new.id))
             else:
                 moved.append((*_indexed(new), *_changing(new), new.id))
-        self._each(self._sql.update_runs, stayed)
-        self._each(self._sql.update_runs_and_state, moved)
+        self._driver.each(self._sql.update_runs, stayed)
+        self._driver.each(self._sql.update_runs_and_state, moved)
 
     def insert_facts(self, facts: Iterable[tuple[int, int, Fact]]) -> None:
         rows = [(run, position, encode(fact)) for run, position, fact in facts]
-        self._each(self._sql.insert_facts, rows)
+        self._driver.each(self._sql.insert_facts, rows)
 
     def insert_history(self, changes: Iterable[tuple[int, int, Change]]) -> None:
         rows = [(run, position, *change) for run, position, change in changes]
-        self._each(self._sql.insert_history, rows)
+        self._driver.each(self._sql.insert_history, rows)
 
     def add_to_counters(self, amounts: Mapping[Series, int]) -> None:
-        self._each(self._sql.add_to_counters, [(*key, n) for key, n in sorted(amounts.items())])
+        self._driver.each(
+            self._sql.add_to_counters, [(*key, n) for key, n in sorted(amounts.items())]
+        )
 
     def branch_labels(self, metric: str, workflow: str) -> set[str]:
         of_workflow = (counters.c.metric == metric) & (counters.c.workflow == workflow)
         return set(self._connection.scalars(select(counters.c.branch).where(of_workflow)))
 
-    def disturbed_at(self) -> int:
-        found = self._fetch(self._sql.mark, _DISTURBED)
+    def mark(self, name: str) -> int:
+        found = self._driver.fetch(self._sql.mark, name)
         return int(found[0][0]) if found else 0
 
-    def mark_disturbed(self, at: int) -> None:
-        self._each(self._sql.move_mark, [(_DISTURBED, at)])
+    def move_marks(self, times: Mapping[str, int]) -> None:
+        self._driver.each(self._sql.move_mark, sorted(times.items()))
 
-    def _many(self, values: Iterable[str | int]) -> object:
-        return encode(list(values)) if self._sql.is_sqlite else list(values)
+    def delete_facts(self, keys: list[int]) -> None:
+        self._driver.for_all(self._sql.delete_facts, keys)
 
-    def _fetch(self, sql: str, *parameters: object) -> Sequence[Any]:
-        return self._connection.exec_driver_sql(sql, [parameters]).fetchall()
-
-    def _each(self, sql: str, rows: list[tuple[Any, ...]]) -> None:
-        if rows:
-            self._connection.exec_driver_sql(sql, rows)
+    def delete_runs(self, keys: list[int]) -> None:
+        for sql in (self._sql.delete_runs, self._sql.delete_facts, self._sql.delete_history):
+            self._driver.for_all(sql, keys)
 
 
 def _indexed(run: RunRow) -> tuple[str | None, str]:

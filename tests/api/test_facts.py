@@ -107,6 +107,7 @@ def test_an_invalid_fact_is_refused_by_name_and_nothing_is_stored(
         (b"\xff\xfe\xfd", JSON, 400),
         (b"[" * 100_000, JSON, 400),
         (b'{"run_id": ' + b"9" * 50_000 + b"}", JSON, 400),
+        (b'{"status": "error", "status": "success"}', JSON, 400),
         (b"[]", JSON, 422),
         (b"null", JSON, 422),
         (b'{"run_id": "\\ud83d", "status": "success"}', JSON, 422),
@@ -171,3 +172,9 @@ def test_a_resolution_discards_a_receipt_for_good(daemon, run_id):
 
     daemon.export(wrong)
     assert daemon.post("resolutions", run_id=run_id, discard=discard, **DECIDED) == run
+
+
+def test_a_revision_can_go_back_to_an_earlier_manifest(daemon, run_id):
+    for owed in (manifest("a", "b"), manifest("a"), manifest("a", "b")):
+        run = daemon.post("revisions", run_id=run_id, manifest=owed, **DECIDED)
+    assert (run["manifest_version"], list(statuses(run))) == (4, ["a", "b"])

@@ -4,6 +4,7 @@ import resource
 import signal
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from itertools import count
@@ -165,3 +166,15 @@ def test_a_taken_port_is_a_clear_error_and_no_database_is_made(one_daemon, tmp_p
         f"Error: cannot listen for {listener} on {taken}: address already"
     )
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_daemon_that_was_paused_reads_its_backlog_before_it_alerts(start):
+    daemon, work = start(settle="2s"), receipt("r", "security")
+    daemon.export(*skipping("r"))
+    daemon.process.send_signal(signal.SIGSTOP)
+    time.sleep(3)
+    daemon.process.send_signal(signal.SIGCONT)
+    time.sleep(0.3)
+    daemon.export(work)
+    assert daemon.settled("r")["state"] == "complete"
+    assert daemon.metric("false_complete_total") == 0

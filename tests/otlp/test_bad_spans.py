@@ -91,7 +91,7 @@ def test_a_bad_run_id_is_rejected_alone(daemon, encoding, run_id):
         (json.dumps(manifest("a"))[:30], None),
         (json.dumps(manifest(branches=[])), "review"),
         (json.dumps(manifest("a", workflow="nul\0")), None),
-        (json.dumps(manifest("a", **{"nul\0\ud83d": 1})), None),
+        (json.dumps(manifest("a", **{"nul\0\ud83d": 1})), "review"),
         (json.dumps(manifest("a", timeout=1e300)), "review"),
         ("[" * 100_000, None),
     ],
@@ -184,7 +184,7 @@ def survives(decode, body):
     harvest.rejections().message.encode()
     return all(
         [decode_fact(encode(fact)) for fact in facts] == facts and encode(judge(facts, 0))
-        for facts in harvest.arrivals.values()
+        for facts in harvest.arrivals.facts.values()
     )
 
 

@@ -13,6 +13,7 @@ from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
@@ -192,3 +193,35 @@ def test_the_grpc_health_service(one_daemon):
     with grpc.insecure_channel(one_daemon.grpc) as channel:
         reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
     assert reply.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def test_an_unknown_field_in_an_attribute_loses_nothing(one_daemon):
+    run_id = unique()
+    sent = receipt(run_id, "a", {"error.type": "Timeout"})
+    for pair in sent.attributes:
+        pair.MergeFromString(b"\x78\x01")
+    one_daemon.export(sent)
+    assert [r["status"] for r in one_daemon.run(run_id)["receipts"]] == ["failed"]
+
+
+def test_a_large_request_whose_resource_comes_last_on_the_wire(one_daemon):
+    def delimited(tag, content):
+        length = Span(name="x" * len(content)).SerializeToString()[1 : -len(content)]
+        return tag + length + content
+
+    run_id, prompt = unique(), {"prompt": "x" * 2**20}
+    sent = [receipt(None, f"branch-{n}", prompt) for n in range(12)]
+    [whole] = ExportTraceServiceRequest.FromString(
+        to_protobuf(sent, {"otelquorum.run.id": run_id})
+    ).resource_spans
+    scope, resource = whole.scope_spans[0].SerializeToString(), whole.resource.SerializeToString()
+    body = delimited(b"\x0a", delimited(b"\x12", scope) + delimited(b"\x0a", resource))
+    assert not one_daemon.send_grpc(body).error_message
+    assert len(one_daemon.run(run_id)["receipts"]) == 12
+    assert one_daemon.send_http(body[:-1]).status == 400
+
+
+def test_millions_of_empty_things_are_refused(one_daemon):
+    spans = ExportTraceServiceRequest(resource_spans=[{"scope_spans": [{"spans": [{}] * 10**5}]}])
+    assert one_daemon.send_http(spans.SerializeToString() * 30).status == 413
+    assert one_daemon.send_http(b"[" + b"[]," * 7_000_000 + b"[]]", JSON).status == 413

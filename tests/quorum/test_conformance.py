@@ -36,7 +36,7 @@ def spans_of(case):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_worked_case(case, encoding):
     now, expect = at(case["now"]), case["expect"]
-    verdict = judge(scan(ENCODINGS[encoding](spans_of(case)), now).arrivals["r"], now)
+    verdict = judge(scan(ENCODINGS[encoding](spans_of(case)), now).arrivals.facts["r"], now)
 
     assert (verdict.state, verdict.reason) == (expect["state"], expect["reason"])
     if "branches" in expect:

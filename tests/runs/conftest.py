@@ -1,7 +1,9 @@
 import pytest
 
 from otelquorum.quorum.times import SECOND
+from otelquorum.runs.arrivals import Arrivals
 from otelquorum.runs.ledger import Ledger
+from otelquorum.runs.marks import DISTURBED
 from otelquorum.runs.posting import Rules
 from otelquorum.runs.record import read_run
 from otelquorum.store.database import Database
@@ -22,14 +24,14 @@ class Timeline:
 
     def send(self, seconds, *facts, run_id="r"):
         self.until(seconds)
-        self.ledger.record({run_id: list(facts)})
+        self.ledger.record(Arrivals({run_id: list(facts)}))
         return self.row(run_id)
 
     def until(self, seconds):
         """Lets time pass with the daemon up: it sweeps whenever a run is due."""
         while True:
             with self.database.read() as snapshot:
-                due_at = snapshot.next_due()
+                due_at = min(filter(None, snapshot.next_due()), default=None)
             if due_at is None or due_at > at(seconds):
                 break
             self.seconds = max(self.seconds, (due_at - at(0)) / SECOND)
@@ -41,7 +43,7 @@ class Timeline:
         self.database.close()
         self.seconds = seconds
         self._open()
-        self.ledger.mark_disturbed(at(seconds))
+        self.ledger.mark({DISTURBED: at(seconds)})
 
     def row(self, run_id="r"):
         with self.database.read() as snapshot:

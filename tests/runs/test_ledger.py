@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from otelquorum.runs.arrivals import Arrivals
 from otelquorum.runs.labels import MAX_BRANCH_LABELS, OTHER_BRANCH
 from otelquorum.runs.ledger import Ledger
 from otelquorum.runs.posting import Rules
@@ -67,7 +68,9 @@ def test_a_fact_its_verdict_its_history_and_its_counters_commit_together(timelin
     with monkeypatch.context() as patch:
         patch.setattr(Transaction, "add_to_counters", lambda *_: 1 / 0)  # the last statement
         with pytest.raises(ZeroDivisionError):
-            timeline.ledger.record({"r": [claim()], "new": [freeze(manifest(workflow="other"))]})
+            timeline.ledger.record(
+                Arrivals({"r": [claim()], "new": [freeze(manifest(workflow="other"))]})
+            )
     assert (timeline.record(), timeline.counters()) == before
     assert timeline.row("new") is None
 
@@ -104,7 +107,7 @@ def test_writers_that_share_a_database_count_each_run_once(timeline):
             arrivals = {}
             for run_id, fact in sent[start : start + 12]:
                 arrivals.setdefault(run_id, []).append(fact)
-            ledger.record(arrivals)
+            ledger.record(Arrivals(arrivals))
         return database, ledger
 
     with ThreadPoolExecutor(3) as pool:

@@ -18,9 +18,9 @@ class Gate(SpanExporter):
         return SpanExportResult.SUCCESS
 
 
-def put(outbox, *facts, run_id="r"):
+def put(outbox, *facts, run_id="r", capacity=100):
     for fact in facts:
-        outbox.put(Report(run_id, fact, 1, None))
+        outbox.put(Report(run_id, fact, 1, None), capacity)
 
 
 def test_a_failed_flush_says_so_and_the_facts_follow_in_order():
@@ -35,8 +35,8 @@ def test_a_failed_flush_says_so_and_the_facts_follow_in_order():
 
 def test_a_run_that_lost_a_fact_never_claims_success():
     gate = Gate(lambda names: False)
-    outbox = Outbox(lambda: gate, capacity=2)
-    put(outbox, receipt("a"), receipt("b"), receipt("b", 20, status="failed"))
+    outbox = Outbox(lambda: gate)
+    put(outbox, receipt("a"), receipt("b"), receipt("b", 20, status="failed"), capacity=2)
     gate.admits = bool
     assert outbox.flush(30)
     put(outbox, claim())

@@ -178,3 +178,18 @@ def test_importing_it_loads_no_server_code(play):
     ours = [f"otelquorum.{part}" for part in ("daemon", "api", "store", "runs", "otlp", "cli")]
     assert "otelquorum.sdk" in result.stdout.split()
     assert set(result.stdout.split()).isdisjoint([*server, *ours])
+
+
+def test_a_forked_worker_does_not_report_for_the_run_that_it_was_forked_in(play):
+    run, result = play("""
+        import multiprocessing
+
+        @otelquorum.branch("a", check=bool)
+        def work():
+            return 1
+
+        with review() as run, multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply(work)
+    """)
+    assert run["receipts"] == []
+    assert "use run.branch()" in result.stderr

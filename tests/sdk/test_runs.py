@@ -122,7 +122,7 @@ def test_branches_in_threads(judged):
 
 def test_a_branch_outside_any_run_still_works_and_says_so(caplog):
     assert otelquorum.branch("a")(lambda: 7)() == 7
-    assert "outside any run" in caplog.text
+    assert "cannot tell its run" in caplog.text
 
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
@@ -205,3 +205,67 @@ def test_enforce_sees_what_the_daemon_knows(judged, one_daemon):
         deliver(run, "a")
         one_daemon.receipt(run.id, "a", digest="another result")
     assert raised.value.reason == "conflicting_receipts"
+
+
+def test_a_check_that_raises_fails_the_branch_even_if_caught(judged):
+    with review("a", "b", evidence="span") as run:
+        with run.branch("a") as branch, suppress(KeyError):
+            branch.result({}, check=lambda result: result["ok"])
+        with run.branch("b") as branch:
+            branch.result("no match", check=None)
+    assert statuses(judged(run)) == {"a": "failed", "b": "failed"}
+
+
+def test_a_result_outside_its_block_is_an_error():
+    with review() as run, pytest.raises(RuntimeError, match="inside the branch"):
+        run.branch("a").result(1, check=True)
+
+
+def test_doing_the_work_and_claiming_again_clears_a_run(judged):
+    with review() as run:
+        pass
+    assert judged(run)["state"] == "false_complete"
+    deliver(later := otelquorum.join(run.id), "a")
+    later.claim()
+    assert judged(run)["state"] == "complete"
+
+
+scan = otelquorum.branch("a", check=bool)(lambda: 1)
+
+
+def test_generators_that_take_turns_keep_their_own_runs(judged):
+    def stream(run, works):
+        with run:
+            yield
+            if works:
+                scan()
+            yield
+
+    runs = review(), review()
+    list(zip(stream(runs[0], True), stream(runs[1], False), strict=True))
+    assert [judged(run)["state"] for run in runs] == ["complete", "false_complete"]
+
+
+def test_a_generator_that_other_tasks_step_keeps_its_run(judged, caplog):
+    async def stream(run):
+        async with run:
+            yield
+            scan()
+
+    async def consume(generator):
+        while await asyncio.ensure_future(anext(generator, "end")) != "end":
+            pass
+
+    asyncio.run(consume(stream(run := review())))
+    assert (judged(run)["state"], caplog.text) == ("complete", "")
+
+
+def test_a_generators_consumer_works_for_its_own_run(judged):
+    def stream(run):
+        with run:
+            yield
+
+    with review() as outer:
+        for _ in stream(inner := review()):
+            scan()
+    assert (judged(outer)["state"], judged(inner)["state"]) == ("complete", "false_complete")

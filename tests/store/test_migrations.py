@@ -66,7 +66,9 @@ def test_commits_are_durable_whatever_the_server_defaults_to(postgres):
         name = url.rpartition("/")[2]
         connection.exec_driver_sql(f"ALTER DATABASE {name} SET synchronous_commit = off")
     with closing(Database(url)) as database, database.write() as transaction:
-        assert transaction._fetch("SELECT current_setting(%s)", "synchronous_commit") == [("on",)]
+        assert transaction._driver.fetch("SELECT current_setting(%s)", "synchronous_commit") == [
+            ("on",)
+        ]
 
 
 def test_an_encoding_that_cannot_hold_every_id_is_refused(postgres):

@@ -1,7 +1,8 @@
 """A result's fingerprint. Only this leaves the process, never the result."""
 
 import hashlib
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
 from math import isfinite
 from pathlib import PurePath
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import msgspec
 import rfc8785
 from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 _LARGEST_EXACT = 2**53 - 1
 
@@ -52,6 +54,9 @@ def _plain(value: object) -> Any:
 def _nested(value: object) -> Any:
     if isinstance(value, BaseModel | PurePath | Mapping | Set | str | int | float):
         return _plain(value)
+    with suppress(PydanticSerializationError):
+        if not isinstance(value, Iterator):  # reading it would use it up
+            return to_jsonable_python(value)  # URLs, addresses and the like
     raise TypeError(f"a {type(value).__name__} has no JSON form")
 
 

@@ -1,0 +1,38 @@
+"""The route that shows the policy in force."""
+
+from fastapi import APIRouter
+from typing_extensions import TypedDict
+
+from otelquorum.api.views import Timestamp, optional_time
+from otelquorum.runs.policy_status import PolicyStatus
+from otelquorum.runs.reader import Reader
+
+
+class EntryView(TypedDict):
+    """A workflow's parent, with no `branch`, or one of its branches."""
+
+    workflow: str
+    branch: str | None
+    last_matched_at: Timestamp | None
+
+
+class PolicyView(TypedDict):
+    error: str | None
+    entries: list[EntryView]
+
+
+def router(reader: Reader, status: PolicyStatus) -> APIRouter:
+    routes = APIRouter(tags=["policy"])
+
+    @routes.get("/policy")
+    async def get_policy() -> PolicyView:
+        """When a span last matched each entry, to the minute, and why a reload failed."""
+        return {
+            "error": status.error,
+            "entries": [
+                {"workflow": workflow, "branch": branch, "last_matched_at": optional_time(at)}
+                for workflow, branch, at in status.entries(await reader.marks())
+            ],
+        }
+
+    return routes

@@ -1,0 +1,74 @@
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import click
+
+from otelquorum.cli.terminal import Unusable
+from otelquorum.offline.coverage import Coverage
+from otelquorum.offline.draft import Drafter
+from otelquorum.offline.trace_files import BadTraceFile, read_traces
+from otelquorum.otlp.spans import Batch
+from otelquorum.printable import plain
+from otelquorum.refusals import CannotStart
+from otelquorum.settings import load_settings
+
+
+@click.group()
+def policy() -> None:
+    """Draft a `workflows:` policy from past traces, or check one."""
+
+
+@policy.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+def draft(files: tuple[str, ...]) -> None:
+    """Print a commented policy for the agents in files of OTLP spans.
+
+    A branch in every run is required, and one in some runs is optional.
+    """
+    drafter = Drafter()
+    _read(files, drafter.hear)
+    text = drafter.draft()
+    if text is None:
+        raise Unusable("these spans show no parent with a branch")
+    click.echo(text, nl=False)
+
+
+@policy.command()
+@click.argument("files", metavar="POLICY [TRACES...]", nargs=-1)
+@click.option("--config", metavar="FILE", help="The policy, if every argument is a trace file.")
+def check(files: tuple[str, ...], config: str | None) -> None:
+    """Validate a policy, and say which of its entries match nothing in the traces.
+
+    Exits 0 if all is well, 1 if an entry matched nothing, and 2 for bad input.
+    """
+    if not config and not files:
+        raise click.UsageError("Name the policy's file.")
+    name, *traces = (config, *files) if config else files
+    try:
+        given = load_settings(Path(name), {}, {}).policy
+    except CannotStart as error:
+        raise Unusable(str(error)) from None
+    if not given.workflows:
+        raise Unusable(f"{name} has no `workflows:`")
+    count = len(given.workflows)
+    click.echo(plain(f"{name} is valid, with {count:,} workflow{'s' * (count > 1)}."))
+    if not traces:
+        return
+
+    coverage = Coverage(given)
+    _read(traces, coverage.hear)
+    matches = list(coverage.matches())
+    for workflow, branch, spans, nearest in matches:
+        entry = f"{workflow!r}, " + (f"branch {branch!r}" if branch else "its parent")
+        found = f"matched {spans:,} span{'s' * (spans > 1)}" if spans else "matched nothing"
+        hint = f"; the nearest name is {nearest!r}" if nearest else ""
+        click.secho(f"{entry}: {found}{hint}", fg=None if spans else "red")
+    raise SystemExit(0 if all(each.spans for each in matches) else 1)
+
+
+def _read(files: Iterable[str], take: Callable[[Batch], None]) -> None:
+    try:
+        for name in files:
+            read_traces(name, take)
+    except BadTraceFile as error:
+        raise Unusable(str(error)) from None

@@ -1,0 +1,1 @@
+"""The daemon's engine over files and captured spans, with no daemon."""

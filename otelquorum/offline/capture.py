@@ -1,0 +1,75 @@
+"""Judges the spans that this process makes, for tests."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from otelquorum.api.views import RunSummary, summary
+from otelquorum.offline.court import Court
+from otelquorum.otlp import from_protobuf
+from otelquorum.sdk import instrumentation
+from otelquorum.sdk.delivery import Route, delivery
+from otelquorum.settings import Settings, load_settings
+
+Config = str | PathLike[str] | Mapping[str, Any] | None
+
+
+class _Recorder(SpanExporter):
+    def __init__(self) -> None:
+        self.exports: list[bytes] = []
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        self.exports.append(encode_spans(spans).SerializeToString())
+        return SpanExportResult.SUCCESS
+
+
+class Quorum:
+    """What the `quorum` fixture gives. While it is open, nothing goes to a daemon."""
+
+    def __init__(self, config: Config = None) -> None:
+        self._config, self._recorder = config, _Recorder()
+        self.was_asked = False
+        delivery.wait_briefly()
+        self._route, delivery.route = delivery.route, Route(None, None, self._recorder, asks=False)
+        self._borrowed = [instrumentation.borrow(None)]
+
+    def watch(self, provider: trace.TracerProvider) -> None:
+        """Also takes the spans of a tracer provider that is not the global one."""
+        self._borrowed.append(instrumentation.borrow(provider))
+
+    def runs(self, config: Config = None) -> list[RunSummary]:
+        """The runs so far, as the API lists them. `config` is a settings file, or its content."""
+        self.was_asked = True
+        delivery.outbox.flush(60)
+        given = config or self._config
+        if isinstance(given, Mapping):
+            settings = Settings.model_validate(given)
+        else:
+            settings = load_settings(Path(given) if given else None, {}, {})
+        with Court(settings.policy, settings.tolerances) as court:
+            for body in self._recorder.exports:
+                court.hear(from_protobuf.decode(body))
+            court.close_hearing()
+            return [summary(row) for row in court.runs()][::-1]
+
+    def assert_complete(self, config: Config = None) -> None:
+        """Fails unless there is a run, and every run is complete."""
+        __tracebackhide__ = True
+        runs = self.runs(config)
+        if not runs:
+            raise AssertionError("no run was found: no span stated facts, or matched the policy")
+        if bad := [run for run in runs if run["state"] != "complete"]:
+            lines = (f"{r['workflow']!r} is {r['state']}: {r['explanation']}" for r in bad)
+            raise AssertionError("\n".join(lines))
+
+    def close(self) -> None:
+        for give_back in self._borrowed:
+            give_back()
+        delivery.outbox.flush(60)
+        delivery.route = self._route

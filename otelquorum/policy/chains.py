@@ -1,0 +1,81 @@
+"""Segments joined into runs, and the facts of those runs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from otelquorum.policy.segments import Segment, doubt, unmet
+from otelquorum.quorum.facts import Claim, Fact, Freeze, Pause, Receipt, Resume
+from otelquorum.quorum.manifest import parse_manifest
+
+
+def order(segment: Segment) -> tuple[int, str]:
+    return segment.start, segment.trace_id + segment.span_ids[0].hex()
+
+
+def continues(earlier: Segment, later: Segment, tolerance: int) -> bool:
+    """For neighbours in a thread. A shared thread alone joins nothing: one turn's work must not
+    cover the next turn's."""
+    if later.thread is None or later.thread != earlier.thread:
+        return False
+    if earlier.end > later.start + tolerance:
+        return False
+    if later.opening == "restarts":
+        return True
+    if later.opening == "same_call":
+        return later.trace_id != earlier.trace_id
+    if later.opening == "resumes" and later.named:
+        return True
+    return earlier.ending == "paused" and (later.opening != "begins" or later.named)
+
+
+def chains_of(segments: Iterable[Segment], tolerance: int) -> list[list[Segment]]:
+    chains: list[list[Segment]] = []
+    latest: dict[str | None, list[Segment]] = {}
+    for segment in sorted(segments, key=order):
+        chain = latest.get(segment.thread)
+        if chain is None or not continues(chain[-1], segment, tolerance):
+            chain = latest[segment.thread] = []
+            chains.append(chain)
+        chain.append(segment)
+    return chains
+
+
+def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) -> list[Fact]:
+    """The facts of the run that these segments make up. If the policy has `frozen` a manifest for
+    it before, that one stands, whatever the policy says now."""
+    facts: list[Fact] = []
+    for chain in chains_of(segments, tolerance):
+        manifest = parse_manifest(chain[0].manifest)
+        frozen = frozen or chain[0].manifest
+        if parse_manifest(frozen).workflow == manifest.workflow:
+            manifest = parse_manifest(frozen)
+        first, last = chain[0], chain[-1]
+        reports = [
+            fact
+            for segment in chain
+            for fact in segment.facts
+            if not isinstance(fact, Receipt) or fact.branch_id in manifest.branch_ids
+        ]
+        facts += [Freeze(manifest=manifest.text, **_at_start(first)), *reports]
+        facts += [Pause(**_at_end(segment)) for segment in chain[:-1]]
+        facts += [Resume(**_at_start(segment)) for segment in chain[1:]]
+        if last.ending == "paused":
+            facts.append(Pause(**_at_end(last)))
+        elif last.ending != "open":
+            facts.append(Claim(status=last.ending, **_at_end(last)))
+        if first.opening in ("resumes", "restarts") and last.ending == "success":
+            problem = "its parent resumes a pause that no span has shown"
+            facts += [doubt(first, problem, name) for name in sorted(unmet(manifest, reports))]
+    return facts
+
+
+def _at_start(segment: Segment) -> dict[str, Any]:
+    return _dated(segment, segment.start, segment.start_received_at)
+
+
+def _at_end(segment: Segment) -> dict[str, Any]:
+    return _dated(segment, segment.end, segment.end_received_at)
+
+
+def _dated(segment: Segment, at: int, received_at: int) -> dict[str, Any]:
+    return {"at": at, "received_at": received_at, "trace_id": segment.trace_id, "derived": True}

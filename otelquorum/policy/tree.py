@@ -1,0 +1,117 @@
+"""A trace's observations, each under its nearest observed ancestor, as far as that can be told."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from otelquorum.policy.observation import ROOT, Chunk, Observation
+
+
+class Tree:
+    """The same for any order of the spans, and any repeats."""
+
+    def __init__(self, trace: Chunk) -> None:
+        self.spans: dict[bytes, Observation] = {}
+        for each in trace.observations:
+            known = self.spans.get(each.span_id)
+            self.spans[each.span_id] = _merge(known, each) if known else each
+        self._lend_names()
+
+        self._parents: dict[bytes, bytes] = dict(struct.iter_unpack("8s8s", trace.links))
+        # An observed span's id; or ROOT; or the id of the ancestor that has not arrived.
+        self.above = {key: self._climb(each.parent_id) for key, each in self.spans.items()}
+        self._cut_cycles()
+
+        self.handed_to: set[bytes] = set()
+        self.handing_off: set[bytes] = set()  # agents whose target has not arrived
+        self._last_turns: dict[bytes | None, int] = {}
+        if any("agent" in each.signs for each in self.spans.values()):
+            self._follow_agents()
+
+    def children(self) -> dict[bytes, list[Observation]]:
+        """The keys that are not in `spans` are the tops of the tree."""
+        below = defaultdict(list)
+        for each in sorted(self.spans.values(), key=lambda span: (span.start, span.span_id)):
+            below[self.above[each.span_id]].append(each)
+        return below
+
+    def is_held(self, span: Observation) -> bool:
+        if "may_hold" in span.signs and not span.failed:
+            return self._last_turns.get(self._agent_of(span), 0) < span.end
+        return "holds" in span.signs
+
+    def _lend_names(self) -> None:
+        for child in [each for each in self.spans.values() if "names_parent" in each.signs]:
+            self.spans[child.span_id] = replace(child, labels=())
+            if parent := self.spans.get(child.parent_id):
+                labels = tuple(sorted({*parent.labels, *child.labels}))
+                signs = (*parent.signs, "call") if "call" in child.signs else parent.signs
+                self.spans[parent.span_id] = replace(parent, labels=labels, signs=signs)
+
+    def _climb(self, start: bytes) -> bytes:
+        at, passed = start, set()
+        while at not in self.spans and at in self._parents and at not in passed:
+            passed.add(at)
+            at = self._parents[at]
+        for key in passed:  # so that no path is climbed twice
+            self._parents[key] = at
+        return at
+
+    def _cut_cycles(self) -> None:
+        sound: set[bytes] = set()
+        for start in sorted(self.spans):
+            at, path = start, set()
+            while at in self.spans and at not in sound:
+                if at in path:
+                    self.above[at] = b"cycle" + at
+                    break
+                path.add(at)
+                at = self.above[at]
+            sound |= path
+
+    def _ancestors(self, span: Observation) -> Iterator[Observation]:
+        while parent := self.spans.get(self.above[span.span_id]):
+            yield (span := parent)
+
+    def _agent_of(self, span: Observation) -> bytes | None:
+        return next((a.span_id for a in self._ancestors(span) if "agent" in a.signs), None)
+
+    def _follow_agents(self) -> None:
+        """A handoff's target is a later sibling of its source. It moves under the first source."""
+        in_order = sorted(self.spans.values(), key=lambda span: (span.start, span.span_id))
+        handoffs: dict[bytes | None, str | None] = {}
+        for span in in_order:
+            if "turn" in span.signs:
+                self._last_turns[self._agent_of(span)] = span.start
+            elif "hands_off" in span.signs:
+                handoffs[self._agent_of(span)] = span.peer
+
+        awaited: dict[tuple[bytes, str | None], bytes] = {}
+        for agent in (span for span in in_order if "agent" in span.signs):
+            key = agent.span_id
+            if agent.parent_id != ROOT and (
+                source := awaited.pop((agent.parent_id, agent.peer), None)
+            ):
+                self.above[key] = self.above[source] if source in self.handed_to else source
+                self.handed_to.add(key)
+                self.handing_off.remove(source)
+            if key in handoffs:
+                awaited[agent.parent_id, handoffs[key]] = key
+                self.handing_off.add(key)
+
+
+def _merge(one: Observation, other: Observation) -> Observation:
+    """Two copies of a span. An ended one replaces an open one; a failure in either stands."""
+    if one.is_open != other.is_open:
+        return other if one.is_open else one
+    first, second = sorted((one, other), key=lambda copy: copy.received_at)
+    return replace(
+        first,
+        failed=first.failed or second.failed,
+        labels=tuple(sorted({*first.labels, *second.labels})),
+        signs=tuple(sorted({*first.signs, *second.signs})),
+        run_id=first.run_id or second.run_id,
+        thread=first.thread or second.thread,
+    )

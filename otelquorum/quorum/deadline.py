@@ -1,0 +1,31 @@
+"""When a run's time is up. A timeout stands still while the parent is paused."""
+
+from bisect import bisect_left
+
+from otelquorum.quorum.dossier import Dossier
+
+
+def is_paused(dossier: Dossier) -> bool:
+    if dossier.claim or not dossier.pauses:
+        return False
+    return max(dossier.pauses) > max(dossier.resumes, default=0)
+
+
+def deadline_of(dossier: Dossier, max_pause: int) -> int | None:
+    """During a pause, this is the deadline if the pause lasts as long as it may."""
+    if dossier.manifest is None or dossier.frozen_at is None:
+        return None
+    deadline = dossier.manifest.deadline_from(dossier.frozen_at)
+    if not dossier.pauses or dossier.manifest.timeout is None:
+        return deadline
+
+    endings = sorted([*dossier.resumes, *([dossier.claim.at] if dossier.claim else [])])
+    running_since = dossier.frozen_at
+    for paused_at in sorted(set(dossier.pauses)):
+        if running_since <= paused_at <= deadline:
+            next_ending = bisect_left(endings, paused_at)
+            if next_ending == len(endings):
+                return deadline + max_pause
+            running_since = endings[next_ending]
+            deadline += min(running_since - paused_at, max_pause)
+    return deadline

@@ -1,0 +1,49 @@
+"""The policy's versions. A trace keeps the one under which it was first seen, so that an edit
+never changes a run that is under way."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from otelquorum.policy.model import Policy, Test
+from otelquorum.quorum.times import HOUR
+from otelquorum.store.rows import PolicyRow
+from otelquorum.store.traces import Traces
+
+_VERSIONS_KEPT = 50
+
+
+class Adopted(NamedTuple):
+    version: int
+    # Of this version, and of each earlier one whose runs may still be under way.
+    tests: list[Test]
+
+
+class Policies:
+    def __init__(self, max_pause: int) -> None:
+        self._max_pause = max_pause
+        self._parsed: dict[int, Policy] = {0: Policy()}
+        self._horizons: dict[int, int] = {}
+
+    def get(self, version: int, store: Traces) -> Policy:
+        if version not in self._parsed:
+            self._parsed[version] = Policy.model_validate_json(store.policy(version))
+        return self._parsed[version]
+
+    def horizon(self, version: int, store: Traces) -> int:
+        """How long after a trace's last span its run may still go on."""
+        if version not in self._horizons:
+            timeouts = [workflow.timeout for workflow in self.get(version, store).workflows]
+            self._horizons[version] = self._max_pause + 2 * max(timeouts, default=0) + HOUR
+        return self._horizons[version]
+
+    def adopt(self, policy: Policy, store: Traces, now: int) -> Adopted:
+        self._parsed, self._horizons = {0: Policy()}, {}
+        rows = store.policies(_VERSIONS_KEPT) or [PolicyRow(0, 0, Policy().text)]
+        if rows[0].policy != policy.text:
+            rows.insert(0, PolicyRow(rows[0].id + 1, now, policy.text))
+            store.add_policy(rows[0])
+        tests = dict(policy.tests)
+        for successor, row in pairwise(rows):
+            if now < successor.adopted_at + self.horizon(row.id, store):
+                tests |= self.get(row.id, store).tests
+        return Adopted(rows[0].id, list(tests.values()))

@@ -1,0 +1,148 @@
+"""A span processor that gives the policy what ended spans cannot show."""
+
+import sys
+from asyncio import CancelledError
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor, TracerProvider
+
+from otelquorum import attributes as keys
+from otelquorum.sdk.delivery import delivery
+from otelquorum.sdk.evidence import checked_name
+
+SPANS_WAITING = 20_000
+# A framework's sign of a pause is at the start or the end of a value; a prompt fills the middle.
+_KEPT_AT_EACH_END = 1024
+_INTERRUPTIONS = (CancelledError, KeyboardInterrupt, SystemExit)
+
+_carried: ContextVar[dict[str, str | bool] | None] = ContextVar("otelquorum.run_id", default=None)
+_processors: WeakKeyDictionary[TracerProvider, "_Processor"] = WeakKeyDictionary()
+
+
+def instrument(tracer_provider: trace.TracerProvider | None = None) -> None:
+    """Sends the daemon each span as it starts and as it ends, so that it sees a parent that hangs
+    and a call that is cancelled. Call it after setting up tracing; with none, it sets some up."""
+    _processor_of(tracer_provider).users += 1
+
+
+def borrow(tracer_provider: trace.TracerProvider | None) -> Callable[[], None]:
+    """As `instrument`, until the function that it gives is called."""
+    processor = _processor_of(tracer_provider)
+    processor.users += 1
+
+    def give_back() -> None:
+        processor.users -= 1
+
+    return give_back
+
+
+@contextmanager
+def run_id(name: str, *, resume: bool = False) -> Iterator[None]:
+    """Names the run of the parent that starts inside. It joins a pause and its resume, even across
+    processes. Pass `resume=True` for the resume, if the framework's pause leaves no sign."""
+    said: dict[str, str | bool] = {keys.RUN_ID: checked_name("run_id", name)}
+    before = _carried.get()
+    _carried.set(said | ({keys.RESUME: True} if resume else {}))
+    try:
+        yield
+    finally:
+        _carried.set(before)
+
+
+def _processor_of(given: trace.TracerProvider | None) -> "_Processor":
+    if given is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        trace.set_tracer_provider(TracerProvider())
+    provider = given or trace.get_tracer_provider()
+    provider = getattr(provider, "provider", provider)  # Logfire wraps the SDK's
+    if not isinstance(provider, TracerProvider):
+        raise TypeError(
+            f"instrument() needs the SDK's TracerProvider, not {type(provider).__name__}"
+        )
+    if provider not in _processors:
+        _processors[provider] = _Processor()
+        provider.add_span_processor(_processors[provider])
+    return _processors[provider]
+
+
+class _Started(NamedTuple):
+    group: int
+    span: Span
+    may_complete: bool = False
+
+    def to_span(self) -> ReadableSpan | None:
+        """Made as late as can be: frameworks name a span after they start it."""
+        if self.span.end_time is not None:
+            return None
+        return _copy(self.span, {keys.OPEN: True})
+
+
+class _Ended(NamedTuple):
+    group: int
+    span: ReadableSpan
+    may_complete: bool = True
+
+    def to_span(self) -> ReadableSpan:
+        return self.span
+
+
+class _Processor(SpanProcessor):
+    def __init__(self) -> None:
+        self.users = 0
+        # A span that starts while an interruption is being handled is clean-up, not its victim.
+        self._started_during: dict[int, int] = {}
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        if not self.users:
+            return
+        if carried := _carried.get():
+            span.set_attributes(carried)
+        ids = span.get_span_context()
+        if isinstance(in_flight := sys.exception(), _INTERRUPTIONS):
+            self._started_during[ids.span_id] = id(in_flight)
+        delivery.send(_Started(ids.trace_id, span), SPANS_WAITING)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if not self.users or span.context is None:
+            return
+        in_flight, more = sys.exception(), {}
+        handled = self._started_during.pop(span.context.span_id, None)
+        if isinstance(in_flight, _INTERRUPTIONS) and id(in_flight) != handled:
+            more = {keys.ERROR_TYPE: type(in_flight).__name__}
+        delivery.send(_Ended(span.context.trace_id, _copy(span, more)), SPANS_WAITING)
+        if (span.parent is None or span.parent.is_remote) and delivery.is_worker:
+            delivery.wait_briefly()
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        return delivery.outbox.flush(timeout_millis / 1000, patient=False)
+
+
+def _copy(span: ReadableSpan, more: Mapping[str, Any]) -> ReadableSpan:
+    return ReadableSpan(
+        name=span.name,
+        context=span.context,
+        parent=span.parent,
+        resource=span.resource,
+        attributes=_shortened(span.attributes) | dict(more),
+        events=[Event(e.name, _shortened(e.attributes), e.timestamp) for e in span.events],
+        links=span.links,
+        kind=span.kind,
+        status=span.status,
+        start_time=span.start_time,
+        end_time=span.end_time or span.start_time,
+        instrumentation_scope=span.instrumentation_scope,
+    )
+
+
+def _shortened(attributes: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {
+        key: f"{value[:_KEPT_AT_EACH_END]}…{value[-_KEPT_AT_EACH_END:]}"
+        if isinstance(value, str) and len(value) > 2 * _KEPT_AT_EACH_END and key != keys.MANIFEST
+        else value
+        for key, value in (attributes or {}).items()
+    }
