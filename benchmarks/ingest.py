@@ -11,6 +11,7 @@ from otelquorum.cli.child_daemon import ChildDaemon
 from otelquorum.client import Client
 
 _CLAIMS_READ_PER_EXPORT = 1
+_LONGEST_DERIVATION = 10
 
 
 @click.command()
@@ -21,6 +22,7 @@ _CLAIMS_READ_PER_EXPORT = 1
 @click.option("--paced-rate", default=25_000, show_default=True, help="Spans/s; 0 to skip.")
 @click.option("--paced-seconds", default=20, show_default=True)
 @click.option("--database", help="An empty PostgreSQL database, in place of SQLite.")
+@click.option("--policy", is_flag=True, help="Spans that state no facts, and a policy for them.")
 def main(
     runs: int,
     spans_per_export: int,
@@ -29,18 +31,22 @@ def main(
     paced_rate: int,
     paced_seconds: int,
     database: str | None,
+    policy: bool,
 ) -> None:
+    settings = traffic.POLICY if policy else ""
     click.echo("transport   spans/s  per CPU s  of bare parsing  peak MB")
     for seed, transport in enumerate(transports or senders.TRANSPORTS):
         count = runs // 10 if transport == "http-json" else runs  # JSON is slow to prepare
-        exports = list(traffic.exports(count, spans_per_export, seed))
-        with rig.pinned_daemon(database) as daemon:
+        exports = list(traffic.exports(count, spans_per_export, seed, not policy))
+        with rig.pinned_daemon(database, settings) as daemon:
             _flood(daemon, transport, exports, count, clients)
     if paced_rate:
         count = paced_rate * paced_seconds // 40
-        exports = list(traffic.exports(count, spans_per_export, len(senders.TRANSPORTS)))
-        with rig.pinned_daemon(database) as daemon:
-            _pace(daemon, exports, paced_rate)
+        exports = list(
+            traffic.exports(count, spans_per_export, len(senders.TRANSPORTS), not policy)
+        )
+        with rig.pinned_daemon(database, settings) as daemon:
+            _pace(daemon, exports, paced_rate, policy)
 
 
 def _flood(
@@ -76,15 +82,22 @@ def _flood(
     )
 
 
-def _pace(daemon: ChildDaemon, exports: list[traffic.Export], rate: int) -> None:
+def _has_claimed(client: Client, run_id: str) -> bool:
+    response = client.send("GET", f"/api/v1/runs/{run_id}")
+    return response.status == 200 and response.json()["claim"] == "success"
+
+
+def _pace(daemon: ChildDaemon, exports: list[traffic.Export], rate: int, is_derived: bool) -> None:
     """Times from when each export is due, not from when it leaves, so a stall counts in full."""
     sender, client = senders.connect(daemon, "grpc"), Client(daemon.url)
 
     def export_and_read(export: traffic.Export, due: float) -> float | None:
         sender.send(export.body)
         for run_id in export.claims[:_CLAIMS_READ_PER_EXPORT]:
-            if client.get_run(run_id)["claim"] != "success":
-                raise click.ClickException("an acknowledged claim was not readable")
+            while not _has_claimed(client, run_id):
+                if not is_derived or time.perf_counter() > due + _LONGEST_DERIVATION:
+                    raise click.ClickException("an acknowledged claim was not readable")
+                time.sleep(0.02)
         return time.perf_counter() - due if export.claims else None
 
     due, futures = time.perf_counter(), []

@@ -19,19 +19,27 @@ _DAEMON_CORE, *_OTHER_CORES = sorted(os.sched_getaffinity(0))
 _LONGEST_SETTLING = 900
 
 
-@contextmanager
-def pinned_daemon(database: str | None = None) -> Iterator[ChildDaemon]:
+def pinned_command() -> list[str]:
     os.sched_setaffinity(0, _OTHER_CORES or [_DAEMON_CORE])
-    command = ["taskset", "-c", str(_DAEMON_CORE), sys.executable, "-m", "otelquorum"]
-    flags = [f"--database={database}"] if database else []
+    return ["taskset", "-c", str(_DAEMON_CORE), sys.executable, "-m", "otelquorum"]
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """In the checkout, because the temporary folder may be in memory, where a commit is free."""
+    with tempfile.TemporaryDirectory(dir=Path.cwd(), prefix=".benchmark-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def pinned_daemon(database: str | None = None, settings: str = "") -> Iterator[ChildDaemon]:
+    flags = ["--config=settings.yaml", *([f"--database={database}"] if database else [])]
     # Traffic is made before it is sent, so it looks late. The cap keeps settling inside the run.
     environment = {"OTELQUORUM_MAX_HOLD": "1s"}
-    # In the checkout, because the temporary folder may be in memory, where a commit is free.
-    with (
-        tempfile.TemporaryDirectory(dir=Path.cwd(), prefix=".benchmark-") as folder,
-        ChildDaemon(Path(folder), flags, environment, command) as daemon,
-    ):
-        yield daemon
+    with scratch_folder() as folder:
+        (folder / "settings.yaml").write_text(settings)
+        with ChildDaemon(folder, flags, environment, pinned_command()) as daemon:
+            yield daemon
 
 
 def cpu_seconds(daemon: ChildDaemon) -> float:

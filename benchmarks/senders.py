@@ -42,10 +42,10 @@ def connect(daemon: ChildDaemon, transport: str) -> Sender:
         if response.status != 200:
             raise RuntimeError(f"HTTP {response.status}: {response.data!r}")
 
-    return Sender(_to_json if is_json else gzip.compress if zipped else bytes, send)
+    return Sender(to_json if is_json else gzip.compress if zipped else bytes, send)
 
 
-def _to_json(body: bytes) -> bytes:
+def to_json(body: bytes) -> bytes:
     request = ExportTraceServiceRequest.FromString(body)
     text = MessageToJson(request, indent=None, use_integers_for_enums=True)
     return _ID.sub(lambda found: found[1] + base64.b64decode(found[2]).hex(), text).encode()

@@ -22,6 +22,14 @@ from otelquorum import attributes as keys
 
 BRANCHES = ("tests", "security_review", "docs", "changelog")
 _WORKFLOWS, _SERVICES, _IN_FLIGHT, _SKIPS_ONE_IN = 10, 4, 50, 20
+POLICY = json.dumps(
+    {
+        "workflows": [
+            {"name": f"workflow_{n}", "timeout": "15m", "branches": BRANCHES}
+            for n in range(_WORKFLOWS)
+        ]
+    }
+)
 _STEP = 1000  # nanoseconds between a run's events
 _WORDS = (
     "the release adds a cache for sessions and fixes two races in retry logic please review every "
@@ -112,7 +120,9 @@ _CALL = _template(
 )
 
 
-def _run(number: int, chance: random.Random) -> Iterator[tuple[int, Span, str | None]]:
+def _run(
+    number: int, chance: random.Random, stated: bool
+) -> Iterator[tuple[int, Span, str | None]]:
     """Gives the spans in the order in which they end: the service, the span, and its claim."""
     workflow, service = f"workflow_{number % _WORKFLOWS}", number % _SERVICES
     run_id, trace_id = str(uuid.UUID(bytes=chance.randbytes(16))), chance.randbytes(16)
@@ -131,7 +141,12 @@ def _run(number: int, chance: random.Random) -> Iterator[tuple[int, Span, str | 
         return service, span, claim
 
     def fact(name: str, values: dict[str, str | int | bool]) -> Span:
-        return _template(name, Span.SPAN_KIND_INTERNAL, {keys.RUN_ID: run_id} | values)
+        said = {keys.RUN_ID: run_id} | values
+        return _template(
+            name,
+            Span.SPAN_KIND_INTERNAL,
+            {k: v for k, v in said.items() if stated or not k.startswith("otelquorum.")},
+        )
 
     def agent(name: str, values: dict[str, str | int | bool]) -> Span:
         named = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
@@ -155,12 +170,14 @@ def _run(number: int, chance: random.Random) -> Iterator[tuple[int, Span, str | 
             yield end(tool)
             yield end(start(_chat(chance.randrange(1000)), branch))
         yield end(branch)
-    yield end(parent, run_id)
+    yield end(parent, run_id if stated else f"{trace_id.hex()}-{parent.span_id.hex()}")
     yield end(root)
 
 
-def _interleaved(runs: int, chance: random.Random) -> Iterator[tuple[int, Span, str | None]]:
-    waiting = (_run(number, chance) for number in range(runs))
+def _interleaved(
+    runs: int, chance: random.Random, stated: bool
+) -> Iterator[tuple[int, Span, str | None]]:
+    waiting = (_run(number, chance, stated) for number in range(runs))
     active = list(islice(waiting, _IN_FLIGHT))
     while active:
         index = chance.randrange(len(active))
@@ -170,8 +187,9 @@ def _interleaved(runs: int, chance: random.Random) -> Iterator[tuple[int, Span, 
             active[index : index + 1] = islice(waiting, 1)
 
 
-def exports(runs: int, spans_per_export: int, seed: int) -> Iterator[Export]:
-    spans = _interleaved(runs, random.Random(seed))
+def exports(runs: int, spans_per_export: int, seed: int, stated: bool = True) -> Iterator[Export]:
+    """Unless `stated`, no span states a fact, and only `POLICY` can find the runs."""
+    spans = _interleaved(runs, random.Random(seed), stated)
     while batch := list(islice(spans, spans_per_export)):
         request = ExportTraceServiceRequest()
         for service in sorted({service for service, _, _ in batch}):

@@ -45,14 +45,11 @@ class Client:
         return self._json(self.send("GET", f"/api/v1/runs/{name}{query}", extra_time=wait))
 
     def await_run(self, run_id: str, seconds: float) -> dict[str, Any]:
-        """The run once it has a settled ending, or as it stands when the time is up. A daemon
-        that has answered may restart meanwhile; one that never has, or has no such run, is an
-        error soon."""
+        """The run once it has a settled ending, or as it stands when the time is up. The daemon
+        may restart meanwhile, but it has less time to show that there is such a run."""
         until = time.monotonic() + seconds
-        run = _retried(
-            lambda: self.get_run(run_id, min(seconds, _WAIT_FOR_FIRST_FACT)),
-            min(seconds, _PATIENCE),
-        )
+        first = min(seconds, _WAIT_FOR_FIRST_FACT)
+        run = _retried(partial(self.get_run, run_id, first), first)
         while (left := until - time.monotonic()) > 0 and not _has_ended(run):
             time.sleep(_RETRY_PAUSE)
             run = _retried(partial(self.get_run, run_id, min(left, _LONGEST_POLL)), left)

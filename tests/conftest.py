@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.daemon import Daemon
 from tests.support.postgres import Postgres
+from tests.support.timeline import Timeline
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=300, database=None
@@ -63,3 +64,10 @@ def start(tmp_path):
     yield start_daemon
     for running in started:
         running.stop()
+
+
+@pytest.fixture
+def timeline(database_url):
+    made = Timeline(database_url)
+    yield made
+    made.database.close()

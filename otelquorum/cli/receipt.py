@@ -1,5 +1,7 @@
+import os
 import signal
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,7 +86,8 @@ def receipt(
     wanted.validate()
     if wanted and (status or digest or verified):
         raise click.UsageError("A check decides --status, --digest and --verified by itself.")
-    outcome = _run(wanted) if wanted else None
+    with _output_to_stderr() if as_json else nullcontext():
+        outcome = _run(wanted) if wanted else None
     if outcome is not None:
         click.echo(plain(f"otelquorum: {outcome.detail}"), err=True)
         status = "succeeded" if outcome else "failed"
@@ -104,6 +107,18 @@ def receipt(
         )
     print_brief(run, as_json)
     raise SystemExit(0 if outcome is None or outcome else 1)
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """By descriptor, so that it holds for the command too."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def _run(wanted: _Checks) -> checks.Outcome:

@@ -182,7 +182,7 @@ RULES = (
 
 # Spans that frameworks add by themselves. A draft proposes none as a parent or a branch.
 PLUMBING = (
-    r"__.*|Unnamed|unknown|Agent workflow|\(merged\)|[Ss]tep \d+|handoff to .*|final_answer"
+    r"__.*|Unnamed|unknown|Agent workflow|\(merged.*|[Ss]tep \d+|handoff to .*|final_answer"
     r"|Runnable\w+(<.*)?|ChannelWrite.*|\w*PromptTemplate|\w*OutputParser|\w*(Agent|Workflow)\.\w+"
     r"|\w+\._\w+"
 )

@@ -52,14 +52,17 @@ def claim(run_id, **fields):
     return span({"otelquorum.run.id": run_id, "otelquorum.parent": True}, **fields)
 
 
-def _request(spans, resource):
+def _request(spans, resource, scope=""):
     attributes = _pairs({"service.name": "agent", **(resource or {})})
-    group = {"resource": {"attributes": attributes}, "scope_spans": [{"spans": spans}]}
+    group = {
+        "resource": {"attributes": attributes},
+        "scope_spans": [{"scope": {"name": scope}, "spans": spans}],
+    }
     return ExportTraceServiceRequest(resource_spans=[group])
 
 
-def to_protobuf(spans, resource=None):
-    return _request(spans, resource).SerializeToString()
+def to_protobuf(spans, resource=None, scope=""):
+    return _request(spans, resource, scope).SerializeToString()
 
 
 def to_json(spans, resource=None, edit=lambda span: None):

@@ -1,5 +1,6 @@
-import pytest
-
+from otelquorum.ingest.matcher import Matcher
+from otelquorum.ingest.scan import scan
+from otelquorum.policy.model import Policy
 from otelquorum.quorum.times import SECOND
 from otelquorum.runs.arrivals import Arrivals
 from otelquorum.runs.ledger import Ledger
@@ -15,7 +16,7 @@ class Timeline:
     """A ledger with the default settings, on a real database and a clock that the test moves."""
 
     def __init__(self, url):
-        self.url, self.seconds = url, 0
+        self.url, self.seconds, self._workflows = url, 0, ()
         self._open()
 
     def _open(self):
@@ -34,7 +35,7 @@ class Timeline:
                 due_at = min(filter(None, snapshot.next_due()), default=None)
             if due_at is None or due_at > at(seconds):
                 break
-            self.seconds = max(self.seconds, (due_at - at(0)) / SECOND)
+            self.seconds = max(self.seconds, (due_at - at(0) + 1000) / SECOND)
             self.ledger.sweep()
         self.seconds = seconds
         return self.row()
@@ -44,6 +45,7 @@ class Timeline:
         self.seconds = seconds
         self._open()
         self.ledger.mark({DISTURBED: at(seconds)})
+        self.adopt(*self._workflows)
 
     def row(self, run_id="r"):
         with self.database.read() as snapshot:
@@ -60,9 +62,26 @@ class Timeline:
     def count(self, metric, outcome="", branch="", workflow="review"):
         return self.counters().get(Series(metric, workflow, branch, outcome), 0)
 
+    def adopt(self, *workflows):
+        self._workflows = workflows
+        self._version, tests = self.ledger.adopt(
+            Policy.model_validate({"workflows": list(workflows)})
+        )
+        self._labeller = Matcher(tests).labels
 
-@pytest.fixture
-def timeline(database_url):
-    made = Timeline(database_url)
-    yield made
-    made.database.close()
+    def hear(self, batch, seconds=None):
+        """Takes an export as the daemon does, and lets the policy catch up."""
+        self.until(self.seconds if seconds is None else seconds)
+        arrivals = scan(batch, at(self.seconds), self._labeller).arrivals
+        arrivals.policy = self._version
+        self.ledger.record(arrivals)
+        self.until(self.seconds + 0.01)
+
+    def rows(self):
+        """Every run, the earliest frozen first."""
+        with self.database.read() as snapshot:
+            rows = snapshot.newest_runs(None, None, None, 10_000)
+        return sorted(rows, key=lambda row: (row.verdict.frozen_at or 0, row.run_id))
+
+    def endings(self):
+        return [(row.verdict.state, row.verdict.reason) for row in self.rows()]

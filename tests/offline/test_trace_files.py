@@ -1,0 +1,82 @@
+import gzip
+import json
+
+import pytest
+
+from otelquorum.offline.trace_files import BadTraceFile, read_traces
+from tests.support.spans import span, to_json, to_protobuf
+
+SPANS = [span({"prompt": "é" * 50}, name=f"span-{n}") for n in range(30)]
+GROUPS = [SPANS[:1], SPANS[1:20], SPANS[20:]]
+LINES = [to_json(group).decode() for group in GROUPS]
+RECORDS = [to_protobuf(group) for group in GROUPS]
+DOCUMENT = json.dumps(json.loads(to_json(SPANS)), indent=2, ensure_ascii=False)
+SAVED = {
+    "lines": "\n".join(LINES).encode(),
+    "BOM, CRLF, blank lines": ("\r\n" + "\r\n\r\n".join(LINES) + "\r\n ").encode("utf-8-sig"),
+    "files with BOMs, joined": b"\n".join(line.encode("utf-8-sig") for line in LINES),
+    "UTF-16": "\n".join(LINES).encode("utf-16"),
+    "a document": DOCUMENT.encode(),
+    "a list": f"[{','.join(LINES)}]".encode(),
+    "gzip": gzip.compress(DOCUMENT.encode()),
+    "protobuf": to_protobuf(SPANS),
+    "protobuf, end to end": b"".join(RECORDS),
+    "protobuf, with lengths": b"".join(len(each).to_bytes(4) + each for each in RECORDS),
+    "protobuf, gzip": b"".join(map(gzip.compress, RECORDS)),
+}
+
+
+@pytest.fixture(params=[4 * 2**20, 40, 700], ids="pieces of {}".format)
+def read(request, tmp_path, monkeypatch):
+    """Small pieces make a small file take the ways that a huge one does."""
+    for module in ("offline.json_stream", "otlp.protobuf_pieces"):
+        monkeypatch.setattr(f"otelquorum.{module}.PIECE_BYTES", request.param)
+
+    def spans_in(content):
+        (tmp_path / "traces.txt").write_bytes(content)
+        found = []
+
+        def take(batch):
+            for resource, _, spans in batch.groups:
+                found.extend((batch.read(resource["service.name"]), each.name) for each in spans)
+
+        read_traces(str(tmp_path / "traces.txt"), take)
+        return found
+
+    return spans_in
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_a_file_reads_the_same_however_it_was_saved(read, how):
+    assert read(SAVED[how]) == [("agent", each.name) for each in SPANS]
+
+
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_a_cut_off_last_line_is_named_wherever_it_is_cut(read, ending):
+    for length in range(1, len(LINES[0])):
+        with pytest.raises(BadTraceFile, match=r"traces\.txt, line 3: it is cut off"):
+            read(f"{LINES[0]}\n\n{LINES[0][:length]}{ending}".encode())
+
+
+def test_a_cut_off_line_in_the_middle_is_named(read):
+    with pytest.raises(BadTraceFile, match="line 2: it is cut off"):
+        read(f"{LINES[0]}\n{LINES[0][:-2]}\n{LINES[0]}\n".encode())
+
+
+@pytest.mark.parametrize("how", ["protobuf", "protobuf, with lengths", "gzip"])
+def test_other_cut_off_files_are_refused(read, how):
+    with pytest.raises(BadTraceFile, match=r"cut off|ended before"):
+        read(SAVED[how][:-10])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"name,duration\nreview,3\n", "neither OTLP/JSON nor OTLP protobuf"),
+        (b"\x28\xb5\x2f\xfd...", "zstd"),
+        (b'{"batches": []}', "line 1: OTLP/JSON has resourceSpans"),
+    ],
+)
+def test_other_files_are_refused_by_name(read, content, cause):
+    with pytest.raises(BadTraceFile, match=cause):
+        read(content)

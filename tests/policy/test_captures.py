@@ -1,0 +1,99 @@
+"""One policy, on every capture whose spans can show the truth."""
+
+import random
+import time
+
+import pytest
+
+from otelquorum.otlp import from_json
+from otelquorum.quorum.times import MINUTE, SECOND
+from tests.support.captures import (
+    FRAMEWORKS,
+    POLICY_FILE,
+    TELLING,
+    WORKFLOW,
+    body_of,
+    shuffled_batches,
+    span_in,
+)
+from tests.support.daemon import JSON
+from tests.support.facts import at
+from tests.support.helpers import ending, eventually
+
+
+def endings_of(entries, runs):
+    traces = {span_in(entry)["traceId"].lower() for entry in entries}
+    return [each for trace_ids, each in runs if traces & set(trace_ids)]
+
+
+def wrong(sent, runs):
+    found = {capture: endings_of(entries, runs) for capture, entries in sent.items()}
+    return {str(capture): each for capture, each in found.items() if not capture.is_right(each)}
+
+
+def runs_in(timeline):
+    return [
+        (row.verdict.trace_ids, (row.verdict.state, row.verdict.reason)) for row in timeline.rows()
+    ]
+
+
+@pytest.mark.parametrize("stretch", [1, 1000])
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_any_order_any_batches_twice_and_across_a_restart(timeline, framework, stretch):
+    timeline.adopt(WORKFLOW)
+    chance = random.Random(f"{framework} {stretch}")
+    sent = {c: c.spans(at(-3600), stretch) for c in TELLING if c.framework == framework}
+    batches = list(
+        shuffled_batches([each for entries in sent.values() for each in entries], chance)
+    )
+    for number, batch in enumerate(batches):
+        if number == len(batches) // 3:
+            timeline.restart(timeline.seconds)
+        timeline.hear(from_json.decode(body_of(batch)))
+    timeline.until(1000)
+
+    assert wrong(sent, runs_in(timeline)) == {}
+    counted = {s.outcome: n for s, n in timeline.counters().items() if s.metric == "verdicts"}
+    states = [state for state, _ in timeline.endings()]
+    assert counted == {state: states.count(state) for state in states}
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_slow_run_whose_spans_arrive_as_they_end_raises_no_false_alarm(timeline, framework):
+    timeline.adopt(WORKFLOW)
+    # A static breakpoint leaves no sign, so its truth shows only once the run has resumed.
+    captures = [c for c in TELLING if c.framework == framework and c.scenario != "paused__static"]
+    sent = {capture: capture.spans(at(0), 1000) for capture in captures}
+    timed = [(int(span_in(e)["endTimeUnixNano"]), e) for entries in sent.values() for e in entries]
+    for end, entry in sorted(timed, key=lambda each: each[0]):
+        timeline.hear(
+            from_json.decode(body_of([entry])), max(timeline.seconds, (end - at(0)) / SECOND)
+        )
+    timeline.until(timeline.seconds + 60)
+
+    assert wrong(sent, runs_in(timeline)) == {}
+    for row in timeline.rows():
+        alarms = {state for metric, _, state in row.counted if metric == "unsupported_claims"}
+        assert alarms <= {row.verdict.state}, row.verdict
+
+
+def test_through_a_real_daemon_that_is_killed_in_mid_run(start, database_url):
+    options = {"database": database_url, "config": POLICY_FILE}
+    daemon, chance = start(**options), random.Random(0)
+    sent = {capture: capture.spans(time.time_ns() - 5 * MINUTE) for capture in TELLING}
+    batches = list(
+        shuffled_batches([each for entries in sent.values() for each in entries], chance)
+    )
+    for number, batch in enumerate(batches):
+        if number == len(batches) // 2:
+            daemon.kill()
+            daemon = start(**options)
+        assert daemon.send_http(body_of(batch), JSON).data == b"{}"
+
+    def mistakes():
+        runs = daemon.request("GET", "/api/v1/runs?limit=1000").json()["runs"]
+        return wrong(sent, [(run["trace_ids"], ending(run)) for run in runs])
+
+    eventually(lambda: not mistakes())
+    assert daemon.metric("policy_unmatched") == 0

@@ -1,0 +1,344 @@
+"""The policy's rules, on spans written for each. Times are seconds."""
+
+import hashlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from otelquorum.ingest.matcher import Matcher
+from otelquorum.ingest.scan import scan
+from otelquorum.otlp import from_protobuf
+from otelquorum.policy.chains import facts_of
+from otelquorum.policy.model import Policy
+from otelquorum.policy.segments import segments_of
+from otelquorum.quorum.verdict import judge
+from otelquorum.runs.marks import BLIND
+from tests.support import spans
+from tests.support.facts import at
+from tests.support.helpers import outside_engine
+
+REVIEW = {"name": "review", "timeout": 900, "branches": ["tests", "security"]}
+COMPLETE, SKIPPED = ("complete", "quorum_met"), ("false_complete", "missing_required")
+FAILED, PAUSED = ("incomplete", "required_failed"), ("waiting", "paused")
+UNPLACED = ("uncertain", "unknown_ancestry")
+PAUSES = {"final_result": '{"calls":[],"approvals":[{"tool_name":"security"}]}'}
+THREAD = {"gen_ai.conversation.id": "chat-1"}
+OPENAI = "openinference.instrumentation.openai_agents"
+
+
+def span(path, start=1, end=2, attributes=None, trace="t", **fields):
+    """`path` names its ancestors and itself, as in "review/turn/tests". "#" tells twins apart."""
+    above, _, name = path.rpartition("/")
+
+    def digest(text):
+        return hashlib.sha256(text.encode()).digest()
+
+    return spans.span(
+        attributes,
+        name=name.partition("#")[0],
+        trace_id=digest(trace)[:16],
+        span_id=digest(path)[:8],
+        parent_span_id=digest(above)[:8] if above else b"",
+        start=at(start),
+        end=at(end),
+        **fields,
+    )
+
+
+def whole(path="review", start=0, end=10, attributes=None, trace="t", ran=("tests", "security")):
+    work = [span(f"{path}/{name}", start + 1, start + 2, trace=trace) for name in ran]
+    return [*work, span(path, start, end, attributes, trace)]
+
+
+@pytest.fixture
+def hear(timeline):
+    timeline.adopt(REVIEW)
+
+    def send(*sent, seconds=None, scope=""):
+        seconds = max(timeline.seconds, 10) if seconds is None else seconds
+        timeline.hear(from_protobuf.decode(spans.to_protobuf(sent, scope=scope)), seconds)
+        return timeline.endings()
+
+    return send
+
+
+def test_a_branchs_name_with_no_parent_alerts_nobody(hear):
+    assert hear(span("job/tests", failed=True), span("security"), span("job")) == []
+
+
+def test_a_branch_beside_its_parent_is_not_its_work(hear):
+    assert hear(*whole("request/review", ran=["tests"]), span("request/security")) == [SKIPPED]
+
+
+def test_a_missing_ancestor_makes_the_run_uncertain_until_it_arrives(hear, timeline):
+    assert hear(*whole(ran=["tests"]), span("review/turn/security")) == [UNPLACED]
+    timeline.until(100)
+    assert "'security'" in timeline.rows()[0].verdict.explanation
+    assert hear(span("review/turn")) == [COMPLETE]
+
+
+def test_an_unplaced_failure_rules_out_complete_and_an_unplaced_success_does_not(hear):
+    assert hear(*whole(), span("review#2/security")) == [COMPLETE]
+    assert hear(span("review#2/tests", 3, 4, failed=True)) == [UNPLACED]
+    assert hear(span("review#2", 2, 9)) == [COMPLETE, FAILED]
+
+
+def test_the_nearest_parent_takes_a_branch_that_both_owe(hear, timeline):
+    timeline.adopt(REVIEW, {"name": "security", "timeout": 900, "branches": ["tests"]})
+    sent = [
+        span("review", 0, 10),
+        span("review/security", 1, 5),
+        span("review/security/tests", 2, 3),
+    ]
+    assert hear(*sent) == [SKIPPED, COMPLETE]
+
+
+def test_an_inner_span_of_the_parents_name_is_no_second_run(hear, timeline):
+    assert hear(*whole("review/review", 1, 9)) == [COMPLETE]
+    inner = timeline.rows()[0].run_id
+    assert hear(span("review", 0, 10, failed=True)) == [("incomplete", "parent_failed")]
+    assert timeline.rows()[0].run_id != inner
+    assert timeline.count("runs", "complete") == 0
+
+
+def test_a_settled_run_keeps_its_id_and_is_counted_once(hear, timeline):
+    hear(*whole("review/review", 1, 9))
+    timeline.until(100)
+    [before] = timeline.rows()
+    assert hear(span("review", 0, 100)) == [COMPLETE]
+    timeline.until(200)
+    assert (timeline.rows()[0].run_id, timeline.count("verdicts", "complete")) == (before.run_id, 1)
+
+
+def test_a_failure_of_the_parents_name_inside_a_branch_is_not_the_parents(hear):
+    assert hear(*whole(), span("review/tests/review", failed=True)) == [COMPLETE]
+
+
+def test_an_overnight_pause_is_one_run_and_moves_no_alert(hear, timeline):
+    assert hear(*whole(attributes=THREAD | PAUSES, ran=["tests"])) == [PAUSED]
+    timeline.until(50_000)
+    assert timeline.endings() == [PAUSED]
+    assert hear(*whole("review", 50_000, 50_010, THREAD, "u", ["security"]), seconds=50_010) == [
+        COMPLETE
+    ]
+    timeline.until(60_000)
+    [run] = timeline.rows()
+    assert (run.counted, run.verdict.deadline) == ({("verdicts", "", "complete")}, at(900 + 49_990))
+
+
+def test_an_abandoned_pause_ends_after_max_pause(hear, timeline):
+    hear(*whole(attributes=THREAD | PAUSES, ran=["tests"]))
+    timeline.until(86_400 + 900)
+    assert timeline.endings() == [PAUSED]
+    timeline.until(86_400 + 901)
+    assert timeline.endings() == [("incomplete", "deadline_expired")]
+
+
+def test_one_turns_work_does_not_cover_the_next_turns(hear):
+    second = whole("review", 20, 30, THREAD, "u", ["tests"])
+    assert hear(*whole(attributes=THREAD), *second, seconds=30) == [COMPLETE, SKIPPED]
+
+
+def test_a_chain_of_pauses_in_any_order(hear):
+    last = whole("review", 40, 50, THREAD, "v", ["security"])
+    assert hear(*last, seconds=50) == [SKIPPED]
+    assert hear(*whole("review", 20, 30, THREAD | PAUSES, "u", [])) == [SKIPPED]
+    assert hear(*whole("review", 0, 10, THREAD | PAUSES, "t", ["tests"])) == [COMPLETE]
+
+
+def test_a_given_run_id_joins_a_pause_and_cannot_be_reused(hear, timeline):
+    named = {"otelquorum.run.id": "order/7"}
+    hear(*whole(attributes=named | PAUSES, ran=["tests"]))
+    assert hear(*whole("review", 20, 30, named, "u", ["security"]), seconds=30) == [COMPLETE]
+    assert timeline.rows()[0].run_id == "order/7"
+    again = whole("review", 40, 50, named, "v", [])
+    assert hear(*again, seconds=50) == [("uncertain", "run_id_reused")]
+
+
+def test_a_parent_that_started_and_never_ended_expires(hear, timeline):
+    opened = {"otelquorum.open": True}
+    sent = [
+        span("review", 0, 0, opened),
+        span("review/tests"),
+        span("review/security", 1, 1, opened),
+    ]
+    assert hear(*sent) == [("waiting", "awaiting_receipts")]
+    timeline.until(901)
+    assert timeline.endings() == [("incomplete", "deadline_expired")]
+    assert hear(*whole(end=950), seconds=950) == [COMPLETE]
+
+
+def agent(path, start, end, **fields):
+    name = path.rpartition("/")[2]
+    return span(
+        path, start, end, {"openinference.span.kind": "AGENT", "agent.name": name}, **fields
+    )
+
+
+def test_the_claim_moves_along_a_chain_of_handoffs(hear, timeline):
+    first = [
+        agent("w/review", 0, 3),
+        span("w/review/tests"),
+        span("w/review/handoff to writer", 2, 3),
+    ]
+    assert hear(*first, scope=OPENAI) == [("waiting", "awaiting_receipts")]
+    second = [agent("w/writer", 3, 5), span("w/writer/handoff to security", 4, 5)]
+    assert hear(*second, scope=OPENAI) == [("waiting", "awaiting_receipts")]
+    assert hear(agent("w/security", 5, 9), scope=OPENAI) == [COMPLETE]
+    assert timeline.rows()[0].verdict.claimed_at == at(9)
+
+
+def test_a_tool_that_returns_nothing_was_not_held_if_its_agent_went_on(hear):
+    silent = {"openinference.span.kind": "TOOL", "tool.name": "security", "input.value": "{}"}
+    sent = [agent("review", 0, 9), span("review/tests"), span("review/security", 1, 2, silent)]
+    assert hear(*sent, scope=OPENAI) == [PAUSED]
+    assert hear(span("review/turn", 3, 4), scope=OPENAI) == [COMPLETE]
+
+
+@pytest.mark.parametrize(
+    ("match", "name", "attributes", "is_covered"),
+    [
+        (None, "execute_tool a", {}, True),
+        (None, "a.task", {"traceloop.span.kind": "task"}, True),
+        (None, "x", {"openinference.span.kind": "TOOL", "tool.name": "a"}, True),
+        (None, "tools/call a", {"mcp.method.name": "tools/call"}, True),
+        (None, "A", {}, False),
+        (None, "chat m", {"gen_ai.operation.name": "chat", "gen_ai.agent.name": "a"}, False),
+        (None, "create_agent a", {"gen_ai.operation.name": "create_agent"}, False),
+        (None, "step", {"traceloop.workflow.name": "a", "gen_ai.agent.name": "a"}, False),
+        (["x", "execute_tool y"], "execute_tool y", {}, True),
+        ({"name": "scan_*"}, "execute_tool scan_[1]?", {}, True),
+        ({"span": "a?"}, "ab", {}, False),
+        ({"attributes": {"code": 200, "ok": True}}, "x", {"code": "200", "ok": True}, True),
+        ({"attributes": {"code": 200, "ok": True}}, "x", {"code": 200}, False),
+        (
+            {"span": "PUT", "attributes": {"url": "*/reports/*"}},
+            "PUT",
+            {"url": "h/reports/1"},
+            True,
+        ),
+        (
+            {"span": "PUT", "attributes": {"url": "*/reports/*"}},
+            "GET",
+            {"url": "h/reports/1"},
+            False,
+        ),
+    ],
+)
+def test_what_a_branch_matches(match, name, attributes, is_covered):
+    work = span("review/x", attributes=attributes)
+    work.name = name
+    workflow = REVIEW | {"branches": [{"id": "a", "match": match}]}
+    [verdict] = verdicts([span("review", 0, 10), work], workflow)
+    assert verdict.state == ("complete" if is_covered else "false_complete")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        ({}, "no_digest"),
+        ({"otelquorum.receipt.digest": "d"}, "not_verified"),
+        ({"otelquorum.receipt.digest": "d", "otelquorum.receipt.verified": "true"}, "quorum_met"),
+        ({"otelquorum.receipt.digest": "d\0"}, "invalid_fact"),
+    ],
+)
+def test_evidence_comes_from_the_branchs_own_spans(attributes, reason):
+    sent = [*whole(ran=["a"]), span("review/a/a", attributes=attributes)]
+    [verdict] = verdicts(sent, REVIEW | {"branches": [{"id": "a", "evidence": "receipt"}]})
+    assert verdict.reason == reason
+
+
+def test_an_edit_changes_no_run_that_is_under_way(hear, timeline):
+    hear(span("review/tests"), *whole(attributes=THREAD | PAUSES, trace="p", ran=["tests"]))
+    timeline.adopt(REVIEW | {"branches": ["docs"]})
+    timeline.restart(20)
+    resumed = whole("review", 20, 30, THREAD, "q", ["security"])
+    new = whole("review", 21, 30, trace="n")
+    assert hear(*whole(ran=["security"]), *resumed, *new, seconds=30) == [
+        COMPLETE,
+        COMPLETE,
+        SKIPPED,
+    ]
+    assert [len(row.verdict.branches) for row in timeline.rows()] == [2, 2, 1]
+
+
+def test_a_parent_that_was_at_work_before_any_policy_is_not_judged(hear, timeline):
+    timeline.ledger.mark({BLIND: at(5)})
+    assert hear(span("review", 0, 10), *whole("review", 6, 10, trace="u")) == [COMPLETE]
+
+
+def test_observations_expire_and_a_replay_then_changes_nothing(hear, timeline):
+    def stored():
+        with outside_engine(timeline.url).connect() as connection:
+            tables = ("traces", "chunks", "segments")
+            return [
+                connection.exec_driver_sql(f"SELECT count(*) FROM {t}").scalar() for t in tables
+            ]
+
+    hear(*whole(), span("GET", trace="web"))
+    assert stored() == [2, 2, 1]
+    timeline.until(3600)
+    assert stored() == [1, 1, 1]
+    timeline.until(2 * 86_400)
+    assert stored() == [0, 0, 0]
+
+    timeline.adopt(REVIEW | {"branches": ["docs"]})
+    assert hear(span("review", 0, 10)) == [COMPLETE]
+    assert timeline.count("verdicts", "complete") == 1
+
+
+def test_a_trace_past_the_limit_is_uncertain(hear, monkeypatch):
+    for module in ("policy.segments", "runs.observing"):
+        monkeypatch.setattr(f"otelquorum.{module}.MAX_TRACE_SPANS", 2)
+    hear(*whole()[:2])
+    assert hear(span("review/tests#2", 3, 4, failed=True), whole()[2]) == [UNPLACED]
+
+
+def verdicts(sent, workflow=REVIEW):
+    policy = Policy.model_validate({"workflows": [workflow]})
+    labeller = Matcher(policy.tests.values()).labels
+    traces = scan(from_protobuf.decode(spans.to_protobuf(sent)), at(10), labeller).arrivals.traces
+    found = [s for key, each in traces.items() for s in segments_of(key.hex(), each, policy, 0)]
+    return [
+        judge(facts_of([each], None, 0), at(20)) for each in sorted(found, key=lambda s: s.own_id)
+    ]
+
+
+def test_ancestry_of_any_depth():
+    chain = [
+        spans.span(span_id=(n + 1).to_bytes(8), parent_span_id=n.to_bytes(8), end=at(1))
+        for n in range(20_000)
+    ]
+    for each, name in zip(chain, ["review", *["tests", "x"] * 9999, "security"], strict=True):
+        each.name = name
+    assert [verdict.state for verdict in verdicts(chain)] == ["complete"]
+
+
+@st.composite
+def tangles(draw):
+    """Any parents at all: missing ones, later ones, and cycles."""
+    size = draw(st.integers(1, 9))
+    return [
+        spans.span(
+            name=draw(st.sampled_from(["review", "tests", "security", "turn"])),
+            span_id=number.to_bytes(8),
+            parent_span_id=draw(st.integers(0, size + 1)).to_bytes(8),
+            start=at(draw(st.integers(0, 2))),
+            end=at(3),
+            failed=draw(st.integers(0, 6)) == 0,
+        )
+        for number in range(1, size + 1)
+    ]
+
+
+@given(tangles(), st.data())
+def test_order_and_repeats_of_spans_never_matter(sent, data):
+    repeats = data.draw(st.lists(st.sampled_from(sent), max_size=3))
+    assert verdicts(data.draw(st.permutations(sent + repeats))) == verdicts(sent)
+
+
+@given(tangles())
+def test_no_two_runs_are_complete_on_one_spans_work(sent):
+    complete = sum(verdict.state == "complete" for verdict in verdicts(sent))
+    assert complete <= sum(each.name == "security" and not each.status.code for each in sent)
