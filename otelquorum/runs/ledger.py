@@ -81,7 +81,9 @@ class Ledger:
         now = self.clock()
         more = False
         if due.derivation is not None and due.derivation <= now:
-            more = self.derive(now)
+            # All of it: exports wait meanwhile, so they cannot outrun their verdicts.
+            while self.derive(now):
+                pass
         if due.review is not None and due.review <= now:
             more |= self._transact(self._review_due) == _SWEEP_SIZE
         if due.purge is not None and due.purge <= now:

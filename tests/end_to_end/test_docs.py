@@ -8,7 +8,7 @@ import pytest
 
 from otelquorum.documents import read_document
 from otelquorum.quorum.manifest import validate_manifest
-from otelquorum.settings import Settings
+from otelquorum.settings import Settings, load_settings
 from tests.support.helpers import ROOT, execute
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -20,28 +20,45 @@ def blocks(page, language):
 
 @pytest.mark.parametrize(
     ("page", "states"),
-    [("README.md", ["false_complete"]), ("docs/sdk.md", ["complete", "complete", "incomplete"])],
+    [
+        ("README.md", ["false_complete"]),
+        ("docs/sdk.md", ["complete", "complete", "incomplete"]),
+        ("docs/checks.md", ["complete"]),
+    ],
 )
 def test_python_snippets(start, tmp_path, page, states):
     daemon = start()
     for snippet in blocks(page, "python"):
         (tmp_path / "snippet.py").write_text(snippet)
-        result = execute(sys.executable, tmp_path / "snippet.py", OTELQUORUM_URL=daemon.url)
+        result = execute(
+            sys.executable, tmp_path / "snippet.py", cwd=tmp_path, OTELQUORUM_URL=daemon.url
+        )
         assert (result.returncode, result.stderr) == (0, "")
     runs = daemon.request("GET", "/api/v1/runs").json()["runs"]
     assert [run["state"] for run in reversed(runs)] == states
 
 
-def test_the_api_walkthrough(start):
-    daemon, [script] = start(), blocks("docs/api.md", "sh")
+@pytest.mark.parametrize(
+    ("page", "ending"), [("api.md", "complete (quorum_met), settled"), ("checks.md", "Deploying.")]
+)
+def test_shell_walkthroughs(start, tmp_path, page, ending):
+    daemon, [script] = start(), blocks(f"docs/{page}", "sh")
     on_path = f'PATH="{Path(sys.executable).parent}:$PATH"\n'
-    result = execute("sh", "-e", "-c", on_path + script, OTELQUORUM_URL=daemon.url)
-    assert "complete (quorum_met), settled" in result.stdout, result.stderr
+    result = execute("sh", "-e", "-c", on_path + script, cwd=tmp_path, OTELQUORUM_URL=daemon.url)
+    assert ending in result.stdout, result.stderr
 
 
 def test_the_manifest_example(tmp_path):
     (tmp_path / "manifest").write_text(blocks("docs/verdicts.md", "yaml")[0])
     assert validate_manifest(read_document(tmp_path / "manifest")).workflow == "release_review"
+
+
+def test_the_policy_examples(tmp_path):
+    examples = [text for page in PAGES for text in blocks(page, "yaml") if "workflows:" in text]
+    assert examples
+    for text in examples:
+        (tmp_path / "policy").write_text(text)
+        assert load_settings(tmp_path / "policy", {}, {}).workflows
 
 
 def test_every_setting_and_metric_is_documented(one_daemon):
