@@ -7,15 +7,17 @@ from functools import cache
 
 from otelquorum.documents import read_document
 from otelquorum.offline.court import Court
-from otelquorum.offline.trace_files import read_traces
+from otelquorum.otlp import from_json
 from otelquorum.policy.model import Policy
 from otelquorum.quorum.states import Tolerances
+from otelquorum.quorum.times import parse_time
 from tests.support.helpers import ROOT
 
 FOLDER = ROOT / "tests/captures"
 POLICY_FILE = FOLDER / "policy.yaml"
 [WORKFLOW] = read_document(POLICY_FILE)["workflows"]
 
+_LONG_AGO = parse_time("2020-01-01T00:00:00Z")  # so that every deadline has passed
 _CANCELLED = ("agent_framework", "openai_agents_openinference", "pydantic_ai")
 _NO_SHARED_ID = ("agent_framework", "openai_agents_openinference", "strands", "vercel_ai_legacy")
 # The captures whose spans cannot show the truth, by the reason.
@@ -65,7 +67,7 @@ class Capture:
 
     def endings(self):
         with Court(Policy.model_validate({"workflows": [WORKFLOW]}), Tolerances()) as court:
-            read_traces(str(self.path), court.hear)
+            court.hear(from_json.decode(body_of(self.spans(_LONG_AGO))))
             court.close_hearing()
             return [(run.verdict.state, run.verdict.reason) for run in court.runs()]
 
@@ -79,7 +81,7 @@ class Capture:
             for scope in resource["scopeSpans"]
             for span in scope["spans"]
         ]
-        origin = min(int(span_in(entry)["startTimeUnixNano"]) for entry in entries)
+        origin = min((int(span_in(entry)["startTimeUnixNano"]) for entry in entries), default=0)
         for span in map(span_in, entries):
             for key in ("startTimeUnixNano", "endTimeUnixNano"):
                 span[key] = str(start + (int(span[key]) - origin) * stretch)
@@ -105,8 +107,8 @@ def shuffled_batches(entries, chance):
 
 def _allowed(run, scenario):
     attempts = [each[-1] if each else "missing" for each in run["branches"].values()]
-    if scenario == "hung":  # `check` judges at today's date, which may be before the deadline
-        return {("incomplete", "deadline_expired"), ("waiting", "awaiting_receipts")}
+    if scenario == "hung":
+        return {("incomplete", "deadline_expired")}
     if "failed" in attempts or "cancelled" in attempts:
         return {("incomplete", "required_failed")}
     if run["parent"][-1] == "error":
