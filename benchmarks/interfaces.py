@@ -1,5 +1,6 @@
 """The API, the SDK and the command, small and large: python -m benchmarks.interfaces"""
 
+import json
 import os
 import statistics
 import subprocess
@@ -8,6 +9,7 @@ import time
 import uuid
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import click
 from opentelemetry.sdk.trace import TracerProvider
@@ -16,6 +18,8 @@ import otelquorum
 from benchmarks import rig, senders, traffic
 from otelquorum.cli.child_daemon import ChildDaemon
 from otelquorum.client import Client
+from otelquorum.quorum.facts import Claim, Expansion, Fact, Freeze, Receipt
+from otelquorum.quorum.verdict import judge
 
 
 def _milliseconds(work: Callable[[], object], times: int) -> float:
@@ -39,11 +43,13 @@ def main(runs: int) -> None:
         for export in traffic.exports(runs, 512, seed=0):
             sender.send(export.body)
         rig.wait_until_counted(daemon, runs)
+        complete = Client(daemon.url).list_runs(state="complete")["runs"][0]["run_id"]
         otelquorum.configure(url=daemon.url)
-        _api(Client(daemon.url), export.claims[0])
+        _api(Client(daemon.url), complete)
         _sdk()
         _large_runs(Client(daemon.url))
-        _command(daemon, export.claims[0])
+        _items()
+        _command(daemon, complete)
 
 
 def _api(client: Client, run_id: str) -> None:
@@ -111,6 +117,27 @@ def _large_runs(client: Client) -> None:
         before = taken
 
 
+def _items() -> None:
+    click.echo("Judging a fan-out, against the size before")
+    owed = {"workflow": "w", "timeout": "1h", "branches": [{"id": "fetch", "each": True}]}
+    now, before = time.time_ns(), 0.0
+    when: dict[str, Any] = {"at": now, "received_at": now}
+    for size in (1000, 10_000, 100_000):
+        names = tuple(f"source-{n}" for n in range(size))
+        done: dict[str, Any] = {"status": "succeeded", "verified": True, "started_at": now}
+        facts: list[Fact] = [
+            Freeze(manifest=json.dumps(owed), **when),
+            Expansion(branch_id="fetch", items=names, **when),
+            *(Receipt(branch_id="fetch", item=name, digest=name, **done, **when) for name in names),
+            Claim(status="success", **when),
+        ]
+        if judge(facts, now).state != "complete":
+            raise click.ClickException("the run is not complete")
+        taken = _milliseconds(partial(judge, facts, now), 5)
+        _report(f"{size:,} items", taken, before or taken)
+        before = taken
+
+
 def _command(daemon: ChildDaemon, run_id: str) -> None:
     def python(*arguments: str) -> float:
         environment = os.environ | {"OTELQUORUM_URL": daemon.url}
@@ -121,7 +148,7 @@ def _command(daemon: ChildDaemon, run_id: str) -> None:
     floor = python("-c", "")
     click.echo(f"Start to exit, against an empty Python ({floor:.0f} ms)")
     _report("from otelquorum import run", python("-c", "from otelquorum import run"), floor)
-    for words in ("--help", "runs", "runs show ID", "runs show ID --json", "demo"):
+    for words in ("--help", "runs", "runs show ID", "runs show ID --json", "gate ID", "demo"):
         arguments = words.replace("ID", run_id).split()
         _report(f"otelquorum {words}", python("-m", "otelquorum", *arguments), floor)
 

@@ -8,6 +8,12 @@ ATTEMPT = "otelquorum.receipt.attempt"
 DIGEST = "otelquorum.receipt.digest"
 VERIFIED = "otelquorum.receipt.verified"
 VERIFIER = "otelquorum.receipt.verifier"
+ITEM = "otelquorum.receipt.item"
+# With a branch's id, either of these makes the span another fact than a receipt.
+ITEMS = "otelquorum.branch.items"
+DECLINED_BY = "otelquorum.branch.declined_by"
+# Values of PARENT, beside true and false.
+PAUSED, RESUMED = "paused", "resumed"
 # For the policy: the parent goes on from a pause of the same run id.
 RESUME = "otelquorum.resume"
 # For the policy: a copy of a span that has started and not ended.

@@ -59,7 +59,7 @@ class Client:
         """Posts a fact that has its time, so that sending it again is safe."""
         return _retried(lambda: self.post(collection, **fact), _PATIENCE)
 
-    def list_runs(self, **filters: str | int | None) -> dict[str, Any]:
+    def list_runs(self, **filters: str | int | bool | None) -> dict[str, Any]:
         given = {key: value for key, value in filters.items() if value is not None}
         query = urlencode(given, errors="surrogateescape")
         return self._json(self.send("GET", f"/api/v1/runs?{query}"))
@@ -108,7 +108,7 @@ class Client:
             detail = reply.get("detail") if isinstance(reply, dict) else None
             raise DaemonAway(f"{self.address} is unavailable: {detail or response.status}")
         if isinstance(reply, dict):
-            if response.status == 200 and ("runs" in reply or "run_id" in reply):
+            if response.status == 200 and reply.keys() & {"runs", "run_id", "run_ids"}:
                 return reply
             if "detail" in reply:
                 raise DaemonError(str(reply["detail"]))

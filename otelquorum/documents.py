@@ -37,7 +37,8 @@ def parse_document(file: BinaryIO) -> Any:
         # The full message quotes the text, which may hold a password.
         problem = str(error.problem).partition(" with value")[0]
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadDocument(f"{name}{line}: {problem}") from None
+        hint = " (the file has a no-break space)" if "\xa0".encode() in content else ""
+        raise BadDocument(f"{name}{line}: {problem}{hint}") from None
     except RecursionError:
         raise BadDocument(f"{name}: it is nested too deeply") from None
     except (YAMLError, ValueError, TypeError) as error:

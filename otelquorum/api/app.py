@@ -6,7 +6,7 @@ from fastapi import Depends, FastAPI, Request
 from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from otelquorum.api import facts, operations, policy, problems, runs
+from otelquorum.api import acknowledgements, facts, operations, policy, problems, runs
 from otelquorum.api.guard import Guard
 from otelquorum.metrics.scrape import Scraper
 from otelquorum.otlp import http_receiver
@@ -56,6 +56,7 @@ def _build_api(intake: Intake, health: Health, scraper: Scraper) -> FastAPI:
     token_in_schema = Depends(HTTPBearer(auto_error=False))  # Guard does the checking
     for routes in (
         facts.router(health.writer),
+        acknowledgements.router(health.reader, health.writer),
         runs.router(health.reader, health.stopping),
         policy.router(health.reader, scraper.policy),
     ):

@@ -1,11 +1,21 @@
 """What the API takes. A fact with no time is dated when it first arrives."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from otelquorum.quorum.facts import MAX_FACTS, Claim, ClaimStatus, Freeze, Receipt, ReceiptStatus
-from otelquorum.quorum.fields import Attempt, Document, Name, Text, Time
+from otelquorum.quorum.facts import (
+    MAX_FACTS,
+    MAX_ITEMS,
+    Claim,
+    ClaimStatus,
+    Decline,
+    Expansion,
+    Freeze,
+    Receipt,
+    ReceiptStatus,
+)
+from otelquorum.quorum.fields import Attempt, Document, Item, Name, Text, Time
 from otelquorum.quorum.manifest import Manifest
 
 
@@ -40,6 +50,7 @@ class ReceiptBody(Document):
     digest: Text | None = None
     verified: StrictBool = False
     verifier: Text | None = None
+    item: Item | None = None
     started_at: Time | None = None
     observed_at: Time | None = None
 
@@ -63,17 +74,41 @@ class ReceiptBody(Document):
             digest=self.digest,
             verified=self.verified,
             verifier=self.verifier,
+            item=self.item,
         )
 
 
-class ClaimBody(Document):
+class MomentBody(Document):
     run_id: Name
-    status: ClaimStatus
     observed_at: Time | None = None
 
-    def fact(self, now: int) -> Claim:
+    def when(self, now: int) -> dict[str, Any]:
         dated = self.observed_at is not None
-        return Claim(at=self.observed_at or now, dated=dated, received_at=now, status=self.status)
+        return {"at": self.observed_at or now, "dated": dated, "received_at": now}
+
+
+class ClaimBody(MomentBody):
+    status: ClaimStatus
+
+    def fact(self, now: int) -> Claim:
+        return Claim(status=self.status, **self.when(now))
+
+
+class ExpansionBody(MomentBody):
+    branch_id: Name
+    items: Annotated[list[Item], Field(max_length=MAX_ITEMS, fail_fast=True)]
+
+    def fact(self, now: int) -> Expansion:
+        items = tuple(sorted(set(self.items)))
+        return Expansion(branch_id=self.branch_id, items=items, **self.when(now))
+
+
+class DeclineBody(MomentBody):
+    branch_id: Name
+    by: Statement
+
+    def fact(self, now: int) -> Decline:
+        return Decline(branch_id=self.branch_id, by=self.by, **self.when(now))
 
 
 class RevisionBody(Document):

@@ -6,9 +6,19 @@ import msgspec
 from fastapi import APIRouter, Response
 
 from otelquorum.api import views
-from otelquorum.api.bodies import ClaimBody, FreezeBody, ReceiptBody, ResolutionBody, RevisionBody
+from otelquorum.api.bodies import (
+    ClaimBody,
+    DeclineBody,
+    ExpansionBody,
+    FreezeBody,
+    MomentBody,
+    ReceiptBody,
+    ResolutionBody,
+    RevisionBody,
+)
 from otelquorum.api.json_route import JsonRoute
 from otelquorum.api.problems import documented
+from otelquorum.quorum.facts import Pause, Resume
 from otelquorum.runs import amendments
 from otelquorum.runs.ledger import Amendment
 from otelquorum.runs.writer import Writer
@@ -42,6 +52,26 @@ def router(writer: Writer) -> APIRouter:
     @routes.post("/claims", response_model=views.Run)
     async def claim(body: ClaimBody) -> Response:
         """Report the parent's end."""
+        return await amend(body.run_id, amendments.report(body.fact(time.time_ns())))
+
+    @routes.post("/expansions", response_model=views.Run)
+    async def expand(body: ExpansionBody) -> Response:
+        """Declare items of a fan-out, before they are dispatched."""
+        return await amend(body.run_id, amendments.report(body.fact(time.time_ns())))
+
+    @routes.post("/pauses", response_model=views.Run)
+    async def pause(body: MomentBody) -> Response:
+        """Report that the parent waits for a person."""
+        return await amend(body.run_id, amendments.report(Pause(**body.when(time.time_ns()))))
+
+    @routes.post("/resumes", response_model=views.Run)
+    async def resume(body: MomentBody) -> Response:
+        """Report that the parent goes on."""
+        return await amend(body.run_id, amendments.report(Resume(**body.when(time.time_ns()))))
+
+    @routes.post("/declines", response_model=views.Run)
+    async def decline(body: DeclineBody) -> Response:
+        """Report that a person refused a branch that needs approval."""
         return await amend(body.run_id, amendments.report(body.fact(time.time_ns())))
 
     @routes.post("/revisions", response_model=views.Run, responses=_NO_RUN)

@@ -15,6 +15,7 @@ from otelquorum.quorum.fields import Document, Duration, Name
 from otelquorum.quorum.states import OPEN_STATES, State
 from otelquorum.quorum.times import HOUR, SECOND
 from otelquorum.runs.reader import Reader
+from otelquorum.store.rows import RunFilter
 
 MAX_PAGE = 1000
 _SHORTEST_POLL, _LONGEST_POLL = 0.02, 0.25
@@ -43,6 +44,7 @@ _Blank = BeforeValidator(_none_if_empty)  # as in ?state=&workflow=
 class ListQuery(Document):
     state: Annotated[State | None, _Blank] = None
     workflow: Annotated[Name | None, _Blank] = None
+    unacknowledged: Annotated[bool | None, _Blank] = None
     limit: Annotated[Annotated[int, Field(ge=1, le=MAX_PAGE)] | None, _Blank] = None
     cursor: Annotated[Annotated[str, Field(pattern="^[0-9]{1,18}$")] | None, _Blank] = None
 
@@ -58,7 +60,8 @@ def router(reader: Reader, stopping: asyncio.Event) -> APIRouter:
     async def list_runs(query: Annotated[ListQuery, Query()]) -> Response:
         """Runs, newest first, 50 by default. Pass `next` as `cursor` for the page after."""
         limit, before = query.limit or 50, int(query.cursor) if query.cursor else None
-        rows = await reader.newest(query.state, query.workflow, before, limit + 1)
+        among = RunFilter(query.state, query.workflow, bool(query.unacknowledged))
+        rows = await reader.newest(among, before, limit + 1)
         page: views.RunPage = {
             "runs": [views.summary(row) for row in rows[:limit]],
             "next": str(rows[limit - 1].id) if len(rows) > limit else None,

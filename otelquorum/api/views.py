@@ -1,21 +1,28 @@
 """What the API answers with. The types make the OpenAPI schema; the functions fill them."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 import msgspec
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from otelquorum.quorum.facts import (
+    Acknowledgement,
     BadFact,
     ClaimStatus,
+    Decline,
+    Disposition,
+    Expansion,
     Freeze,
+    Pause,
     Receipt,
     ReceiptStatus,
     Resolution,
+    Resume,
     Revision,
     Trouble,
 )
+from otelquorum.quorum.manifest import Mode
 from otelquorum.quorum.states import Assurance, BranchStatus, Reason, State
 from otelquorum.quorum.times import format_time
 from otelquorum.runs.record import RunRecord
@@ -24,10 +31,29 @@ from otelquorum.store.rows import RunRow
 Timestamp = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 
 
+_ITEMS_IN_A_LIST = 20
+
+
+class ItemView(TypedDict):
+    id: str | None
+    status: BranchStatus
+
+
+class ItemsView(TypedDict):
+    """In a list of runs, `uncovered` has only the first 20."""
+
+    total: int
+    covered: int
+    needed: int
+    some_unnamed: bool
+    uncovered: list[ItemView]
+
+
 class BranchView(TypedDict):
     id: str
     required: bool
     status: BranchStatus
+    items: NotRequired[ItemsView]
 
 
 class RunSummary(TypedDict):
@@ -38,6 +64,10 @@ class RunSummary(TypedDict):
     explanation: str
     claim: ClaimStatus | None
     settled: bool
+    alarming: bool
+    acknowledged: bool
+    mode: Mode
+    labels: dict[str, str]
     assurance: Assurance
     manifest_version: int | None
     optional_quorum: int
@@ -52,6 +82,7 @@ class RunSummary(TypedDict):
 class ReceiptView(TypedDict):
     id: str
     branch_id: str
+    item: str | None
     status: ReceiptStatus
     attempt: int
     digest: str | None
@@ -99,7 +130,29 @@ class ChangeView(TypedDict):
     explanation: str
 
 
+class EventView(TypedDict):
+    """An expansion, pause, resume or decline. A resolution can discard a decline by its id."""
+
+    kind: str
+    id: str
+    at: Timestamp
+    branch_id: NotRequired[str]
+    items: NotRequired[list[str]]
+    by: NotRequired[str]
+    discarded: bool
+
+
+class AcknowledgementView(TypedDict):
+    at: Timestamp
+    state: State
+    disposition: Disposition
+    reason: str
+    by: str | None
+
+
 class Run(RunSummary):
+    events: list[EventView]
+    acknowledgements: list[AcknowledgementView]
     receipts: list[ReceiptView]
     bad_facts: list[BadFactView]
     manifests: list[ManifestView]
@@ -112,8 +165,12 @@ class RunPage(TypedDict):
     next: str | None
 
 
-def summary(row: RunRow) -> RunSummary:
+def summary(row: RunRow, most_items: int | None = _ITEMS_IN_A_LIST) -> RunSummary:
     verdict = row.verdict
+    branches = msgspec.to_builtins(verdict.branches)
+    for branch in branches:
+        if "items" in branch:
+            branch["items"]["uncovered"] = branch["items"]["uncovered"][:most_items]
     return {
         "run_id": row.run_id,
         "workflow": verdict.workflow,
@@ -122,6 +179,10 @@ def summary(row: RunRow) -> RunSummary:
         "explanation": verdict.explanation,
         "claim": verdict.claim,
         "settled": row.settled,
+        "alarming": verdict.alarming,
+        "acknowledged": verdict.acknowledged,
+        "mode": verdict.mode,
+        "labels": verdict.labels,
         "assurance": verdict.assurance,
         "manifest_version": verdict.manifest_version,
         "optional_quorum": verdict.optional_quorum,
@@ -130,7 +191,7 @@ def summary(row: RunRow) -> RunSummary:
         "deadline": optional_time(verdict.deadline),
         "claimed_at": optional_time(verdict.claimed_at),
         "trace_ids": verdict.trace_ids,
-        "branches": msgspec.to_builtins(verdict.branches),
+        "branches": branches,
     }
 
 
@@ -144,7 +205,23 @@ def detail(record: RunRecord) -> Run:
     manifests: list[Freeze | Revision]
     manifests = [*freezes.values(), *(fact for fact in facts if isinstance(fact, Revision))]
     return {
-        **summary(record.row),
+        **summary(record.row, most_items=None),
+        "events": [
+            _event(fact, fact.id in discarded)
+            for fact in facts
+            if isinstance(fact, Expansion | Pause | Resume | Decline)
+        ],
+        "acknowledgements": [
+            {
+                "at": format_time(fact.at),
+                "state": fact.state,
+                "disposition": fact.disposition,
+                "reason": fact.reason,
+                "by": fact.by,
+            }
+            for fact in facts
+            if isinstance(fact, Acknowledgement)
+        ],
         "receipts": [_receipt(name, fact, name in discarded) for name, fact in receipts.items()],
         "bad_facts": [_bad_fact(f, f.id in discarded) for f in facts if isinstance(f, BadFact)],
         "manifests": sorted(map(_manifest, manifests), key=lambda m: (m["version"], m["at"])),
@@ -168,6 +245,7 @@ def _receipt(name: str, receipt: Receipt, discarded: bool) -> ReceiptView:
     return {
         "id": name,
         "branch_id": receipt.branch_id,
+        "item": receipt.item,
         "status": receipt.status,
         "attempt": receipt.attempt,
         "digest": receipt.digest,
@@ -179,6 +257,16 @@ def _receipt(name: str, receipt: Receipt, discarded: bool) -> ReceiptView:
         "trace_id": receipt.trace_id or None,
         "discarded": discarded,
     }
+
+
+def _event(fact: Expansion | Pause | Resume | Decline, discarded: bool) -> EventView:
+    kind, at = type(fact).__name__.lower(), format_time(fact.at)
+    event: EventView = {"kind": kind, "id": fact.id, "at": at, "discarded": discarded}
+    if isinstance(fact, Expansion):
+        event["branch_id"], event["items"] = fact.branch_id, list(fact.items)
+    elif isinstance(fact, Decline):
+        event["branch_id"], event["by"] = fact.branch_id, fact.by
+    return event
 
 
 def _bad_fact(bad: BadFact, discarded: bool) -> BadFactView:

@@ -17,6 +17,7 @@ _COMMANDS = {
     "claim": "Report a parent's end.",
     "gate": "Exit 0 only if a run is complete.",
     "mcp": "Let an agent ask what a run still owes.",
+    "ack": "Close bad runs as fixed, accepted or false alarms.",
     "revise": "Change what a run owes, on record.",
     "resolve": "Discard a run's wrong receipts, on record.",
 }

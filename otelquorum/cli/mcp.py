@@ -23,6 +23,8 @@ def what_is_owed(run_id: str) -> str:
     """Says what a run still owes and why: its verdict, and each branch that is not covered."""
     run = Client().get_run(run_id)
     gaps = [branch for branch in run["branches"] if branch["status"] != "covered"]
+    for branch in gaps:
+        del branch.get("items", {}).get("uncovered", [])[_MOST_SHOWN:]
     gaps.sort(key=lambda branch: not branch["required"])
     answer = _brief(run) | {key: run[key] for key in ("claim", "deadline", "optional_quorum")}
     return json.dumps(answer | {"not_covered": gaps[:_MOST_SHOWN], "not_covered_count": len(gaps)})

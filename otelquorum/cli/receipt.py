@@ -65,6 +65,7 @@ class _Checks:
 @click.option("--verified", is_flag=True, help="With no check: you have checked it yourself.")
 @click.option("--verifier", metavar="NAME", help="What checked it.")
 @click.option("--attempt", type=click.IntRange(min=1), default=1, show_default=True)
+@click.option("--item", metavar="KEY", help="Which item of a fan-out it is.")
 @json_option
 def receipt(
     run_id: str,
@@ -74,6 +75,7 @@ def receipt(
     verified: bool,
     verifier: str | None,
     attempt: int,
+    item: str | None,
     as_json: bool,
     **asked: Any,
 ) -> None:
@@ -99,6 +101,7 @@ def receipt(
             branch_id=branch_id,
             status=status or "succeeded",
             attempt=attempt,
+            item=item,
             digest=digest,
             verified=verified,
             verifier=verifier,

@@ -12,12 +12,18 @@ _PAGE = 1000
 @click.group(invoke_without_command=True)
 @click.option("--state", type=click.Choice(STATES, case_sensitive=False), help="Only this state.")
 @click.option("--workflow", help="Only this workflow.")
+@click.option("--unacknowledged", is_flag=True, default=None, help="Only runs that need a person.")
 @click.option("--limit", type=click.IntRange(min=1), default=50, show_default=True)
 @click.option("--cursor", help="Go on from the `next` of an earlier --json.")
 @json_option
 @click.pass_context
 def runs(
-    context: click.Context, /, limit: int, cursor: str | None, as_json: bool, **filters: str | None
+    context: click.Context,
+    /,
+    limit: int,
+    cursor: str | None,
+    as_json: bool,
+    **filters: str | bool | None,
 ) -> None:
     """List runs, newest first."""
     if context.invoked_subcommand:

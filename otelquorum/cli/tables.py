@@ -15,9 +15,9 @@ _ROWS_SHOWN = 50
 _NARROWEST, _WIDE = 12, 120
 _COLOURS = {
     "green": ("complete", "covered", "succeeded"),
-    "cyan": ("waiting", "ready_to_finalize"),
+    "cyan": ("waiting", "ready_to_finalize", "declined"),
     "bold red": ("false_complete",),
-    "red": ("incomplete", "missing", "failed", "late"),
+    "red": ("incomplete", "missing", "failed", "late", "out_of_order"),
     "yellow": ("unverified", "stale", "no_digest", "not_verified"),
     "magenta": ("uncertain", "conflict"),
 }
@@ -99,6 +99,10 @@ def print_run(run: Run) -> None:
         summary += [("deadline", f"{_time(run['deadline'])} UTC")]
     if run["state"] in ("complete", "ready_to_finalize"):
         summary += [("assurance", run["assurance"])]
+    if run["mode"] == "shadow":
+        summary += [("mode", "shadow: it alerts nobody")]
+    if run["labels"]:
+        summary += [("labels", ", ".join(f"{k}={v}" for k, v in run["labels"].items()))]
     if run["trace_ids"]:
         summary += [("traces", _first_few(run["trace_ids"]))]
     print_table(["", ""], summary)
@@ -107,12 +111,17 @@ def print_run(run: Run) -> None:
     _section(
         ["branch", "owed", "status"],
         [
-            (b["id"], "required" if b["required"] else "optional", status(b["status"]))
+            (b["id"], "required" if b["required"] else "optional", _branch_status(b))
             for b in branches
         ],
     )
+    items = [(b["id"], i) for b in branches for i in b.get("items", {}).get("uncovered", ())]
+    _section(
+        ["item not covered", "branch", "status"],
+        [(item["id"] or "(unnamed)", name, status(item["status"])) for name, item in items],
+    )
     covered = {b["id"] for b in branches if b["status"] == "covered"}
-    receipts = sorted(run["receipts"], key=lambda receipt: receipt["branch_id"] in covered)
+    receipts = sorted(run["receipts"], key=lambda r: (r["branch_id"] in covered, r["status"]))
     _section(
         ["receipt", "branch", "try", "status", "evidence", "time (utc)"], map(_receipt, receipts)
     )
@@ -138,13 +147,19 @@ def _section(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
             console().print(f"and {len(every) - _ROWS_SHOWN} more: see --json", style="dim")
 
 
+def _branch_status(branch: dict[str, Any]) -> Text:
+    items = branch.get("items")
+    counts = f" ({items['covered']:,} of {items['total']:,} items)" if items else ""
+    return Text.assemble(status(branch["status"]), counts)
+
+
 def _receipt(receipt: dict[str, Any]) -> Sequence[object]:
     evidence = "no digest"
     if digest := receipt["digest"]:
         evidence = f"{digest[:15]} {'verified' if receipt['verified'] else 'not verified'}"
     return (
         receipt["id"],
-        receipt["branch_id"],
+        receipt["branch_id"] + (f"[{receipt['item']}]" if receipt["item"] else ""),
         receipt["attempt"],
         "discarded" if receipt["discarded"] else status(receipt["status"]),
         evidence,
@@ -156,7 +171,16 @@ def _decisions(run: Run) -> list[tuple[str, str, str, str]]:
     revisions = [m for m in run["manifests"] if m["approved_by"]]
     decided = [(m, f"manifest version {m['version']}") for m in revisions]
     decided += [(r, f"discard {_first_few(r['discard'])}") for r in run["resolutions"]]
-    return [(_time(d["at"]), what, d["approved_by"], d["reason"]) for d, what in decided]
+    rows = [(_time(d["at"]), what, d["approved_by"], d["reason"]) for d, what in decided]
+    for event in run["events"]:
+        if event["kind"] == "decline":
+            note = "discarded" if event["discarded"] else f"id {event['id']}"
+            rows.append((_time(event["at"]), f"decline {event['branch_id']}", event["by"], note))
+    for ack in run["acknowledgements"]:
+        rows.append(
+            (_time(ack["at"]), f"close as {ack['disposition']}", ack["by"] or "-", ack["reason"])
+        )
+    return rows
 
 
 def _two_lines(run: Run) -> list[Sequence[object]]:
@@ -170,7 +194,9 @@ def _is_provisional(run: Run) -> bool:
 
 
 def _state(run: Run) -> Text:
-    return Text.assemble(status(run["state"]), "*" * _is_provisional(run))
+    return Text.assemble(
+        status(run["state"]), "*" * _is_provisional(run), " (closed)" * run["acknowledged"]
+    )
 
 
 def _gaps(run: Run) -> str:

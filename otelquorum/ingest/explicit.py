@@ -1,17 +1,32 @@
 """The facts that a span states outright, in `otelquorum.*` attributes."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from otelquorum import attributes as keys
 from otelquorum.ingest.values import BadValue, Values
 from otelquorum.otlp.spans import SPAN_ID_BYTES, STATUS_ERROR, TRACE_ID_BYTES, Span
-from otelquorum.quorum.facts import BadFact, Claim, Fact, Freeze, Receipt, Trouble
+from otelquorum.quorum.facts import (
+    MAX_ITEMS,
+    BadFact,
+    Claim,
+    Decline,
+    Expansion,
+    Fact,
+    Freeze,
+    Pause,
+    Receipt,
+    Resume,
+    Trouble,
+)
 from otelquorum.quorum.fields import MAX_ATTEMPT, MAX_TEXT
 from otelquorum.quorum.manifest import InvalidManifest, parse_manifest
 from otelquorum.quorum.times import EARLIEST, LATEST
 from otelquorum.transport import MAX_REQUEST_BYTES
 
 BAD_IDS = "its trace id must have 16 bytes and its span id 8 (in JSON: 32 and 16 hex digits)"
+
+_TURNS: dict[str, type[Pause | Resume]] = {keys.PAUSED: Pause, keys.RESUMED: Resume}
 
 
 class FactSpan:
@@ -34,11 +49,13 @@ class FactSpan:
             branch_id = None
             try:
                 branch_id = self._values.text(keys.BRANCH_ID)
-                yield self._receipt(branch_id)
+                yield self._about_branch(branch_id)
             except BadValue as error:
                 yield self._bad("receipt", error, branch_id=branch_id)
         try:
-            if self._values.flag(keys.PARENT):
+            if turn := _TURNS.get((self._values.loosely(keys.PARENT) or "").lower()):
+                yield turn(**self._when())
+            elif self._values.flag(keys.PARENT):
                 yield self._claim()
         except BadValue as error:
             yield self._bad("claim", error)
@@ -53,6 +70,19 @@ class FactSpan:
             at=start, received_at=self._received_at, trace_id=self._trace_id, manifest=manifest.text
         )
 
+    def _about_branch(self, branch_id: str) -> Expansion | Decline | Receipt:
+        if keys.ITEMS in self._values:
+            items = self._values.names(keys.ITEMS, MAX_ITEMS)
+            return Expansion(branch_id=branch_id, items=items, **self._when())
+        if keys.DECLINED_BY in self._values:
+            by = self._values.text(keys.DECLINED_BY, MAX_TEXT)
+            return Decline(branch_id=branch_id, by=by, **self._when())
+        return self._receipt(branch_id)
+
+    def _when(self) -> dict[str, Any]:
+        end, _ = self._ending()
+        return {"at": end, "received_at": self._received_at, "trace_id": self._trace_id}
+
     def _receipt(self, branch_id: str) -> Receipt:
         end, failed = self._ending()
         return Receipt(
@@ -66,6 +96,7 @@ class FactSpan:
             digest=self._values.optional_text(keys.DIGEST, MAX_TEXT),
             verified=self._values.flag(keys.VERIFIED),
             verifier=self._values.optional_text(keys.VERIFIER, MAX_TEXT),
+            item=self._values.item(keys.ITEM),
         )
 
     def _claim(self) -> Claim:

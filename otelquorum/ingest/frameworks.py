@@ -79,7 +79,7 @@ class Rule(NamedTuple):
     """It applies to a span if every pattern is found. The group `name` in one of them gives the
     name that it speaks of."""
 
-    means: Sign | Literal["failed", "not_failed", "child_failed", "nameless"]
+    means: Sign | Literal["failed", "not_failed", "child_failed", "child_declined", "nameless"]
     scope: str = ""  # a part of the instrumentation scope's name
     span: str = ""
     has: dict[str, str] = {}  # noqa: RUF012
@@ -126,6 +126,12 @@ RULES = (
         event="pydantic_ai.approval.decision",
         has={"gen_ai.tool.name": ""},
         lacks=("gen_ai.tool.name",),
+    ),
+    Rule(
+        "child_declined",
+        event="pydantic_ai.approval.decision",
+        has={"gen_ai.tool.name": "(?P<name>.+)", "pydantic_ai.approval.approved": "^false$"},
+        anywhere=True,
     ),
     Rule("begins", "pydantic-ai", has=_AGENT, lacks=("pydantic_ai.new_message_index",)),
     # OpenAI Agents. Its task and turn spans repeat the workflow's name, even inside a branch.

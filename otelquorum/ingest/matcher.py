@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from fnmatch import translate
 from functools import lru_cache
 
-from otelquorum.ingest.meaning import Read
 from otelquorum.ingest.values import Values
 from otelquorum.otlp.spans import Attributes
 from otelquorum.policy.model import Test
@@ -27,7 +26,10 @@ def _fits(pattern: str | None, text: str | None) -> bool:
 
 
 class Matcher:
-    def __init__(self, tests: Iterable[Test]) -> None:
+    def __init__(self, tests: Iterable[Test], item_keys: Iterable[tuple[str, str]] = ()) -> None:
+        self.item_keys: dict[str, set[str]] = {}
+        for label, key in item_keys:
+            self.item_keys.setdefault(label, set()).add(key)
         self._by_name: defaultdict[tuple[str, str | None], list[Test]] = defaultdict(list)
         self._with_globs: list[Test] = []
         # Tests of attributes alone, under their first key and then its value; None for a glob.
@@ -46,12 +48,12 @@ class Matcher:
         self._by_names = lru_cache(16384)(self._pass_on_names)
 
     def labels(
-        self, name: str, span_name: str, attributes: Attributes, read: Read
+        self, name: str, span_name: str, attributes: Attributes, resource: Values
     ) -> tuple[str, ...]:
         labels, undecided = self._by_names(name, span_name)
         if not undecided and not self._by_attribute:
             return labels
-        values = Values(attributes, read)
+        values = resource.like(attributes)
         for key, by_value in self._by_attribute.items():
             if key in attributes:
                 undecided += (*by_value.get(values.loosely(key), ()), *by_value.get(None, ()))
@@ -59,6 +61,7 @@ class Matcher:
             test.label
             for test in undecided
             if all(_fits(pattern, values.loosely(key)) for key, pattern in test.attributes.items())
+            and all(_fits(pattern, resource.loosely(key)) for key, pattern in test.resource.items())
         )
 
     def _pass_on_names(self, name: str, span_name: str) -> tuple[tuple[str, ...], tuple[Test, ...]]:
@@ -69,6 +72,5 @@ class Matcher:
             *self._with_globs,
         ]
         passed = [t for t in candidates if _fits(t.name, name) and _fits(t.span, span_name)]
-        return tuple(t.label for t in passed if not t.attributes), tuple(
-            t for t in passed if t.attributes
-        )
+        settled = tuple(t.label for t in passed if not t.attributes and not t.resource)
+        return settled, tuple(t for t in passed if t.attributes or t.resource)

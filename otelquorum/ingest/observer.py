@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
+from typing import Protocol
 
 from otelquorum import attributes as keys
 from otelquorum.ingest.explicit import bad_time, has_failed, start_of
@@ -14,7 +15,17 @@ from otelquorum.policy.observation import ROOT, Observation, Sign
 from otelquorum.quorum.fields import MAX_ATTEMPT, MAX_NAME, MAX_TEXT
 from otelquorum.quorum.times import EARLIEST, LATEST
 
-Labeller = Callable[[str, str, Attributes, Read], tuple[str, ...]]
+
+class Lens(Protocol):
+    """Says which spans matter, and which of their attributes."""
+
+    def labels(
+        self, name: str, span_name: str, attributes: Attributes, resource: Values
+    ) -> tuple[str, ...]: ...
+
+    @property
+    def item_keys(self) -> Mapping[str, set[str]]: ...
+
 
 _UNREADABLE_ID = b"\xff" * SPAN_ID_BYTES
 _LONGEST_SPAN_NAME = 5 * MAX_NAME  # bounds the caches that are keyed by it
@@ -31,15 +42,15 @@ class Observer:
     """For the spans of one scope in one export."""
 
     def __init__(
-        self, labeller: Labeller, rules: ScopeRules, resource: Values, read: Read, received_at: int
+        self, lens: Lens, rules: ScopeRules, resource: Values, read: Read, received_at: int
     ) -> None:
-        self._labeller, self._rules, self._resource = labeller, rules, resource
+        self._lens, self._rules, self._resource = lens, rules, resource
         self._read, self._received_at = read, received_at
 
     def observe(self, span: Span, attributes: Attributes) -> list[Observation] | None:
         span_name = text_of(span.name)[:_LONGEST_SPAN_NAME]
         name, is_call = name_of(span_name, attributes, self._read)
-        labels = self._labeller(name[:_LONGEST_SPAN_NAME], span_name, attributes, self._read)
+        labels = self._lens.labels(name[:_LONGEST_SPAN_NAME], span_name, attributes, self._resource)
         if not labels and not self._rules.plain_anywhere and not span.events:
             return None
         found = list(applying(self._rules, span, span_name, self._read, bool(labels)))
@@ -55,8 +66,8 @@ class Observer:
                 seen.failed = rule.means == "failed"
             elif rule.means == "nameless":
                 seen.labels = ()
-            elif rule.means == "child_failed":
-                observations.append(self._lost_child(seen, subject or ""))
+            elif rule.means == "child_failed" or rule.means == "child_declined":
+                observations.append(self._stand_in(seen, subject or "", rule.means))
             elif rule.means == "names_parent":
                 seen.labels = self._labels_of(subject or "")
                 signs += ("names_parent", "call")
@@ -94,6 +105,9 @@ class Observer:
             if key in values and (found := re.search(pattern, values.loosely(key) or "")):
                 seen.thread = _digest(found[1])
                 break
+        if item_keys := self._lens.item_keys:
+            wanted = {key for label in seen.labels for key in item_keys.get(label, ())}
+            seen.items = {key: item for key in wanted if (item := values.item(key))} or None
         holder = values if keys.RUN_ID in values else self._resource
         seen.run_id = holder.optional_text(keys.RUN_ID, MAX_NAME)
         if values.flag(keys.RESUME):
@@ -105,13 +119,14 @@ class Observer:
             seen.verifier = values.optional_text(keys.VERIFIER, MAX_TEXT)
 
     def _labels_of(self, name: str) -> tuple[str, ...]:
-        return self._labeller(name, "", {}, self._read)
+        return self._lens.labels(name, "", {}, self._resource)
 
-    def _lost_child(self, step: Observation, name: str) -> Observation:
-        """Stands in for a failed call whose own span is never exported."""
-        span_id = hashlib.sha256(step.span_id).digest()[:SPAN_ID_BYTES]
-        times = step.start, step.end, step.received_at
-        return Observation(span_id, step.span_id, *times, self._labels_of(name), True, ("call",))
+    def _stand_in(self, step: Observation, name: str, means: str) -> Observation:
+        """For a call that failed or was declined, and has no span of its own."""
+        span_id = bytes.fromhex(_digest(f"{step.span_id.hex()} {name}"))[:SPAN_ID_BYTES]
+        times, failed = (step.start, step.end, step.received_at), means == "child_failed"
+        signs: tuple[Sign, ...] = ("call",) if failed else ("declined",)
+        return Observation(span_id, step.span_id, *times, self._labels_of(name), failed, signs)
 
 
 def _digest(text: str) -> str:

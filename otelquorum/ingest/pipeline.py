@@ -4,7 +4,6 @@ import logging
 import time
 
 from otelquorum.ingest.matcher import Matcher
-from otelquorum.ingest.observer import Labeller
 from otelquorum.ingest.scan import Harvest, scan
 from otelquorum.metrics.process import ProcessMetrics
 from otelquorum.otlp.spans import Decoder, Rejections
@@ -25,21 +24,21 @@ class Pipeline:
         self._writer, self._metrics = writer, metrics
         self._quiet_until = 0.0
         self._version, self._is_blind = 0, True
-        self._labeller: Labeller | None = None
+        self._matcher: Matcher | None = None
         self._noted_at: dict[str, int] = {}
         self._blind_at = 0
 
     async def adopt(self, policy: Policy) -> None:
-        self._version, tests = await self._writer.adopt(policy)
-        self._labeller = Matcher(tests).labels if tests else None
+        self._version, tests, item_keys = await self._writer.adopt(policy)
+        self._matcher = Matcher(tests, item_keys) if tests else None
         self._is_blind = not policy.workflows
         if self._blind_at:
             self._writer.note(BLIND, self._blind_at)
 
     async def export(self, body: bytes, decode: Decoder) -> Rejections:
-        now, harvest, labeller = time.time_ns(), Harvest(), self._labeller
+        now, harvest, matcher = time.time_ns(), Harvest(), self._matcher
         harvest.arrivals.policy = self._version
-        await off_loop_if_large(len(body), lambda: scan(decode(body), now, labeller, harvest))
+        await off_loop_if_large(len(body), lambda: scan(decode(body), now, matcher, harvest))
         if harvest.arrivals:
             await self._writer.record(harvest.arrivals)
         self._note_matches(harvest, now)

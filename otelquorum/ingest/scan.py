@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from otelquorum.attributes import BRANCH_ID, MANIFEST, PARENT, RUN_ID
 from otelquorum.ingest.explicit import BAD_IDS, FactSpan
 from otelquorum.ingest.meaning import rules_for, text_of
-from otelquorum.ingest.observer import Labeller, Observer, parent_of
+from otelquorum.ingest.observer import Lens, Observer, parent_of
 from otelquorum.ingest.values import BadValue, Values
 from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Batch, Rejections, Span
 from otelquorum.quorum.facts import BadFact
@@ -31,9 +31,9 @@ class Harvest:
 
 
 def scan(
-    batch: Batch, received_at: int, labeller: Labeller | None = None, into: Harvest | None = None
+    batch: Batch, received_at: int, lens: Lens | None = None, into: Harvest | None = None
 ) -> Harvest:
-    """With no `labeller` there is no policy, and nothing is kept of spans that state no fact."""
+    """With no `lens` there is no policy, and nothing is kept of spans that state no fact."""
     harvest = into or Harvest()
     traces, count = harvest.arrivals.traces, 0
     for groups, (resource_attributes, scope, spans) in enumerate(batch.groups):
@@ -41,7 +41,7 @@ def scan(
             raise TooLarge(f"the request has over {MAX_SPANS:,} spans: send smaller batches")
         resource = Values(resource_attributes, batch.read)
         rules = rules_for(text_of(scope)[:MAX_NAME])
-        observer = labeller and Observer(labeller, rules, resource, batch.read, received_at)
+        observer = lens and Observer(lens, rules, resource, batch.read, received_at)
         for span in spans:
             count += 1
             attributes, trace_id, span_id = span.attributes, span.trace_id, span.span_id

@@ -8,8 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from otelquorum.otlp.spans import Attributes, Value
-from otelquorum.policy.model import as_text
-from otelquorum.quorum.fields import MAX_NAME, check_text
+from otelquorum.quorum.fields import MAX_NAME, as_text, check_text, item_name, parse_json
 
 _FLAGS: dict[Value, bool] = {
     True: True,
@@ -28,6 +27,10 @@ class BadValue(Exception):
 class Values:
     def __init__(self, attributes: Attributes, read: Callable[[Any], Value]) -> None:
         self._attributes, self._read = attributes, read
+
+    def like(self, attributes: Attributes) -> "Values":
+        """Other attributes of the same export."""
+        return Values(attributes, self._read)
 
     def __contains__(self, key: str) -> bool:
         return key in self._attributes
@@ -57,6 +60,21 @@ class Values:
             return check_text(str(value), longest) if value != "" else None
         except ValueError as error:
             raise BadValue(f"{key} {error}") from None
+
+    def item(self, key: str) -> str | None:
+        value = self._read(self._attributes[key]) if key in self._attributes else None
+        return item_name(value) if isinstance(value, str | int | float) and value != "" else None
+
+    def names(self, key: str, most: int) -> tuple[str, ...]:
+        """From a list, or its JSON text."""
+        value = self._read(self._attributes[key])
+        try:
+            given = parse_json(value) if isinstance(value, str) else value
+            if isinstance(given, list | tuple) and len(given) <= most:
+                return tuple(sorted(set(map(item_name, given))))
+        except ValueError:
+            pass
+        raise BadValue(f"{key} must be a list of at most {most:,} texts or numbers")
 
     def flag(self, key: str) -> bool:
         if key not in self._attributes:

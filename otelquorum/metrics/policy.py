@@ -1,5 +1,6 @@
 """The metrics that say whether the policy works."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -25,6 +26,11 @@ class PolicyMetrics(Collector):
             "1 if no span has ever matched this branch or, as (parent), the workflow's parent.",
             labels=("workflow", "branch"),
         )
+        never: defaultdict[tuple[str, str], bool] = defaultdict(bool)
         for workflow, branch, matched_at in self._status.entries(self._marks):
-            unmatched.add_metric([workflow, branch or "(parent)"], matched_at is None)
+            never[workflow, branch or "(parent)"] |= matched_at is None  # scopes may share a name
+        labels = {workflow.name: workflow.labels for workflow in self._status.policy.workflows}
+        for series, value in never.items():
+            unmatched.add_metric(series, value)
+            unmatched.samples[-1].labels.update(labels[series[0]])
         yield unmatched

@@ -23,9 +23,10 @@ class Scraper:
 
     async def scrape(self) -> bytes:
         try:
-            stored = StoredMetrics(await self.reader.counters())
+            labels = await self.reader.labels()
+            stored = StoredMetrics(await self.reader.counters(), labels)
             policy = PolicyMetrics(self.policy, await self.reader.marks())
         except DatabaseDown:
-            stored, policy = StoredMetrics(None), PolicyMetrics(self.policy, None)
+            stored, policy = StoredMetrics(None, {}), PolicyMetrics(self.policy, None)
         parts = (stored, policy, self.process.registry)
         return await asyncio.to_thread(lambda: b"".join(map(generate_latest, parts)))

@@ -17,7 +17,7 @@ from otelquorum.quorum.times import LATEST
 from otelquorum.runs.ledger import Ledger
 from otelquorum.runs.posting import Rules
 from otelquorum.store.database import Database
-from otelquorum.store.rows import RunRow
+from otelquorum.store.rows import RunFilter, RunRow
 
 _SPANS_PER_COMMIT = 20_000
 _PAGE = 500
@@ -29,8 +29,8 @@ class Court:
         self._database = Database(f"sqlite:///{self._folder.name}/scratch.db", durable=False)
         # A file has no time of arrival for its clocks to be ahead of.
         self._ledger = Ledger(self._database, Rules(replace(tolerances, max_clock_ahead=LATEST)))
-        self._version, tests = self._ledger.adopt(policy)
-        self._labeller = Matcher(tests).labels if tests else None
+        self._version, tests, item_keys = self._ledger.adopt(policy)
+        self._matcher = Matcher(tests, item_keys) if tests else None
         self._harvest = Harvest()
         self.spans = 0
         self.problems: Counter[str] = Counter()
@@ -43,7 +43,7 @@ class Court:
         self._folder.cleanup()
 
     def hear(self, batch: Batch) -> None:
-        scan(batch, time.time_ns(), self._labeller, self._harvest)
+        scan(batch, time.time_ns(), self._matcher, self._harvest)
         if self._harvest.spans >= _SPANS_PER_COMMIT:
             self._commit()
 
@@ -56,7 +56,7 @@ class Court:
         """No span is still to come, so each is as settled as it will be."""
         before = None
         with self._database.read() as snapshot:
-            while page := snapshot.newest_runs(None, None, before, _PAGE):
+            while page := snapshot.newest_runs(RunFilter(), before, _PAGE):
                 yield from (replace(row, settled=True) for row in page)
                 before = page[-1].id
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from otelquorum.ingest.matcher import Matcher
-from otelquorum.ingest.meaning import Read
 from otelquorum.ingest.scan import scan
+from otelquorum.ingest.values import Values
 from otelquorum.otlp.spans import Attributes, Batch
 from otelquorum.policy.model import Policy
 from otelquorum.quorum.fields import nearest
@@ -26,10 +26,11 @@ class Coverage:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._matcher = policy, Matcher(policy.tests.values())
         self._spans: Counter[tuple[str, ...]] = Counter()
+        self.item_keys: dict[str, set[str]] = {}
         self._names: set[str] = set()
 
     def hear(self, batch: Batch) -> None:
-        for trace in scan(batch, time.time_ns(), self._label).arrivals.traces.values():
+        for trace in scan(batch, time.time_ns(), self).arrivals.traces.values():
             self._spans.update(each.labels for each in trace.observations)
 
     def matches(self) -> Iterator[Matches]:
@@ -40,7 +41,9 @@ class Coverage:
             hint = nearest(wanted, self._names, 0.6) if wanted and not spans else None
             yield Matches(workflow.name, branch, spans, hint)
 
-    def _label(self, name: str, span: str, attributes: Attributes, read: Read) -> tuple[str, ...]:
+    def labels(
+        self, name: str, span_name: str, attributes: Attributes, resource: Values
+    ) -> tuple[str, ...]:
         if len(self._names) < _NAMES_KEPT:
             self._names.add(name)
-        return self._matcher.labels(name, span, attributes, read)
+        return self._matcher.labels(name, span_name, attributes, resource)

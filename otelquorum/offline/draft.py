@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from otelquorum.ingest.frameworks import PLUMBING
-from otelquorum.ingest.meaning import Read
 from otelquorum.ingest.scan import Harvest, scan
+from otelquorum.ingest.values import Values
+from otelquorum.offline.patterns import Patterns, Times
 from otelquorum.otlp.spans import Attributes, Batch
 from otelquorum.policy.chains import chains_of
 from otelquorum.policy.model import Policy, name_label
@@ -34,10 +35,11 @@ workflows:"""
 class Drafter:
     def __init__(self) -> None:
         self._harvest = Harvest()
+        self.item_keys: dict[str, set[str]] = {}
         self._names: dict[str, tuple[str, ...]] = {}
 
     def hear(self, batch: Batch) -> None:
-        scan(batch, time.time_ns(), self._label_by_name, self._harvest)
+        scan(batch, time.time_ns(), self, self._harvest)
 
     def draft(self) -> str | None:
         traces = self._harvest.arrivals.traces
@@ -62,7 +64,9 @@ class Drafter:
         lines = [line for name in sorted(runs) for line in _entry(name, runs[name])]
         return "\n".join([_HEADER, *lines, ""]) if lines else None
 
-    def _label_by_name(self, name: str, _: str, __: Attributes, ___: Read) -> tuple[str, ...]:
+    def labels(
+        self, name: str, span_name: str, attributes: Attributes, resource: Values
+    ) -> tuple[str, ...]:
         if name not in self._names:
             self._names[name] = (name_label(name),) if _is_proposable(name) else ()
         return self._names[name]
@@ -98,30 +102,52 @@ def _pairs(trace: Chunk) -> Iterator[tuple[str, str]]:
 def _entry(name: str, runs: list[list[Segment]]) -> Iterator[str]:
     # A run that failed or is still paused was cut short, so it says nothing of what is usual.
     ended = [chain for chain in runs if chain[-1].ending == "success"] or runs
-    seen = Counter(
-        branch
-        for chain in ended
-        for branch in {f.branch_id for s in chain for f in s.facts if isinstance(f, Receipt)}
-    )
+    times = [_times(chain) for chain in ended]
+    seen = Counter(branch for run in times for branch in run)
     if not seen:
         return
     longest = max(sum(segment.end - segment.start for segment in chain) for chain in runs)
     timeout = max(1, math.ceil(longest * _HEADROOM / MINUTE)) * MINUTE
     took = format_duration(round(longest / MILLISECOND) * MILLISECOND)
-    yield f"  - name: {_quoted(name)}  # from {len(ended)} of its {len(runs)} runs"
-    yield f"    timeout: {format_duration(timeout)}  # the longest took {took}"
     ranked = sorted(seen, key=lambda branch: (-seen[branch], branch))
-    if seen[ranked[0]] < len(ended):
+    patterns = Patterns(times, ranked[:_MOST_BRANCHES])
+
+    yield f"  - name: {_quoted(name)}  # from {len(ended)} of its {len(runs)} runs"
+    yield "    mode: shadow  # judged and shown, but no alerts: delete this line to go live"
+    yield f"    timeout: {format_duration(timeout)}  # the longest took {took}"
+    if patterns.group:
+        yield "    groups:"
+        yield f"      - {{of: {_listed(patterns.group)}, at_least: 1}}  # every run had one"
+    elif seen[ranked[0]] < len(ended):
         yield "    optional_quorum: 1  # no branch was in every run"
     yield "    branches:"
-    for branch in ranked[:_MOST_BRANCHES]:
-        if seen[branch] == len(ended):
-            yield f"      - id: {_quoted(branch)}  # in every run"
-        else:
-            share = f"{seen[branch]} of {len(ended)} runs ({seen[branch] * 100 // len(ended)}%)"
-            yield f"      - {{id: {_quoted(branch)}, required: false}}  # in {share}"
+    yield from (_branch(branch, patterns, len(ended)) for branch in ranked[:_MOST_BRANCHES])
     if len(ranked) > _MOST_BRANCHES:
         yield f"      # and {len(ranked) - _MOST_BRANCHES} more names, none of them more common"
+
+
+def _times(chain: list[Segment]) -> Times:
+    times: dict[str, tuple[int, int]] = {}
+    for fact in (fact for segment in chain for fact in segment.facts if isinstance(fact, Receipt)):
+        start, end = times.get(fact.branch_id, (fact.started_at, fact.at))
+        times[fact.branch_id] = min(start, fact.started_at), max(end, fact.at)
+    return times
+
+
+def _branch(branch: str, patterns: Patterns, runs: int) -> str:
+    count, keys = len(patterns.seen[branch]), [f"id: {_quoted(branch)}"]
+    if patterns.required_if[branch]:
+        keys.append(f"required_if: {_listed(patterns.required_if[branch])}")
+    elif count < runs:
+        keys.append("required: false")
+    if patterns.before[branch]:
+        keys.append(f"before: {_listed(patterns.before[branch])}")
+    share = "every run" if count == runs else f"{count} of {runs} runs ({count * 100 // runs}%)"
+    return f"      - {keys[0] if len(keys) == 1 else '{' + ', '.join(keys) + '}'}  # in {share}"
+
+
+def _listed(names: list[str]) -> str:
+    return _quoted(names[0]) if len(names) == 1 else f"[{', '.join(map(_quoted, names))}]"
 
 
 def _quoted(name: str) -> str:

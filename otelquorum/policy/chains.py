@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from otelquorum.policy.segments import Segment, doubt, unmet
-from otelquorum.quorum.facts import Claim, Fact, Freeze, Pause, Receipt, Resume
+from otelquorum.quorum.facts import BadFact, Claim, Fact, Freeze, Pause, Resume
 from otelquorum.quorum.manifest import parse_manifest
 
 
@@ -54,7 +54,7 @@ def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) ->
             fact
             for segment in chain
             for fact in segment.facts
-            if not isinstance(fact, Receipt) or fact.branch_id in manifest.branch_ids
+            if isinstance(fact, BadFact) or fact.branch_id in manifest.branch_ids
         ]
         facts += [Freeze(manifest=manifest.text, **_at_start(first)), *reports]
         facts += [Pause(**_at_end(segment)) for segment in chain[:-1]]
@@ -65,7 +65,7 @@ def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) ->
             facts.append(Claim(status=last.ending, **_at_end(last)))
         if first.opening in ("resumes", "restarts") and last.ending == "success":
             problem = "its parent resumes a pause that no span has shown"
-            facts += [doubt(first, problem, name) for name in sorted(unmet(manifest, reports))]
+            facts += [doubt(first, problem, name) for name in unmet(manifest, reports, first.start)]
     return facts
 
 

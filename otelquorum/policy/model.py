@@ -1,38 +1,45 @@
 """A `workflows:` entry, as users write it."""
 
 import hashlib
-from collections import Counter
 from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from otelquorum.quorum.fields import Document, Duration, Name, Text
-from otelquorum.quorum.manifest import Branch, Evidence, Manifest, validate_manifest
+from otelquorum.quorum.fields import (
+    Document,
+    Duration,
+    KeyProblem,
+    Name,
+    Text,
+    Word,
+    scalar_as_text,
+)
+from otelquorum.quorum.manifest import (
+    Branch,
+    Evidence,
+    Group,
+    InvalidManifest,
+    Labels,
+    Manifest,
+    Mode,
+    validate_manifest,
+)
+from otelquorum.quorum.times import SECOND
 
 MAX_WORKFLOWS = 10_000
 
 
-def as_text(value: object) -> str:
-    """So that `7` equals `"7"`, and `true` equals `"true"`."""
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _scalar_as_text(value: object) -> object:
-    return as_text(value) if isinstance(value, int | float) else value
-
-
-_Word = Annotated[Name, BeforeValidator(_scalar_as_text)]
+_Patterns = dict[Name, Annotated[Text, BeforeValidator(scalar_as_text)]]
 
 
 class Test(Document):
     """A span passes if all that is given holds. In each text, `*` stands for any text."""
 
-    name: _Word | None = None
-    span: _Word | None = None
-    attributes: dict[Name, Annotated[Text, BeforeValidator(_scalar_as_text)]] = Field(
-        default_factory=dict
-    )
+    name: Word | None = None
+    span: Word | None = None
+    attributes: _Patterns = Field(default_factory=dict)
+    resource: _Patterns = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _tests_something(self) -> Self:
@@ -43,9 +50,11 @@ class Test(Document):
     @cached_property
     def label(self) -> str:
         """What is stored for a span that passes. Equal tests have one label, in any policy."""
-        if self.name and not self.span and not self.attributes:
+        if self.name and not (self.span or self.attributes or self.resource):
             return name_label(self.name)
-        said = repr((self.name, self.span, sorted(self.attributes.items())))
+        said = repr(
+            (self.name, self.span, *(sorted(p.items()) for p in (self.attributes, self.resource)))
+        )
         return "#" + hashlib.sha256(said.encode()).hexdigest()[:16]
 
 
@@ -66,7 +75,7 @@ _AnyOf = Annotated[list[Test], BeforeValidator(_as_tests), Field(min_length=1)]
 
 
 class PolicyBranch(Branch):
-    id: _Word
+    id: Word
     evidence: Evidence = "span"
     match: _AnyOf | None = None
 
@@ -75,34 +84,66 @@ class PolicyBranch(Branch):
         return self.match or [Test(name=self.id)]
 
 
+def _a_second_or_more(duration: int) -> int:
+    if duration < SECOND:
+        raise ValueError("must be at least 1s")
+    return duration
+
+
 def _as_branch(given: Any) -> Any:
     return {"id": given} if isinstance(given, str | int | float) else given
 
 
+class Expectation(Document):
+    every: Annotated[Duration, AfterValidator(_a_second_or_more)]
+    grace: Duration = 0
+
+
 class Workflow(Document):
-    name: _Word
+    name: Word
     parent: _AnyOf | None = None
     timeout: Duration
     optional_quorum: Annotated[int, Field(strict=True, ge=0)] = 0
     branches: list[Annotated[PolicyBranch, BeforeValidator(_as_branch)]]
+    groups: list[Group] = Field(default_factory=list)
+    expect: Expectation | None = None
+    resource: _Patterns = Field(default_factory=dict)
+    labels: Labels = Field(default_factory=dict)
+    mode: Mode = "alert"
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
         _ = self.manifest
-        for test in self.parent_tests:
+        for index, branch in enumerate(self.branches):
+            if branch.each is True:
+                raise KeyProblem(f"branches[{index}].each", "name the span attribute of an item")
+        for test in self.parent or [Test(name=self.name)]:
             if clash := self.branches_by_label.get(test.label):
                 raise ValueError(f"the branch {clash[0]!r} matches the same spans as its parent")
         return self
 
     @cached_property
     def manifest(self) -> Manifest:
-        owed = self.model_dump(include={"timeout", "optional_quorum"})
-        branches = [branch.model_dump(exclude={"match"}) for branch in self.branches]
-        return validate_manifest({"workflow": self.name, "branches": branches, **owed})
+        owed = self.model_dump(include={"timeout", "optional_quorum", "groups", "labels", "mode"})
+        branches = [
+            branch.model_dump(exclude={"match"}, exclude_unset=True) | {"evidence": branch.evidence}
+            for branch in self.branches
+        ]
+        try:
+            return validate_manifest({"workflow": self.name, "branches": branches, **owed})
+        except InvalidManifest as error:
+            path, _, problem = str(error).partition(": ")
+            if path.startswith(("branches[", "groups[")):
+                raise KeyProblem(path, problem) from None
+            raise
 
     @cached_property
     def parent_tests(self) -> list[Test]:
-        return self.parent or [Test(name=self.name)]
+        """Only the parent is scoped: its branches may run in other services."""
+        return [
+            Test.model_validate(test.model_dump() | {"resource": self.resource | test.resource})
+            for test in self.parent or [Test(name=self.name)]
+        ]
 
     @cached_property
     def branches_by_label(self) -> dict[str, list[str]]:
@@ -117,9 +158,20 @@ class Workflow(Document):
 
 
 def _distinct(workflows: list[Workflow]) -> list[Workflow]:
-    for name, count in Counter(workflow.name for workflow in workflows).most_common(1):
-        if count > 1:
-            raise ValueError(f"the name {name!r} is repeated")
+    first: dict[str, Workflow] = {}
+    scopes = set()
+    for workflow in workflows:
+        twin = first.setdefault(workflow.name, workflow)
+        if (scope := (workflow.name, *sorted(workflow.resource.items()))) in scopes:
+            raise ValueError(f"the name {workflow.name!r} is repeated")
+        if twin is not workflow and (
+            twin.labels != workflow.labels or twin.expect or workflow.expect
+        ):
+            raise ValueError(
+                f"entries named {workflow.name!r} share their metrics, so they cannot differ in "
+                "labels or have `expect`: name them apart, with the same `parent`"
+            )
+        scopes.add(scope)
     owners: dict[str, str] = {}
     for workflow in workflows:
         for test in workflow.parent_tests:
@@ -141,7 +193,7 @@ class Policy(Document):
 
     @cached_property
     def text(self) -> str:
-        return self.model_dump_json(exclude_defaults=True)
+        return self.model_dump_json(exclude_unset=True) if self.workflows else "{}"
 
     @cached_property
     def tests(self) -> dict[str, Test]:
@@ -155,6 +207,12 @@ class Policy(Document):
             for test in workflow.parent_tests
         }
 
+    @cached_property
+    def item_keys(self) -> set[tuple[str, str]]:
+        """Each label of a fan-out's spans, with the attribute that names their items."""
+        fan_outs = (b for workflow in self.workflows for b in workflow.branches if b.each)
+        return {(test.label, branch.each) for branch in fan_outs for test in branch.tests}
+
     def entries(self) -> list[tuple[Workflow, str | None, list[Test]]]:
         """Each parent, with no branch id, and each branch."""
         return [
@@ -167,6 +225,6 @@ class Policy(Document):
         ]
 
     def workflow_of(self, labels: tuple[str, ...]) -> Workflow | None:
-        """The first entry whose parent the span is."""
+        """Of the entries whose parent the span is, the most narrowly scoped, and then the first."""
         found = [self.parents[label] for label in labels if label in self.parents]
-        return min(found, key=lambda each: each[0])[1] if found else None
+        return min(found, key=lambda each: (-len(each[1].resource), each[0]))[1] if found else None

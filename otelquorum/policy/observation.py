@@ -18,6 +18,7 @@ Sign = Literal[
     "hands_off",  # to the agent named in `peer`
     "names_parent",  # its labels are those of the span above it
     "call",  # a framework knows it as an agent, tool, workflow or node; for drafts
+    "declined",  # a person refused the call that it stands in for
     "kept",  # it may get its name from a child
 ]
 
@@ -45,6 +46,7 @@ class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     verifier: str | None = None
     attempt: int = 1
     problem: str | None = None
+    items: dict[str, str] | None = None  # the attributes that the policy's `each` names
 
 
 class Chunk(msgspec.Struct, array_like=True):

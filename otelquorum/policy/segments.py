@@ -3,20 +3,26 @@ between them."""
 
 import hashlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from otelquorum.policy.model import Policy
+from otelquorum.policy.model import Policy, Workflow
 from otelquorum.policy.nesting import Call, Orphan, Parent, nest
 from otelquorum.policy.observation import Chunk, Observation, Sign
 from otelquorum.policy.tree import Tree
-from otelquorum.quorum.facts import BadFact, Receipt, Trouble
-from otelquorum.quorum.manifest import Manifest
+from otelquorum.quorum.coverage import Coverage
+from otelquorum.quorum.dossier import Dossier
+from otelquorum.quorum.facts import BadFact, Decline, Expansion, Freeze, Receipt, Trouble
+from otelquorum.quorum.manifest import Branch, Manifest
+from otelquorum.quorum.states import DEFAULT_TOLERANCES, BranchStatus
 
 MAX_TRACE_SPANS = 1_000_000
 
+Report = Receipt | Expansion | Decline | BadFact
 Ending = Literal["open", "paused", "success", "error"]
 Opening = Literal["restarts", "same_call", "resumes", "begins", "unknown"]
 _OPENINGS: tuple[Literal["restarts", "same_call", "resumes"], ...] = (
@@ -41,7 +47,7 @@ class Segment(msgspec.Struct, kw_only=True, omit_defaults=True):
     end: int
     start_received_at: int
     end_received_at: int
-    facts: list[Receipt | BadFact]
+    facts: list[Report]
 
 
 def segments_of(trace_id: str, trace: Chunk, policy: Policy, tolerance: int) -> list[Segment]:
@@ -76,12 +82,18 @@ def doubt(segment: Segment, problem: str, branch_id: str | None = None) -> BadFa
     )
 
 
-def unmet(manifest: Manifest, facts: list[Receipt | BadFact]) -> set[str]:
-    """The branches with no success, whose success would help."""
-    done = {f.branch_id for f in facts if isinstance(f, Receipt) and f.status == "succeeded"}
-    optional_done = sum(not b.required and b.id in done for b in manifest.branches)
-    short = optional_done < manifest.optional_quorum
-    return {b.id for b in manifest.branches if b.id not in done and (b.required or short)}
+def _gaps(manifest: Manifest, facts: Sequence[Report], start: int) -> dict[str, BranchStatus]:
+    """The branches that keep these facts from covering the manifest, by the verdict's own rules."""
+    dossier = Dossier([Freeze(at=start, received_at=start, manifest=manifest.text), *facts])
+    coverage = Coverage(dossier, start, DEFAULT_TOLERANCES.clock_tolerance)
+    wanted = [branch for branch in coverage.branches if branch.required]
+    wanted += [branch for shortfall in coverage.shortfalls for branch in shortfall.candidates]
+    return {branch.id: branch.status for branch in wanted if branch.status != "covered"}
+
+
+def unmet(manifest: Manifest, facts: Sequence[Report], start: int) -> list[str]:
+    """The branches that are owed, and of which nothing was heard."""
+    return [name for name, status in _gaps(manifest, facts, start).items() if status == "missing"]
 
 
 def _sum_up(trace_id: str, parent: Parent, tree: Tree) -> Segment:
@@ -93,7 +105,9 @@ def _sum_up(trace_id: str, parent: Parent, tree: Tree) -> Segment:
     if parent.outer and run_id == _given_id(parent.outer):
         run_id = None  # inherited from the caller, whose run this is not
     thread = run_id or next((span.thread for span in parent.spans if span.thread), None)
-    facts = [fact for call in parent.calls for fact in _facts_of(call, trace_id)]
+    facts = [fact for call in parent.calls for fact in _facts_of(call, parent.workflow, trace_id)]
+    if parent.workflow.manifest.can_grow:
+        facts += _started_items(parent, trace_id)
     facts += _unreadable(parent.spans, "claim", trace_id)
     key = f"{parent.workflow.name}\0{thread}".encode()
     return Segment(
@@ -128,7 +142,7 @@ def _opening(parent: Parent) -> Opening:
     return "begins" if _has(parent.spans, "begins") else "unknown"
 
 
-def _ending(parent: Parent, tree: Tree, facts: list[Receipt | BadFact]) -> Ending:
+def _ending(parent: Parent, tree: Tree, facts: list[Report]) -> Ending:
     spans = parent.spans
     if spans[0].is_open:
         return "open"
@@ -138,18 +152,43 @@ def _ending(parent: Parent, tree: Tree, facts: list[Receipt | BadFact]) -> Endin
         return "open"
     if parent.held or _has(spans, "pauses"):
         return "paused"
-    if _has(spans, "may_pause") and unmet(parent.workflow.manifest, facts):
+    if _has(spans, "may_pause") and unmet(parent.workflow.manifest, facts, spans[0].start):
         return "paused"
     return "success"
 
 
-def _facts_of(call: Call, trace_id: str) -> Iterator[Receipt | BadFact]:
-    spans, outermost = call.spans, call.spans[0]
+def _facts_of(call: Call, workflow: Workflow, trace_id: str) -> Iterator[Report]:
+    spans, branch = call.spans, workflow.manifest.by_id[call.branch_id]
     yield from _unreadable(spans, "receipt", trace_id, call.branch_id)
-    if call.held or outermost.is_open:
+    if "declined" in spans[0].signs:
+        if branch.approval:
+            when: dict[str, Any] = {"at": spans[0].start, "received_at": spans[0].received_at}
+            yield Decline(
+                branch_id=branch.id, by="a person", trace_id=trace_id, derived=True, **when
+            )
         return
-    failed = any(span.failed for span in spans)
+    if call.held:
+        return
+    items = {_item(span, branch) for span in spans} - {None}
+    if len(items) <= 1:
+        yield from _receipts(spans, branch, next(iter(items), None), trace_id)
+        return
+    for span in spans:  # one span of the branch's name wraps the calls of several items
+        if (item := _item(span, branch)) or span.failed:
+            yield from _receipts([span], branch, item, trace_id)
+
+
+def _item(span: Observation, branch: Branch) -> str | None:
+    return span.items.get(branch.each) if span.items else None
+
+
+def _receipts(
+    spans: list[Observation], branch: Branch, item: str | None, trace_id: str
+) -> Iterator[Receipt]:
+    outermost, failed = spans[0], any(span.failed for span in spans)
     latest = max(spans, key=lambda span: span.start) if len(spans) > 1 else outermost
+    if outermost.is_open:
+        return
     if not failed and ("pauses" in latest.signs or any(span.is_open for span in spans)):
         return
     for evidence in [span for span in spans if span.digest] or [outermost]:
@@ -158,7 +197,8 @@ def _facts_of(call: Call, trace_id: str) -> Iterator[Receipt | BadFact]:
             received_at=outermost.received_at,
             trace_id=trace_id,
             derived=True,
-            branch_id=call.branch_id,
+            branch_id=branch.id,
+            item=item,
             status="failed" if failed else "succeeded",
             started_at=outermost.start,
             attempt=evidence.attempt,
@@ -166,6 +206,20 @@ def _facts_of(call: Call, trace_id: str) -> Iterator[Receipt | BadFact]:
             verified=evidence.verified,
             verifier=evidence.verifier,
         )
+
+
+def _started_items(parent: Parent, trace_id: str) -> Iterator[Expansion]:
+    """An item whose call has not ended is owed, though it has no receipt."""
+    for call in parent.calls:
+        branch = parent.workflow.manifest.by_id[call.branch_id]
+        for span in call.spans if branch.each else ():
+            if (span.is_open or call.held) and (item := _item(span, branch)):
+                when: dict[str, Any] = {
+                    "at": span.start,
+                    "received_at": span.received_at,
+                    "trace_id": trace_id,
+                }
+                yield Expansion(branch_id=branch.id, items=(item,), derived=True, **when)
 
 
 def _unreadable(
@@ -190,19 +244,20 @@ def _unreadable(
 def _in_doubt(parent: Parent, segment: Segment, orphans: list[Orphan], tree: Tree) -> list[str]:
     """The branches whose status an orphan would change, were it this parent's. One that changes
     nothing raises no doubt: it is most often the work of another run that has not ended."""
-    if not orphans:
-        return []
-    wanted = unmet(parent.workflow.manifest, segment.facts)
-    last_success: dict[str, int] = {}
-    for fact in segment.facts:
-        if isinstance(fact, Receipt) and fact.status == "succeeded":
-            last_success[fact.branch_id] = max(last_success.get(fact.branch_id, 0), fact.started_at)
-    doubted = set()
+    workflow = parent.workflow
+    supposed: defaultdict[str, list[Report]] = defaultdict(list)
     for span, top in orphans:
         if top != parent.top:  # else the missing ancestor is above the parent too
-            is_bad = span.failed or tree.is_held(span)
-            for branch_id in parent.workflow.branches_of(span.labels):
-                spoils = is_bad and last_success.get(branch_id, span.end + 1) <= span.end
-                if branch_id in wanted or spoils:
-                    doubted.add(branch_id)
-    return sorted(doubted)
+            as_if = replace(span, failed=True) if tree.is_held(span) else span
+            for branch_id in workflow.branches_of(span.labels):
+                supposed[branch_id] += _facts_of(
+                    Call(branch_id, [as_if]), workflow, segment.trace_id
+                )
+    if not supposed:
+        return []
+    known = _gaps(workflow.manifest, segment.facts, segment.start)
+    return [
+        branch_id
+        for branch_id in sorted(supposed)
+        if _gaps(workflow.manifest, segment.facts + supposed[branch_id], segment.start) != known
+    ]

@@ -1,22 +1,29 @@
 """One branch's status. The numbered steps are those of docs/verdicts.md."""
 
 from math import inf
+from typing import NamedTuple
 
 from otelquorum.quorum.facts import Claim, Receipt
 from otelquorum.quorum.manifest import Branch
 from otelquorum.quorum.states import BranchStatus
 
+_NOT_DONE = ("missing", "stale", "failed")
+
+
+class Setting(NamedTuple):
+    earliest: int  # the freeze is after any receipt before this
+    claim: Claim | None
+    now: int
+    tolerance: int
+
 
 def judge_branch(
-    branch: Branch,
-    receipts: list[Receipt],
-    frozen_at: int,
-    claim: Claim | None,
-    now: int,
-    tolerance: int,
+    branch: Branch, receipts: list[Receipt], setting: Setting, successor: Receipt | None
 ) -> tuple[BranchStatus, list[Receipt]]:
-    """Gives the status, and the successes that it rests on."""
-    objection, speaking = _hear(branch, receipts, frozen_at - tolerance)  # steps 1 to 3
+    """Gives the status, and the successes that it rests on. `successor` is the first attempt at
+    anything that the branch must end before."""
+    earliest, claim, now, tolerance = setting
+    objection, speaking = _hear(branch, receipts, earliest)  # steps 1 to 3
     if objection:
         return objection, []
 
@@ -29,14 +36,28 @@ def judge_branch(
     if branch.evidence != "span" and not is_proven(speaking):  # step 5
         return "not_verified" if any(r.digest for r in speaking) else "no_digest", speaking
 
-    if claim and claim.status == "success":  # step 6
+    if successor:  # step 6
+        in_time = [r for r in receipts if _ends_before(r, successor, tolerance)]
+        if _hear(branch, in_time, earliest)[0] in _NOT_DONE:
+            return "out_of_order", speaking
+
+    if claim and claim.status == "success":  # step 7
         in_time = [r for r in receipts if r.at <= claim.at + tolerance]
-        if len(in_time) < len(receipts):
-            objection, _ = _hear(branch, in_time, frozen_at - tolerance)
-            if objection in ("missing", "stale", "failed"):
-                return "late", speaking
+        if len(in_time) < len(receipts) and _hear(branch, in_time, earliest)[0] in _NOT_DONE:
+            return "late", speaking
 
     return "covered", speaking
+
+
+def _ends_before(receipt: Receipt, successor: Receipt, tolerance: int) -> bool:
+    # Two quick calls that a model makes at once overlap by less than the tolerance.
+    if (
+        receipt.trace_id
+        and receipt.trace_id == successor.trace_id
+        and receipt.started_at < receipt.at
+    ):
+        tolerance = min(tolerance, (receipt.at - receipt.started_at) // 2)
+    return receipt.at <= successor.started_at + tolerance
 
 
 def is_proven(receipts: list[Receipt]) -> bool:

@@ -8,18 +8,25 @@ from otelquorum.quorum.dossier import Dossier
 def is_paused(dossier: Dossier) -> bool:
     if dossier.claim or not dossier.pauses:
         return False
-    return max(dossier.pauses) > max(dossier.resumes, default=0)
+    return max(dossier.pauses) > max(_goings_on(dossier))
+
+
+def _goings_on(dossier: Dossier) -> list[int]:
+    """A parent that starts again freezes again, which ends a pause as a resume does."""
+    return [0, *dossier.resumes, *(freeze.at for freeze in dossier.freezes)]
 
 
 def deadline_of(dossier: Dossier, max_pause: int) -> int | None:
     """During a pause, this is the deadline if the pause lasts as long as it may."""
     if dossier.manifest is None or dossier.frozen_at is None:
         return None
+    if dossier.missed:
+        return dossier.missed.at
     deadline = dossier.manifest.deadline_from(dossier.frozen_at)
     if not dossier.pauses or dossier.manifest.timeout is None:
         return deadline
 
-    endings = sorted([*dossier.resumes, *([dossier.claim.at] if dossier.claim else [])])
+    endings = sorted([*_goings_on(dossier), *([dossier.claim.at] if dossier.claim else [])])
     running_since = dossier.frozen_at
     for paused_at in sorted(set(dossier.pauses)):
         if running_since <= paused_at <= deadline:

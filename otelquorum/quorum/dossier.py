@@ -3,16 +3,22 @@
 from collections.abc import Iterable
 
 from otelquorum.quorum.facts import (
+    Acknowledgement,
     BadFact,
     Claim,
+    Decline,
+    Expansion,
     Fact,
     Freeze,
+    Missed,
     Pause,
     Receipt,
     Resolution,
+    Resume,
     Revision,
 )
 from otelquorum.quorum.manifest import Manifest, parse_manifest
+from otelquorum.quorum.states import State
 
 
 class Dossier:
@@ -28,6 +34,11 @@ class Dossier:
         self.discarded: set[str] = set()
         self.pauses: list[int] = []
         self.resumes: list[int] = []
+        self.declared: dict[str, set[str]] = {}
+        self.started: dict[str, set[str]] = {}  # items that the policy saw, with no receipt yet
+        self.declines: list[Decline] = []
+        self.missed: Missed | None = None
+        self.acknowledged: set[State] = set()
         for fact in self.facts:
             if isinstance(fact, Receipt):
                 self.receipts.append(fact)
@@ -42,7 +53,7 @@ class Dossier:
             elif isinstance(fact, BadFact):
                 self.bad.append(fact)
             else:
-                (self.pauses if isinstance(fact, Pause) else self.resumes).append(fact.at)
+                self._file(fact)
 
         self.claim = max(self.claims, key=_claim_order) if self.claims else None
         if self.claim and self.pauses and self.claim.at <= max(self.pauses):
@@ -55,12 +66,27 @@ class Dossier:
         if self.discarded:
             self.receipts = [r for r in self.receipts if r.id not in self.discarded]
             self.bad = [bad for bad in self.bad if bad.id not in self.discarded]
+            self.declines = [each for each in self.declines if each.id not in self.discarded]
         if self.revisions:
             self._follow_revisions()
         elif self.freezes:
             first = min(self.freezes, key=lambda freeze: (freeze.at, freeze.manifest))
             manifest = parse_manifest(first.manifest)
             self._put_in_force(manifest, 1, first.at, {manifest.digest})
+
+    def _file(self, fact: Pause | Resume | Expansion | Decline | Missed | Acknowledgement) -> None:
+        if isinstance(fact, Pause | Resume):
+            (self.pauses if isinstance(fact, Pause) else self.resumes).append(fact.at)
+        elif isinstance(fact, Expansion):
+            (self.started if fact.derived else self.declared).setdefault(
+                fact.branch_id, set()
+            ).update(fact.items)
+        elif isinstance(fact, Decline):
+            self.declines.append(fact)
+        elif isinstance(fact, Missed):
+            self.missed = fact
+        else:
+            self.acknowledged.add(fact.state)
 
     def _put_in_force(self, manifest: Manifest, version: int, at: int, accepted: set[str]) -> None:
         self.manifest, self.version, self.accepted = manifest, version, accepted

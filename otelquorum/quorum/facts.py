@@ -10,13 +10,17 @@ from typing import Literal
 import msgspec
 
 from otelquorum.quorum.manifest import parse_manifest
+from otelquorum.quorum.states import State
 
 ClaimStatus = Literal["success", "error"]
 ReceiptStatus = Literal["succeeded", "failed"]
 
 Trouble = Literal["manifest", "receipt", "claim", "ancestry"]
 
+Disposition = Literal["fixed", "accepted", "false_alarm"]
+
 MAX_FACTS = 250_000
+MAX_ITEMS = 100_000
 
 
 class _Fact(
@@ -64,6 +68,7 @@ class Receipt(_Fact, kw_only=True, frozen=True):
     digest: str | None = None
     verified: bool = False
     verifier: str | None = None
+    item: str | None = None
 
     def content(self) -> tuple[Hashable, ...]:
         return (
@@ -74,6 +79,7 @@ class Receipt(_Fact, kw_only=True, frozen=True):
             self.digest,
             self.verified,
             self.verifier,
+            *([] if self.item is None else [self.item]),
         )
 
 
@@ -82,6 +88,32 @@ class Claim(_Fact, kw_only=True, frozen=True):
 
     def content(self) -> tuple[Hashable, ...]:
         return (self.status,)
+
+
+class Expansion(_Fact, kw_only=True, frozen=True):
+    """Items that a fan-out owes, declared before they are dispatched."""
+
+    branch_id: str
+    items: tuple[str, ...]
+
+    def content(self) -> tuple[Hashable, ...]:
+        return (self.branch_id, self.items)
+
+
+class Decline(_Fact, kw_only=True, frozen=True):
+    """A person refused a branch that needs approval."""
+
+    branch_id: str
+    by: str
+
+    def content(self) -> tuple[Hashable, ...]:
+        return (self.branch_id, self.by)
+
+
+class Missed(_Fact, kw_only=True, frozen=True):
+    """No run of a scheduled workflow started between `since` and `at`."""
+
+    since: int
 
 
 class Pause(_Fact, kw_only=True, frozen=True):
@@ -128,4 +160,18 @@ class Resolution(_Fact, kw_only=True, frozen=True):
         return (self.discard, self.reason, self.approved_by)
 
 
-Fact = Freeze | Receipt | Claim | Pause | Resume | BadFact | Revision | Resolution
+class Acknowledgement(_Fact, kw_only=True, frozen=True):
+    """A person has dealt with the run in this state. It changes no verdict."""
+
+    state: State
+    disposition: Disposition
+    reason: str
+    by: str | None
+
+    def content(self) -> tuple[Hashable, ...]:
+        return (self.state, self.disposition, self.reason, self.by)
+
+
+# What an agent can say of its run.
+Stated = Freeze | Expansion | Receipt | Pause | Resume | Decline | Claim
+Fact = Stated | Missed | BadFact | Revision | Resolution | Acknowledgement

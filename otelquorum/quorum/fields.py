@@ -1,6 +1,7 @@
 """The field types of everything that users write, and error messages that name the key."""
 
 import difflib
+import hashlib
 import json
 import reprlib
 from collections import Counter
@@ -11,6 +12,7 @@ from typing import Annotated, Any
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PlainSerializer,
@@ -78,6 +80,34 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
+def scalar_as_text(value: object) -> object:
+    """YAML reads `7` and `true` as other things than text."""
+    return as_text(value) if isinstance(value, int | float) else value
+
+
+def as_text(value: object) -> str:
+    """So that `7` equals `"7"`, and `true` equals `"true"`."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def item_name(key: object) -> str:
+    """An item's key as it is stored. One too long or too odd, as a URL can be, is shortened and
+    ends in a digest, so that it stays apart from every other."""
+    if not isinstance(key, str | int | float) or key == "":
+        raise ValueError("an item is a text or a number")
+    text = as_text(key)
+    try:
+        return check_text(text)
+    except ValueError:
+        whole = text.encode(errors="backslashreplace")
+        start = whole.decode().replace("\0", "")[: MAX_NAME - 17]
+        return f"{start}#{hashlib.sha256(whole).hexdigest()[:16]}"
+
+
+Item = Annotated[str, PlainValidator(item_name, json_schema_input_type=str | int)]
+Word = Annotated[Name, BeforeValidator(scalar_as_text)]
+
+
 def nearest(word: str, choices: Iterable[str], at_least: float = 0) -> str | None:
     matches = difflib.get_close_matches(word[:MAX_NAME].lower(), list(choices), 1, at_least)
     return matches[0] if matches else None
@@ -105,12 +135,20 @@ class Document(BaseModel):
         return given
 
 
+class KeyProblem(ValueError):
+    """A fault of a key further in than the mapping that found it."""
+
+    def __init__(self, path: str, problem: str) -> None:
+        super().__init__(f".{path}: {problem}")
+
+
 def describe(errors: Iterable[Mapping[str, Any]]) -> str:
     """Turns pydantic's errors into `branches[1].max_age: ...`, without echoing the input."""
     problems = []
     for error in errors:
         path = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in error["loc"])
         message = error["msg"].removeprefix("Value error, ")
-        problems.append(f"{path.lstrip('.')}: {message}" if path else message)
+        joint = ": " if path and not message.startswith(".") else ""
+        problems.append(f"{path}{joint}{message}".lstrip("."))
     rest = len(problems) - _PROBLEMS_SHOWN
     return "; ".join(problems[:_PROBLEMS_SHOWN]) + (f"; and {rest} more" if rest > 0 else "")

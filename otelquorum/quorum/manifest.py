@@ -1,18 +1,33 @@
 """The manifest: the branches that a run owes."""
 
 import hashlib
-from collections import Counter
+import math
+import re
+from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
-from pydantic import Field, StrictBool, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    StrictBool,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from otelquorum.quorum import consistency
 from otelquorum.quorum.fields import (
     Document,
     Duration,
+    KeyProblem,
     Name,
     Time,
+    Word,
     check_text,
     describe,
     parse_json,
@@ -24,14 +39,84 @@ Authority = Literal["strict", "latest_attempt", "first_success"]
 Evidence = Literal["receipt", "span"]
 
 
+_SHARE = re.compile(r"\s*([0-9]{1,3}(?:\.[0-9]{1,6})?)\s*%\s*")
+_LABEL_NAME = re.compile("[a-zA-Z][a-zA-Z0-9_]*")
+_OUR_LABELS = ("workflow", "state", "branch", "status", "reason", "job", "instance")
+
+
+def _as_names(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [] if given is None else [given]
+
+
+def _at_least(given: object) -> int | str:
+    if type(given) is int and given >= 1:
+        return given
+    if isinstance(given, str) and (share := _SHARE.fullmatch(given)) and 0 < float(share[1]) <= 100:
+        return f"{Decimal(share[1]).normalize():f}%"
+    raise ValueError("must be a whole number from 1, or a share such as 90%")
+
+
+def _each(given: object) -> str | bool:
+    if isinstance(given, str):
+        return check_text(given)
+    if isinstance(given, bool):
+        return given
+    raise ValueError("must be true, or the span attribute that names an item")
+
+
+def _label_name(name: str) -> str:
+    if not _LABEL_NAME.fullmatch(name) or name in _OUR_LABELS:
+        raise ValueError(
+            f"a label has letters, digits and _, and is none of {', '.join(_OUR_LABELS)}"
+        )
+    return name
+
+
+# One name or a list, kept in order so that equal manifests are equal.
+Names = Annotated[
+    tuple[Word, ...],
+    BeforeValidator(_as_names, json_schema_input_type=str | list[str]),
+    AfterValidator(lambda names: tuple(sorted(set(names)))),
+]
+Labels = Annotated[dict[Annotated[Name, AfterValidator(_label_name)], Word], Field(max_length=10)]
+Mode = Literal["alert", "shadow"]
+
+
 class Branch(Document):
     """One piece of work that a run owes."""
 
     id: Name
-    required: StrictBool = True
+    required: StrictBool = True  # by default false for a member of a group
     authority: Authority = "strict"
     max_age: Duration | None = None
     evidence: Evidence = "receipt"
+    each: Annotated[Any, PlainValidator(_each, json_schema_input_type=str | bool)] = False
+    at_least: Annotated[Any, PlainValidator(_at_least, json_schema_input_type=int | str)] = "100%"
+    required_if: Names = ()
+    before: Names = ()
+    approval: StrictBool = False
+
+    @model_validator(mode="after")
+    def _counts_only_items(self) -> Self:
+        if self.at_least != "100%" and not self.each:
+            raise KeyProblem("at_least", "it counts items, so the branch needs `each`")
+        return self
+
+    @property
+    def is_optional(self) -> bool:
+        return not self.required and not self.required_if
+
+    def items_needed(self, total: int) -> int:
+        if isinstance(self.at_least, int):
+            return self.at_least
+        return math.ceil(total * Decimal(self.at_least[:-1]) / 100)
+
+
+class Group(Document):
+    """A quorum of its own."""
+
+    of: Names
+    at_least: Annotated[int, Field(strict=True, ge=1)] = 1
 
 
 class Manifest(Document):
@@ -41,28 +126,40 @@ class Manifest(Document):
     timeout: Duration | None = None
     deadline: Time | None = None
     optional_quorum: Annotated[int, Field(strict=True, ge=0, le=MAX_BRANCHES)] = 0
+    groups: Annotated[list[Group], Field(max_length=1000)] = []  # noqa: RUF012
     branches: Annotated[list[Branch], Field(max_length=MAX_BRANCHES, fail_fast=True)]
+    labels: Labels = {}  # noqa: RUF012
+    mode: Mode = "alert"
+
+    @field_validator("branches")
+    @classmethod
+    def _members_are_optional(cls, branches: list[Branch], info: ValidationInfo) -> list[Branch]:
+        members = {name for group in info.data.get("groups", ()) for name in group.of}
+        return [
+            branch.model_copy(update={"required": False})
+            if branch.id in members and "required" not in branch.model_fields_set
+            else branch
+            for branch in branches
+        ]
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
-        if (self.timeout is None) == (self.deadline is None):
-            raise ValueError("give exactly one of timeout and deadline")
-        if self.timeout == 0:
-            raise ValueError("timeout must be more than 0")
-        if not self.branches:
-            raise ValueError("branches is empty, so nothing is owed")
-        if len(self.branch_ids) < len(self.branches):
-            [(repeated, _)] = Counter(branch.id for branch in self.branches).most_common(1)
-            raise ValueError(f"the branch id {repeated!r} is repeated")
-        optional = sum(not branch.required for branch in self.branches)
-        if self.optional_quorum > optional:
-            raise ValueError(
-                f"optional_quorum is {self.optional_quorum}, "
-                f"but only {optional} of the branches are optional"
-            )
-        if optional == len(self.branches) and self.optional_quorum == 0:
-            raise ValueError("no branch is required and optional_quorum is 0, so nothing is owed")
+        consistency.check(self)
         return self
+
+    @cached_property
+    def can_grow(self) -> bool:
+        return any(branch.each or branch.required_if for branch in self.branches)
+
+    @cached_property
+    def quorums(self) -> list[tuple[tuple[str, ...], int]]:
+        """Each quorum's members, and how many of them it needs."""
+        optional = tuple(branch.id for branch in self.branches if branch.is_optional)
+        return [(optional, self.optional_quorum), *((g.of, g.at_least) for g in self.groups)]
+
+    @cached_property
+    def by_id(self) -> dict[str, Branch]:
+        return {branch.id: branch for branch in self.branches}
 
     @cached_property
     def branch_ids(self) -> frozenset[str]:
@@ -71,14 +168,22 @@ class Manifest(Document):
     @cached_property
     def text(self) -> str:
         """The JSON that is sent and stored."""
-        return self.model_dump_json(exclude_defaults=True)
+        return msgspec.json.encode(self._plain()).decode()
 
     @cached_property
     def digest(self) -> str:
         """Equal for manifests that owe the same, whatever their spelling or branch order."""
-        plain = self.model_dump(exclude_defaults=True)
+        plain = self._plain()
         plain["branches"].sort(key=lambda branch: branch["id"])
         return hashlib.sha256(msgspec.json.encode(plain, order="sorted")).hexdigest()[:32]
+
+    def _plain(self) -> dict[str, Any]:
+        plain = self.model_dump(exclude_defaults=True)
+        members = {name for group in self.groups for name in group.of}
+        for branch in plain["branches"]:
+            if branch["id"] in members:  # for these, true is not the default
+                branch.setdefault("required", True)
+        return plain
 
     def deadline_from(self, frozen_at: int) -> int:
         return self.deadline or frozen_at + (self.timeout or 0)

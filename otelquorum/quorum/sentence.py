@@ -2,11 +2,21 @@
 
 from collections.abc import Iterable
 
+from otelquorum.quorum.coverage import Coverage
+from otelquorum.quorum.deadline import is_paused
 from otelquorum.quorum.dossier import Dossier
-from otelquorum.quorum.facts import MAX_FACTS, Receipt
-from otelquorum.quorum.states import BranchStatus, BranchVerdict, Reason, State, Tolerances
+from otelquorum.quorum.facts import MAX_FACTS, MAX_ITEMS, Receipt
+from otelquorum.quorum.manifest import Branch
+from otelquorum.quorum.states import (
+    BranchStatus,
+    BranchVerdict,
+    ItemVerdict,
+    Reason,
+    State,
+    Tolerances,
+)
 from otelquorum.quorum.times import format_duration
-from otelquorum.quorum.trust import future_facts, unknown_branches
+from otelquorum.quorum.trust import future_facts, overreach, unknown_branches
 
 _NAMES_SHOWN = 5
 
@@ -18,6 +28,8 @@ _GAPS: dict[BranchStatus, str] = {
     "not_verified": "no check verified {}",
     "missing": "{} never reported",
     "late": "{} finished only after the claim",
+    "out_of_order": "{} ran out of order",
+    "declined": "{} was declined",
 }
 _CURES: dict[Reason, str] = {
     "required_failed": "a successful retry, then a claim of success, would clear it",
@@ -25,6 +37,7 @@ _CURES: dict[Reason, str] = {
     "no_digest": "a receipt with a verified digest would clear it",
     "not_verified": "a verified receipt with the same digest would clear it",
     "missing_required": "doing that work and claiming again would clear it",
+    "out_of_order": "what ran cannot be undone, so only a revision would clear it",
     "finished_after_claim": "a new claim of success would clear it",
     "optional_quorum_not_met": "covering more of them and claiming again would clear it",
     "deadline_expired": "doing that work and claiming success would clear it",
@@ -32,50 +45,52 @@ _CURES: dict[Reason, str] = {
 
 
 def explain(
-    state: State,
-    reason: Reason,
-    dossier: Dossier,
-    branches: list[BranchVerdict],
-    tolerances: Tolerances,
+    state: State, reason: Reason, dossier: Dossier, coverage: Coverage, tolerances: Tolerances
 ) -> str:
+    branches = coverage.branches
     if state == "uncertain":
         return _doubt(reason, dossier, branches, tolerances)
     if reason == "quorum_met":
-        covered = names([b.id for b in branches if b.status == "covered"])
         if state == "complete":
-            return f"The parent claimed success, and the evidence covers {covered}."
-        return f"The evidence covers {covered}; the parent's claim of success would complete it."
-
-    quorum = dossier.manifest.optional_quorum if dossier.manifest else 0
+            return f"The parent claimed success, and {_covered(branches)}."
+        return f"So far {_covered(branches)}; the parent's claim of success would complete it."
+    if reason == "never_started":
+        owed = _wanted(coverage)
+        return (
+            f"No run started in the time expected{f', so {owed} never ran' if owed else ''}; "
+            "start the work, then acknowledge this run."
+        )
+    if reason == "declined":
+        declines = sorted(dossier.declines, key=lambda each: (each.at, each.by))
+        refused = names([b.id for b in branches if b.status == "declined"])
+        return f"{declines[-1].by!r} declined {refused}; only asking again would complete the run."
     if state == "waiting":
-        owed = names([b.id for b in branches if b.required and b.status != "covered"])
-        wanted = " and ".join(filter(None, (owed, _optional_gap(branches, quorum))))
+        wanted = _wanted(coverage)
         if reason == "paused":
             owing = f", still owing {wanted}" if wanted else ""
             return f"The parent paused for a person{owing}; resuming to the end would complete it."
         return f"Still waiting for {wanted}; that evidence and a claim would complete the run."
 
-    gaps = _gaps(branches, quorum)
+    gaps = _gaps(dossier, coverage)
     if reason == "parent_failed":
         if gaps:
             return (
                 f"The parent ended in an error, and {gaps}; "
                 "doing that work and claiming success would clear it."
             )
-        covered = names([b.id for b in branches if b.status == "covered"])
         return (
-            f"The parent ended in an error, though the evidence covers {covered}; "
+            f"The parent ended in an error, though {_covered(branches)}; "
             "a new claim of success would clear it."
         )
     return f"{_opening(reason, dossier)} {gaps}; {_CURES[reason]}."
 
 
-def names(ids: list[str]) -> str:
+def names(ids: list[str], joint: str = "and") -> str:
     """Quotes each id, so that none can pass for a part of the sentence."""
     shown = [repr(name) for name in ids[:_NAMES_SHOWN]]
     if len(ids) > _NAMES_SHOWN:
         shown.append(f"{len(ids) - _NAMES_SHOWN} more")
-    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
+    return f"{', '.join(shown[:-1])} {joint} {shown[-1]}" if len(shown) > 1 else "".join(shown)
 
 
 def _sorted_names(ids: Iterable[str]) -> str:
@@ -85,31 +100,75 @@ def _sorted_names(ids: Iterable[str]) -> str:
 def _opening(reason: Reason, dossier: Dossier) -> str:
     if dossier.claim is None:
         expired = reason == "deadline_expired"
+        if expired and is_paused(dossier):
+            return "Nobody resumed the pause in time, and"
         return "The deadline passed, and" if expired else "The parent has not ended, and"
     if dossier.claim.status == "success":
         return "The parent claimed success, but"
     return "The parent ended in an error, and"
 
 
-def _gaps(branches: list[BranchVerdict], quorum: int) -> str:
-    required = [b for b in branches if b.required and b.status != "covered"]
+def _covered(branches: list[BranchVerdict]) -> str:
+    covered = names([b.id for b in branches if b.status == "covered"])
+    return f"the evidence covers {covered}" if covered else "nothing became due"
+
+
+def _wanted(coverage: Coverage) -> str:
+    owed = [b for b in coverage.branches if b.required and b.status != "covered"]
+    parts = [names([b.id for b in owed if not (b.items and b.items.uncovered)])]
+    parts += [
+        f"the items {_items(b.items.uncovered)} of {b.id!r}"
+        for b in owed[:_NAMES_SHOWN]
+        if b.items and b.items.uncovered
+    ]
+    return " and ".join(filter(None, [*parts, *_shortfalls(coverage)]))
+
+
+def _gaps(dossier: Dossier, coverage: Coverage) -> str:
+    assert dossier.manifest is not None
+    rules = dossier.manifest.by_id
+    owed = [b for b in coverage.branches if b.required and b.status != "covered"]
+    special = [b for b in owed if b.items or rules[b.id].required_if or b.status == "out_of_order"]
+    told = {b.id for b in special[:_NAMES_SHOWN]}
     clauses = [
         clause.format(names(ids))
         for status, clause in _GAPS.items()
-        if (ids := [b.id for b in required if b.status == status])
+        if (ids := [b.id for b in owed if b.status == status and b.id not in told])
     ]
-    if optional := _optional_gap(branches, quorum):
-        clauses.append(f"the quorum needs {optional}")
+    clauses += [_special_gap(b, rules[b.id]) for b in special[:_NAMES_SHOWN]]
+    clauses += [f"the quorum needs {short}" for short in _shortfalls(coverage)]
     return ", and ".join(clauses)
 
 
-def _optional_gap(branches: list[BranchVerdict], quorum: int) -> str:
-    if not quorum:
-        return ""
-    optional = [b for b in branches if not b.required]
-    uncovered = [b.id for b in optional if b.status != "covered"]
-    short = quorum - (len(optional) - len(uncovered))
-    return f"{short} more of the optional {names(uncovered)}" if short > 0 else ""
+def _special_gap(branch: BranchVerdict, rule: Branch) -> str:
+    items, clause = branch.items, _GAPS[branch.status].format(repr(branch.id))
+    if items and branch.status != "declined":
+        clause = f"{branch.id!r} covered {items.covered:,} items of the {items.needed:,} needed"
+        if not items.total and not items.needed:
+            clause = f"{branch.id!r} reported no item"
+        if items.uncovered:
+            clause += f", lacking {_items(items.uncovered)}"
+        if items.some_unnamed:
+            what = "an item" if rule.each is True else f"the attribute {rule.each!r}"
+            clause += f" (a report without {what} covers nothing)"
+        elif rule.each is True and items.covered >= items.needed:
+            clause = f"the items of {branch.id!r} were never declared"
+    if branch.status == "out_of_order":
+        return f"{branch.id!r} had not ended when {names(list(rule.before), 'or')} started"
+    if rule.required_if:
+        clause += f", though {names(list(rule.required_if), 'or')} ran"
+    return clause
+
+
+def _items(uncovered: list[ItemVerdict]) -> str:
+    return names([item.id or "(unnamed)" for item in uncovered])
+
+
+def _shortfalls(coverage: Coverage) -> list[str]:
+    return [
+        f"{short} more of {names([b.id for b in candidates])}"
+        for short, candidates in coverage.shortfalls[:_NAMES_SHOWN]
+    ]
 
 
 def _doubt(
@@ -156,6 +215,13 @@ def _doubt(
                 f"{min(bad.problem for bad in unplaced)}; the missing spans, or a resolution, "
                 "would clear it."
             )
+        case "invalid_fact" if not dossier.bad:
+            name, key = overreach(dossier) or ("", "")
+            did = "expanded" if key == "each" else "declined"
+            return (
+                f"{name!r} was {did}, but the manifest does not give it `{key}`; "
+                "a revision would clear it."
+            )
         case "invalid_fact":
             bad = min(dossier.bad, key=lambda each: each.id)
             whose = f" of {bad.branch_id!r}" if bad.branch_id else ""
@@ -164,8 +230,8 @@ def _doubt(
                 f"a resolution that discards {bad.id} would clear it."
             )
     return (
-        f"The run reached the limit of {MAX_FACTS:,} facts, so later receipts{owed} are not "
-        "stored; split that work over several run ids."
+        f"The run reached the limit of {MAX_FACTS:,} facts or {MAX_ITEMS:,} items, so the "
+        f"receipts{owed} may not all be stored; split that work over several run ids."
     )
 
 
@@ -173,7 +239,7 @@ def _disputed(dossier: Dossier) -> str:
     assert dossier.manifest is not None
     in_force = set(dossier.manifest.branches)
     differing = {b.id for rival in dossier.rivals for b in in_force ^ set(rival.branches)}
-    return _sorted_names(differing) or "the workflow, the time allowed or the quorum"
+    return _sorted_names(differing) or "the workflow, the time allowed, a quorum or the labels"
 
 
 def _future(dossier: Dossier, tolerances: Tolerances) -> str:

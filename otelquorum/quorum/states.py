@@ -26,13 +26,16 @@ Reason = Literal[
     "unknown_ancestry",
     "invalid_fact",
     "too_many_facts",
+    "never_started",
     "required_failed",
+    "declined",
     "stale",
     "no_digest",
     "not_verified",
     "parent_failed",
     "quorum_met",
     "missing_required",
+    "out_of_order",
     "finished_after_claim",
     "optional_quorum_not_met",
     "deadline_expired",
@@ -40,7 +43,16 @@ Reason = Literal[
     "awaiting_receipts",
 ]
 BranchStatus = Literal[
-    "covered", "missing", "stale", "conflict", "failed", "no_digest", "not_verified", "late"
+    "covered",
+    "missing",
+    "stale",
+    "conflict",
+    "failed",
+    "no_digest",
+    "not_verified",
+    "late",
+    "out_of_order",
+    "declined",
 ]
 Assurance = Literal["outcome", "activity"]
 
@@ -58,7 +70,21 @@ class Tolerances(msgspec.Struct, frozen=True):
 DEFAULT_TOLERANCES = Tolerances()
 
 
-class BranchVerdict(msgspec.Struct, frozen=True, gc=False):
-    id: str
-    required: bool
+class ItemVerdict(msgspec.Struct, frozen=True, gc=False):
+    id: str | None  # None: a failure that named no item
     status: BranchStatus
+
+
+class Items(msgspec.Struct, frozen=True, gc=False):
+    total: int
+    covered: int
+    needed: int
+    some_unnamed: bool  # a receipt named no item, so it covered nothing
+    uncovered: list[ItemVerdict]
+
+
+class BranchVerdict(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    id: str
+    required: bool  # as things stand
+    status: BranchStatus
+    items: Items | None = None

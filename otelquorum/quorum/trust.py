@@ -1,7 +1,7 @@
 """Signs that a run's facts cannot be trusted. The verdict, its sentence and the API share them."""
 
 from otelquorum.quorum.dossier import Dossier
-from otelquorum.quorum.facts import Claim, Freeze, Receipt
+from otelquorum.quorum.facts import MAX_FACTS, MAX_ITEMS, Claim, Freeze, Receipt
 from otelquorum.quorum.states import Tolerances
 
 
@@ -28,3 +28,21 @@ def future_facts(dossier: Dossier, tolerances: Tolerances) -> list[Freeze | Rece
 def unknown_branches(dossier: Dossier) -> set[str]:
     known = dossier.manifest.branch_ids if dossier.manifest else frozenset()
     return {r.branch_id for r in dossier.receipts if r.branch_id not in known}
+
+
+def overreach(dossier: Dossier) -> tuple[str, str] | None:
+    """A branch that a fact expands or declines though its manifest does not allow that, and the
+    key that would. A revision's approver has taken such facts into account."""
+    if dossier.manifest is None or dossier.revisions or not (dossier.declared or dossier.declines):
+        return None
+    branches = dossier.manifest.by_id
+    asked = [(name, "each") for name in dossier.declared]
+    asked += [(decline.branch_id, "approval") for decline in dossier.declines]
+    return min(
+        (pair for pair in asked if not getattr(branches.get(pair[0]), pair[1], 0)), default=None
+    )
+
+
+def is_full(dossier: Dossier) -> bool:
+    items = sum(map(len, dossier.declared.values()))
+    return len(dossier.facts) >= MAX_FACTS or items > MAX_ITEMS

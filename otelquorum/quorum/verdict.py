@@ -1,24 +1,32 @@
 """The verdict: a pure function of a run's facts and the time. docs/verdicts.md has the table."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 
 import msgspec
 
-from otelquorum.quorum.branch import is_proven, judge_branch
+from otelquorum.quorum.coverage import Coverage
 from otelquorum.quorum.deadline import deadline_of, is_paused
 from otelquorum.quorum.dossier import Dossier
-from otelquorum.quorum.facts import MAX_FACTS, ClaimStatus, Fact, Receipt
+from otelquorum.quorum.facts import ClaimStatus, Fact
+from otelquorum.quorum.manifest import Mode
 from otelquorum.quorum.sentence import explain
 from otelquorum.quorum.states import (
     DEFAULT_TOLERANCES,
+    OPEN_STATES,
     Assurance,
     BranchVerdict,
     Reason,
     State,
     Tolerances,
 )
-from otelquorum.quorum.trust import future_facts, is_born_overdue, is_reused, unknown_branches
+from otelquorum.quorum.trust import (
+    future_facts,
+    is_born_overdue,
+    is_full,
+    is_reused,
+    overreach,
+    unknown_branches,
+)
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,28 +48,33 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     trace_ids: list[str]
     from_spans: bool  # False: every fact came through the API
     valid_until: int | None  # the last moment before time alone may change it
+    alarming: bool = False  # once settled, it should reach a person
+    acknowledged: bool = False
+    mode: Mode = "alert"
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 def judge(facts: Iterable[Fact], now: int, tolerances: Tolerances = DEFAULT_TOLERANCES) -> Verdict:
     dossier = Dossier(facts)
     claim, manifest = dossier.claim, dossier.manifest
-    branches, assurance, expiries = _judge_branches(dossier, now, tolerances)
+    coverage = Coverage(dossier, now, tolerances.clock_tolerance)
+    branches, expiries = coverage.branches, coverage.expiries
     deadline = deadline_of(dossier, tolerances.max_pause)
     state: State = "uncertain"
     reason = _doubt(dossier, branches, tolerances)
     if reason is None:
-        state, reason = _decide(dossier, branches, is_overdue=now > (deadline or now))
+        state, reason = _decide(dossier, coverage, is_overdue=now > (deadline or now))
     if deadline is not None and now <= deadline:
         expiries.append(deadline)
     return Verdict(
         state=state,
         reason=reason,
-        explanation=explain(state, reason, dossier, branches, tolerances),
+        explanation=explain(state, reason, dossier, coverage, tolerances),
         workflow=dossier.workflow,
         claim=claim.status if claim else None,
         claimed_at=claim.at if claim else None,
         claim_received_at=claim.received_at if claim else None,
-        assurance=assurance,
+        assurance=coverage.assurance,
         manifest_version=dossier.version,
         frozen_at=dossier.frozen_at,
         deadline=deadline,
@@ -70,37 +83,11 @@ def judge(facts: Iterable[Fact], now: int, tolerances: Tolerances = DEFAULT_TOLE
         trace_ids=sorted({fact.trace_id for fact in dossier.facts if fact.trace_id}),
         from_spans=any(fact.trace_id is not None for fact in dossier.facts),
         valid_until=min(expiries) if expiries and not claim else None,
+        alarming=_is_alarming(state, reason, dossier),
+        acknowledged=state in dossier.acknowledged,
+        mode=manifest.mode if manifest else "alert",
+        labels=manifest.labels if manifest else {},
     )
-
-
-def _judge_branches(
-    dossier: Dossier, now: int, tolerances: Tolerances
-) -> tuple[list[BranchVerdict], Assurance, list[int]]:
-    """Also gives the assurance, and the times at which `max_age` leaves a receipt out."""
-    branches: list[BranchVerdict] = []
-    assurance: Assurance = "outcome"
-    expiries: list[int] = []
-    if dossier.manifest is None or dossier.frozen_at is None:
-        return branches, assurance, expiries
-
-    receipts: defaultdict[str, list[Receipt]] = defaultdict(list)
-    for receipt in dossier.receipts:
-        receipts[receipt.branch_id].append(receipt)
-    for branch in dossier.manifest.branches:
-        status, grounds = judge_branch(
-            branch,
-            receipts[branch.id],
-            dossier.frozen_at,
-            dossier.claim,
-            now,
-            tolerances.clock_tolerance,
-        )
-        branches.append(BranchVerdict(branch.id, branch.required, status))
-        if branch.evidence == "span" and status == "covered" and not is_proven(grounds):
-            assurance = "activity"
-        if branch.max_age is not None and grounds:
-            expiries.append(min(receipt.at for receipt in grounds) + branch.max_age)
-    return branches, assurance, expiries
 
 
 def _doubt(
@@ -123,23 +110,26 @@ def _doubt(
         return "conflicting_receipts"
     if any(bad.about == "ancestry" for bad in dossier.bad):
         return "unknown_ancestry"
-    if dossier.bad:
+    if dossier.bad or overreach(dossier):
         return "invalid_fact"
-    if len(dossier.facts) >= MAX_FACTS:
+    if is_full(dossier):
         return "too_many_facts"
     return None
 
 
-def _decide(
-    dossier: Dossier, branches: list[BranchVerdict], is_overdue: bool
-) -> tuple[State, Reason]:
-    assert dossier.manifest is not None
+def _decide(dossier: Dossier, coverage: Coverage, is_overdue: bool) -> tuple[State, Reason]:
     claim = dossier.claim.status if dossier.claim else None
-    gaps = {b.status for b in branches if b.required and b.status != "covered"}
-    optional = sum(1 for b in branches if not b.required and b.status == "covered")
+    gaps = {b.status for b in coverage.branches if b.required and b.status != "covered"}
+    gaps.update(
+        b.status for s in coverage.shortfalls for b in s.candidates if b.status == "declined"
+    )
 
+    if dossier.missed:
+        return "incomplete", "never_started"
     if "failed" in gaps:
         return "incomplete", "required_failed"
+    if "declined" in gaps and "out_of_order" not in gaps and not _went_ahead(dossier, coverage):
+        return "incomplete", "declined"
     if "stale" in gaps:
         return "unverified", "stale"
     if "no_digest" in gaps:
@@ -150,10 +140,12 @@ def _decide(
         return "incomplete", "parent_failed"
     if dossier.pauses and not is_overdue and is_paused(dossier):
         return "waiting", "paused"
-    if not gaps and optional >= dossier.manifest.optional_quorum:
+    if not gaps and not coverage.shortfalls:
         return "complete" if claim else "ready_to_finalize", "quorum_met"
     if claim and "missing" in gaps:
         return "false_complete", "missing_required"
+    if claim and ("out_of_order" in gaps or "declined" in gaps):
+        return "false_complete", "out_of_order"
     if claim and "late" in gaps:
         return "false_complete", "finished_after_claim"
     if claim:
@@ -161,3 +153,19 @@ def _decide(
     if is_overdue:
         return "incomplete", "deadline_expired"
     return "waiting", "awaiting_receipts"
+
+
+def _went_ahead(dossier: Dossier, coverage: Coverage) -> bool:
+    """A step succeeded that a declined branch was to guard. That must not pass as a quiet no."""
+    assert dossier.manifest is not None
+    declined = [dossier.manifest.by_id[b.id] for b in coverage.branches if b.status == "declined"]
+    guarded = {name for branch in declined for name in (*branch.before, *branch.required_if)}
+    return any(r.branch_id in guarded and r.status == "succeeded" for r in dossier.receipts)
+
+
+def _is_alarming(state: State, reason: Reason, dossier: Dossier) -> bool:
+    if state == "complete" or state in OPEN_STATES or reason == "declined":
+        return False
+    if dossier.manifest and dossier.manifest.mode == "shadow":
+        return False
+    return not (reason == "deadline_expired" and is_paused(dossier))

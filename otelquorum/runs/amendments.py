@@ -2,19 +2,40 @@
 make the run uncertain; a caller of the API is told, and nothing is stored."""
 
 from otelquorum.quorum.dossier import Dossier
-from otelquorum.quorum.facts import BadFact, Claim, Fact, Freeze, Receipt, Resolution, Revision
+from otelquorum.quorum.facts import (
+    Acknowledgement,
+    BadFact,
+    Decline,
+    Disposition,
+    Expansion,
+    Fact,
+    Freeze,
+    Receipt,
+    Resolution,
+    Revision,
+    Stated,
+)
 from otelquorum.quorum.manifest import Manifest, parse_manifest
 from otelquorum.quorum.sentence import names
-from otelquorum.quorum.states import Tolerances
+from otelquorum.quorum.states import OPEN_STATES, Tolerances
 from otelquorum.quorum.times import format_time
 from otelquorum.quorum.trust import is_born_overdue, is_reused
 from otelquorum.refusals import Conflict, Invalid
+from otelquorum.runs.arrivals import Arrivals
 from otelquorum.runs.ledger import Amendment
 from otelquorum.runs.record import no_such_run
+from otelquorum.store.rows import RunRow
 
 
-def report(fact: Receipt | Claim) -> Amendment:
-    return lambda _stored, _tolerances: [fact]
+def report(fact: Stated) -> Amendment:
+    def admit(stored: list[Fact], _: Tolerances) -> list[Fact]:
+        if isinstance(fact, Expansion | Decline) and (manifest := Dossier(stored).manifest):
+            key = "each" if isinstance(fact, Expansion) else "approval"
+            if not getattr(manifest.by_id.get(fact.branch_id), key, False):
+                raise Invalid(f"branch_id: the manifest has no {fact.branch_id!r} with `{key}`")
+        return [fact]
+
+    return admit
 
 
 def freeze(fact: Freeze) -> Amendment:
@@ -71,7 +92,8 @@ def resolve(run_id: str, discard: list[str], reason: str, approved_by: str, now:
         discardable = {
             fact.id
             for fact in stored
-            if isinstance(fact, Receipt) or (isinstance(fact, BadFact) and fact.about != "manifest")
+            if isinstance(fact, Receipt | Decline)
+            or (isinstance(fact, BadFact) and fact.about != "manifest")
         }
         if unknown := sorted(set(discard) - discardable):
             raise Invalid(f"discard: this run has no receipt with the id {names(unknown)}")
@@ -86,6 +108,32 @@ def resolve(run_id: str, discard: list[str], reason: str, approved_by: str, now:
         return [resolution]
 
     return admit
+
+
+def must_be_bad(run: RunRow) -> RunRow:
+    if run.verdict.state == "complete" or run.verdict.state in OPEN_STATES:
+        raise Conflict(f"the run is {run.verdict.state}, so there is nothing to acknowledge")
+    return run
+
+
+def acknowledge(
+    runs: list[RunRow], disposition: Disposition, reason: str, by: str | None, now: int
+) -> Arrivals:
+    """Each in the state that was seen, so that one which has changed since still needs a person."""
+    arrivals = Arrivals()
+    for run in runs:
+        arrivals.facts[run.run_id].append(
+            Acknowledgement(
+                at=now,
+                received_at=now,
+                dated=False,
+                state=run.verdict.state,
+                disposition=disposition,
+                reason=reason,
+                by=by,
+            )
+        )
+    return arrivals
 
 
 def _check_deadline(dossier: Dossier) -> None:

@@ -10,7 +10,11 @@ VERDICTS = "verdicts"
 FALSE_COMPLETE = "false_complete"
 UNSUPPORTED_CLAIMS = "unsupported_claims"
 UNCOVERED_BRANCHES = "uncovered_branches"
+MISSED_RUNS = "missed_runs"
+SHADOW_VERDICTS = "shadow_verdicts"
+UNACKNOWLEDGED_RUNS = "unacknowledged_runs"
 
+MISSED_REASONS = ("deadline_expired", "never_started")
 UNKNOWN_WORKFLOW = "unknown"
 
 
@@ -22,10 +26,12 @@ def newly_counted(settled: Verdict, counted: frozenset[Counted]) -> set[Counted]
     state = settled.state
     if state in OPEN_STATES:
         return set()
-    owed: set[Counted] = {(VERDICTS, "", state)}
-    if state == "complete":
+    owed: set[Counted] = {(SHADOW_VERDICTS if settled.mode == "shadow" else VERDICTS, "", state)}
+    if not settled.alarming:
         return owed - counted
-    if owed.isdisjoint(counted):
+    if settled.reason in MISSED_REASONS:
+        owed.add((MISSED_RUNS, "", settled.reason))
+    if (VERDICTS, "", state) not in counted and settled.reason != "never_started":
         owed.update(
             (UNCOVERED_BRANCHES, branch.id, branch.status)
             for branch in settled.branches

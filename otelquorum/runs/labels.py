@@ -20,6 +20,7 @@ class BranchLabels:
 
     def __init__(self) -> None:
         self._known: dict[str, set[str]] = {}
+        self.of_workflows: dict[str, dict[str, str]] = {}  # as last stored
 
     def introduce(
         self, workflow: str, branches: Iterable[Branch | BranchVerdict], transaction: Transaction
@@ -30,7 +31,7 @@ class BranchLabels:
             known = self._known[workflow] = transaction.branch_labels(UNCOVERED_BRANCHES, workflow)
         new = []
         for branch in branches:
-            if branch.required and branch.id not in known and len(known) <= MAX_BRANCH_LABELS:
+            if branch.id not in known and _is_owed(branch) and len(known) <= MAX_BRANCH_LABELS:
                 label = branch.id if len(known) < MAX_BRANCH_LABELS else OTHER_BRANCH
                 known.add(label)
                 new.append(Series(UNCOVERED_BRANCHES, workflow, label, "missing"))
@@ -42,3 +43,8 @@ class BranchLabels:
     def forget(self) -> None:
         """After a rollback, what was introduced may not be stored."""
         self._known.clear()
+        self.of_workflows.clear()
+
+
+def _is_owed(branch: Branch | BranchVerdict) -> bool:
+    return branch.required or (isinstance(branch, Branch) and bool(branch.required_if))

@@ -19,6 +19,7 @@ from otelquorum.runs.observing import store_observations
 from otelquorum.runs.policies import Adopted, Policies
 from otelquorum.runs.posting import Posting, Rules
 from otelquorum.runs.record import RunRecord, read_run
+from otelquorum.runs.schedules import adopt_schedules, has_started_after_all, missed_runs
 from otelquorum.store.database import Contended, Database
 from otelquorum.store.writes import Transaction
 
@@ -66,6 +67,7 @@ class Ledger:
     def adopt(self, policy: Policy) -> Adopted:
         def work(transaction: Transaction) -> Adopted:
             adopted = self._policies.adopt(policy, transaction.traces, self.clock())
+            adopt_schedules(policy, transaction, self.clock())
             posting = Posting(transaction, self._rules, self._labels, self.clock())
             for workflow in policy.workflows:
                 posting.introduce(workflow.manifest)
@@ -84,6 +86,8 @@ class Ledger:
             # All of it: exports wait meanwhile, so they cannot outrun their verdicts.
             while self.derive(now):
                 pass
+        if due.schedule is not None and due.schedule <= now:
+            self._transact(self._find_missed)
         if due.review is not None and due.review <= now:
             more |= self._transact(self._review_due) == _SWEEP_SIZE
         if due.purge is not None and due.purge <= now:
@@ -134,6 +138,10 @@ class Ledger:
             posting.open(key, run_id, facts)
         posting.write()
 
+    def _find_missed(self, transaction: Transaction) -> None:
+        missed = dict(missed_runs(transaction, self.clock()))
+        self._post(transaction, missed, lambda run_id, _: missed[run_id])
+
     def _review_due(self, transaction: Transaction) -> int:
         # Only as far as the derivations have come: newer spans may yet change these runs.
         until = min(self.clock(), transaction.next_due().derivation or self.clock())
@@ -141,7 +149,11 @@ class Ledger:
         stored = transaction.facts_of(runs)
         posting = Posting(transaction, self._rules, self._labels, self.clock())
         for run in runs:
-            posting.review(run, stored[run.id])
+            is_in_doubt = run.verdict.reason == "never_started" and not run.is_firm
+            if is_in_doubt and has_started_after_all(run, stored[run.id], transaction):
+                posting.withdraw(run)
+            else:
+                posting.review(run, stored[run.id])
         posting.write()
         return len(runs)
 

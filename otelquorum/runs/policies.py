@@ -16,6 +16,7 @@ class Adopted(NamedTuple):
     version: int
     # Of this version, and of each earlier one whose runs may still be under way.
     tests: list[Test]
+    item_keys: set[tuple[str, str]]
 
 
 class Policies:
@@ -42,8 +43,9 @@ class Policies:
         if rows[0].policy != policy.text:
             rows.insert(0, PolicyRow(rows[0].id + 1, now, policy.text))
             store.add_policy(rows[0])
-        tests = dict(policy.tests)
+        tests, item_keys = dict(policy.tests), set(policy.item_keys)
         for successor, row in pairwise(rows):
             if now < successor.adopted_at + self.horizon(row.id, store):
                 tests |= self.get(row.id, store).tests
-        return Adopted(rows[0].id, list(tests.values()))
+                item_keys |= self.get(row.id, store).item_keys
+        return Adopted(rows[0].id, list(tests.values()), item_keys)

@@ -9,7 +9,7 @@ from otelquorum.quorum.manifest import Branch, Manifest
 from otelquorum.quorum.settling import Patience
 from otelquorum.quorum.states import BranchVerdict, Tolerances
 from otelquorum.quorum.verdict import Verdict, judge
-from otelquorum.runs.counting import RUNS, newly_counted, workflow_label
+from otelquorum.runs.counting import RUNS, UNACKNOWLEDGED_RUNS, newly_counted, workflow_label
 from otelquorum.runs.labels import BranchLabels
 from otelquorum.runs.marks import DISTURBED
 from otelquorum.runs.standing import stand
@@ -32,6 +32,7 @@ class Posting:
         self._disturbed_at = transaction.mark(DISTURBED)
         self._opened: list[RunRow] = []
         self._updated: list[tuple[RunRow, RunRow]] = []
+        self._relabelled: dict[str, dict[str, str]] = {}
         self._rewritten: list[int] = []
         self._withdrawn: list[int] = []
         self._facts: list[tuple[int, int, Fact]] = []
@@ -64,13 +65,17 @@ class Posting:
             self._rewritten.append(run.id)
             self.review(run, self._add_facts(run.id, [], kept + derived))
         else:  # it was a part of another run
-            self._withdrawn.append(run.id)
-            self._amounts[Series(RUNS, workflow_label(run.verdict), "", run.verdict.state)] -= 1
+            self.withdraw(run)
+
+    def withdraw(self, run: RunRow) -> None:
+        self._withdrawn.append(run.id)
+        self._move_gauges(run, -1)
 
     def introduce(self, manifest: Manifest) -> None:
         """Starts a workflow's series at 0 before its first run."""
         self._amounts[Series(RUNS, manifest.workflow, "", "waiting")] += 0
         self._introduce(manifest.workflow, manifest.branches)
+        self._relabel(manifest.workflow, manifest.labels)
 
     def review(self, run: RunRow, facts: list[Fact]) -> None:
         self._updated.append((run, self._judge(run.id, run.run_id, run, facts)))
@@ -82,6 +87,7 @@ class Posting:
         self._transaction.update_runs(self._updated)
         self._transaction.insert_facts(self._facts)
         self._transaction.insert_history(self._history)
+        self._transaction.set_labels(self._relabelled)
         self._transaction.add_to_counters(self._amounts)
 
     def _add_facts(self, key: int, stored: list[Fact], arrived: Iterable[Fact]) -> list[Fact]:
@@ -106,11 +112,14 @@ class Posting:
             self._history.append((key, changes, change))
             changes += 1
 
-        self._move_gauge(old, verdict)
         if verdict.workflow is not None:
             self._introduce(verdict.workflow, verdict.branches)
+            # A policy's runs have their policy's labels, and an older policy's must not return.
+            is_new = old is None or old.labels != verdict.labels
+            if verdict.labels and is_new and not any(fact.derived for fact in facts):
+                self._relabel(verdict.workflow, verdict.labels)
         counted = before.counted if before else frozenset[Counted]()
-        return RunRow(
+        row = RunRow(
             id=key,
             run_id=run_id,
             created_at=before.created_at if before else now,
@@ -121,16 +130,25 @@ class Posting:
             changes=changes,
             counted=self._count(verdict, counted) if standing.settled else counted,
         )
+        if before is None or _gauged(before) != _gauged(row):
+            self._move_gauges(row, 1)
+            if before:
+                self._move_gauges(before, -1)
+        return row
 
     def _introduce(self, workflow: str, branches: Iterable[Branch | BranchVerdict]) -> None:
         for series in self._labels.introduce(workflow, branches, self._transaction):
             self._amounts[series] += 0
 
-    def _move_gauge(self, old: Verdict | None, new: Verdict) -> None:
-        if old is None or (old.workflow, old.state) != (new.workflow, new.state):
-            self._amounts[Series(RUNS, workflow_label(new), "", new.state)] += 1
-            if old:
-                self._amounts[Series(RUNS, workflow_label(old), "", old.state)] -= 1
+    def _relabel(self, workflow: str, labels: dict[str, str]) -> None:
+        if self._labels.of_workflows.get(workflow) != labels:
+            self._labels.of_workflows[workflow] = self._relabelled[workflow] = labels
+
+    def _move_gauges(self, run: RunRow, by: int) -> None:
+        workflow, state = workflow_label(run.verdict), run.verdict.state
+        self._amounts[Series(RUNS, workflow, "", state)] += by
+        if run.needs_person:
+            self._amounts[Series(UNACKNOWLEDGED_RUNS, workflow, "", state)] += by
 
     def _count(self, verdict: Verdict, counted: frozenset[Counted]) -> frozenset[Counted]:
         workflow = workflow_label(verdict)
@@ -142,6 +160,10 @@ class Posting:
         }:
             self._amounts[series] += 1
         return counted | new
+
+
+def _gauged(run: RunRow) -> tuple[object, ...]:
+    return run.verdict.workflow, run.verdict.state, run.needs_person
 
 
 def _is_doubt(fact: Fact) -> bool:

@@ -9,7 +9,7 @@ from otelquorum.refusals import DatabaseDown
 from otelquorum.runs.record import RunRecord, read_run
 from otelquorum.store.database import Database
 from otelquorum.store.reads import Snapshot
-from otelquorum.store.rows import RunRow, Series
+from otelquorum.store.rows import RunFilter, RunRow, Series
 
 T = TypeVar("T")
 
@@ -27,13 +27,14 @@ class Reader:
     async def standing(self, run_id: str) -> tuple[str, bool] | None:
         return await self._read(lambda snapshot: snapshot.standing(run_id))
 
-    async def newest(
-        self, state: str | None, workflow: str | None, before: int | None, limit: int
-    ) -> list[RunRow]:
-        return await self._read(lambda s: s.newest_runs(state, workflow, before, limit))
+    async def newest(self, among: RunFilter, before: int | None, limit: int) -> list[RunRow]:
+        return await self._read(lambda s: s.newest_runs(among, before, limit))
 
     async def counters(self) -> dict[Series, int]:
         return await self._read(Snapshot.counters)
+
+    async def labels(self) -> dict[str, dict[str, str]]:
+        return await self._read(Snapshot.labels)
 
     async def marks(self) -> dict[str, int]:
         return await self._read(Snapshot.marks)

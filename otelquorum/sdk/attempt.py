@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
 from otelquorum.quorum.facts import Receipt
-from otelquorum.quorum.fields import MAX_ATTEMPT
+from otelquorum.quorum.fields import MAX_ATTEMPT, item_name
 from otelquorum.sdk.delivery import delivery
 from otelquorum.sdk.evidence import Check, Checked, Evidence, checked_name
 from otelquorum.sdk.scope import Scope, current_run
@@ -34,6 +34,7 @@ class Attempt:
         attempt: int,
         check: Check | None,
         verifier: str | None,
+        item: str | int | None,
     ) -> None:
         if type(attempt) is not int or not 1 <= attempt <= MAX_ATTEMPT:
             raise ValueError(f"attempt must be a whole number from 1 to {MAX_ATTEMPT}")
@@ -42,6 +43,7 @@ class Attempt:
         self._run, self._attempt, self._check = run, attempt, check
         self._branch_id = checked_name("branch_id", branch_id)
         self._verifier, self._evidence = verifier, Evidence(verifier)
+        self._item = None if item is None else item_name(item)
         self._scope: Scope | None = None
         self._started_at: int | None = None
         self._is_open = False
@@ -122,7 +124,9 @@ class Attempt:
             raise RuntimeError("use this inside the branch's `with` block, or nothing is reported")
 
     def _fresh(self) -> "Attempt":
-        return Attempt(self._run, self._branch_id, self._attempt, self._check, self._verifier)
+        return Attempt(
+            self._run, self._branch_id, self._attempt, self._check, self._verifier, self._item
+        )
 
     def _finish(self, raised: type[BaseException] | None) -> bool:
         """Says whether to wait for delivery: the parent, elsewhere, may be about to claim."""
@@ -138,6 +142,7 @@ class Attempt:
             started_at=min(self._started_at or now, now),
             branch_id=self._branch_id,
             status="failed" if failure else "succeeded",
+            item=self._item,
             attempt=self._attempt,
             digest=evidence.digest,
             verified=evidence.verified and not failure,
@@ -149,7 +154,12 @@ class Attempt:
 
 
 def branch(
-    branch_id: str, *, attempt: int = 1, check: Check | None = None, verifier: str | None = None
+    branch_id: str,
+    *,
+    item: str | int | None = None,
+    attempt: int = 1,
+    check: Check | None = None,
+    verifier: str | None = None,
 ) -> Attempt:
     """As `run.branch`, for whichever run is current when the block or function is entered."""
-    return Attempt(None, branch_id, attempt, check, verifier)
+    return Attempt(None, branch_id, attempt, check, verifier, item)

@@ -1,14 +1,15 @@
 """Judges a run before its claim, by the daemon's own rules, so that a false one is never made."""
 
 import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 
 from otelquorum.client import DaemonError
-from otelquorum.quorum.facts import Claim, Fact, Freeze, Receipt, Revision
-from otelquorum.quorum.times import parse_time
-from otelquorum.quorum.verdict import judge
+from otelquorum.quorum.facts import Claim, Fact, Freeze, Receipt, Resolution, Revision
+from otelquorum.quorum.times import LATEST, parse_time
+from otelquorum.quorum.verdict import Verdict, judge
 from otelquorum.sdk.delivery import SHORT_WAIT, delivery
 
 # Behind a Collector, another process's receipt may still be in a batch.
@@ -16,7 +17,7 @@ _RELAY_WAIT, _RELAY_POLL = 2.0, 0.1
 
 
 class QuorumNotMet(Exception):
-    """A claim of success would not be `complete`. `state` and `reason` are what it would be."""
+    """A claim of success would not be `complete`, or a required step is not covered."""
 
     def __init__(
         self, run_id: str, state: str, reason: str, uncovered: dict[str, str], explanation: str
@@ -27,15 +28,45 @@ class QuorumNotMet(Exception):
         self.explanation = explanation
 
     def __str__(self) -> str:
-        return f"run {self.run_id!r} would end {self.state}: {self.explanation}"
+        return f"run {self.run_id!r}: {self.explanation}"
 
 
-def require_quorum(run_id: str, freeze: Freeze, receipts: list[Receipt]) -> None:
+def require_quorum(run_id: str, said: Sequence[Fact]) -> None:
+    """A claim of success must be `complete`, or else a quiet `declined`."""
+
+    def objection(facts: list[Fact]) -> QuorumNotMet | None:
+        now = time.time_ns()
+        verdict = judge([*facts, Claim(at=now, received_at=now, status="success")], now)
+        if verdict.state == "complete" or verdict.reason == "declined":
+            return None
+        explanation = verdict.explanation.replace("The parent claimed", "The parent would claim", 1)
+        return QuorumNotMet(run_id, verdict.state, verdict.reason, _gaps(verdict), explanation)
+
+    _require(run_id, said, objection)
+
+
+def require_branch(run_id: str, branch_id: str, said: Sequence[Fact]) -> None:
+    def objection(facts: list[Fact]) -> QuorumNotMet | None:
+        verdict = judge(facts, time.time_ns())
+        status = next((b.status for b in verdict.branches if b.id == branch_id), None)
+        if status == "covered":
+            return None
+        is_it = status or ("not in the manifest" if verdict.branches else "not known to be covered")
+        explanation = f"The next step needs {branch_id!r}, which is {is_it}."
+        return QuorumNotMet(run_id, verdict.state, verdict.reason, _gaps(verdict), explanation)
+
+    if objection(list(said)):  # this process's own evidence is enough to go on
+        _require(run_id, said, objection)
+
+
+def _require(
+    run_id: str, said: Sequence[Fact], object_to: Callable[[list[Fact]], QuorumNotMet | None]
+) -> None:
     """Adds what the daemon knows, such as other processes' receipts, if it answers in time."""
     give_up_at = time.monotonic() + (_RELAY_WAIT if delivery.route.custom_exporter else 0)
     while True:
         known = _ask_daemon(run_id)
-        objection = _objection(run_id, freeze, list(receipts), known)
+        objection = _doubt(known) or object_to(_merge(said, known) if known else list(said))
         if objection is None:
             return
         if known is None or time.monotonic() >= give_up_at:
@@ -52,31 +83,36 @@ def _ask_daemon(run_id: str) -> dict[str, Any] | None:
         return None
 
 
-def _objection(
-    run_id: str, freeze: Freeze, receipts: list[Receipt], known: dict[str, Any] | None
-) -> QuorumNotMet | None:
-    if known and known["state"] == "uncertain" and known["reason"] != "no_manifest":
-        gaps = {b["id"]: b["status"] for b in known["branches"] if b["status"] != "covered"}
-        return QuorumNotMet(run_id, known["state"], known["reason"], gaps, known["explanation"])
-    facts = _merge(freeze, receipts, known) if known else [freeze, *receipts]
-    now = time.time_ns()
-    verdict = judge([*facts, Claim(at=now, received_at=now, status="success")], now)
-    if verdict.state == "complete":
+def _gaps(verdict: Verdict) -> dict[str, str]:
+    return {b.id: b.status for b in verdict.branches if b.status != "covered"}
+
+
+def _doubt(known: dict[str, Any] | None) -> QuorumNotMet | None:
+    if not known or known["state"] != "uncertain" or known["reason"] == "no_manifest":
         return None
-    gaps = {b.id: b.status for b in verdict.branches if b.status != "covered"}
-    explanation = verdict.explanation.replace("The parent claimed", "The parent would claim", 1)
-    return QuorumNotMet(run_id, verdict.state, verdict.reason, gaps, explanation)
+    gaps = {b["id"]: b["status"] for b in known["branches"] if b["status"] != "covered"}
+    return QuorumNotMet(
+        known["run_id"], known["state"], known["reason"], gaps, known["explanation"]
+    )
 
 
-def _merge(freeze: Freeze, receipts: list[Receipt], known: dict[str, Any]) -> list[Fact]:
+def _merge(said: Sequence[Fact], known: dict[str, Any]) -> list[Fact]:
     """An earlier process may have frozen the run first, and an operator may have revised it."""
-    stored = {view["id"] for view in known["receipts"]}
+    discard = tuple(name for each in known["resolutions"] for name in each["discard"])
     return [
-        freeze,
+        *said,
         *map(_manifest, known["manifests"]),
-        *(receipt for receipt in receipts if receipt.id not in stored),
-        *(_receipt(view) for view in known["receipts"] if not view["discarded"]),
+        *map(_receipt, known["receipts"]),
+        *map(_event, known["events"]),
+        Resolution(at=LATEST, received_at=LATEST, discard=discard, reason="", approved_by=""),
     ]
+
+
+def _event(view: dict[str, Any]) -> Fact:
+    at = parse_time(view["at"])
+    own = {key: view[key] for key in ("kind", "branch_id", "items", "by") if key in view}
+    fact: Fact = msgspec.convert(own | {"at": at, "received_at": at}, Fact)
+    return fact
 
 
 def _manifest(view: dict[str, Any]) -> Freeze | Revision:
@@ -90,7 +126,7 @@ def _manifest(view: dict[str, Any]) -> Freeze | Revision:
 
 
 def _receipt(view: dict[str, Any]) -> Receipt:
-    same = ("branch_id", "status", "attempt", "digest", "verified", "verifier")
+    same = ("branch_id", "item", "status", "attempt", "digest", "verified", "verifier")
     return Receipt(
         at=parse_time(view["observed_at"]),
         received_at=parse_time(view["received_at"]),

@@ -4,6 +4,7 @@ They are made finished, outside the application's tracer, so that its sampler, i
 limits and its queue can neither drop nor cut them.
 """
 
+import json
 import secrets
 from functools import cache
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
 
 from otelquorum import attributes as keys
-from otelquorum.quorum.facts import Claim, Freeze, Receipt
+from otelquorum.quorum.facts import Claim, Decline, Expansion, Freeze, Pause, Resume, Stated
 
 _SCOPE = InstrumentationScope("otelquorum")
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -23,7 +24,7 @@ _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
 class Report(NamedTuple):
     run_id: str
-    fact: Freeze | Receipt | Claim
+    fact: Stated
     trace_id: int
     parent: SpanContext | None  # the application's span for the same work, if it traces
 
@@ -53,10 +54,17 @@ def _to_span(report: Report) -> ReadableSpan:
     elif isinstance(fact, Claim):
         attributes[keys.PARENT] = True
         failed = fact.status == "error"
+    elif isinstance(fact, Pause | Resume):
+        attributes[keys.PARENT] = keys.PAUSED if isinstance(fact, Pause) else keys.RESUMED
+    elif isinstance(fact, Expansion):
+        attributes |= {keys.BRANCH_ID: fact.branch_id, keys.ITEMS: json.dumps(fact.items)}
+    elif isinstance(fact, Decline):
+        attributes |= {keys.BRANCH_ID: fact.branch_id, keys.DECLINED_BY: fact.by}
     else:
         started_at, failed = fact.started_at, fact.status == "failed"
         attributes |= {
             keys.BRANCH_ID: fact.branch_id,
+            keys.ITEM: fact.item,
             keys.ATTEMPT: fact.attempt,
             keys.DIGEST: fact.digest,
             keys.VERIFIED: fact.verified,

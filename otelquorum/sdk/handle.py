@@ -2,49 +2,105 @@
 
 import os
 import time
-from collections.abc import Callable
-from typing import Any, get_args
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from opentelemetry.context import Context
 from opentelemetry.trace import SpanContext
 
-from otelquorum.quorum.facts import Claim, ClaimStatus, Freeze, Receipt
+from otelquorum.quorum.facts import (
+    MAX_ITEMS,
+    Claim,
+    ClaimStatus,
+    Decline,
+    Expansion,
+    Freeze,
+    Pause,
+    Resume,
+    Stated,
+)
+from otelquorum.quorum.fields import item_name
+from otelquorum.quorum.manifest import parse_manifest
 from otelquorum.sdk.attempt import Attempt
 from otelquorum.sdk.delivery import delivery
+from otelquorum.sdk.enforce import require_branch
 from otelquorum.sdk.evidence import Check, checked_name
 from otelquorum.sdk.fact_spans import Report, new_id
 
-# The receipts of each open run that is enforced, from whichever of its handles in this process.
-ENFORCED: dict[str, list[Receipt]] = {}
+if TYPE_CHECKING:
+    from otelquorum.sdk.parent import Run
+
+Key = TypeVar("Key", bound=str | int)
+
+# What this process has said of each run that it has open, through whichever of its handles.
+OPEN_RUNS: dict[str, list[Stated]] = {}
+
+
+def _now() -> dict[str, Any]:
+    now = time.time_ns()
+    return {"at": now, "received_at": now}
 
 
 class RunHandle:
-    """Reports a run's branches. It can be shared between threads, and pickled."""
+    """Reports on a run. It can be shared between threads, and pickled."""
 
     def __init__(self, run_id: str) -> None:
         self.id = checked_name("run_id", run_id)
         self._trace_id = new_id(128)  # for an application that does not trace
         self._context: Context | None = None
+        self._span: SpanContext | None = None
         self._opened_by: int | None = None
 
     def branch(
         self,
         branch_id: str,
         *,
+        item: str | int | None = None,
         attempt: int = 1,
         check: Check | None = None,
         verifier: str | None = None,
     ) -> Attempt:
-        """One attempt at a branch of this run: a `with` block, or a function's decorator."""
-        return Attempt(self, branch_id, attempt, check, verifier)
+        """One attempt at a branch, or at one `item` of it: a `with` block, or a decorator."""
+        return Attempt(self, branch_id, attempt, check, verifier, item)
+
+    def expand(self, branch_id: str, keys: Iterable[Key]) -> list[Key]:
+        """Declares items of a fan-out before they are dispatched, so that one which never runs is
+        seen. Call it again to add more. Returns the keys."""
+        if isinstance(keys, str | bytes):
+            raise TypeError("keys must be a list, even of one item")
+        listed = list(keys)
+        if len(listed) > MAX_ITEMS:
+            raise ValueError(f"a run may have {MAX_ITEMS:,} items")
+        items = tuple(sorted(set(map(item_name, listed))))
+        self._say(Expansion(branch_id=self._allowing(branch_id, "each"), items=items, **_now()))
+        return listed
+
+    def require(self, branch_id: str) -> None:
+        """Raises QuorumNotMet unless that branch is covered by now."""
+        require_branch(self.id, checked_name("branch_id", branch_id), self._said())
+
+    def pause(self) -> None:
+        """The run now waits for a person. Leaving its block while paused makes no claim."""
+        self._say(Pause(**_now()))
+
+    def resume(self, *, enforce: bool = False) -> "Run":
+        """The run goes on. If its block has ended, use the result as a new one: it freezes
+        nothing, and claims at its end."""
+        from otelquorum.sdk.parent import Run
+
+        self._say(Resume(**_now()))
+        return Run(self.id, None, enforce)
+
+    def decline(self, branch_id: str, *, by: str) -> None:
+        """A person refused this branch, which the manifest must mark `approval`."""
+        name, who = self._allowing(branch_id, "approval"), checked_name("by", by)
+        self._say(Decline(branch_id=name, by=who, **_now()))
 
     def claim(self, status: ClaimStatus = "success") -> None:
         """Claims again for a run that has ended, once the work that it lacked is done."""
         if status not in get_args(ClaimStatus):
             raise ValueError("status must be 'success' or 'error'")
-        now = time.time_ns()
-        self._report(Claim(at=now, received_at=now, status=status), None)
-        delivery.wait_briefly()
+        self._say(Claim(status=status, **_now()))
 
     def __reduce__(self) -> tuple[Callable[[str], "RunHandle"], tuple[Any, ...]]:
         return join, (self.id,)
@@ -56,9 +112,25 @@ class RunHandle:
     def _is_elsewhere(self) -> bool:
         return self._opened_by != os.getpid()
 
-    def _report(self, fact: Freeze | Receipt | Claim, parent: SpanContext | None) -> None:
-        if isinstance(fact, Receipt) and (enforced := ENFORCED.get(self.id)) is not None:
-            enforced.append(fact)
+    def _said(self) -> list[Stated]:
+        return OPEN_RUNS.get(self.id, [])
+
+    def _allowing(self, branch_id: str, key: str) -> str:
+        """Where this process froze the manifest, a mistake is raised here and not judged later."""
+        for fact in self._said()[:1]:
+            if isinstance(fact, Freeze):
+                branch = parse_manifest(fact.manifest).by_id.get(branch_id)
+                if not getattr(branch, key, False):
+                    raise ValueError(f'the manifest needs {{"id": {branch_id!r}, "{key}": True}}')
+        return checked_name("branch_id", branch_id)
+
+    def _say(self, fact: Stated) -> None:
+        self._report(fact, self._span)
+        if self._is_elsewhere or delivery.is_worker:
+            delivery.wait_briefly()
+
+    def _report(self, fact: Stated, parent: SpanContext | None) -> None:
+        self._said().append(fact)
         delivery.send(Report(self.id, fact, parent.trace_id if parent else self._trace_id, parent))
 
 

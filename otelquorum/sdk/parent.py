@@ -9,11 +9,11 @@ from datetime import datetime, timedelta
 from types import TracebackType
 from typing import Any, Self
 
-from otelquorum.quorum.facts import Claim, Freeze, Receipt
-from otelquorum.quorum.manifest import Evidence, InvalidManifest, Manifest, validate_manifest
+from otelquorum.quorum.facts import Claim, Freeze, Pause, Resume, Stated
+from otelquorum.quorum.manifest import Evidence, InvalidManifest, Manifest, Mode, validate_manifest
 from otelquorum.sdk.delivery import delivery
 from otelquorum.sdk.enforce import require_quorum
-from otelquorum.sdk.handle import ENFORCED, RunHandle
+from otelquorum.sdk.handle import OPEN_RUNS, RunHandle
 from otelquorum.sdk.scope import Scope
 
 BranchSpec = str | Mapping[str, Any]
@@ -22,10 +22,11 @@ BranchSpec = str | Mapping[str, Any]
 class Run(RunHandle):
     """Any exception that leaves it, a cancellation too, makes the claim `error`."""
 
-    def __init__(self, run_id: str, manifest: Manifest, enforce: bool) -> None:
+    def __init__(self, run_id: str, manifest: Manifest | None, enforce: bool) -> None:
+        """With no manifest, it continues a run that is frozen already."""
         super().__init__(run_id)
         self._manifest, self._enforce = manifest, enforce
-        self._receipts: list[Receipt] = []
+        self._facts: list[Stated] = []
         self._failure: str | None = None
 
     def fail(self) -> None:
@@ -36,15 +37,14 @@ class Run(RunHandle):
         if self._opened_by is not None:
             raise RuntimeError("a run is entered once: call otelquorum.run() again for the next")
         now = time.time_ns()
-        if self._manifest.deadline_from(now) <= now:
+        if self._manifest and self._manifest.deadline_from(now) <= now:
             raise InvalidManifest("deadline: it has already passed")
         self._opened_by = os.getpid()
-        if self._enforce:
-            self._receipts = ENFORCED.setdefault(self.id, [])
-        self._scope = Scope(f"run {self._manifest.workflow}", self)
-        self._context = self._scope.context
-        self._freeze = Freeze(at=now, received_at=now, manifest=self._manifest.text)
-        self._report(self._freeze, self._scope.span_context)
+        self._facts = OPEN_RUNS.setdefault(self.id, [])
+        self._scope = Scope(f"run {self._manifest.workflow}" if self._manifest else "run", self)
+        self._context, self._span = self._scope.context, self._scope.span_context
+        if self._manifest:
+            self._report(Freeze(at=now, received_at=now, manifest=self._manifest.text), self._span)
         return self
 
     def __exit__(
@@ -54,7 +54,7 @@ class Run(RunHandle):
             return
         try:
             if self._must_prove(kind):
-                require_quorum(self.id, self._freeze, self._receipts)
+                require_quorum(self.id, self._facts)
         except BaseException as error:
             kind = type(error)
             raise
@@ -73,7 +73,7 @@ class Run(RunHandle):
             return
         try:
             if self._must_prove(kind):
-                await asyncio.to_thread(require_quorum, self.id, self._freeze, self._receipts)
+                await asyncio.to_thread(require_quorum, self.id, self._facts)
         except BaseException as error:
             kind = type(error)
             raise
@@ -83,14 +83,19 @@ class Run(RunHandle):
                 await asyncio.to_thread(delivery.wait_briefly)
 
     def _must_prove(self, raised: type[BaseException] | None) -> bool:
-        return self._enforce and not raised and not self._failure
+        return self._enforce and not raised and not self._failure and not self._is_paused()
+
+    def _is_paused(self) -> bool:
+        turns = (fact for fact in reversed(self._facts) if isinstance(fact, Pause | Resume))
+        return isinstance(next(turns, None), Pause)
 
     def _claim(self, raised: type[BaseException] | None) -> None:
         failure = raised.__name__ if raised else self._failure
-        now = time.time_ns()
-        claim = Claim(at=now, received_at=now, status="error" if failure else "success")
-        self._report(claim, self._scope.span_context)
-        ENFORCED.pop(self.id, None)
+        if failure or not self._is_paused():
+            now = time.time_ns()
+            claim = Claim(at=now, received_at=now, status="error" if failure else "success")
+            self._report(claim, self._span)
+        OPEN_RUNS.pop(self.id, None)
         self._scope.close(failure)
 
 
@@ -102,6 +107,9 @@ def run(
     deadline: str | datetime | None = None,
     optional: Iterable[BranchSpec] = (),
     optional_quorum: int = 0,
+    groups: Iterable[Mapping[str, Any]] = (),
+    labels: Mapping[str, str] | None = None,
+    mode: Mode = "alert",
     evidence: Evidence = "receipt",
     run_id: str | None = None,
     enforce: bool = False,
@@ -117,8 +125,11 @@ def run(
             "timeout": timeout,
             "deadline": deadline,
             "optional_quorum": optional_quorum,
+            "groups": list(groups),
+            "labels": dict(labels or {}),
+            "mode": mode,
             "branches": [
-                *_expand(branches, required=True, evidence=evidence),
+                *_expand(branches, evidence=evidence),
                 *_expand(optional, required=False, evidence=evidence),
             ],
         }

@@ -1,11 +1,22 @@
 """Queries that change nothing. All those of one `Snapshot` see the same moment."""
 
+import json
+
 from sqlalchemy import Connection, bindparam, func, select
 
 from otelquorum.quorum.facts import Fact
 from otelquorum.store.codec import decode_fact, decode_run
-from otelquorum.store.rows import Change, Due, RunRow, Series
-from otelquorum.store.schema import counters, facts, history, marks, runs, traces
+from otelquorum.store.rows import Change, Due, RunFilter, RunRow, Series
+from otelquorum.store.schema import (
+    counters,
+    facts,
+    history,
+    marks,
+    runs,
+    schedules,
+    traces,
+    workflows,
+)
 from otelquorum.store.statements import RUN_COLUMNS
 
 _RUN = select(*RUN_COLUMNS).where(runs.c.run_id == bindparam("run_id"))
@@ -19,7 +30,7 @@ _HISTORY = (
 _NEXT_DUE = select(
     *(
         select(func.min(time)).where(time.is_not(None)).scalar_subquery()
-        for time in (runs.c.due_at, traces.c.due_at, traces.c.expires_at)
+        for time in (runs.c.due_at, traces.c.due_at, traces.c.expires_at, schedules.c.due_at)
     )
 )
 
@@ -43,20 +54,24 @@ class Snapshot:
     def history(self, run: RunRow) -> list[Change]:
         return [Change(*row) for row in self._connection.execute(_HISTORY, {"run": run.id})]
 
-    def newest_runs(
-        self, state: str | None, workflow: str | None, before: int | None, limit: int
-    ) -> list[RunRow]:
+    def newest_runs(self, among: RunFilter, before: int | None, limit: int) -> list[RunRow]:
         query = select(*RUN_COLUMNS).order_by(runs.c.id.desc()).limit(limit)
-        if state is not None:
-            query = query.where(runs.c.state == state)
-        if workflow is not None:
-            query = query.where(runs.c.workflow == workflow)
+        if among.state is not None:
+            query = query.where(runs.c.state == among.state)
+        if among.workflow is not None:
+            query = query.where(runs.c.workflow == among.workflow)
+        if among.unacknowledged:
+            query = query.where(runs.c.unacknowledged.is_not(None))
         if before is not None:
             query = query.where(runs.c.id < before)
         return [decode_run(row) for row in self._connection.execute(query)]
 
     def counters(self) -> dict[Series, int]:
         return {Series(*row[:-1]): row[-1] for row in self._connection.execute(select(counters))}
+
+    def labels(self) -> dict[str, dict[str, str]]:
+        found = self._connection.execute(select(workflows))
+        return {workflow: json.loads(labels) for workflow, labels in found}
 
     def marks(self) -> dict[str, int]:
         return {name: at for name, at in self._connection.execute(select(marks))}  # noqa: C416

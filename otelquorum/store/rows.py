@@ -32,6 +32,10 @@ class RunRow(msgspec.Struct, kw_only=True):
     counted: frozenset[Counted]
 
     @property
+    def needs_person(self) -> bool:
+        return self.settled and self.verdict.alarming and not self.verdict.acknowledged
+
+    @property
     def is_firm(self) -> bool:
         """It is settled, or was counted before, so that people may have acted on it."""
         return self.settled or bool(self.counted)
@@ -74,3 +78,17 @@ class Due(NamedTuple):
     review: int | None
     derivation: int | None
     purge: int | None
+    schedule: int | None
+
+
+class RunFilter(NamedTuple):
+    state: State | None = None
+    workflow: str | None = None
+    unacknowledged: bool = False
+
+
+class ScheduleRow(NamedTuple):
+    workflow: str
+    entry: str
+    since: int
+    due_at: int

@@ -34,6 +34,13 @@ runs = Table(
     Column("due_at", BigInteger),
     Column("changes", Integer, nullable=False),
     Column("counted", Text, nullable=False),
+    Column("unacknowledged", Integer),  # 1 while it needs a person, else NULL
+    Index(
+        "runs_unacknowledged",
+        "id",
+        sqlite_where=text("unacknowledged IS NOT NULL"),
+        postgresql_where=text("unacknowledged IS NOT NULL"),
+    ),
     Index("runs_by_run_id", "run_id", unique=True),
     Index("runs_by_state", "state", "id"),
     Index("runs_by_workflow", "workflow", "id"),
@@ -145,4 +152,23 @@ segments = Table(
         sqlite_where=text("thread IS NOT NULL"),
         postgresql_where=text("thread IS NOT NULL"),
     ),
+)
+
+# The policy's `expect:` entries. `since` is the last start, or the last time that one was missed.
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("workflow", _Key, primary_key=True),
+    Column("entry", Text, nullable=False),
+    Column("since", BigInteger, nullable=False),
+    Column("due_at", BigInteger, nullable=False),
+    Index("schedules_due", "due_at"),
+)
+
+# The labels, as JSON, that each workflow's series carry.
+workflows = Table(
+    "workflows",
+    metadata,
+    Column("workflow", _Key, primary_key=True),
+    Column("labels", Text, nullable=False),
 )

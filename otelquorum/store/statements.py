@@ -3,10 +3,21 @@
 from sqlalchemy import Dialect, bindparam, delete, select, update
 
 from otelquorum.store.driver import Compiler
-from otelquorum.store.schema import chunks, counters, facts, history, marks, runs, segments, traces
+from otelquorum.store.schema import (
+    chunks,
+    counters,
+    facts,
+    history,
+    marks,
+    runs,
+    segments,
+    traces,
+    workflows,
+)
 
+_INDEXED = ("workflow", "state", "unacknowledged")
 # The columns of a RunRow.
-RUN_COLUMNS = [column for column in runs.c if column.name not in ("workflow", "state")]
+RUN_COLUMNS = [column for column in runs.c if column.name not in _INDEXED]
 _CHANGING = ["verdict", "settled", "standing_since", "due_at", "changes", "counted"]
 _TRACE_CHANGING = ["policy", "spans", "has_match", "has_parent", "due_at"]
 
@@ -33,7 +44,7 @@ class Statements:
         # SQLite rewrites the index entries of every column that is set, changed or not.
         one_run = update(runs).where(runs.c.id == bindparam("run"))
         self.update_runs = sql(one_run, *_CHANGING)
-        self.update_runs_and_state = sql(one_run, "workflow", "state", *_CHANGING)
+        self.update_runs_and_state = sql(one_run, *_INDEXED, *_CHANGING)
         self.delete_runs = sql(delete(runs).where(among(runs.c.id)))
         self.delete_facts = sql(delete(facts).where(among(facts.c.run)))
         self.delete_history = sql(delete(history).where(among(history.c.run)))
@@ -43,6 +54,12 @@ class Statements:
             add.on_conflict_do_update(
                 index_elements=list(counters.primary_key),
                 set_={"value": counters.c.value + add.excluded.value},
+            )
+        )
+        label = compiler.insert(workflows)
+        self.set_labels = sql(
+            label.on_conflict_do_update(
+                index_elements=[workflows.c.workflow], set_={"labels": label.excluded.labels}
             )
         )
         move = compiler.insert(marks)

@@ -10,6 +10,7 @@ from otelquorum.store.codec import decode_fact, decode_run, encode
 from otelquorum.store.driver import Driver
 from otelquorum.store.reads import Snapshot
 from otelquorum.store.rows import Change, RunRow, Series
+from otelquorum.store.schedules import Schedules
 from otelquorum.store.schema import counters, runs
 from otelquorum.store.statements import Statements
 from otelquorum.store.traces import Traces
@@ -22,6 +23,7 @@ class Transaction(Snapshot):
     def __init__(self, connection: Connection, statements: Statements) -> None:
         super().__init__(connection)
         self._sql, self._driver = statements, Driver(connection)
+        self.schedules = Schedules(connection)
         self.traces = Traces(self._driver, statements)
 
     def lock_runs(self, run_ids: Iterable[str]) -> dict[str, RunRow]:
@@ -45,7 +47,7 @@ class Transaction(Snapshot):
     def insert_runs(self, rows: Iterable[RunRow]) -> None:
         """Fails the transaction with `Contended` if another replica has just made one of them."""
         values = [
-            (run.id, run.run_id, run.created_at, *_indexed(run), *_changing(run))
+            (run.id, run.run_id, run.created_at, *_everything(run))
             for run in sorted(rows, key=lambda run: run.run_id)
         ]
         self._driver.each(self._sql.insert_runs, values)
@@ -56,7 +58,7 @@ class Transaction(Snapshot):
             if _indexed(old) == _indexed(new):
                 stayed.append((*_changing(new), new.id))
             else:
-                moved.append((*_indexed(new), *_changing(new), new.id))
+                moved.append((*_everything(new), new.id))
         self._driver.each(self._sql.update_runs, stayed)
         self._driver.each(self._sql.update_runs_and_state, moved)
 
@@ -77,6 +79,10 @@ class Transaction(Snapshot):
         of_workflow = (counters.c.metric == metric) & (counters.c.workflow == workflow)
         return set(self._connection.scalars(select(counters.c.branch).where(of_workflow)))
 
+    def set_labels(self, labels: Mapping[str, Mapping[str, str]]) -> None:
+        rows = [(workflow, encode(each)) for workflow, each in sorted(labels.items())]
+        self._driver.each(self._sql.set_labels, rows)
+
     def mark(self, name: str) -> int:
         found = self._driver.fetch(self._sql.mark, name)
         return int(found[0][0]) if found else 0
@@ -92,8 +98,13 @@ class Transaction(Snapshot):
             self._driver.for_all(sql, keys)
 
 
-def _indexed(run: RunRow) -> tuple[str | None, str]:
-    return run.verdict.workflow, run.verdict.state
+def _indexed(run: RunRow) -> tuple[object, ...]:
+    return run.verdict.workflow, run.verdict.state, 1 if run.needs_person else None
+
+
+def _everything(run: RunRow) -> tuple[object, ...]:
+    workflow, state, unacknowledged = _indexed(run)
+    return workflow, state, *_changing(run), unacknowledged
 
 
 def _changing(run: RunRow) -> tuple[object, ...]:

@@ -24,6 +24,7 @@ def blocks(page, language):
         ("README.md", ["false_complete"]),
         ("docs/sdk.md", ["complete", "complete", "incomplete"]),
         ("docs/checks.md", ["complete"]),
+        ("docs/workflows.md", ["complete", "incomplete"]),
     ],
 )
 def test_python_snippets(start, tmp_path, page, states):

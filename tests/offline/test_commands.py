@@ -9,7 +9,7 @@ from otelquorum.documents import read_document
 from otelquorum.offline.draft import Drafter
 from otelquorum.offline.trace_files import read_traces
 from otelquorum.otlp import from_protobuf
-from tests.support import spans
+from tests.support import spans, traces
 from tests.support.captures import FRAMEWORKS, POLICY_FILE, Capture
 from tests.support.helpers import COMMAND, execute, manifest
 
@@ -70,8 +70,12 @@ def test_a_draft_requires_what_is_in_every_run(framework, tmp_path):
     (tmp_path / "draft").write_text(text := drafter.draft())
 
     [workflow] = read_document(tmp_path / "draft")["workflows"]
-    required = {branch["id"]: branch.get("required", True) for branch in workflow["branches"]}
+    required = {
+        branch["id"]: branch.get("required", "required_if" not in branch)
+        for branch in workflow["branches"]
+    }
     assert (workflow["name"], workflow["timeout"]) == ("release_review", "1m")
+    assert workflow["mode"] == "shadow"
     assert required.items() >= {"tests": True, "docs": True, "security_review": False}.items()
     assert required.keys() <= {"tests", "docs", "security_review", "decide"}
     assert "in 3 of 4 runs (75%)" in text
@@ -90,6 +94,31 @@ def test_a_draft_of_plain_spans_with_odd_names_passes_its_own_traces(tmp_path):
     )
     assert (result.returncode, (tmp_path / "draft").read_text()) == (0, drafter.draft())
     assert [b["id"] for b in json.loads(result.stdout)["runs"][0]["branches"]] == sorted(names)
+
+
+def test_a_draft_proposes_the_conditions_order_and_groups_that_the_traces_show(tmp_path):
+    routes = [["faq"], ["escalate"], ["fraud", "refund"], ["fraud", "escalate"]] * 2
+    sent = [
+        traces.span(path, start, end, trace=str(number))
+        for number, route in enumerate(routes)
+        for path, start, end in [
+            ("bot", 0, 9),
+            *((f"bot/{name}", 2 * n, 2 * n + 1) for n, name in enumerate(["triage", *route])),
+        ]
+    ]
+    (drafter := Drafter()).hear(from_protobuf.decode(spans.to_protobuf(sent)))
+    (tmp_path / "draft").write_text(drafter.draft())
+    (tmp_path / "spans").write_bytes(spans.to_protobuf(sent))
+
+    [workflow] = read_document(tmp_path / "draft")["workflows"]
+    branches = {branch.pop("id"): branch for branch in workflow["branches"]}
+    assert branches["fraud"] == {"required_if": "refund", "before": "refund"}
+    assert branches["triage"] == {"before": ["escalate", "fraud"]}
+    assert workflow["groups"] == [{"of": ["escalate", "faq", "refund"], "at_least": 1}]
+    assert (
+        execute(*COMMAND, "check", tmp_path / "spans", "--config", tmp_path / "draft").returncode
+        == 0
+    )
 
 
 def test_policy_check_says_what_matched_nothing(tmp_path):

@@ -1,7 +1,5 @@
 """The policy's rules, on spans written for each. Times are seconds."""
 
-import hashlib
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +15,7 @@ from otelquorum.runs.marks import BLIND
 from tests.support import spans
 from tests.support.facts import at
 from tests.support.helpers import outside_engine
+from tests.support.traces import span, whole
 
 REVIEW = {"name": "review", "timeout": 900, "branches": ["tests", "security"]}
 COMPLETE, SKIPPED = ("complete", "quorum_met"), ("false_complete", "missing_required")
@@ -25,30 +24,6 @@ UNPLACED = ("uncertain", "unknown_ancestry")
 PAUSES = {"final_result": '{"calls":[],"approvals":[{"tool_name":"security"}]}'}
 THREAD = {"gen_ai.conversation.id": "chat-1"}
 OPENAI = "openinference.instrumentation.openai_agents"
-
-
-def span(path, start=1, end=2, attributes=None, trace="t", **fields):
-    """`path` names its ancestors and itself, as in "review/turn/tests". "#" tells twins apart."""
-    above, _, name = path.rpartition("/")
-
-    def digest(text):
-        return hashlib.sha256(text.encode()).digest()
-
-    return spans.span(
-        attributes,
-        name=name.partition("#")[0],
-        trace_id=digest(trace)[:16],
-        span_id=digest(path)[:8],
-        parent_span_id=digest(above)[:8] if above else b"",
-        start=at(start),
-        end=at(end),
-        **fields,
-    )
-
-
-def whole(path="review", start=0, end=10, attributes=None, trace="t", ran=("tests", "security")):
-    work = [span(f"{path}/{name}", start + 1, start + 2, trace=trace) for name in ran]
-    return [*work, span(path, start, end, attributes, trace)]
 
 
 @pytest.fixture
@@ -297,8 +272,8 @@ def test_a_trace_past_the_limit_is_uncertain(hear, monkeypatch):
 
 def verdicts(sent, workflow=REVIEW):
     policy = Policy.model_validate({"workflows": [workflow]})
-    labeller = Matcher(policy.tests.values()).labels
-    traces = scan(from_protobuf.decode(spans.to_protobuf(sent)), at(10), labeller).arrivals.traces
+    matcher = Matcher(policy.tests.values(), policy.item_keys)
+    traces = scan(from_protobuf.decode(spans.to_protobuf(sent)), at(10), matcher).arrivals.traces
     found = [s for key, each in traces.items() for s in segments_of(key.hex(), each, policy, 0)]
     return [
         judge(facts_of([each], None, 0), at(20)) for each in sorted(found, key=lambda s: s.own_id)

@@ -72,7 +72,7 @@ def test_assurance_says_whether_a_span_stood_in_for_a_check(verified, assurance)
 
 
 def test_a_full_run_is_never_complete(monkeypatch):
-    monkeypatch.setattr("otelquorum.quorum.verdict.MAX_FACTS", len(HEALTHY))
+    monkeypatch.setattr("otelquorum.quorum.trust.MAX_FACTS", len(HEALTHY))
     assert ending(HEALTHY) == ("uncertain", "too_many_facts")
 
 

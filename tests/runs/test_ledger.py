@@ -87,7 +87,7 @@ def test_branch_labels_are_bounded(timeline):
 
 
 def test_a_full_run_stores_no_more_and_is_uncertain(timeline, monkeypatch):
-    for module in ("quorum.verdict", "runs.posting"):
+    for module in ("quorum.trust", "runs.posting"):
         monkeypatch.setattr(f"otelquorum.{module}.MAX_FACTS", 4)
     healthy = [freeze(), receipt("tests"), receipt("security"), claim()]
     row = timeline.send(60, *healthy, receipt("tests", 20, status="failed"))

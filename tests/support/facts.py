@@ -1,6 +1,6 @@
 """Facts on a clock of seconds, for tests with no daemon."""
 
-from otelquorum.quorum.facts import Claim, Freeze, Receipt
+from otelquorum.quorum.facts import Claim, Decline, Expansion, Freeze, Pause, Receipt, Resume
 from otelquorum.quorum.manifest import validate_manifest
 from otelquorum.quorum.times import SECOND, parse_time
 from tests.support.helpers import manifest
@@ -32,3 +32,19 @@ def receipt(branch_id, seconds=10, received=None, started=None, **fields):
 
 def claim(seconds=60, received=None, status="success", **fields):
     return Claim(status=status, **_when(seconds, received) | fields)
+
+
+def expansion(branch_id, items, seconds=1):
+    return Expansion(branch_id=branch_id, items=tuple(items), **_when(seconds, None))
+
+
+def decline(branch_id, seconds=30):
+    return Decline(branch_id=branch_id, by="lead", **_when(seconds, None))
+
+
+def pause(seconds):
+    return Pause(**_when(seconds, None))
+
+
+def resume(seconds):
+    return Resume(**_when(seconds, None))

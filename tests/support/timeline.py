@@ -8,7 +8,7 @@ from otelquorum.runs.marks import DISTURBED
 from otelquorum.runs.posting import Rules
 from otelquorum.runs.record import read_run
 from otelquorum.store.database import Database
-from otelquorum.store.rows import Series
+from otelquorum.store.rows import RunFilter, Series
 from tests.support.facts import at
 
 
@@ -64,15 +64,15 @@ class Timeline:
 
     def adopt(self, *workflows):
         self._workflows = workflows
-        self._version, tests = self.ledger.adopt(
+        self._version, tests, item_keys = self.ledger.adopt(
             Policy.model_validate({"workflows": list(workflows)})
         )
-        self._labeller = Matcher(tests).labels
+        self._matcher = Matcher(tests, item_keys)
 
     def hear(self, batch, seconds=None):
         """Takes an export as the daemon does, and lets the policy catch up."""
         self.until(self.seconds if seconds is None else seconds)
-        arrivals = scan(batch, at(self.seconds), self._labeller).arrivals
+        arrivals = scan(batch, at(self.seconds), self._matcher).arrivals
         arrivals.policy = self._version
         self.ledger.record(arrivals)
         self.until(self.seconds + 0.01)
@@ -80,7 +80,7 @@ class Timeline:
     def rows(self):
         """Every run, the earliest frozen first."""
         with self.database.read() as snapshot:
-            rows = snapshot.newest_runs(None, None, None, 10_000)
+            rows = snapshot.newest_runs(RunFilter(), None, 10_000)
         return sorted(rows, key=lambda row: (row.verdict.frozen_at or 0, row.run_id))
 
     def endings(self):

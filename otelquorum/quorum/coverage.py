@@ -1,0 +1,107 @@
+"""What a run owes as things stand, and the status of each part. Facts can only add to what is
+owed: even a discarded receipt still shows that its item exists, or that its branch ran."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from otelquorum.quorum.branch import Setting, is_proven, judge_branch
+from otelquorum.quorum.dossier import Dossier
+from otelquorum.quorum.facts import Receipt
+from otelquorum.quorum.items import sum_up
+from otelquorum.quorum.manifest import Branch, Manifest
+from otelquorum.quorum.states import Assurance, BranchStatus, BranchVerdict, Items
+
+
+class Shortfall(NamedTuple):
+    """A quorum that is not met: the optional branches', or a group's."""
+
+    short: int
+    candidates: list[BranchVerdict]  # its members that are not covered
+
+
+class Coverage:
+    def __init__(self, dossier: Dossier, now: int, tolerance: int) -> None:
+        self.branches: list[BranchVerdict] = []
+        self.shortfalls: list[Shortfall] = []
+        self.assurance: Assurance = "outcome"
+        self.expiries: list[int] = []  # when `max_age` next leaves a receipt out
+        if dossier.manifest is None or dossier.frozen_at is None:
+            return
+        self._dossier = dossier
+        self._setting = Setting(dossier.frozen_at - tolerance, dossier.claim, now, tolerance)
+        self._receipts: defaultdict[str, list[Receipt]] = defaultdict(list)
+        for receipt in dossier.receipts:
+            self._receipts[receipt.branch_id].append(receipt)
+        self._seen: defaultdict[str, set[str | None]] = defaultdict(set)
+        if dossier.manifest.can_grow:
+            for fact in dossier.facts:
+                if isinstance(fact, Receipt) and fact.at >= self._setting.earliest:
+                    self._seen[fact.branch_id].add(fact.item)
+        self.branches = [self._judge(branch) for branch in dossier.manifest.branches]
+        if dossier.manifest.optional_quorum or dossier.manifest.groups:
+            self._find_shortfalls(dossier.manifest)
+
+    def _judge(self, branch: Branch) -> BranchVerdict:
+        receipts, items = self._receipts[branch.id], None
+        successor = self._first_successor(branch) if branch.before else None
+        if branch.each:
+            status, items = self._judge_items(branch, receipts, successor)
+        else:
+            status = self._status(branch, receipts, successor)
+        if branch.approval:
+            status = self._after_decline(branch, receipts) or status
+        is_owed = branch.required
+        if branch.required_if:
+            is_owed = any(self._seen[other] for other in branch.required_if)
+        return BranchVerdict(branch.id, is_owed or status == "out_of_order", status, items)
+
+    def _status(
+        self, branch: Branch, receipts: list[Receipt], successor: Receipt | None
+    ) -> BranchStatus:
+        status, grounds = judge_branch(branch, receipts, self._setting, successor)
+        if branch.evidence == "span" and status == "covered" and not is_proven(grounds):
+            self.assurance = "activity"
+        if branch.max_age is not None and grounds:
+            self.expiries.append(min(receipt.at for receipt in grounds) + branch.max_age)
+        return status
+
+    def _judge_items(
+        self, branch: Branch, receipts: list[Receipt], successor: Receipt | None
+    ) -> tuple[BranchStatus, Items]:
+        declared = self._dossier.declared.get(branch.id)
+        started = self._dossier.started.get(branch.id, ())
+        by_item: dict[str | None, list[Receipt]] = {
+            item: [] for item in self._seen[branch.id].union(declared or (), started)
+        }
+        for receipt in receipts:
+            if receipt.item in by_item:
+                by_item[receipt.item].append(receipt)
+        unnamed = by_item.pop(None, None)
+        statuses = {item: self._status(branch, own, successor) for item, own in by_item.items()}
+        if unnamed:  # they are of different items, so none retries or contradicts another
+            statuses[None] = "failed" if any(r.status == "failed" for r in unnamed) else "missing"
+        return sum_up(branch, statuses, declared)
+
+    def _first_successor(self, branch: Branch) -> Receipt | None:
+        """The first attempt, good or bad, at anything that this branch must precede."""
+        later = [r for name in branch.before for r in self._receipts[name]]
+        current = [r for r in later if r.at >= self._setting.earliest]
+        return min(current, key=lambda r: (r.started_at, r.trace_id or ""), default=None)
+
+    def _after_decline(self, branch: Branch, receipts: list[Receipt]) -> BranchStatus | None:
+        declines = [d.at for d in self._dossier.declines if d.branch_id == branch.id]
+        if not declines:
+            return None
+        declined_at = max(declines)
+        since = [r.started_at for r in receipts if r.status == "succeeded" and r.at > declined_at]
+        if not since:
+            return "declined"
+        was_asked_again = any(declined_at < at <= min(since) for at in self._dossier.pauses)
+        return None if was_asked_again else "conflict"
+
+    def _find_shortfalls(self, manifest: Manifest) -> None:
+        by_id = {branch.id: branch for branch in self.branches}
+        for members, at_least in manifest.quorums:
+            candidates = [by_id[name] for name in members if by_id[name].status != "covered"]
+            if (short := at_least - (len(members) - len(candidates))) > 0:
+                self.shortfalls.append(Shortfall(short, candidates))
