@@ -1,0 +1,1 @@
+"""A real pipeline with faults to inject, for testing the graph and the hypotheses."""

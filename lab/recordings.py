@@ -1,0 +1,58 @@
+"""A recording on disk: gzipped OTLP/JSON lines, and a label beside them."""
+
+import gzip
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+Export = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Label:
+    """Times are in nanoseconds. A healthy run's `injected_at` is when a fault would have begun."""
+
+    fault: str | None
+    cause: str | None
+    started_at: int
+    injected_at: int
+    ended_at: int
+
+
+def label_path(path: Path) -> Path:
+    return path.with_name(path.name.removesuffix(".gz").removesuffix(".jsonl") + ".json")
+
+
+def spans_of(export: Export) -> Iterator[dict[str, Any]]:
+    for resource in export["resourceSpans"]:
+        for scope in resource["scopeSpans"]:
+            yield from scope["spans"]
+
+
+def write(path: Path, exports: Iterable[Export], label: Label) -> None:
+    lines = "".join(json.dumps(export, separators=(",", ":")) + "\n" for export in exports)
+    path.write_bytes(gzip.compress(lines.encode(), mtime=0))
+    # Last, so that a recording with a label is whole.
+    label_path(path).write_text(json.dumps(asdict(label), indent=2) + "\n")
+
+
+def read(path: Path) -> tuple[list[Export], Label]:
+    exports = [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
+    return exports, Label(**json.loads(label_path(path).read_text()))
+
+
+def cut(source: Path, target: Path, before: float, after: float) -> None:
+    """Keeps the spans that ended within these seconds of the injection, in their batches."""
+    exports, label = read(source)
+    start = max(label.started_at, label.injected_at - int(before * 1e9))
+    end = min(label.ended_at, label.injected_at + int(after * 1e9))
+    for export in exports:
+        for resource in export["resourceSpans"]:
+            for scope in resource["scopeSpans"]:
+                scope["spans"] = [
+                    span for span in scope["spans"] if start <= int(span["endTimeUnixNano"]) <= end
+                ]
+    kept = [export for export in exports if any(spans_of(export))]
+    write(target, kept, replace(label, started_at=start, ended_at=end))

@@ -1,0 +1,1 @@
+"""The pipeline's services. Each runs as a process of its own."""
