@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+from pathlib import Path
 
 from otelquorum.checks.commands import Command, command
 from otelquorum.checks.outcome import Outcome
@@ -87,6 +88,11 @@ def _require_clean(tree: str) -> None:
     if changes := _git(tree, "status", *options).splitlines():
         names = ", ".join(line[3:] for line in changes[:3])
         raise _Unmet(f"{len(changes)} dirty or untracked: {names}")
+
+    # Git can be told to overlook a file's changes. A sparse checkout's absent files are no sign.
+    for entry in filter(None, _git(tree, "ls-files", "-v", "-z").split("\0")):
+        if (entry[0].islower() or entry[0] == "S") and Path(tree, entry[2:]).exists():
+            raise _Unmet(f"Git is set to overlook changes to {entry[2:]}")
 
 
 def _test(repository: Folder, commit: str, test: Command, timeout: float | None) -> Outcome:

@@ -53,7 +53,10 @@ def _hear(court: Court, files: tuple[str, ...]) -> str:
     problem = ""
     try:
         for name in files:
+            before = court.spans
             read_traces(name, court.hear)
+            if court.spans == before and len(files) > 1:  # a job's traces are lost
+                raise BadTraceFile(f"{name}: it holds no span")
     except BadTraceFile as error:
         problem = str(error)
     court.close_hearing()

@@ -25,6 +25,15 @@ class _Checks:
     timeout: float
 
     def validate(self) -> None:
+        if "" in (
+            self.git_branch,
+            self.git_base,
+            self.contains,
+            *self.files,
+            *self.urls,
+            *self.child_runs,
+        ):
+            raise click.UsageError("A check's option is empty: is a variable not set?")
         if bool(self.git_branch) != bool(self.git_base):
             raise click.UsageError("--git-branch and --git-base go together.")
         if self.contains is not None and not self.files and not self.urls:

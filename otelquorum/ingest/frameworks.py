@@ -66,9 +66,10 @@ _FIRST_TOOL_CALL = '"type":"tool_call","id":"([^"]+)"'
 # The first of these that a parent has names its thread.
 THREADS = {
     "gcp.vertex.agent.invocation_id": _WHOLE,
+    "metadata": r'"thread_id": "?([^",}]+)',
+    "traceloop.association.properties.thread_id": _WHOLE,
     "gen_ai.conversation.id": _WHOLE,
     "session.id": _WHOLE,
-    "traceloop.association.properties.thread_id": _WHOLE,
     # With no id, a conversation is known by its first tool call, which each later turn repeats.
     "gen_ai.input.messages": _FIRST_TOOL_CALL,
     "gen_ai.output.messages": _FIRST_TOOL_CALL,
@@ -103,8 +104,15 @@ RULES = (
         "holds", event="exception", has={"exception.type": "(Graph|Node)Interrupt$"}, anywhere=True
     ),
     Rule("not_failed", event="exception", has={"exception.type": "ParentCommand$"}),
-    Rule("resumes", _LANGCHAIN, has={"input.value": f"^{_COMMAND}"}),
-    Rule("resumes", _LANGCHAIN, has={"traceloop.entity.input": rf'^\{{"inputs": {_COMMAND}'}),
+    Rule("resumes", _LANGCHAIN, has={"input.value": f"^{_COMMAND}"}, anywhere=True),
+    Rule(
+        "resumes",
+        _LANGCHAIN,
+        has={"traceloop.entity.input": rf'^\{{"inputs": {_COMMAND}'},
+        anywhere=True,
+    ),
+    Rule("step", has={"metadata": '"langgraph_checkpoint_ns": "(?P<name>[^"]+)'}),
+    Rule("step", has={"traceloop.association.properties.langgraph_checkpoint_ns": "(?P<name>.+)"}),
     Rule("restarts", _LANGCHAIN, has={"input.value": "^null$"}),
     Rule("restarts", _LANGCHAIN, has={"traceloop.entity.input": r'^\{"inputs": null'}),
     Rule(

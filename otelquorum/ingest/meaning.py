@@ -90,4 +90,4 @@ def _apply(
         if not found:
             return
         name = found.groupdict().get("name", name)
-    yield rule, name and name[: MAX_NAME + 1]
+    yield rule, name and name[: 5 * MAX_NAME]

@@ -43,7 +43,8 @@ class Court:
         self._folder.cleanup()
 
     def hear(self, batch: Batch) -> None:
-        scan(batch, time.time_ns(), self._matcher, self._harvest)
+        before = self._harvest.spans
+        self.spans += scan(batch, time.time_ns(), self._matcher, self._harvest).spans - before
         if self._harvest.spans >= _SPANS_PER_COMMIT:
             self._commit()
 
@@ -64,5 +65,4 @@ class Court:
         harvest, self._harvest = self._harvest, Harvest()
         harvest.arrivals.policy = self._version
         self._ledger.record(harvest.arrivals)
-        self.spans += harvest.spans
         self.problems += harvest.problems

@@ -24,7 +24,7 @@ from otelquorum.quorum.states import DEFAULT_TOLERANCES
 from otelquorum.quorum.times import MILLISECOND, MINUTE, format_duration
 
 _HEADROOM = 3
-_MOST_BRANCHES = 50
+_MOST_WORKFLOWS, _MOST_BRANCHES = 200, 50
 _TOLERANCE = DEFAULT_TOLERANCES.clock_tolerance
 _HEADER = """\
 # A draft from past traces. They show what did happen; edit this to say what must.
@@ -44,13 +44,15 @@ class Drafter:
     def draft(self) -> str | None:
         traces = self._harvest.arrivals.traces
         children: defaultdict[str, set[str]] = defaultdict(set)
+        seen: Counter[str] = Counter()
         for trace in traces.values():
             for parent, branch in _pairs(trace):
+                seen[parent] += 1
                 children[parent].add(branch)
         # The real rules do the counting, so that pauses and handoffs are read as they will be.
         entries = [
             {"name": name, "timeout": 1, "branches": sorted(children[name])}
-            for name in sorted(children)
+            for name, _ in seen.most_common(_MOST_WORKFLOWS)
         ]
         policy = Policy.model_validate({"workflows": entries})
         segments = [

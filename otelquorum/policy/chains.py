@@ -25,6 +25,9 @@ def continues(earlier: Segment, later: Segment, tolerance: int) -> bool:
         return later.trace_id != earlier.trace_id
     if later.opening == "resumes" and later.named:
         return True
+    for branch_id, held in earlier.held_steps.items():
+        if set(held).isdisjoint(later.steps.get(branch_id, held)) and not later.named:
+            return False  # the held branch ran, but as a new step
     return earlier.ending == "paused" and (later.opening != "begins" or later.named)
 
 

@@ -4,8 +4,26 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from otelquorum.policy.model import Policy, Workflow
-from otelquorum.policy.observation import ROOT, Observation, Sign
+from otelquorum.policy.observation import ROOT, Observation
 from otelquorum.policy.tree import Tree
+
+
+@dataclass(slots=True)
+class Holds:
+    """When the steps inside a span were held for a person, and when they went on."""
+
+    held_at: list[int] = field(default_factory=list)
+    paused_at: list[int] = field(default_factory=list)  # an agent's own pause holds no caller
+    resumed_at: list[int] = field(default_factory=list)
+
+    @property
+    def is_held(self) -> bool:
+        return bool(self.held_at) and max(self.held_at) > max(self.resumed_at, default=0)
+
+    @property
+    def opens_with_a_resume(self) -> bool:
+        stops = self.held_at + self.paused_at
+        return bool(self.resumed_at) and not any(at <= min(self.resumed_at) for at in stops)
 
 
 @dataclass(slots=True)
@@ -14,7 +32,7 @@ class Call:
 
     branch_id: str
     spans: list[Observation]
-    held: bool = False
+    holds: Holds = field(default_factory=Holds)
 
 
 @dataclass(slots=True)
@@ -26,8 +44,7 @@ class Parent:
     spans: list[Observation]
     absorbed: list[bytes] = field(default_factory=list)  # spans that alone would be parents
     calls: list[Call] = field(default_factory=list)
-    signs: set[Sign] = field(default_factory=set)  # of any span outside a nested parent
-    held: bool = False
+    holds: Holds = field(default_factory=Holds)
 
 
 class Orphan(NamedTuple):
@@ -69,9 +86,7 @@ def nest(tree: Tree, policy: Policy) -> tuple[list[Parent], list[Orphan]]:
             frames = (*frames, _Frame(parents[-1], {}))
 
         if span.signs and frames:
-            frames[-1].parent.signs.update(span.signs)
-            if tree.is_held(span):
-                _hold(frames)
+            _note_holds(span, tree, frames)
         pending += [(child, top, frames) for child in children.get(span.span_id, ())]
     return parents, orphans
 
@@ -98,8 +113,14 @@ def _join_handoff(target: Observation, tree: Tree, parent: Parent) -> None:
         parent.spans.append(target)
 
 
-def _hold(frames: tuple[_Frame, ...]) -> None:
-    for parent, calls in frames:
-        parent.held = True
-        for call in calls.values():
-            call.held = True
+def _note_holds(span: Observation, tree: Tree, frames: tuple[_Frame, ...]) -> None:
+    is_held, resumes = tree.is_held(span), "resumes" in span.signs
+    if "pauses" in span.signs:
+        frames[-1].parent.holds.paused_at.append(span.end)
+    if is_held or resumes:
+        for parent, calls in frames:
+            for holds in (parent.holds, *(call.holds for call in calls.values())):
+                if is_held:
+                    holds.held_at.append(span.end)
+                if resumes:
+                    holds.resumed_at.append(span.start)

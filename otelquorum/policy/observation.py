@@ -19,6 +19,7 @@ Sign = Literal[
     "names_parent",  # its labels are those of the span above it
     "call",  # a framework knows it as an agent, tool, workflow or node; for drafts
     "declined",  # a person refused the call that it stands in for
+    "step",  # `peer` is its id in the framework, which it keeps when it is resumed
     "kept",  # it may get its name from a child
 ]
 

@@ -4,7 +4,7 @@ between them."""
 import hashlib
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -25,11 +25,6 @@ MAX_TRACE_SPANS = 1_000_000
 Report = Receipt | Expansion | Decline | BadFact
 Ending = Literal["open", "paused", "success", "error"]
 Opening = Literal["restarts", "same_call", "resumes", "begins", "unknown"]
-_OPENINGS: tuple[Literal["restarts", "same_call", "resumes"], ...] = (
-    "restarts",
-    "same_call",
-    "resumes",
-)
 
 
 class Segment(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -48,6 +43,9 @@ class Segment(msgspec.Struct, kw_only=True, omit_defaults=True):
     start_received_at: int
     end_received_at: int
     facts: list[Report]
+    # The ids that the framework gave its branches' steps. A resumed step keeps its id.
+    steps: dict[str, list[str]] = msgspec.field(default_factory=dict)
+    held_steps: dict[str, list[str]] = msgspec.field(default_factory=dict)
 
 
 def segments_of(trace_id: str, trace: Chunk, policy: Policy, tolerance: int) -> list[Segment]:
@@ -124,6 +122,8 @@ def _sum_up(trace_id: str, parent: Parent, tree: Tree) -> Segment:
         start_received_at=first.received_at,
         end_received_at=last.received_at,
         facts=facts,
+        steps=_steps(parent.calls) if thread else {},
+        held_steps=_steps(call for call in parent.calls if call.holds.is_held),
     )
 
 
@@ -136,9 +136,12 @@ def _has(spans: list[Observation], sign: Sign) -> bool:
 
 
 def _opening(parent: Parent) -> Opening:
-    for sign in _OPENINGS:
-        if _has(parent.spans, sign) or (sign == "resumes" and sign in parent.signs):
-            return sign
+    if _has(parent.spans, "restarts"):
+        return "restarts"
+    if _has(parent.spans, "same_call"):
+        return "same_call"
+    if parent.holds.opens_with_a_resume:
+        return "resumes"
     return "begins" if _has(parent.spans, "begins") else "unknown"
 
 
@@ -150,11 +153,31 @@ def _ending(parent: Parent, tree: Tree, facts: list[Report]) -> Ending:
         return "error"
     if any(span.is_open or span.span_id in tree.handing_off for span in spans):
         return "open"
-    if parent.held or _has(spans, "pauses"):
+    if _is_paused(parent):
         return "paused"
     if _has(spans, "may_pause") and unmet(parent.workflow.manifest, facts, spans[0].start):
         return "paused"
     return "success"
+
+
+def _is_paused(parent: Parent) -> bool:
+    """Not if the parent went on by itself, as one does that asks for approval in a loop."""
+    last_start = max(span.start for span in parent.spans)
+    if any("pauses" in span.signs and span.end >= last_start for span in parent.spans):
+        return True
+    if not parent.holds.is_held:
+        return False
+    held_at = max(parent.holds.held_at)
+    held = {call.branch_id for call in parent.calls if call.holds.is_held}
+    return not any(c.branch_id in held and c.spans[0].start > held_at for c in parent.calls)
+
+
+def _steps(calls: Iterable[Call]) -> dict[str, list[str]]:
+    steps = defaultdict(list)
+    for call in calls:
+        if "step" in call.spans[0].signs and call.spans[0].peer:
+            steps[call.branch_id].append(call.spans[0].peer)
+    return {branch_id: sorted(peers) for branch_id, peers in steps.items()}
 
 
 def _facts_of(call: Call, workflow: Workflow, trace_id: str) -> Iterator[Report]:
@@ -167,7 +190,7 @@ def _facts_of(call: Call, workflow: Workflow, trace_id: str) -> Iterator[Report]
                 branch_id=branch.id, by="a person", trace_id=trace_id, derived=True, **when
             )
         return
-    if call.held:
+    if call.holds.is_held:
         return
     items = {_item(span, branch) for span in spans} - {None}
     if len(items) <= 1:
@@ -213,7 +236,7 @@ def _started_items(parent: Parent, trace_id: str) -> Iterator[Expansion]:
     for call in parent.calls:
         branch = parent.workflow.manifest.by_id[call.branch_id]
         for span in call.spans if branch.each else ():
-            if (span.is_open or call.held) and (item := _item(span, branch)):
+            if (span.is_open or call.holds.is_held) and (item := _item(span, branch)):
                 when: dict[str, Any] = {
                     "at": span.start,
                     "received_at": span.received_at,

@@ -24,6 +24,7 @@ class Coverage:
         self.branches: list[BranchVerdict] = []
         self.shortfalls: list[Shortfall] = []
         self.assurance: Assurance = "outcome"
+        self.is_breached = False  # a step was taken though a branch that guards it is not covered
         self.expiries: list[int] = []  # when `max_age` next leaves a receipt out
         if dossier.manifest is None or dossier.frozen_at is None:
             return
@@ -32,11 +33,11 @@ class Coverage:
         self._receipts: defaultdict[str, list[Receipt]] = defaultdict(list)
         for receipt in dossier.receipts:
             self._receipts[receipt.branch_id].append(receipt)
-        self._seen: defaultdict[str, set[str | None]] = defaultdict(set)
+        self._seen: defaultdict[str, list[Receipt]] = defaultdict(list)
         if dossier.manifest.can_grow:
             for fact in dossier.facts:
                 if isinstance(fact, Receipt) and fact.at >= self._setting.earliest:
-                    self._seen[fact.branch_id].add(fact.item)
+                    self._seen[fact.branch_id].append(fact)
         self.branches = [self._judge(branch) for branch in dossier.manifest.branches]
         if dossier.manifest.optional_quorum or dossier.manifest.groups:
             self._find_shortfalls(dossier.manifest)
@@ -53,7 +54,10 @@ class Coverage:
         is_owed = branch.required
         if branch.required_if:
             is_owed = any(self._seen[other] for other in branch.required_if)
-        return BranchVerdict(branch.id, is_owed or status == "out_of_order", status, items)
+        if successor and status != "covered":
+            is_owed = is_owed or bool(self._seen[branch.id])
+            self.is_breached |= is_owed or status == "declined"
+        return BranchVerdict(branch.id, is_owed, status, items)
 
     def _status(
         self, branch: Branch, receipts: list[Receipt], successor: Receipt | None
@@ -70,34 +74,34 @@ class Coverage:
     ) -> tuple[BranchStatus, Items]:
         declared = self._dossier.declared.get(branch.id)
         started = self._dossier.started.get(branch.id, ())
+        reported = (receipt.item for receipt in self._seen[branch.id])
         by_item: dict[str | None, list[Receipt]] = {
-            item: [] for item in self._seen[branch.id].union(declared or (), started)
+            item: [] for item in (*reported, *(declared or ()), *started)
         }
         for receipt in receipts:
             if receipt.item in by_item:
                 by_item[receipt.item].append(receipt)
-        unnamed = by_item.pop(None, None)
-        statuses = {item: self._status(branch, own, successor) for item, own in by_item.items()}
-        if unnamed:  # they are of different items, so none retries or contradicts another
-            statuses[None] = "failed" if any(r.status == "failed" for r in unnamed) else "missing"
-        return sum_up(branch, statuses, declared)
+        statuses = {
+            item: self._status(branch, own, successor) for item, own in by_item.items() if item
+        }
+        return sum_up(branch, statuses, declared, by_item.get(None, []))
 
     def _first_successor(self, branch: Branch) -> Receipt | None:
         """The first attempt, good or bad, at anything that this branch must precede."""
-        later = [r for name in branch.before for r in self._receipts[name]]
-        current = [r for r in later if r.at >= self._setting.earliest]
-        return min(current, key=lambda r: (r.started_at, r.trace_id or ""), default=None)
+        later = (receipt for name in branch.before for receipt in self._seen[name])
+        return min(later, key=lambda r: (r.started_at, r.trace_id or ""), default=None)
 
     def _after_decline(self, branch: Branch, receipts: list[Receipt]) -> BranchStatus | None:
         declines = [d.at for d in self._dossier.declines if d.branch_id == branch.id]
         if not declines:
             return None
         declined_at = max(declines)
-        since = [r.started_at for r in receipts if r.status == "succeeded" and r.at > declined_at]
-        if not since:
-            return "declined"
-        was_asked_again = any(declined_at < at <= min(since) for at in self._dossier.pauses)
-        return None if was_asked_again else "conflict"
+        asked_again = min((at for at in self._dossier.pauses if at > declined_at), default=None)
+        unasked = [r for r in receipts if asked_again is None or r.started_at < asked_again]
+        # A framework may give a held call a good span, so before the decline that shows nothing.
+        if any(r.status == "succeeded" and (r.at > declined_at or not r.derived) for r in unasked):
+            return "conflict"
+        return "declined" if len(unasked) == len(receipts) else None
 
     def _find_shortfalls(self, manifest: Manifest) -> None:
         by_id = {branch.id: branch for branch in self.branches}

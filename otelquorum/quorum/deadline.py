@@ -12,8 +12,12 @@ def is_paused(dossier: Dossier) -> bool:
 
 
 def _goings_on(dossier: Dossier) -> list[int]:
-    """A parent that starts again freezes again, which ends a pause as a resume does."""
-    return [0, *dossier.resumes, *(freeze.at for freeze in dossier.freezes)]
+    """A pause also ends when the parent freezes again, or starts the work that it waited for:
+    a forgotten resume must not hide the rest of the run."""
+    branches = dossier.manifest.branches if dossier.manifest else []
+    gated = {branch.id for branch in branches if branch.approval}
+    work = (r.started_at for r in dossier.receipts if not gated or r.branch_id in gated)
+    return [0, *dossier.resumes, *(freeze.at for freeze in dossier.freezes), *work]
 
 
 def deadline_of(dossier: Dossier, max_pause: int) -> int | None:

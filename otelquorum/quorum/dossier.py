@@ -19,6 +19,9 @@ from otelquorum.quorum.facts import (
 )
 from otelquorum.quorum.manifest import Manifest, parse_manifest
 from otelquorum.quorum.states import State
+from otelquorum.quorum.times import SECOND
+
+_PAUSE_FOLLOWS_WITHIN = 10 * SECOND
 
 
 class Dossier:
@@ -56,8 +59,8 @@ class Dossier:
                 self._file(fact)
 
         self.claim = max(self.claims, key=_claim_order) if self.claims else None
-        if self.claim and self.pauses and self.claim.at <= max(self.pauses):
-            self.claim = None  # the parent had not ended after all
+        if self.claim and self.pauses and self._was_no_end(self.claim.at):
+            self.claim = None
         self.manifest: Manifest | None = None
         self.version: int | None = None
         self.frozen_at: int | None = None
@@ -73,6 +76,13 @@ class Dossier:
             first = min(self.freezes, key=lambda freeze: (freeze.at, freeze.manifest))
             manifest = parse_manifest(first.manifest)
             self._put_in_force(manifest, 1, first.at, {manifest.digest})
+
+    def _was_no_end(self, claimed_at: int) -> bool:
+        """A pause reported just after it says so, as does a resume. A pause long after must not
+        hide how the run ended."""
+        if any(0 <= at - claimed_at <= _PAUSE_FOLLOWS_WITHIN for at in self.pauses):
+            return True
+        return any(claimed_at < at <= max(self.pauses) for at in self.resumes)
 
     def _file(self, fact: Pause | Resume | Expansion | Decline | Missed | Acknowledgement) -> None:
         if isinstance(fact, Pause | Resume):

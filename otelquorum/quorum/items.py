@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from otelquorum.quorum.facts import Receipt
 from otelquorum.quorum.manifest import Branch
 from otelquorum.quorum.states import BranchStatus, Items, ItemVerdict
 
@@ -19,22 +20,24 @@ _WORST_FIRST: tuple[BranchStatus, ...] = (
 
 
 def sum_up(
-    branch: Branch, statuses: Mapping[str | None, BranchStatus], declared: set[str] | None
+    branch: Branch,
+    statuses: Mapping[str, BranchStatus],
+    declared: set[str] | None,
+    unnamed: list[Receipt],
 ) -> tuple[BranchStatus, Items]:
-    """`statuses` has every item that was declared or reported; under None, the receipts that name
-    no item. Those, and items beyond a declaration, can only count against the branch."""
-    counted = {
-        item: status
-        for item, status in statuses.items()
-        if (item is not None and (declared is None or item in declared))
-        or status in ("failed", "conflict")
-        or (item is not None and status != "covered")
-    }
-    tally = Counter(counted.values())
+    """`statuses` has every item that was declared or reported. Items beyond a declaration can
+    only count against the branch, as can the receipts that name no item: each of their failures is
+    an item of its own."""
+    counted = [
+        ItemVerdict(item, statuses[item])
+        for item in sorted(statuses)
+        if declared is None or item in declared or statuses[item] != "covered"
+    ]
+    counted += [ItemVerdict(None, "failed")] * len({r.id for r in unnamed if r.status == "failed"})
+    tally = Counter(item.status for item in counted)
     needed = branch.items_needed(len(counted))
-    uncovered = [ItemVerdict(item, s) for item, s in counted.items() if s != "covered"]
-    uncovered.sort(key=lambda each: each.id or "")
-    items = Items(len(counted), tally["covered"], needed, None in statuses, uncovered)
+    uncovered = [item for item in counted if item.status != "covered"]
+    items = Items(len(counted), tally["covered"], needed, bool(unnamed), uncovered)
 
     if tally["conflict"]:
         return "conflict", items

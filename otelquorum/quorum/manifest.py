@@ -41,7 +41,7 @@ Evidence = Literal["receipt", "span"]
 
 _SHARE = re.compile(r"\s*([0-9]{1,3}(?:\.[0-9]{1,6})?)\s*%\s*")
 _LABEL_NAME = re.compile("[a-zA-Z][a-zA-Z0-9_]*")
-_OUR_LABELS = ("workflow", "state", "branch", "status", "reason", "job", "instance")
+_OUR_LABELS = ("workflow", "state", "branch", "status", "reason", "job", "instance", "alertname")
 
 
 def _as_names(given: Any) -> Any:
@@ -97,9 +97,11 @@ class Branch(Document):
     approval: StrictBool = False
 
     @model_validator(mode="after")
-    def _counts_only_items(self) -> Self:
+    def _agrees_with_itself(self) -> Self:
         if self.at_least != "100%" and not self.each:
             raise KeyProblem("at_least", "it counts items, so the branch needs `each`")
+        if self.required_if and self.required and "required" in self.model_fields_set:
+            raise KeyProblem("required_if", "a branch that is always required has no condition")
         return self
 
     @property
@@ -126,9 +128,9 @@ class Manifest(Document):
     timeout: Duration | None = None
     deadline: Time | None = None
     optional_quorum: Annotated[int, Field(strict=True, ge=0, le=MAX_BRANCHES)] = 0
-    groups: Annotated[list[Group], Field(max_length=1000)] = []  # noqa: RUF012
+    groups: list[Group] = Field(default_factory=list, max_length=1000)
     branches: Annotated[list[Branch], Field(max_length=MAX_BRANCHES, fail_fast=True)]
-    labels: Labels = {}  # noqa: RUF012
+    labels: Labels = Field(default_factory=dict)
     mode: Mode = "alert"
 
     @field_validator("branches")
@@ -149,7 +151,7 @@ class Manifest(Document):
 
     @cached_property
     def can_grow(self) -> bool:
-        return any(branch.each or branch.required_if for branch in self.branches)
+        return any(branch.each or branch.required_if or branch.before for branch in self.branches)
 
     @cached_property
     def quorums(self) -> list[tuple[tuple[str, ...], int]]:

@@ -82,7 +82,8 @@ def explain(
             f"The parent ended in an error, though {_covered(branches)}; "
             "a new claim of success would clear it."
         )
-    return f"{_opening(reason, dossier)} {gaps}; {_CURES[reason]}."
+    cure = _CURES["out_of_order" if coverage.is_breached and state != "unverified" else reason]
+    return f"{_opening(reason, dossier)} {gaps}; {cure}."
 
 
 def names(ids: list[str], joint: str = "and") -> str:
@@ -110,6 +111,8 @@ def _opening(reason: Reason, dossier: Dossier) -> str:
 
 def _covered(branches: list[BranchVerdict]) -> str:
     covered = names([b.id for b in branches if b.status == "covered"])
+    if unnamed := [b.id for b in branches if b.items and b.items.some_unnamed]:
+        covered += f" (but for the reports of {names(unnamed)} that name no item)" * bool(covered)
     return f"the evidence covers {covered}" if covered else "nothing became due"
 
 

@@ -83,7 +83,7 @@ def judge(facts: Iterable[Fact], now: int, tolerances: Tolerances = DEFAULT_TOLE
         trace_ids=sorted({fact.trace_id for fact in dossier.facts if fact.trace_id}),
         from_spans=any(fact.trace_id is not None for fact in dossier.facts),
         valid_until=min(expiries) if expiries and not claim else None,
-        alarming=_is_alarming(state, reason, dossier),
+        alarming=_is_alarming(state, reason, dossier, coverage),
         acknowledged=state in dossier.acknowledged,
         mode=manifest.mode if manifest else "alert",
         labels=manifest.labels if manifest else {},
@@ -128,7 +128,7 @@ def _decide(dossier: Dossier, coverage: Coverage, is_overdue: bool) -> tuple[Sta
         return "incomplete", "never_started"
     if "failed" in gaps:
         return "incomplete", "required_failed"
-    if "declined" in gaps and "out_of_order" not in gaps and not _went_ahead(dossier, coverage):
+    if "declined" in gaps and not coverage.is_breached:
         return "incomplete", "declined"
     if "stale" in gaps:
         return "unverified", "stale"
@@ -155,17 +155,9 @@ def _decide(dossier: Dossier, coverage: Coverage, is_overdue: bool) -> tuple[Sta
     return "waiting", "awaiting_receipts"
 
 
-def _went_ahead(dossier: Dossier, coverage: Coverage) -> bool:
-    """A step succeeded that a declined branch was to guard. That must not pass as a quiet no."""
-    assert dossier.manifest is not None
-    declined = [dossier.manifest.by_id[b.id] for b in coverage.branches if b.status == "declined"]
-    guarded = {name for branch in declined for name in (*branch.before, *branch.required_if)}
-    return any(r.branch_id in guarded and r.status == "succeeded" for r in dossier.receipts)
-
-
-def _is_alarming(state: State, reason: Reason, dossier: Dossier) -> bool:
+def _is_alarming(state: State, reason: Reason, dossier: Dossier, coverage: Coverage) -> bool:
     if state == "complete" or state in OPEN_STATES or reason == "declined":
         return False
     if dossier.manifest and dossier.manifest.mode == "shadow":
         return False
-    return not (reason == "deadline_expired" and is_paused(dossier))
+    return coverage.is_breached or not (reason == "deadline_expired" and is_paused(dossier))

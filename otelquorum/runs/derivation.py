@@ -10,6 +10,13 @@ from otelquorum.store.rows import SegmentRow, TraceRow
 from otelquorum.store.writes import Transaction
 
 
+def _changed_runs(old: list[SegmentRow], new: list[SegmentRow]) -> set[str]:
+    """A long-lived trace may hold thousands of runs, of which an export changes one."""
+    before, after = ({(r.trace, r.segment.span_ids[0]): r for r in rows} for rows in (old, new))
+    changed = (key for key in before.keys() | after.keys() if before.get(key) != after.get(key))
+    return {rows[key].run_id for key in changed for rows in (before, after) if key in rows}
+
+
 class Derivation:
     def __init__(
         self, transaction: Transaction, policies: Policies, tolerance: int, now: int
@@ -29,7 +36,7 @@ class Derivation:
             trace.due_at = None
         self._store.update(traces)
 
-        self._touched = {row.run_id for row in old + new}
+        self._touched = _changed_runs(old, new)
         threaded = [row for row in new if row.segment.thread and not row.segment.named]
         for row in sorted(threaded, key=lambda row: row.segment.start):
             self._join(row)
@@ -62,7 +69,11 @@ class Derivation:
 
     def _keep_firm_ids(self, old: list[SegmentRow], new: list[SegmentRow]) -> None:
         """A run that has settled keeps its id when an outer span of the same name arrives."""
-        was = {(row.trace, row.segment.span_ids[0]): row.segment.own_id for row in old}
+        was = {
+            (row.trace, row.segment.span_ids[0]): row.segment.own_id
+            for row in old
+            if not row.segment.named
+        }
         renamed: defaultdict[str, list[Segment]] = defaultdict(list)
         for row in new:
             for span_id in row.segment.span_ids:

@@ -20,6 +20,7 @@ class BranchLabels:
 
     def __init__(self) -> None:
         self._known: dict[str, set[str]] = {}
+        self.in_policy: set[str] = set()  # workflows whose labels no manifest may change
         self.of_workflows: dict[str, dict[str, str]] = {}  # as last stored
 
     def introduce(

@@ -67,6 +67,7 @@ class Ledger:
     def adopt(self, policy: Policy) -> Adopted:
         def work(transaction: Transaction) -> Adopted:
             adopted = self._policies.adopt(policy, transaction.traces, self.clock())
+            self._labels.in_policy = {workflow.name for workflow in policy.workflows}
             adopt_schedules(policy, transaction, self.clock())
             posting = Posting(transaction, self._rules, self._labels, self.clock())
             for workflow in policy.workflows:

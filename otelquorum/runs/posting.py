@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from otelquorum.quorum.facts import MAX_FACTS, BadFact, Fact
-from otelquorum.quorum.manifest import Branch, Manifest
+from otelquorum.quorum.facts import MAX_FACTS, BadFact, Fact, Freeze
+from otelquorum.quorum.manifest import Branch, Manifest, parse_manifest
 from otelquorum.quorum.settling import Patience
 from otelquorum.quorum.states import BranchVerdict, Tolerances
 from otelquorum.quorum.verdict import Verdict, judge
@@ -52,12 +52,14 @@ class Posting:
         """What the policy derived before and no longer does is taken back, until the run is firm.
         After that, only a doubt is."""
         wanted = {fact.identity() for fact in derived}
+        # An inner workflow may have held an id that it only inherited from this one.
+        is_firm = run.is_firm and not _is_of_other_work(run, derived)
         kept = [
             fact
             for fact in stored
             if not fact.derived
             or fact.identity() in wanted
-            or (run.is_firm and not (derived and _is_doubt(fact)))
+            or (is_firm and not (derived and _is_doubt(fact)))
         ]
         if len(kept) == len(stored):
             self.extend(run, stored, derived)
@@ -116,7 +118,8 @@ class Posting:
             self._introduce(verdict.workflow, verdict.branches)
             # A policy's runs have their policy's labels, and an older policy's must not return.
             is_new = old is None or old.labels != verdict.labels
-            if verdict.labels and is_new and not any(fact.derived for fact in facts):
+            is_own = verdict.labels and is_new and verdict.workflow not in self._labels.in_policy
+            if is_own and not any(fact.derived for fact in facts):
                 self._relabel(verdict.workflow, verdict.labels)
         counted = before.counted if before else frozenset[Counted]()
         row = RunRow(
@@ -164,6 +167,11 @@ class Posting:
 
 def _gauged(run: RunRow) -> tuple[object, ...]:
     return run.verdict.workflow, run.verdict.state, run.needs_person
+
+
+def _is_of_other_work(run: RunRow, derived: list[Fact]) -> bool:
+    workflows = {parse_manifest(f.manifest).workflow for f in derived if isinstance(f, Freeze)}
+    return bool(workflows) and run.verdict.workflow not in workflows
 
 
 def _is_doubt(fact: Fact) -> bool:

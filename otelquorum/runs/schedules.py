@@ -5,6 +5,7 @@ from typing import Any
 
 from otelquorum.policy.model import Policy, Workflow
 from otelquorum.quorum.facts import Fact, Freeze, Missed
+from otelquorum.quorum.manifest import Mode
 from otelquorum.quorum.times import format_time
 from otelquorum.runs.marks import MATCHED
 from otelquorum.store.rows import RunFilter, RunRow, ScheduleRow
@@ -32,7 +33,7 @@ def missed_runs(transaction: Transaction, now: int) -> Iterator[tuple[str, list[
         workflow = Workflow.model_validate_json(row.entry)
         assert workflow.expect is not None
         every, grace = workflow.expect.every, workflow.expect.grace
-        runs = _real_runs(transaction, workflow.name)
+        runs = _real_runs(transaction, workflow.name, workflow.mode)
         since = max([row.since, *(_start(run) for run in runs)])
         due_at = since + every + grace
         if due_at <= now < due_at + workflow.timeout and _is_at_work(
@@ -57,14 +58,18 @@ def missed_runs(transaction: Transaction, now: int) -> Iterator[tuple[str, list[
 
 def has_started_after_all(missed: RunRow, facts: list[Fact], transaction: Transaction) -> bool:
     """Its spans were still on their way when it was found missing."""
-    runs = _real_runs(transaction, missed.verdict.workflow)
+    runs = _real_runs(transaction, missed.verdict.workflow, missed.verdict.mode)
     windows = (fact for fact in facts if isinstance(fact, Missed))
     return any(each.since < _start(run) <= each.at for each in windows for run in runs)
 
 
-def _real_runs(transaction: Transaction, workflow: str | None) -> list[RunRow]:
+def _real_runs(transaction: Transaction, workflow: str | None, mode: Mode) -> list[RunRow]:
     newest = transaction.newest_runs(RunFilter(workflow=workflow), None, _RUNS_LOOKED_AT)
-    return [run for run in newest if run.verdict.reason != "never_started"]
+    return [
+        run
+        for run in newest
+        if run.verdict.reason != "never_started" and run.verdict.mode in (mode, "alert")
+    ]
 
 
 def _start(run: RunRow) -> int:

@@ -55,8 +55,7 @@ def require_branch(run_id: str, branch_id: str, said: Sequence[Fact]) -> None:
         explanation = f"The next step needs {branch_id!r}, which is {is_it}."
         return QuorumNotMet(run_id, verdict.state, verdict.reason, _gaps(verdict), explanation)
 
-    if objection(list(said)):  # this process's own evidence is enough to go on
-        _require(run_id, said, objection)
+    _require(run_id, said, objection)
 
 
 def _require(

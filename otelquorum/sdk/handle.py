@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 Key = TypeVar("Key", bound=str | int)
 
+_PASS_STANDS_FOR = 1.0  # seconds, so that a `require` for each item does not ask for each
 # What this process has said of each run that it has open, through whichever of its handles.
 OPEN_RUNS: dict[str, list[Stated]] = {}
 
@@ -50,6 +51,7 @@ class RunHandle:
         self._context: Context | None = None
         self._span: SpanContext | None = None
         self._opened_by: int | None = None
+        self._passed: dict[str, tuple[float, int]] = {}
 
     def branch(
         self,
@@ -77,7 +79,13 @@ class RunHandle:
 
     def require(self, branch_id: str) -> None:
         """Raises QuorumNotMet unless that branch is covered by now."""
-        require_branch(self.id, checked_name("branch_id", branch_id), self._said())
+        said = self._said()
+        until, known = self._passed.get(checked_name("branch_id", branch_id), (0.0, 0))
+        is_news = any(getattr(fact, "branch_id", None) == branch_id for fact in said[known:])
+        if is_news or time.monotonic() > until:
+            require_branch(self.id, branch_id, said)
+            until = time.monotonic() + _PASS_STANDS_FOR
+        self._passed[branch_id] = until, len(said)
 
     def pause(self) -> None:
         """The run now waits for a person. Leaving its block while paused makes no claim."""

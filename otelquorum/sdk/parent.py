@@ -9,7 +9,9 @@ from datetime import datetime, timedelta
 from types import TracebackType
 from typing import Any, Self
 
-from otelquorum.quorum.facts import Claim, Freeze, Pause, Resume, Stated
+from otelquorum.quorum.deadline import is_paused
+from otelquorum.quorum.dossier import Dossier
+from otelquorum.quorum.facts import Claim, Freeze, Pause, Stated
 from otelquorum.quorum.manifest import Evidence, InvalidManifest, Manifest, Mode, validate_manifest
 from otelquorum.sdk.delivery import delivery
 from otelquorum.sdk.enforce import require_quorum
@@ -40,6 +42,8 @@ class Run(RunHandle):
         if self._manifest and self._manifest.deadline_from(now) <= now:
             raise InvalidManifest("deadline: it has already passed")
         self._opened_by = os.getpid()
+        # A resume inside the run's own block leaves the claim to that block.
+        self._is_inner = self._manifest is None and self.id in OPEN_RUNS
         self._facts = OPEN_RUNS.setdefault(self.id, [])
         self._scope = Scope(f"run {self._manifest.workflow}" if self._manifest else "run", self)
         self._context, self._span = self._scope.context, self._scope.span_context
@@ -83,19 +87,20 @@ class Run(RunHandle):
                 await asyncio.to_thread(delivery.wait_briefly)
 
     def _must_prove(self, raised: type[BaseException] | None) -> bool:
-        return self._enforce and not raised and not self._failure and not self._is_paused()
+        return self._enforce and not raised and not self._failure and self._is_ending()
 
-    def _is_paused(self) -> bool:
-        turns = (fact for fact in reversed(self._facts) if isinstance(fact, Pause | Resume))
-        return isinstance(next(turns, None), Pause)
+    def _is_ending(self) -> bool:
+        has_paused = any(isinstance(fact, Pause) for fact in self._facts)
+        return not self._is_inner and not (has_paused and is_paused(Dossier(self._facts)))
 
     def _claim(self, raised: type[BaseException] | None) -> None:
         failure = raised.__name__ if raised else self._failure
-        if failure or not self._is_paused():
+        if (failure and not self._is_inner) or self._is_ending():
             now = time.time_ns()
             claim = Claim(at=now, received_at=now, status="error" if failure else "success")
             self._report(claim, self._span)
-        OPEN_RUNS.pop(self.id, None)
+        if not self._is_inner:
+            OPEN_RUNS.pop(self.id, None)
         self._scope.close(failure)
 
 

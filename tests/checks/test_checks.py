@@ -113,6 +113,7 @@ def test_git_passes_new_clean_tested_commits(shell, tmp_path):
             "echo ok > local; ln -s local result; git add result; git commit -m work",
             "clean checkout",
         ),
+        (f"{WORK} git update-index --assume-unchanged result; echo x >> result", "overlook"),
         ("rm -rf .git; echo 'gitdir: nowhere' > .git", "not a git repository"),
     ],
 )

@@ -48,7 +48,8 @@ def test_a_receipt_with_no_check_is_not_evidence(one_daemon, run_id):
     one_daemon.cli("receipt", run_id, "a", "--digest=d")
     assert statuses(one_daemon.run(run_id))["a"] == "not_verified"
     overruling = one_daemon.cli("receipt", run_id, "a", "--verified", "--", "false")
-    assert overruling.returncode == 2
+    unset = one_daemon.cli("receipt", run_id, "a", "--git-branch=", "--git-base=", "--", "true")
+    assert (overruling.returncode, unset.returncode) == (2, 2)
 
 
 def test_json_is_not_mixed_with_the_commands_output(one_daemon, run_id):

@@ -71,3 +71,11 @@ def test_an_install_from_a_git_url_runs_the_demo(tmp_path):
 
     runs = json.loads(must(programs / "otelquorum", "demo", "--json", cwd=tmp_path))["runs"]
     assert len({run["state"] for run in runs}) == 7
+
+
+def test_the_lowest_versions_that_it_allows(tmp_path):
+    must(find_uv_bin(), "venv", "--python", sys.executable, tmp_path)
+    must(find_uv_bin(), "pip", "install", "--python", tmp_path, "--resolution=lowest-direct", ROOT)
+    command, captures = tmp_path / "bin/otelquorum", ROOT / "tests/captures"
+    assert "false_complete" in must(command, "demo")
+    must(command, "check", captures / "strands/ok.jsonl.gz", "--config", captures / "policy.yaml")

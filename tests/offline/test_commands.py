@@ -43,6 +43,7 @@ def test_check_exits_2_for_bad_input_or_no_run(tmp_path):
     for result, cause in [
         (execute(*COMMAND, "check", OK), "no run was found in 12 spans"),
         (check("-", stdin=""), "no run was found"),
+        (check(OK, "-", stdin="{}"), "-: it holds no span"),
         (check(tmp_path / "absent"), "No such file"),
     ]:
         assert (result.returncode, cause in result.stderr) == (2, True)

@@ -23,6 +23,7 @@ FAILED, PAUSED = ("incomplete", "required_failed"), ("waiting", "paused")
 UNPLACED = ("uncertain", "unknown_ancestry")
 PAUSES = {"final_result": '{"calls":[],"approvals":[{"tool_name":"security"}]}'}
 THREAD = {"gen_ai.conversation.id": "chat-1"}
+LANGCHAIN = "openinference.instrumentation.langchain"
 OPENAI = "openinference.instrumentation.openai_agents"
 
 
@@ -113,6 +114,41 @@ def test_an_abandoned_pause_ends_after_max_pause(hear, timeline):
 def test_one_turns_work_does_not_cover_the_next_turns(hear):
     second = whole("review", 20, 30, THREAD, "u", ["tests"])
     assert hear(*whole(attributes=THREAD), *second, seconds=30) == [COMPLETE, SKIPPED]
+
+
+def test_a_parent_that_resumes_its_own_pause_is_not_paused(hear):
+    def held(*given, **fields):
+        made = span(*given, **fields)
+        interrupt = span("x", attributes={"exception.type": "langgraph.errors.GraphInterrupt"})
+        made.events.add(name="exception", attributes=interrupt.attributes)
+        return made
+
+    resume = {"input.value": '{"graph": null, "update": null, "resume": true}'}
+    sent = [
+        held("review/graph#1/ask"),
+        span("review/graph#1"),
+        span("review/graph#2", 3, 6, resume),
+    ]
+    sent += [span("review/graph#2/security", 4, 5), span("review", 0, 10)]
+    assert hear(*sent, scope=LANGCHAIN) == [SKIPPED]
+
+    # With its input hidden, a new turn shows only in the ids of its steps.
+    def turn(trace, start, step, make):
+        metadata = {"metadata": f'{{"thread_id": 7, "langgraph_checkpoint_ns": "{step}"}}'}
+        work = make("review/security", start + 1, start + 2, metadata, trace)
+        return work, span("review", start, start + 9, metadata | {"session.id": trace}, trace)
+
+    hear(*turn("u", 20, "a", held), span("review/tests", 21, 22, trace="u"), seconds=30)
+    assert hear(*turn("v", 40, "b", span), seconds=50) == [SKIPPED, PAUSED, SKIPPED]
+    assert hear(*turn("w", 30, "a", span), seconds=50) == [SKIPPED, COMPLETE, SKIPPED]
+
+
+def test_an_inner_workflow_that_settles_under_an_inherited_id_gives_it_back(hear, timeline):
+    timeline.adopt(REVIEW, {"name": "pipeline", "timeout": 900, "branches": ["review"]})
+    named = {"otelquorum.run.id": "ci-7"}
+    hear(*whole("pipeline/review", 1, 9, named))
+    assert hear(span("pipeline", 0, 100, named), seconds=100) == [COMPLETE, COMPLETE]
+    assert timeline.row("ci-7").verdict.workflow == "pipeline"
 
 
 def test_a_chain_of_pauses_in_any_order(hear):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otelquorum.quorum.facts import Claim, Pause, Receipt, Resolution
+from otelquorum.quorum.facts import Claim, Pause, Receipt, Resolution, Resume
 from otelquorum.quorum.manifest import InvalidManifest, parse_manifest, validate_manifest
 from otelquorum.quorum.verdict import judge
 from tests.support.facts import at, claim, decline, expansion, freeze, pause, receipt, resume
@@ -36,6 +36,9 @@ GATED = freeze(
     manifest(
         {"id": "ok", "approval": True, "before": "send"}, "send", {"id": "note", "required": False}
     )
+)
+BOTH = freeze(
+    manifest("refund", {"id": "fraud", "before": "refund"}, {"id": "ok", "approval": True})
 )
 NO = decline("ok", 30)
 QUORUM, MISSING, ORDER = "quorum_met", "missing_required", "out_of_order"
@@ -101,6 +104,36 @@ CASES = {
         "required_failed",
         "",
     ),
+    "each failure with no attribute is an item": (
+        [
+            freeze(manifest({"id": "fetch", "each": "id", "at_least": "90%"})),
+            *items("abcdefghij"),
+            *(receipt("fetch", seconds, **FAILED) for seconds in (10, 11)),
+        ],
+        "required_failed",
+        "10 items of the 11",
+    ),
+    "an optional guard that failed": (
+        [
+            freeze(manifest("go", {"id": "scan", "required": False, "before": "go"})),
+            receipt("scan", 5, **FAILED),
+            receipt("go"),
+        ],
+        "required_failed",
+        "'scan'",
+    ),
+    "another decline excuses no broken guard": (
+        [BOTH, receipt("refund"), NO],
+        MISSING,
+        "only a revision",
+    ),
+    "done, and declined afterwards": ([GATED, receipt("ok"), NO], "conflicting_receipts", ""),
+    "asked again, and failed": (
+        [GATED, NO, pause(31), resume(35), receipt("ok", 40, **FAILED)],
+        "required_failed",
+        "",
+    ),
+    "a pause long after the claim": ([GATED, pause(90)], MISSING, ""),
     "a plain branch cannot be expanded away": (
         [freeze(manifest("fetch")), expansion("fetch", "")],
         "invalid_fact",
@@ -189,7 +222,12 @@ def test_a_resolution_does_not_shrink_what_is_owed():
 def test_only_a_deadline_that_passes_in_a_pause_alarms_nobody():
     paused = [GATED, pause(5)]
     assert judge(paused, at(86_400 + 900)).reason == "paused"
-    for facts, is_alarming in [(paused, False), ([*paused, resume(50)], True)]:
+    for facts, is_alarming in [
+        (paused, False),
+        ([*paused, resume(50)], True),
+        ([*paused, receipt("ok", 50)], True),
+        ([BOTH, receipt("refund", 4), pause(5)], True),
+    ]:
         verdict = judge(facts, at(86_400 + 901))
         assert (verdict.reason, verdict.alarming) == ("deadline_expired", is_alarming)
 
@@ -296,7 +334,9 @@ def test_no_fact_shrinks_what_is_owed(facts, another):
     assert branches <= more_branches
     if isinstance(another, Receipt):
         assert lacking - more_lacking <= {another.item}
-    elif not isinstance(another, Claim | Pause):  # these move the claim, and so what is late
+    elif not isinstance(
+        another, Claim | Pause | Resume
+    ):  # these move the claim, and so what is late
         assert lacking <= more_lacking
 
 

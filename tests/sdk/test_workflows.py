@@ -62,7 +62,9 @@ def test_a_pause_and_a_resume_in_one_block(judged):
     with work(SEND) as run:
         run.pause()
         assert judged(run)["reason"] == "paused"
-        run.resume()
+        with run.resume():
+            pass
+        assert (judged(run)["reason"], judged(run)["claim"]) == ("awaiting_receipts", None)
         deliver(run, "send")
     assert judged(run)["state"] == "complete"
 
