@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from lab import recordings
+from lab import score as scoring
 from lab.errors import LabError
 from lab.experiment import Trial, conduct, daemon_url
 from lab.faults import FAULTS
@@ -57,6 +58,14 @@ def record(folder: Path, rounds: int, after: float, length: float) -> None:
         ]
         if not conduct(trials, after, length, click.echo):
             raise click.Abort
+
+
+@lab.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def score(folder: Path) -> None:
+    """Count the windows of the recordings in which the cause comes first."""
+    for line in scoring.score(folder):
+        click.echo(line)
 
 
 @lab.command()

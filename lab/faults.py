@@ -18,6 +18,6 @@ FAULTS = {
         Fault("normalizer-stopped", "service:normalizer", "normalizer", stops=True),
         Fault("invalid-payloads", "service:device-gateway", "device-gateway", stops=False),
         Fault("store-slow", "service:store", "store", stops=False),
-        Fault("mongodb-stopped", "database:telemetry", "mongodb", stops=True),
+        Fault("mongodb-stopped", "database:mongodb/telemetry", "mongodb", stops=True),
     )
 }

@@ -4,7 +4,7 @@ import encodings.idna  # noqa: F401 (else the first request imports it, perhaps 
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -14,6 +14,7 @@ import urllib3
 from otelquorum.quorum.states import OPEN_STATES
 
 DEFAULT_URL = "http://127.0.0.1:4318"
+_OUR_KEYS = {"runs", "run_id", "run_ids", "nodes", "hypotheses"}
 _PATIENCE, _RETRY_PAUSE = 5.0, 0.2
 _WAIT_FOR_FIRST_FACT = 30.0
 _LONGEST_POLL = 30.0  # proxies cut longer ones
@@ -60,9 +61,22 @@ class Client:
         return _retried(lambda: self.post(collection, **fact), _PATIENCE)
 
     def list_runs(self, **filters: str | int | bool | None) -> dict[str, Any]:
-        given = {key: value for key, value in filters.items() if value is not None}
-        query = urlencode(given, errors="surrogateescape")
-        return self._json(self.send("GET", f"/api/v1/runs?{query}"))
+        return self.get("runs", **filters)
+
+    def get(self, collection: str, **query: str | int | bool | None) -> dict[str, Any]:
+        return self._json(self._get(collection, query))
+
+    def get_text(self, collection: str, **query: str | None) -> str:
+        response = self._get(collection, query)
+        if response.status != 200:
+            self._json(response)
+        return response.data.decode()
+
+    def _get(self, collection: str, query: Mapping[str, object]) -> urllib3.BaseHTTPResponse:
+        given = {key: value for key, value in query.items() if value is not None}
+        return self.send(
+            "GET", f"/api/v1/{collection}?{urlencode(given, errors='surrogateescape')}"
+        )
 
     def post(self, collection: str, **fields: Any) -> dict[str, Any]:
         body = json.dumps(fields).encode()
@@ -108,7 +122,7 @@ class Client:
             detail = reply.get("detail") if isinstance(reply, dict) else None
             raise DaemonAway(f"{self.address} is unavailable: {detail or response.status}")
         if isinstance(reply, dict):
-            if response.status == 200 and reply.keys() & {"runs", "run_id", "run_ids"}:
+            if response.status == 200 and reply.keys() & _OUR_KEYS:
                 return reply
             if "detail" in reply:
                 raise DaemonError(str(reply["detail"]))

@@ -8,7 +8,7 @@ import signal
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,8 +18,12 @@ from starlette.types import ASGIApp
 
 from otelquorum.api.app import build_app
 from otelquorum.api.guard import Guard, is_loopback
+from otelquorum.graph.atlas import Atlas
+from otelquorum.graph.keeper import Keeper
+from otelquorum.graph.recorder import Recorder
 from otelquorum.ingest.pipeline import Pipeline
 from otelquorum.ingest.watch import PolicyWatch
+from otelquorum.metrics.graph import DroppedMetrics
 from otelquorum.metrics.process import ProcessMetrics
 from otelquorum.metrics.scrape import Scraper
 from otelquorum.otlp.grpc_receiver import GrpcReceiver
@@ -65,22 +69,32 @@ async def serve(settings: Settings, file: Path | None) -> None:
             health = Health(Reader(database), writer)
             disable_created_metrics()  # type: ignore[no-untyped-call]
             metrics = ProcessMetrics()
-            pipeline = Pipeline(writer, metrics)
+            recorder, atlas = (
+                Recorder(),
+                Atlas([(e.source, e.target) for e in settings.graph.edges]),
+            )
+            keeper = Keeper(recorder, database, writer)
+            metrics.registry.register(DroppedMetrics(recorder))
+            pipeline = Pipeline(writer, metrics, recorder)
             status = PolicyStatus(settings.policy)
             watch = PolicyWatch(file, lambda: load_settings(file, {}, {}).policy, status)
             intake = Intake(pipeline.export, Budget(), pipeline.on_refusal)
             http = _http_server(
-                build_app(intake, health, Scraper(health.reader, metrics, status), Guard(token))
+                build_app(
+                    intake, health, Scraper(health.reader, metrics, status, atlas), Guard(token)
+                )
             )
             _stop_on_signals(health.stopping)
             gc.freeze()  # what was loaded so far is never garbage, so spare the collector
+            gc.set_threshold(50_000, 20, 100)  # an export makes thousands of objects, and no cycles
 
             if database.was_in_use:
                 writer.disturb()
             writer.start()
-            await _adopt(pipeline, status.policy)
+            await _prepare(pipeline, status.policy, keeper)
             await grpc.start(intake)
             watching = asyncio.create_task(watch.run(pipeline))
+            keeping = asyncio.create_task(keeper.run())
             serving = asyncio.create_task(http.serve([http_socket]))
             log.info("ready: OTLP/gRPC on %s, HTTP on http://%s", grpc_address, http_address)
 
@@ -91,14 +105,18 @@ async def serve(settings: Settings, file: Path | None) -> None:
             log.info("draining")
             http.should_exit = True
             await asyncio.gather(serving, grpc.stop(_DRAIN_SECONDS))
+            keeping.cancel()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(keeper.store(), _LAST_WRITE_SECONDS)
             await asyncio.to_thread(writer.stop, _LAST_WRITE_SECONDS)
             _exit_soon()
     log.info("stopped")
 
 
-async def _adopt(pipeline: Pipeline, policy: Policy) -> None:
+async def _prepare(pipeline: Pipeline, policy: Policy, keeper: Keeper) -> None:
     try:
         await pipeline.adopt(policy)
+        await keeper.tidy()
     except Unavailable as error:
         raise CannotStart(str(error)) from None
 

@@ -16,8 +16,9 @@ from pydantic import (
 )
 
 from otelquorum.documents import BadDocument, read_document
+from otelquorum.graph.series import KINDS
 from otelquorum.policy.model import Policy, Workflows
-from otelquorum.quorum.fields import Document, Duration, describe, nearest
+from otelquorum.quorum.fields import Document, Duration, Text, describe, nearest
 from otelquorum.quorum.settling import Patience
 from otelquorum.quorum.states import Tolerances
 from otelquorum.refusals import CannotStart
@@ -51,6 +52,22 @@ def _header_safe(token: SecretStr) -> SecretStr:
     return SecretStr(text)
 
 
+def _node_id(given: str) -> str:
+    kind, _, name = (part.strip() for part in given.partition(":"))
+    if kind.lower() not in KINDS or not name:
+        raise ValueError(f"must be KIND:NAME, where the kind is one of {', '.join(KINDS)}")
+    return f"{kind.lower()}:{name}"
+
+
+class DeclaredEdge(Document):
+    source: Annotated[Text, AfterValidator(_node_id)]
+    target: Annotated[Text, AfterValidator(_node_id)]
+
+
+class GraphSettings(Document):
+    edges: list[DeclaredEdge] = Field(default_factory=list)
+
+
 class Settings(Document):
     database: SecretStr = SecretStr("sqlite:///otelquorum.db")
     grpc: Annotated[Address, PlainValidator(_address)] = Address("127.0.0.1", 4317)
@@ -62,6 +79,7 @@ class Settings(Document):
     max_clock_ahead: Duration = Tolerances().max_clock_ahead
     max_pause: Duration = Tolerances().max_pause
     workflows: Workflows = Field(default_factory=list)
+    graph: GraphSettings = GraphSettings()
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(lambda v: str(v).lower())
     ] = "info"

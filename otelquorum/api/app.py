@@ -6,7 +6,7 @@ from fastapi import Depends, FastAPI, Request
 from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from otelquorum.api import acknowledgements, facts, operations, policy, problems, runs
+from otelquorum.api import acknowledgements, facts, graph, operations, policy, problems, runs
 from otelquorum.api.guard import Guard
 from otelquorum.metrics.scrape import Scraper
 from otelquorum.otlp import http_receiver
@@ -57,7 +57,8 @@ def _build_api(intake: Intake, health: Health, scraper: Scraper) -> FastAPI:
     for routes in (
         facts.router(health.writer),
         acknowledgements.router(health.reader, health.writer),
-        runs.router(health.reader, health.stopping),
+        runs.router(health.reader, scraper.atlas, health.stopping),
+        graph.router(health.reader, scraper.atlas),
         policy.router(health.reader, scraper.policy),
     ):
         api.include_router(

@@ -11,6 +11,8 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from otelquorum.api import views
 from otelquorum.api.problems import documented
+from otelquorum.graph.atlas import Atlas
+from otelquorum.graph.suspects import suspects
 from otelquorum.quorum.fields import Document, Duration, Name
 from otelquorum.quorum.states import OPEN_STATES, State
 from otelquorum.quorum.times import HOUR, SECOND
@@ -38,22 +40,22 @@ def _at_most_an_hour(wait: int) -> int:
     return wait
 
 
-_Blank = BeforeValidator(_none_if_empty)  # as in ?state=&workflow=
+Blank = BeforeValidator(_none_if_empty)  # as in ?state=&workflow=
 
 
 class ListQuery(Document):
-    state: Annotated[State | None, _Blank] = None
-    workflow: Annotated[Name | None, _Blank] = None
-    unacknowledged: Annotated[bool | None, _Blank] = None
-    limit: Annotated[Annotated[int, Field(ge=1, le=MAX_PAGE)] | None, _Blank] = None
-    cursor: Annotated[Annotated[str, Field(pattern="^[0-9]{1,18}$")] | None, _Blank] = None
+    state: Annotated[State | None, Blank] = None
+    workflow: Annotated[Name | None, Blank] = None
+    unacknowledged: Annotated[bool | None, Blank] = None
+    limit: Annotated[Annotated[int, Field(ge=1, le=MAX_PAGE)] | None, Blank] = None
+    cursor: Annotated[Annotated[str, Field(pattern="^[0-9]{1,18}$")] | None, Blank] = None
 
 
 class RunQuery(Document):
-    wait: Annotated[Annotated[Duration, AfterValidator(_at_most_an_hour)] | None, _Blank] = None
+    wait: Annotated[Annotated[Duration, AfterValidator(_at_most_an_hour)] | None, Blank] = None
 
 
-def router(reader: Reader, stopping: asyncio.Event) -> APIRouter:
+def router(reader: Reader, atlas: Atlas, stopping: asyncio.Event) -> APIRouter:
     routes = APIRouter(tags=["runs"])
 
     @routes.get("/runs", response_model=views.RunPage)
@@ -80,7 +82,13 @@ def router(reader: Reader, stopping: asyncio.Event) -> APIRouter:
         and not `waiting` or `ready_to_finalize`."""
         if query.wait:
             await wait_for_ending(run_id, query.wait / SECOND, request)
-        run = views.detail(await reader.run(run_id))
+        record = await reader.run(run_id)
+        run = views.detail(record)
+        # Not for a run under way: its gaps are only work still to come.
+        if record.row.verdict.state not in (*OPEN_STATES, "complete"):
+            verdict, now = record.row.verdict, time.time_ns()
+            found = await reader.read(lambda stored: suspects(atlas, stored.graph, verdict, now))
+            run["hypotheses"] = views.by_branch(found)
         return Response(msgspec.json.encode(run), media_type="application/json")
 
     async def wait_for_ending(run_id: str, seconds: float, request: Request) -> None:

@@ -6,6 +6,7 @@ import msgspec
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from otelquorum.graph.hypotheses import Hypothesis
 from otelquorum.quorum.facts import (
     Acknowledgement,
     BadFact,
@@ -150,7 +151,18 @@ class AcknowledgementView(TypedDict):
     by: str | None
 
 
+class HypothesisView(TypedDict):
+    node: str
+    kind: str
+    score: float
+    onset: Timestamp
+    explains: list[str]
+    evidence: list[str]
+    branches: NotRequired[list[str]]  # in a run: the uncovered branches that depend on it
+
+
 class Run(RunSummary):
+    hypotheses: list[HypothesisView]  # only a GET of a run that ended badly fills it
     events: list[EventView]
     acknowledgements: list[AcknowledgementView]
     receipts: list[ReceiptView]
@@ -206,6 +218,7 @@ def detail(record: RunRecord) -> Run:
     manifests = [*freezes.values(), *(fact for fact in facts if isinstance(fact, Revision))]
     return {
         **summary(record.row, most_items=None),
+        "hypotheses": [],
         "events": [
             _event(fact, fact.id in discarded)
             for fact in facts
@@ -239,6 +252,25 @@ def detail(record: RunRecord) -> Run:
             for at, state, reason, explanation in record.history
         ],
     }
+
+
+def hypothesis(found: Hypothesis) -> HypothesisView:
+    return {
+        "node": found.node,
+        "kind": found.kind,
+        "score": found.score,
+        "onset": format_time(found.onset),
+        "explains": found.explains,
+        "evidence": found.evidence,
+    }
+
+
+def by_branch(suspects: dict[str, list[Hypothesis]]) -> list[HypothesisView]:
+    views: dict[str, HypothesisView] = {}
+    for branch, hypotheses in suspects.items():
+        for each in hypotheses:
+            views.setdefault(each.node, hypothesis(each)).setdefault("branches", []).append(branch)
+    return sorted(views.values(), key=lambda view: -view["score"])
 
 
 def _receipt(name: str, receipt: Receipt, discarded: bool) -> ReceiptView:

@@ -10,6 +10,8 @@ _COMMANDS = {
     "serve": "Run the daemon.",
     "demo": "See each of the seven verdicts, from a real daemon.",
     "runs": "List runs, or show one.",
+    "graph": "Show who feeds whom.",
+    "why": "Show the likely causes of what has changed.",
     "check": "Judge files of spans, with no daemon.",
     "policy": "Draft a policy from past traces, or check one.",
     "freeze": "Say what a run owes.",

@@ -2,6 +2,7 @@ import asyncio
 import os
 import signal
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ import click
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 
 import otelquorum
-from otelquorum.cli import tables
+from otelquorum.cli import diagnoses, tables
 from otelquorum.cli.child_daemon import ChildDaemon
 from otelquorum.cli.demo_agents import AGENTS, play
+from otelquorum.cli.demo_pipeline import stalled_pipeline
 from otelquorum.cli.remote import print_json
 from otelquorum.cli.terminal import Failure, json_option
 from otelquorum.client import Client, DaemonError
@@ -25,7 +27,8 @@ _ALERTING = "otelquorum_false_complete_total"
 def demo(as_json: bool) -> None:
     """Start a daemon, send it seven agents' spans over gRPC, and print its verdicts.
 
-    It uses free ports and a temporary database, and leaves nothing behind.
+    It then finds the cause of a silent pipeline. It uses free ports and a temporary database,
+    and leaves nothing behind.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # These are for the user's own backend and daemon, not for this one.
@@ -38,12 +41,15 @@ def demo(as_json: bool) -> None:
             ChildDaemon(Path(folder), ["--settle=500ms"]) as daemon,
         ):
             click.echo(f"Started a daemon; sending spans over gRPC to {daemon.grpc}.", err=True)
-            runs, metrics = asyncio.run(_judge_agents(daemon))
+            exporter = OTLPSpanExporter(daemon.grpc, insecure=True)
+            exporter.export(stalled_pipeline())
+            runs, metrics = asyncio.run(_judge_agents(daemon, exporter))
+            hypotheses = _await_hypotheses(Client(daemon.url))
     except (CannotStart, DaemonError) as error:
         raise Failure(str(error)) from None
 
     if as_json:
-        print_json({"runs": runs, "next": None})
+        print_json({"runs": runs, "hypotheses": hypotheses})
         return
     click.echo("\nEach run of release_review owes 'tests' and 'security_review'.\n")
     tables.print_table(
@@ -54,10 +60,24 @@ def demo(as_json: bool) -> None:
     for line in metrics.splitlines():
         if line.startswith((_ALERTING, "otelquorum_unsupported_claims_total")):
             click.echo(f"  {line}")
+    click.echo(
+        "\nMeanwhile, nothing reaches a pipeline's MongoDB. `otelquorum why mongodb` says:\n"
+    )
+    diagnoses.print_hypotheses(hypotheses)
 
 
-async def _judge_agents(daemon: ChildDaemon) -> tuple[list[dict[str, Any]], str]:
-    otelquorum.configure(exporter=OTLPSpanExporter(daemon.grpc, insecure=True))
+def _await_hypotheses(client: Client) -> list[dict[str, Any]]:
+    give_up_at = time.monotonic() + 10
+    while not client.get("graph")["edges"] and time.monotonic() < give_up_at:
+        time.sleep(0.1)
+    found: list[dict[str, Any]] = client.get("hypotheses", symptom="mongodb")["hypotheses"]
+    return found
+
+
+async def _judge_agents(
+    daemon: ChildDaemon, exporter: OTLPSpanExporter
+) -> tuple[list[dict[str, Any]], str]:
+    otelquorum.configure(exporter=exporter)
     parents = [await play(*agent) for agent in AGENTS]
     try:
         if not otelquorum.flush(10):

@@ -26,7 +26,9 @@ def what_is_owed(run_id: str) -> str:
     for branch in gaps:
         del branch.get("items", {}).get("uncovered", [])[_MOST_SHOWN:]
     gaps.sort(key=lambda branch: not branch["required"])
-    answer = _brief(run) | {key: run[key] for key in ("claim", "deadline", "optional_quorum")}
+    answer = _brief(run) | {
+        key: run[key] for key in ("claim", "deadline", "optional_quorum", "hypotheses")
+    }
     return json.dumps(answer | {"not_covered": gaps[:_MOST_SHOWN], "not_covered_count": len(gaps)})
 
 

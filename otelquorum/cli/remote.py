@@ -1,6 +1,7 @@
 """For commands that ask a daemon and print its answer."""
 
 import json
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -12,7 +13,7 @@ from otelquorum.cli.terminal import Failure
 from otelquorum.client import Client, DaemonError
 from otelquorum.printable import plain
 from otelquorum.quorum.states import OPEN_STATES
-from otelquorum.quorum.times import SECOND, parse_duration
+from otelquorum.quorum.times import SECOND, format_time, parse_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,6 +35,22 @@ def seconds(_: click.Context, __: click.Parameter, duration: str | None) -> floa
         return parse_duration(duration or 0) / SECOND
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
+
+
+def window_options(default: str) -> Callable[[F], F]:
+    def moment(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
+        """A duration is that long ago."""
+        try:
+            return given and format_time(time.time_ns() - parse_duration(given))
+        except ValueError:
+            return given
+
+    what = "A time, or a duration ago."
+    start = click.option(
+        "--start", metavar="WHEN", callback=moment, help=f"{what}  [default: {default}]"
+    )
+    end = click.option("--end", metavar="WHEN", callback=moment, help=f"{what}  [default: now]")
+    return lambda command: start(end(command))
 
 
 def approval_options(command: F) -> F:
@@ -62,3 +79,8 @@ def print_run(run: dict[str, Any], as_json: bool) -> None:
         from otelquorum.cli import tables  # rich is slow to load, and scripts never need it
 
         tables.print_run(run)
+        if run["hypotheses"]:
+            from otelquorum.cli import diagnoses
+
+            click.echo("\nAt that time, among what the missing work depends on:")
+            diagnoses.print_hypotheses(run["hypotheses"])

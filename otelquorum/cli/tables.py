@@ -64,7 +64,13 @@ def _kept_whole(widths: list[int], room: int) -> set[int]:
 def print_runs(runs: list[Run]) -> None:
     headings = ["run", "workflow", "state", "not covered", "first seen (utc)"]
     rows = [
-        [run["run_id"], run["workflow"] or "-", _state(run), _gaps(run), _time(run["created_at"])]
+        [
+            run["run_id"],
+            run["workflow"] or "-",
+            _state(run),
+            _gaps(run),
+            short_time(run["created_at"]),
+        ]
         for run in runs
     ]
     if console().width >= _WIDE:
@@ -87,7 +93,9 @@ def print_verdicts(runs: list[Run]) -> None:
 def print_run(run: Run) -> None:
     settled = "settled" if run["settled"] else "not settled yet"
     verdict = Text.assemble(status(run["state"]), plain(f" ({run['reason']}), {settled}"))
-    claim = f"{run['claim']}, at {_time(run['claimed_at'])} UTC" if run["claim"] else "none yet"
+    claim = (
+        f"{run['claim']}, at {short_time(run['claimed_at'])} UTC" if run["claim"] else "none yet"
+    )
     summary: list[Sequence[object]] = [
         ("run", run["run_id"]),
         ("workflow", run["workflow"] or "-"),
@@ -96,7 +104,7 @@ def print_run(run: Run) -> None:
         ("claim", claim),
     ]
     if run["deadline"]:
-        summary += [("deadline", f"{_time(run['deadline'])} UTC")]
+        summary += [("deadline", f"{short_time(run['deadline'])} UTC")]
     if run["state"] in ("complete", "ready_to_finalize"):
         summary += [("assurance", run["assurance"])]
     if run["mode"] == "shadow":
@@ -104,7 +112,7 @@ def print_run(run: Run) -> None:
     if run["labels"]:
         summary += [("labels", ", ".join(f"{k}={v}" for k, v in run["labels"].items()))]
     if run["trace_ids"]:
-        summary += [("traces", _first_few(run["trace_ids"]))]
+        summary += [("traces", first_few(run["trace_ids"]))]
     print_table(["", ""], summary)
 
     branches = sorted(run["branches"], key=lambda b: (b["status"] == "covered", not b["required"]))
@@ -135,7 +143,7 @@ def print_run(run: Run) -> None:
     _section(["decided (utc)", "what", "by", "reason"], sorted(_decisions(run)))
     _section(
         ["history (utc)", "state", "reason"],
-        [(_time(c["at"]), status(c["state"]), c["reason"]) for c in run["history"]],
+        [(short_time(c["at"]), status(c["state"]), c["reason"]) for c in run["history"]],
     )
 
 
@@ -170,21 +178,28 @@ def _receipt(receipt: dict[str, Any]) -> Sequence[object]:
 def _decisions(run: Run) -> list[tuple[str, str, str, str]]:
     revisions = [m for m in run["manifests"] if m["approved_by"]]
     decided = [(m, f"manifest version {m['version']}") for m in revisions]
-    decided += [(r, f"discard {_first_few(r['discard'])}") for r in run["resolutions"]]
-    rows = [(_time(d["at"]), what, d["approved_by"], d["reason"]) for d, what in decided]
+    decided += [(r, f"discard {first_few(r['discard'])}") for r in run["resolutions"]]
+    rows = [(short_time(d["at"]), what, d["approved_by"], d["reason"]) for d, what in decided]
     for event in run["events"]:
         if event["kind"] == "decline":
             note = "discarded" if event["discarded"] else f"id {event['id']}"
-            rows.append((_time(event["at"]), f"decline {event['branch_id']}", event["by"], note))
+            rows.append(
+                (short_time(event["at"]), f"decline {event['branch_id']}", event["by"], note)
+            )
     for ack in run["acknowledgements"]:
         rows.append(
-            (_time(ack["at"]), f"close as {ack['disposition']}", ack["by"] or "-", ack["reason"])
+            (
+                short_time(ack["at"]),
+                f"close as {ack['disposition']}",
+                ack["by"] or "-",
+                ack["reason"],
+            )
         )
     return rows
 
 
 def _two_lines(run: Run) -> list[Sequence[object]]:
-    about = f"  {run['workflow'] or '-'}, {_time(run['created_at'])}"
+    about = f"  {run['workflow'] or '-'}, {short_time(run['created_at'])}"
     gaps = "" if _gaps(run) == "-" else f"lacks {_gaps(run)}"
     return [(run["run_id"], _state(run)), [Text(plain(text), "dim") for text in (about, gaps)]]
 
@@ -201,12 +216,12 @@ def _state(run: Run) -> Text:
 
 def _gaps(run: Run) -> str:
     gaps = [b["id"] for b in run["branches"] if b["required"] and b["status"] != "covered"]
-    return _first_few(gaps) or "-"
+    return first_few(gaps) or "-"
 
 
-def _first_few(items: list[str]) -> str:
-    return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if len(items) > 3 else "")
+def first_few(items: list[str], most: int = 3) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
-def _time(timestamp: str) -> str:
+def short_time(timestamp: str) -> str:
     return timestamp[:19].replace("T", " ")

@@ -12,45 +12,61 @@ class Naming(NamedTuple):
     attributes: tuple[str, ...] = ()
     pattern: str = ""
     is_call: bool = True
+    node: Literal["agent", "tool", "model"] | None = None  # its kind in the graph
 
 
-_MODEL_CALL = Naming(is_call=False)
+_MODEL_CALL = Naming(is_call=False, node="model")
 _TRACELOOP = Naming(("traceloop.entity.name",), r"(.+)\.(?:workflow|task|agent|tool)")
-_VERCEL_AGENT = Naming(("ai.telemetry.functionId",))
+_VERCEL_AGENT = Naming(("ai.telemetry.functionId",), node="agent")
 
 # The first of these attributes whose value is listed says what kind of span it is.
 KINDS: dict[str, dict[str, Naming]] = {
     "gen_ai.operation.name": {
-        "invoke_agent": Naming(("gen_ai.agent.name",), "invoke_agent (.+)"),
-        "invoke_workflow": Naming(("gen_ai.workflow.name",), "invoke_workflow (.+)"),
-        "execute_tool": Naming(("gen_ai.tool.name",), "(?:execute_tool|tools/call) (.+)"),
+        "invoke_agent": Naming(("gen_ai.agent.name",), "invoke_agent (.+)", node="agent"),
+        "invoke_workflow": Naming(("gen_ai.workflow.name",), "invoke_workflow (.+)", node="agent"),
+        "execute_tool": Naming(
+            ("gen_ai.tool.name",), "(?:execute_tool|tools/call) (.+)", node="tool"
+        ),
         "execute_task": Naming(("gen_ai.task.name", "traceloop.entity.name"), "execute_task (.+)"),
         "invoke_graph": Naming(),
         "invoke_swarm": Naming(),
-        **dict.fromkeys(
-            ("chat", "text_completion", "generate_content", "embeddings", "create_agent", "plan"),
-            _MODEL_CALL,
-        ),
+        **dict.fromkeys(("chat", "text_completion", "generate_content", "embeddings"), _MODEL_CALL),
+        **dict.fromkeys(("create_agent", "plan"), Naming(is_call=False)),
     },
     "openinference.span.kind": {
-        "AGENT": Naming(("agent.name", "task_name"), r"(.+)\.a?run"),
+        "AGENT": Naming(("agent.name", "task_name"), r"(.+)\.a?run", node="agent"),
         "CHAIN": Naming(("graph.node.name",), r"(.+)\.a?kickoff(?:_async)?"),
-        "TOOL": Naming(("tool.name",)),
+        "TOOL": Naming(("tool.name",), node="tool"),
         "RETRIEVER": Naming(),
         "GUARDRAIL": Naming(),
         "EVALUATOR": Naming(),
         "LLM": _MODEL_CALL,
         "EMBEDDING": _MODEL_CALL,
     },
-    "traceloop.span.kind": dict.fromkeys(("workflow", "task", "agent", "tool"), _TRACELOOP),
+    "traceloop.span.kind": {
+        "workflow": _TRACELOOP._replace(node="agent"),
+        "agent": _TRACELOOP._replace(node="agent"),
+        "tool": _TRACELOOP._replace(node="tool"),
+        "task": _TRACELOOP,
+    },
     "ai.operationId": {
-        "ai.toolCall": Naming(("ai.toolCall.name",)),
+        "ai.toolCall": Naming(("ai.toolCall.name",), node="tool"),
+        "ai.generateText.doGenerate": _MODEL_CALL,
+        "ai.streamText.doStream": _MODEL_CALL,
         **dict.fromkeys(
             ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject"),
             _VERCEL_AGENT,
         ),
     },
 }
+
+MODEL_NAMES = (
+    "gen_ai.request.model",
+    "llm.model_name",
+    "embedding.model_name",
+    "gen_ai.response.model",
+    "ai.model.id",
+)
 
 # For a span of no listed kind: the first pattern that its span name fits.
 SPAN_NAMES = (

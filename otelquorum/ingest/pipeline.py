@@ -3,6 +3,7 @@
 import logging
 import time
 
+from otelquorum.graph.recorder import Recorder
 from otelquorum.ingest.matcher import Matcher
 from otelquorum.ingest.scan import Harvest, scan
 from otelquorum.metrics.process import ProcessMetrics
@@ -20,8 +21,8 @@ _SECONDS_BETWEEN_WARNINGS = 10
 
 
 class Pipeline:
-    def __init__(self, writer: Writer, metrics: ProcessMetrics) -> None:
-        self._writer, self._metrics = writer, metrics
+    def __init__(self, writer: Writer, metrics: ProcessMetrics, graph: Recorder) -> None:
+        self._writer, self._metrics, self._graph = writer, metrics, graph
         self._quiet_until = 0.0
         self._version, self._is_blind = 0, True
         self._matcher: Matcher | None = None
@@ -38,9 +39,12 @@ class Pipeline:
     async def export(self, body: bytes, decode: Decoder) -> Rejections:
         now, harvest, matcher = time.time_ns(), Harvest(), self._matcher
         harvest.arrivals.policy = self._version
-        await off_loop_if_large(len(body), lambda: scan(decode(body), now, matcher, harvest))
+        await off_loop_if_large(
+            len(body), lambda: scan(decode(body), now, matcher, harvest, self._graph.names)
+        )
         if harvest.arrivals:
             await self._writer.record(harvest.arrivals)
+        self._graph.add(harvest.seen)
         self._note_matches(harvest, now)
         self._metrics.spans_received.inc(harvest.spans)
         if not harvest.problems:

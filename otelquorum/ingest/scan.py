@@ -4,8 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from otelquorum.attributes import BRANCH_ID, MANIFEST, PARENT, RUN_ID
+from otelquorum.graph.joiner import Seen
+from otelquorum.graph.names import Names
 from otelquorum.ingest.explicit import BAD_IDS, FactSpan
 from otelquorum.ingest.meaning import rules_for, text_of
+from otelquorum.ingest.nodes import NodeReader
 from otelquorum.ingest.observer import Lens, Observer, parent_of
 from otelquorum.ingest.values import BadValue, Values
 from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Batch, Rejections, Span
@@ -22,6 +25,7 @@ _PROBLEMS_REPORTED = 5
 class Harvest:
     spans: int = 0
     arrivals: Arrivals = field(default_factory=Arrivals)
+    seen: list[Seen] = field(default_factory=list)
     problems: Counter[str] = field(default_factory=Counter)  # one for each rejected span
 
     def rejections(self) -> Rejections:
@@ -31,16 +35,23 @@ class Harvest:
 
 
 def scan(
-    batch: Batch, received_at: int, lens: Lens | None = None, into: Harvest | None = None
+    batch: Batch,
+    received_at: int,
+    lens: Lens | None = None,
+    into: Harvest | None = None,
+    names: Names | None = None,
 ) -> Harvest:
-    """With no `lens` there is no policy, and nothing is kept of spans that state no fact."""
+    """With no `lens` there is no policy, and nothing is kept of spans that state no fact.
+    With no `names` there is no graph."""
     harvest = into or Harvest()
     traces, count = harvest.arrivals.traces, 0
     for groups, (resource_attributes, scope, spans) in enumerate(batch.groups):
         if count + groups > MAX_SPANS:
             raise TooLarge(f"the request has over {MAX_SPANS:,} spans: send smaller batches")
         resource = Values(resource_attributes, batch.read)
-        rules = rules_for(text_of(scope)[:MAX_NAME])
+        scope_name = text_of(scope)[:MAX_NAME]
+        rules = rules_for(scope_name)
+        nodes = names and NodeReader(names, resource, scope_name, batch.read, harvest.seen)
         observer = lens and Observer(lens, rules, resource, batch.read, received_at)
         for span in spans:
             count += 1
@@ -51,7 +62,10 @@ def scan(
             if len(trace_id) != TRACE_ID_BYTES or len(span_id) != SPAN_ID_BYTES:
                 if not states_facts:
                     harvest.problems[BAD_IDS] += 1
-            elif observer:
+                continue
+            if nodes:
+                nodes.take(span, attributes, trace_id, span_id)
+            if observer:
                 if not states_facts and (seen := observer.observe(span, attributes)):
                     traces[trace_id].observations += seen
                     if seen[0].problem:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
-from opentelemetry.proto.trace.v1.trace_pb2 import Status
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Attributes, Batch, Scalar, Value
 from otelquorum.refusals import Malformed
@@ -18,6 +18,7 @@ _UNREADABLE = -1
 _STATUS_CODES: dict[object, int] = {None: 0} | {
     spelling: code for name, code in Status.StatusCode.items() for spelling in (name, str(code))
 }
+_SPAN_KINDS = {spelling: n for name, n in Span.SpanKind.items() for spelling in (name, str(n))}
 # Unknown keys are ignored, as the protocol asks. Ignoring these would drop spans in silence.
 _MISSPELT = {
     "resourceSpans": ("resource_spans", "batches"),
@@ -55,6 +56,15 @@ class _Span:
     @property
     def name(self) -> str:
         return _text(self._fields, "name")
+
+    @property
+    def kind(self) -> int:
+        return _SPAN_KINDS.get(_text(self._fields, "kind"), 0)
+
+    @property
+    def links(self) -> "list[_Span]":
+        given = self._fields.get("links")
+        return list(map(_Span, given)) if isinstance(given, list) else []
 
     @property
     def events(self) -> list[_Event]:

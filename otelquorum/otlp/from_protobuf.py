@@ -6,7 +6,6 @@ prompt cut inside a character cannot fail the batch.
 """
 
 import io
-from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -31,8 +30,16 @@ from otelquorum.refusals import Malformed
 
 _PACKAGE = "otelquorum.projection"
 _WITH_ATTRIBUTES = tuple(message.DESCRIPTOR for message in (Resource, Span, Span.Event))
-_HOLDERS = (ExportTraceServiceRequest, ResourceSpans, ScopeSpans, InstrumentationScope, Status)
+_HOLDERS = (
+    ExportTraceServiceRequest,
+    ResourceSpans,
+    ScopeSpans,
+    InstrumentationScope,
+    Status,
+    Span.Link,
+)
 _READ = (*_WITH_ATTRIBUTES, *(message.DESCRIPTOR for message in (*_HOLDERS, AnyValue, ArrayValue)))
+_LONGEST_REMEMBERED, _VALUES_REMEMBERED = 64, 20_000
 _Field = FieldDescriptorProto
 
 
@@ -106,8 +113,19 @@ def _has_unknown_fields(request: Any) -> bool:
     return any(map(UnknownFieldSet, holders))
 
 
-def _read(raw: bytes) -> Value:
-    return _parse_short(raw) if len(raw) <= _LONGEST_REMEMBERED else _parse(raw)
+class _Values(dict[bytes, Value]):
+    """Names and flags repeat in every run, and a hit here runs no Python."""
+
+    def __missing__(self, raw: bytes) -> Value:
+        value = _parse(raw)
+        if len(raw) <= _LONGEST_REMEMBERED:
+            if len(self) >= _VALUES_REMEMBERED:
+                self.clear()
+            self[raw] = value
+        return value
+
+
+_read = _Values().__getitem__
 
 
 def _parse(raw: bytes) -> Value:
@@ -118,11 +136,6 @@ def _parse(raw: bytes) -> Value:
         return _scalar(value)
     except (DecodeError, UnicodeDecodeError):
         return None
-
-
-# Names and flags repeat in every run.
-_LONGEST_REMEMBERED = 64
-_parse_short = lru_cache(4096)(_parse)
 
 
 def _scalar(value: Any) -> Scalar:

@@ -22,27 +22,27 @@ class Reader:
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="reader")
 
     async def run(self, run_id: str) -> RunRecord:
-        return await self._read(lambda snapshot: read_run(snapshot, run_id))
+        return await self.read(lambda snapshot: read_run(snapshot, run_id))
 
     async def standing(self, run_id: str) -> tuple[str, bool] | None:
-        return await self._read(lambda snapshot: snapshot.standing(run_id))
+        return await self.read(lambda snapshot: snapshot.standing(run_id))
 
     async def newest(self, among: RunFilter, before: int | None, limit: int) -> list[RunRow]:
-        return await self._read(lambda s: s.newest_runs(among, before, limit))
+        return await self.read(lambda s: s.newest_runs(among, before, limit))
 
     async def counters(self) -> dict[Series, int]:
-        return await self._read(Snapshot.counters)
+        return await self.read(Snapshot.counters)
 
     async def labels(self) -> dict[str, dict[str, str]]:
-        return await self._read(Snapshot.labels)
+        return await self.read(Snapshot.labels)
 
     async def marks(self) -> dict[str, int]:
-        return await self._read(Snapshot.marks)
+        return await self.read(Snapshot.marks)
 
     async def ping(self) -> None:
-        await self._read(Snapshot.next_due)
+        await self.read(Snapshot.next_due)
 
-    async def _read(self, query: Callable[[Snapshot], T]) -> T:
+    async def read(self, query: Callable[[Snapshot], T]) -> T:
         def work() -> T:
             with self._database.read() as snapshot:
                 return query(snapshot)

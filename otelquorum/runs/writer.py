@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 
 _SWEEP_INTERVAL = 0.1
 _SWEEP_INTERVAL_IN_OUTAGE = 1.0
-_ROWS_PER_COMMIT = 5000
+_ROWS_PER_COMMIT, _ROWS_WORTH_A_WAIT = 5000, 50
+_LONGEST_LINGER, _PAUSE_THAT_ENDS_A_GROUP = 0.04, 0.008
 # Below the 5 s that a Collector gives an export, so that it hears the refusal.
 _LONGEST_QUEUE_WAIT = 4.0
 _LONGEST_COMMIT = 5.0
@@ -44,7 +45,7 @@ class Writer:
         self._ledger = ledger
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
-        self._stopping = False
+        self._stopping, self._lingering = False, 0.0
         self._notes: dict[str, int] = {}
         self._disturbed_at = self._marked_at = 0
         self._turned_at = time.monotonic()
@@ -75,6 +76,10 @@ class Writer:
             _Job(alone=lambda: self._ledger.adopt(policy)), len(policy.tests)
         )
         return adopted
+
+    async def alone(self, work: Callable[[], None]) -> None:
+        """Runs work that makes a transaction of its own."""
+        await self._submit(_Job(alone=work), 0)
 
     async def record(self, arrivals: Arrivals) -> None:
         """Returns once the facts are committed."""
@@ -122,10 +127,13 @@ class Writer:
 
     def _take(self, timeout: float) -> list[_Job]:
         jobs: list[_Job] = []
-        rows = 0
+        rows, close_at = 0, 0.0
         try:
             while rows < _ROWS_PER_COMMIT:
-                job = self._jobs.get(block=not jobs, timeout=timeout)
+                if jobs:
+                    timeout = min(_PAUSE_THAT_ENDS_A_GROUP, close_at - time.monotonic())
+                job = self._jobs.get(block=timeout > 0, timeout=max(timeout, 0))
+                close_at = close_at or time.monotonic() + self._lingering
                 if job.done.set_running_or_notify_cancel():
                     jobs.append(job)
                     rows += len(job.arrivals)
@@ -133,6 +141,10 @@ class Writer:
                         break
         except queue.Empty:
             pass
+        # A run is judged once for each commit that touches it. So while exports overlap, waiting
+        # for more of them costs less than it saves; a lone one never waits.
+        is_busy = rows >= _ROWS_WORTH_A_WAIT and len(jobs) > 3
+        self._lingering = _LONGEST_LINGER if is_busy else 0.0
         return jobs
 
     def _record_together(self, jobs: list[_Job]) -> None:

@@ -53,6 +53,8 @@ def _sqlite(url: URL, durable: bool) -> Engine:
     def _configure(connection: Any, _: object) -> None:
         connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
         connection.execute("PRAGMA cache_size = -16000")
+        # Each checkpoint writes a page once, however many commits have changed it.
+        connection.execute("PRAGMA wal_autocheckpoint = 8000")
         connection.execute("PRAGMA journal_size_limit = 67108864")
 
     return engine

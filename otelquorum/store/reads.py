@@ -6,6 +6,7 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from otelquorum.quorum.facts import Fact
 from otelquorum.store.codec import decode_fact, decode_run
+from otelquorum.store.graph import GraphTables
 from otelquorum.store.rows import Change, Due, RunFilter, RunRow, Series
 from otelquorum.store.schema import (
     counters,
@@ -38,6 +39,10 @@ _NEXT_DUE = select(
 class Snapshot:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+
+    @property
+    def graph(self) -> GraphTables:
+        return GraphTables(self._connection)
 
     def run(self, run_id: str) -> RunRow | None:
         found = self._connection.execute(_RUN, {"run_id": run_id}).first()

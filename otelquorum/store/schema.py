@@ -172,3 +172,35 @@ workflows = Table(
     Column("workflow", _Key, primary_key=True),
     Column("labels", Text, nullable=False),
 )
+
+# What the graph measures. Numbers are never used twice, because old steps still hold them.
+graph_series = Table(
+    "graph_series",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("measure", _Key, nullable=False),
+    Column("source", _Key, nullable=False),
+    Column("target", _Key, nullable=False),
+    Column("used_at", BigInteger, nullable=False),
+    Index("graph_series_by_name", "source", "target", "measure", unique=True),
+    sqlite_autoincrement=True,
+)
+
+# Every series' figures for one step of time. The width 0 is for totals since the beginning.
+graph_steps = Table(
+    "graph_steps",
+    metadata,
+    Column("width", BigInteger, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("figures", LargeBinary, nullable=False),
+    Column("sketch", LargeBinary, nullable=False),
+)
+
+# The service that answers at an address, so that a call which nobody answers still finds its edge.
+graph_addresses = Table(
+    "graph_addresses",
+    metadata,
+    Column("address", _Key, primary_key=True),
+    Column("service", _Key),
+    Column("learnt_at", BigInteger, nullable=False),
+)

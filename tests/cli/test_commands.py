@@ -31,6 +31,7 @@ def test_the_demo_prints_each_of_the_seven_states_and_leaves_nothing(tmp_path):
     assert result.returncode == 0, result.stderr
     assert sorted(re.findall(r"^[a-z-]+  +(\w+)  ", result.stdout, re.MULTILINE)) == sorted(STATES)
     assert 'otelquorum_false_complete_total{workflow="release_review"} 1.0' in result.stdout
+    assert "1. service:normalizer: silent" in result.stdout
     assert list(tmp_path.iterdir()) == []
 
 

@@ -1,0 +1,106 @@
+"""The graph's answers on large graphs, and its cost to ingest: python -m benchmarks.graph"""
+
+import gc
+import random
+import statistics
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+
+from benchmarks import rig, traffic
+from otelquorum.cli.child_daemon import ChildDaemon
+from otelquorum.client import Client
+from otelquorum.graph.cells import BINS, STEP, Cells, Tally, bin_of
+from otelquorum.graph.recorder import Batch, Recorder
+from otelquorum.graph.series import ANSWER, CALL, GAP, OWN, SERVED
+from otelquorum.ingest.scan import scan
+from otelquorum.otlp import from_protobuf
+from otelquorum.quorum.times import MINUTE
+from otelquorum.runs.ledger import Ledger
+from otelquorum.runs.posting import Rules
+from otelquorum.store.database import Database
+
+_CALLS_PER_STEP = 20
+_SLOW = "service:s7"
+
+
+@click.command()
+def main() -> None:
+    for nodes in (1000, 10_000):
+        with rig.scratch_folder() as folder:
+            edges = _fill(folder / "otelquorum.db", nodes)
+            with ChildDaemon(folder, command=rig.pinned_command()) as daemon:
+                _ask(daemon, nodes, edges)
+    gc.set_threshold(50_000, 20, 100)  # as in the daemon
+    without, with_graph = (_ingest(has_graph) for has_graph in (False, True))
+    click.echo(
+        f"Ingest, in one thread with no listener: {without:,.0f} spans/s with no graph, "
+        f"{with_graph:,.0f} with it, {1 - with_graph / without:.0%} less"
+    )
+
+
+def _fill(path: Path, nodes: int) -> int:
+    """Over an hour of two edges a node, all busy in every step; one node slow for two minutes."""
+    chance, noise, names = random.Random(0), np.random.default_rng(0), []
+    pairs = {(chance.randrange(n), n) for n in range(1, nodes) for _ in range(2)}
+    for source, target in sorted(pairs):
+        names += [(m, f"service:s{source}", f"service:s{target}") for m in (CALL, ANSWER, GAP)]
+    names += [(m, f"service:s{n}", "") for n in range(nodes) for m in (SERVED, OWN)]
+    numbers, slow = np.arange(len(names)), names.index((OWN, _SLOW, ""))
+
+    recorder, now = Recorder(), time.time_ns() // STEP * STEP
+    with closing(Database(f"sqlite:///{path}", durable=False)) as database:
+        # Into the future too, so that nothing falls silent while we fill it.
+        for minute in range(now - 66 * MINUTE, now + 6 * MINUTE, MINUTE):
+            batch = Batch()
+            batch.numbers.update(zip(names, range(len(names)), strict=True))
+            for start in range(minute, minute + MINUTE, STEP):
+                took = noise.lognormal(3, 0.1, len(names))
+                took[slow] *= 20 if start > now - 2 * MINUTE else 1
+                log, nothing = np.log2(took + 1), np.zeros(len(names))
+                each = np.stack([nothing + 1, nothing, nothing, took, log, log * log + 0.5], 1)
+                bins = (numbers * BINS + bin_of(took))[:, None] + np.arange(-4, 4, 2)
+                sketch = Cells(bins.ravel(), np.full((bins.size, 1), _CALLS_PER_STEP / 4))
+                batch.tallies.append(Tally(start, Cells(numbers, each * _CALLS_PER_STEP), sketch))
+            with database.write() as transaction:
+                recorder.store(batch, transaction.graph, now)
+    return len(pairs)
+
+
+def _ask(daemon: ChildDaemon, nodes: int, edges: int) -> None:
+    client, taken = Client(daemon.url), {}
+    for path in ("/api/v1/graph", "/api/v1/hypotheses", "/metrics"):
+        times = []
+        for _ in range(5):
+            started = time.perf_counter()
+            client.send("GET", path)
+            times.append((time.perf_counter() - started) * 1000)
+        taken[path] = f"{path} {statistics.median(times):,.0f} ms"
+    found = [each["node"] for each in client.get("hypotheses")["hypotheses"]]
+    if (found, len(client.get("graph")["edges"])) != ([_SLOW], edges):
+        raise click.ClickException(f"the answers are wrong: {found[:3]}")
+    peak = rig.peak_megabytes(daemon)
+    click.echo(f"{nodes:,} nodes, {edges:,} edges: {', '.join(taken.values())}; {peak:.0f} MB")
+
+
+def _ingest(has_graph: bool) -> float:
+    exports, recorder = list(traffic.exports(8000, 512, seed=0)), Recorder()
+    read = partial(scan, names=recorder.names if has_graph else None)
+    with rig.scratch_folder() as folder, closing(Database(f"sqlite:///{folder}/db")) as database:
+        ledger, started = Ledger(database, Rules()), time.process_time()
+        for number, export in enumerate(exports):
+            harvest = read(from_protobuf.decode(export.body), time.time_ns())
+            ledger.record(harvest.arrivals)
+            recorder.add(harvest.seen)
+            if number % 150 == 0 and (batch := recorder.take()):  # about once a second
+                with database.write() as transaction:
+                    recorder.store(batch, transaction.graph, time.time_ns())
+        return sum(export.spans for export in exports) / (time.process_time() - started)
+
+
+if __name__ == "__main__":
+    main()

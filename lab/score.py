@@ -1,0 +1,65 @@
+"""Replays recordings through the daemon's own graph, and scores the first hypothesis."""
+
+import gzip
+import json
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from otelquorum.graph.atlas import Atlas
+from otelquorum.graph.hypotheses import Hypothesis
+from otelquorum.graph.recorder import Recorder
+from otelquorum.ingest.scan import scan
+from otelquorum.otlp import from_json
+from otelquorum.quorum.times import SECOND
+from otelquorum.store.database import Database
+
+# Seconds after the injection at which a person asks. Before 50, silence may only be late spans.
+ASKED_AT = tuple(range(50, 141, 9))
+
+
+def replay(recording: Path, asked_at: tuple[int, ...]) -> Iterator[list[Hypothesis]]:
+    """The answer at each of those times, from only the exports that had been sent by then."""
+    injected_at = json.loads(label_of(recording).read_text())["injected_at"]
+    with gzip.open(recording) as file:
+        exports = sorted(file, key=_last_end, reverse=True)
+    recorder, atlas = Recorder(), Atlas()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Database(f"sqlite:///{folder}/graph.db", durable=False)) as database,
+    ):
+        for seconds in asked_at:
+            now = injected_at + seconds * SECOND
+            while exports and _last_end(exports[-1]) <= now:
+                recorder.add(scan(from_json.decode(exports.pop()), now, names=recorder.names).seen)
+            with database.write() as transaction:
+                if batch := recorder.take():
+                    recorder.store(batch, transaction.graph, now)
+                yield atlas.diagnose(transaction.graph, now=now).hypotheses
+
+
+def label_of(recording: Path) -> Path:
+    return recording.with_name(recording.name.removesuffix(".jsonl.gz") + ".json")
+
+
+def score(folder: Path) -> Iterator[str]:
+    windows: Counter[str] = Counter()
+    right: Counter[str] = Counter()
+    alone: Counter[str] = Counter()
+    for recording in sorted(folder.glob("*.jsonl.gz")):
+        label = json.loads(label_of(recording).read_text())
+        fault = label["fault"] or "healthy"
+        for hypotheses in replay(recording, ASKED_AT):
+            is_right = (hypotheses[0].node if hypotheses else None) == label["cause"]
+            windows[fault] += 1
+            right[fault] += is_right
+            alone[fault] += is_right and len(hypotheses) <= 1
+    for fault, count in windows.items():
+        yield f"{fault}: right in {right[fault]} of {count}, with nothing else in {alone[fault]}"
+
+
+def _last_end(line: bytes) -> int:
+    groups = from_json.decode(line).groups
+    return max(span.end_time_unix_nano for _, _, spans in groups for span in spans)

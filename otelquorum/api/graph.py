@@ -1,0 +1,119 @@
+"""The routes of the dependency graph and its hypotheses."""
+
+import time
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from fastapi import APIRouter, Query, Response
+from pydantic import BeforeValidator, model_validator
+from typing_extensions import TypedDict
+
+from otelquorum.api.problems import documented
+from otelquorum.api.runs import Blank
+from otelquorum.api.views import HypothesisView, hypothesis
+from otelquorum.graph import formats
+from otelquorum.graph.atlas import BASELINE, Atlas
+from otelquorum.graph.picture import Picture
+from otelquorum.graph.series import Kind
+from otelquorum.quorum.fields import Document, Duration, Text, Time
+from otelquorum.runs.reader import Reader
+
+
+def _plus_restored(given: Any) -> Any:
+    """An offset's + arrives as a space unless it was escaped."""
+    if isinstance(given, str) and given[-6:-5] == " " and given[-3:-2] == ":":
+        return f"{given[:-6]}+{given[-5:]}"
+    return given or None
+
+
+_QueryTime = Annotated[Time | None, BeforeValidator(_plus_restored)]
+
+
+class Window(Document):
+    start: _QueryTime = None
+    end: _QueryTime = None
+
+    @model_validator(mode="after")
+    def _runs_forward(self) -> Self:
+        if self.start and self.end and self.start >= self.end:
+            raise ValueError("start must be before end")
+        return self
+
+
+class GraphQuery(Window):
+    format: Literal["json", "mermaid", "dot", "grafana"] = "json"
+
+
+class HypothesesQuery(Window):
+    baseline: Annotated[Duration | None, Blank] = None
+    symptom: Annotated[Text | None, Blank] = None
+
+
+class LatencyView(TypedDict):
+    p50: float
+    p95: float
+    p99: float
+
+
+class _Figures(TypedDict):
+    id: str
+    requests: int
+    errors: int
+    latency_ms: LatencyView | None
+
+
+class NodeView(_Figures):
+    kind: Kind
+    name: str
+
+
+class EdgeView(_Figures):
+    source: str
+    target: str
+    origin: Literal["observed", "declared"]
+
+
+class GraphView(TypedDict):
+    nodes: list[NodeView]
+    edges: list[EdgeView]
+
+
+class Hypotheses(TypedDict):
+    hypotheses: list[HypothesisView]
+
+
+def router(reader: Reader, atlas: Atlas) -> APIRouter:
+    routes = APIRouter(tags=["graph"])
+
+    @routes.get("/graph", response_model=GraphView)
+    async def get_graph(query: Annotated[GraphQuery, Query()]) -> Response:
+        """Who feeds whom, by default in the last hour. `format` gives Mermaid or DOT text, or the
+        frames of Grafana's node graph."""
+        now = time.time_ns()
+        return await reader.read(
+            lambda stored: _formatted(
+                atlas.picture(stored.graph, query.start, query.end, now=now), query.format
+            )
+        )
+
+    @routes.get("/hypotheses", responses=documented(not_found="No node is called `symptom`."))
+    async def get_hypotheses(query: Annotated[HypothesesQuery, Query()]) -> Hypotheses:
+        """The likely causes, best first, of what changed in the window (by default the last 5
+        minutes) against the `baseline` before it (1h)."""
+        baseline, now = BASELINE if query.baseline is None else query.baseline, time.time_ns()
+        diagnosis = await reader.read(
+            lambda stored: atlas.diagnose(stored.graph, query.start, query.end, baseline, now=now)
+        )
+        found = diagnosis.about(query.symptom) if query.symptom else diagnosis.hypotheses
+        return {"hypotheses": [hypothesis(each) for each in found]}
+
+    return routes
+
+
+def _formatted(picture: Picture, form: str) -> Response:
+    if form == "mermaid":
+        return Response(formats.mermaid(picture), media_type="text/plain")
+    if form == "dot":
+        return Response(formats.dot(picture), media_type="text/vnd.graphviz")
+    plain = formats.node_graph(picture) if form == "grafana" else picture
+    return Response(msgspec.json.encode(plain), media_type="application/json")

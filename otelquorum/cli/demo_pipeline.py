@@ -1,0 +1,51 @@
+"""A pipeline for the demo whose second stage stopped a minute ago, as back-dated SDK spans."""
+
+import time
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import Link, Span, SpanKind, set_span_in_context
+
+from otelquorum.quorum.times import MILLISECOND, SECOND
+
+_SECONDS, _STOPPED_FOR = 400, 60
+_DATABASE = {"db.system.name": "mongodb", "db.namespace": "telemetry"}
+
+
+def _queue(name: str) -> dict[str, str]:
+    return {"messaging.system": "mqtt", "messaging.destination.name": name}
+
+
+def stalled_pipeline() -> tuple[ReadableSpan, ...]:
+    """gateway -> telemetry.raw -> normalizer -> telemetry.clean -> store -> MongoDB"""
+    kept, tracers = InMemorySpanExporter(), {}
+    for service in ("gateway", "normalizer", "store"):
+        provider = TracerProvider(resource=Resource({"service.name": service}))
+        provider.add_span_processor(SimpleSpanProcessor(kept))
+        tracers[service] = provider.get_tracer("demo")
+
+    def step(service: str, kind: SpanKind, attributes: dict[str, str], after: Span | None) -> Span:
+        is_linked = kind == SpanKind.CONSUMER and after
+        span = tracers[service].start_span(
+            kind.name.lower(),
+            set_span_in_context(after) if after and not is_linked else None,
+            kind,
+            attributes,
+            links=[Link(after.get_span_context())] if after and is_linked else None,
+            start_time=at,
+        )
+        span.end(at + 5 * MILLISECOND)
+        return span
+
+    now = time.time_ns()
+    for ago in range(_SECONDS, 0, -1):
+        at = now - ago * SECOND
+        last = step("gateway", SpanKind.PRODUCER, _queue("telemetry.raw"), None)
+        if ago > _STOPPED_FOR:
+            last = step("normalizer", SpanKind.CONSUMER, _queue("telemetry.raw"), last)
+            last = step("normalizer", SpanKind.PRODUCER, _queue("telemetry.clean"), last)
+            last = step("store", SpanKind.CONSUMER, _queue("telemetry.clean"), last)
+            step("store", SpanKind.CLIENT, _DATABASE, last)
+    return kept.get_finished_spans()

@@ -1,0 +1,38 @@
+"""The graph and its hypotheses, laid out for people."""
+
+from typing import Any
+
+from rich.padding import Padding
+from rich.text import Text
+
+from otelquorum.cli.tables import console, first_few, print_table, short_time
+from otelquorum.printable import plain
+
+
+def print_graph(graph: dict[str, Any]) -> None:
+    linked = {edge[end] for edge in graph["edges"] for end in ("source", "target")}
+    rows = [(edge["source"], edge["target"], *_figures(edge)) for edge in graph["edges"]]
+    rows += [
+        (node["id"], "-", *_figures(node)) for node in graph["nodes"] if node["id"] not in linked
+    ]
+    print_table(["from", "to", "requests", "errors", "p95"], rows)
+
+
+def _figures(each: dict[str, Any]) -> tuple[object, ...]:
+    if each.get("origin") == "declared":
+        return Text("declared", "dim"), "", ""
+    p95 = f"{each['latency_ms']['p95']:,.1f} ms" if each["latency_ms"] else ""
+    errors = Text(f"{each['errors']:,}", "red" if each["errors"] else "")
+    return f"{each['requests']:,}" if each["requests"] else Text("silent", "yellow"), errors, p95
+
+
+def print_hypotheses(hypotheses: list[dict[str, Any]]) -> None:
+    out = console()
+    for number, each in enumerate(hypotheses, 1):
+        title = Text.assemble(f"{number}. ", (plain(each["node"]), "bold"), ": ")
+        title.append(plain(each["kind"].replace("_", " ")), "red")
+        title.append(f", since {short_time(each['onset'])[11:]} UTC (score {each['score']:.2f})")
+        out.print(title)
+        lines = [f"Explains {first_few(each['explains'], 8)}."] * bool(each["explains"])
+        for line in (*lines, *each["evidence"]):
+            out.print(Padding.indent(Text(plain(line)), 3))

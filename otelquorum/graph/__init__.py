@@ -1,0 +1,1 @@
+"""Who feeds whom: spans to edges, their figures over time, and the order of hypotheses."""

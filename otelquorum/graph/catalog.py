@@ -1,0 +1,76 @@
+"""The stored series, each with its row in the tables of figures that are read from them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from otelquorum.graph.cells import BINS, COLUMNS, Cells, Floats, Ints
+from otelquorum.graph.levels import Step
+from otelquorum.graph.recorder import is_exact
+from otelquorum.graph.series import EDGE_MEASURES, Edge, Series
+from otelquorum.store.graph import GraphTables
+
+
+class Catalog:
+    """Row 0 is no series: it takes the figures of those that are gone, and reads as all zeros."""
+
+    def __init__(self, stored: Sequence[tuple[int, str, str, str]]) -> None:
+        self.series = [Series("", ""), *(Series(*row[1:]) for row in stored)]
+        self._ids = np.array([0, *(row[0] for row in stored)], np.int64)
+        self._has_gaps = int(self._ids[-1]) != len(stored)
+        self.measures: defaultdict[str, dict[Edge, int]] = defaultdict(dict)
+        for row, (measure, source, target) in enumerate(self.series):
+            self.measures[measure][source, target] = row
+        self.edges: dict[Edge, int] = {}
+        for measure in reversed(EDGE_MEASURES):
+            self.edges |= self.measures[measure]
+
+    @cached_property
+    def nodes(self) -> list[str]:
+        return sorted({node for series in self.series for node in series[1:] if node})
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    def row(self, measure: str, source: str, target: str = "") -> int:
+        return self.measures[measure].get((source, target), 0)
+
+    def figures(self, tables: GraphTables, steps: Iterable[Step]) -> Iterator[tuple[Step, Cells]]:
+        for step, packed in tables.read_steps(steps, "figures"):
+            ids, values = Cells.unpack(packed, COLUMNS, is_exact(step))
+            yield step, Cells(self._rows_of(ids), values)
+
+    def totals(self, tables: GraphTables, steps: Iterable[Step]) -> Floats:
+        totals = np.zeros((len(self), COLUMNS))
+        for _, (rows, values) in self.figures(tables, steps):
+            totals += self.spread(Cells(rows, values))
+        return totals
+
+    def spread(self, cells: Cells) -> Floats:
+        """One row for each series."""
+        table = np.zeros((len(self), COLUMNS), cells.values.dtype)
+        table[cells.keys] = cells.values
+        table[0] = 0
+        return table
+
+    def sketch(self, tables: GraphTables, steps: Iterable[Step]) -> Cells:
+        """Keyed by `row * BINS + bin`, in order."""
+        steps = list(steps)
+        is_brief = not any(map(is_exact, steps))
+        counts: Floats = np.zeros(len(self) * BINS, np.float32 if is_brief else np.float64)
+        for step, packed in tables.read_steps(steps, "sketch"):
+            keys, values = Cells.unpack(packed, 1, is_exact(step))
+            if self._has_gaps or (len(keys) and keys[-1] >= len(counts)):
+                keys = self._rows_of(keys // BINS) * BINS + keys % BINS
+            counts[keys] += values[:, 0]
+        counts[:BINS] = 0
+        keys = np.flatnonzero(counts > 0)
+        return Cells(keys, counts[keys, None].astype(np.float64))
+
+    def _rows_of(self, ids: Ints) -> Ints:
+        if not self._has_gaps:
+            return np.where(ids < len(self), ids, 0)
+        rows = np.minimum(np.searchsorted(self._ids, ids), len(self) - 1)
+        return np.where(self._ids[rows] == ids, rows, 0)

@@ -1,0 +1,41 @@
+"""Figures are kept at four widths of step, the wider for longer."""
+
+from typing import NamedTuple
+
+from otelquorum.graph.cells import STEP
+from otelquorum.quorum.times import DAY, HOUR, MINUTE
+
+
+class Level(NamedTuple):
+    width: int
+    kept: int
+
+
+FINE, MINUTES, TEN_MINUTES, HOURS = LEVELS = (
+    Level(STEP, 26 * HOUR),
+    Level(MINUTE, 2 * DAY),
+    Level(10 * MINUTE, 7 * DAY),
+    Level(HOUR, 35 * DAY),
+)
+Step = tuple[int, int]  # its width and its start
+
+
+def finest_at(time: int, now: int) -> int:
+    return next((level.width for level in LEVELS if time >= now - level.kept + HOUR), HOURS.width)
+
+
+def aligned(start: int, end: int, now: int, finest: int = STEP) -> tuple[int, int]:
+    """The window, widened to the finest steps that are kept for it."""
+    first, last = (max(finest, finest_at(time, now)) for time in (start, end))
+    return start // first * first, -(-end // last) * last
+
+
+def cover(start: int, end: int, widest: int = HOUR) -> list[Step]:
+    """The fewest steps that make up an aligned window."""
+    steps = []
+    while start < end:
+        fitting = (lv.width for lv in LEVELS if start % lv.width == 0 and start + lv.width <= end)
+        width = max(width for width in fitting if width <= widest)
+        steps.append((width, start))
+        start += width
+    return steps

@@ -1,0 +1,175 @@
+"""Gathers what spans add to the graph, and stores it every second or so.
+
+A crash loses those last moments. Facts never pass through here.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from otelquorum.graph.cells import BINS, COLUMNS, Cells, Ints, Tally, merged, tally
+from otelquorum.graph.joiner import Joiner, Seen
+from otelquorum.graph.levels import FINE, HOURS, LEVELS, Step
+from otelquorum.graph.names import Names
+from otelquorum.graph.series import ANSWER, EDGE_MEASURES, SERVED, Series
+from otelquorum.quorum.times import DAY, HOUR
+from otelquorum.store.graph import GraphTables
+
+MAX_SERIES = 250_000
+# The running totals, and the highest that they have been: a counter must not fall when a count is
+# taken back.
+TOTALS, HIGHEST_TOTALS = (0, 0), (0, 1)
+_JOINED_AT_ONCE = 1500  # so that no request waits long behind it
+_MAX_ROWS_WAITING = 2_000_000
+_SERIES_OF = attrgetter("measure", "source", "node")
+_AHEAD = HOUR
+_SKETCHED = (*EDGE_MEASURES, ANSWER, SERVED)
+
+
+class _Numbers(dict[tuple[str, str, str], int]):
+    def __missing__(self, series: tuple[str, str, str]) -> int:
+        self[series] = len(self)
+        return self[series]
+
+
+@dataclass
+class Batch:
+    """Its cells have numbers of its own, because a new series has none in the database yet."""
+
+    numbers: _Numbers = field(default_factory=_Numbers)
+    tallies: list[Tally] = field(default_factory=list)
+    addresses: dict[str, str | None] = field(default_factory=dict)
+    rows: int = 0
+    is_stored: bool = False
+
+
+class Recorder:
+    """The event loop calls this, apart from `store` and `tidy`, which the writer runs."""
+
+    def __init__(self, joiner: Joiner | None = None) -> None:
+        self.names, self.joiner = Names(), Joiner() if joiner is None else joiner
+        self.dropped = 0  # figures lost to a cap, or too old or too far ahead to keep
+        self._batch = Batch()
+        self._ids: dict[tuple[str, str, str], int] = {}
+        self._last_id = 0
+        self._touched: set[int] = set()
+
+    def add(self, spans: Sequence[Seen]) -> None:
+        self.joiner.add(spans)
+        if len(self.joiner) >= _JOINED_AT_ONCE:
+            self._gather()
+
+    def take(self) -> Batch | None:
+        self._gather()
+        batch, self._batch = self._batch, Batch()
+        batch.addresses, self.joiner.learnt = self.joiner.learnt, {}
+        return batch if batch.tallies or batch.addresses else None
+
+    def _gather(self) -> None:
+        batch = self._batch
+        added, removed = self.joiner.drain()
+        for entries, sign in ((added, 1), (removed, -1)):
+            if entries and batch.rows >= _MAX_ROWS_WAITING:
+                self.dropped += len(entries)
+            elif entries:
+                numbers = map(batch.numbers.__getitem__, map(_SERIES_OF, entries))
+                for each in tally(entries, np.fromiter(numbers, np.int64, len(entries)), sign):
+                    batch.tallies.append(each)
+                    batch.rows += len(each.sketch.keys)
+
+    def store(self, batch: Batch, tables: GraphTables, now: int) -> None:
+        tables.lock()
+        tables.set_addresses(batch.addresses, now)
+        ids = self._identify(list(batch.numbers), tables, now)
+        is_sketched = np.array([measure in _SKETCHED for measure, _, _ in batch.numbers], bool)
+        gains: defaultdict[Step, list[Tally]] = defaultdict(list)
+        for each in batch.tallies:
+            if not now - HOURS.kept < each.start < now + _AHEAD:
+                self.dropped += len(each.figures.keys)
+                continue
+            own = _renumbered(each, ids, is_sketched)
+            gains[TOTALS].append(own)
+            for level in LEVELS:
+                if each.start >= now - level.kept:
+                    gains[level.width, each.start // level.width * level.width].append(own)
+        _add(gains, tables)
+
+    def tidy(self, tables: GraphTables, now: int) -> None:
+        """Drops what has aged, and frees its places under the caps. Run it at start, and hourly."""
+        tables.lock()
+        before = {level.width: now - level.kept - level.width for level in LEVELS}
+        # An address that has moved to another service is learnt anew.
+        tables.purge(before, series_before=now - HOURS.kept, addresses_before=now - 7 * DAY)
+        self.forget()
+        self._learn_ids(tables)
+        self.names.start_from(map(Series._make, self._ids))
+        self.joiner.addresses = tables.addresses() | self.joiner.learnt
+
+    def forget(self) -> None:
+        """After a rollback, the numbers that were given may not be stored."""
+        self._ids, self._last_id, self._touched = {}, 0, set()
+
+    def _identify(self, wanted: list[tuple[str, str, str]], tables: GraphTables, now: int) -> Ints:
+        if any(series not in self._ids for series in wanted):
+            self._learn_ids(tables)  # another replica may have added them
+            new = [series for series in wanted if series not in self._ids]
+            room = max(0, MAX_SERIES - len(self._ids))
+            self.dropped += len(new[room:])
+            tables.add_series(new[:room], now)
+            self._learn_ids(tables)
+        ids = [self._ids.get(series, 0) for series in wanted]
+        untouched = set(ids) - self._touched
+        tables.touch_series(untouched, now)
+        self._touched |= untouched
+        return np.array(ids, np.int64)
+
+    def _learn_ids(self, tables: GraphTables) -> None:
+        for key, measure, source, target in tables.series(after=self._last_id):
+            self._ids[measure, source, target], self._last_id = key, key
+
+
+def _renumbered(each: Tally, ids: Ints, is_sketched: NDArray[np.bool_]) -> Tally:
+    numbers, bins = np.divmod(each.sketch.keys, BINS)
+    kept = is_sketched[numbers]
+    sketch = Cells((ids[numbers] * BINS + bins)[kept], each.sketch.values[kept])
+    return Tally(each.start, Cells(ids[each.figures.keys], each.figures.values), sketch)
+
+
+def is_exact(step: Step) -> bool:
+    return step[0] in (0, HOURS.width)
+
+
+def _add(gains: dict[Step, list[Tally]], tables: GraphTables) -> None:
+    steps = [*gains, HIGHEST_TOTALS]
+    stored = [dict(tables.read_steps(steps, column)) for column in ("figures", "sketch")]
+
+    def old(step: Step) -> list[Cells]:
+        return [
+            Cells.unpack(column.get(step, b""), width, is_exact(step))
+            for column, width in zip(stored, (COLUMNS, 1), strict=True)
+        ]
+
+    rows = {}
+    for step, tallies in gains.items():
+        figures, sketch = old(step)
+        figures = merged([figures, *(each.figures for each in tallies)])
+        if step[0] != FINE.width:  # percentiles are to the minute
+            sketch = merged([sketch, *(each.sketch for each in tallies)])
+        rows[step] = figures.pack(is_exact(step)), sketch.pack(is_exact(step))
+        if step == TOTALS:
+            highest = map(_higher, old(HIGHEST_TOTALS), (figures, sketch))
+            rows[HIGHEST_TOTALS] = next(highest).pack(True), next(highest).pack(True)
+    tables.write_steps(rows)
+
+
+def _higher(one: Cells, other: Cells) -> Cells:
+    keys = np.union1d(one.keys, other.keys)
+    values = np.zeros((len(keys), other.values.shape[1]))
+    for each in (one, other):
+        rows = np.searchsorted(keys, each.keys)
+        values[rows] = np.maximum(values[rows], each.values)
+    return Cells(keys, values)

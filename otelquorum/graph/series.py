@@ -1,0 +1,38 @@
+"""What is measured. Each series has a count, errors and a latency for every step of time."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal["service", "agent", "tool", "model", "queue", "database", "external"]
+KINDS: tuple[Kind, ...] = ("service", "agent", "tool", "model", "queue", "database", "external")
+# These emit no spans, so all that is known of them is what their callers saw.
+PASSIVE = ("model", "queue", "database", "external")
+
+# Of an edge. One message may show in several spans, so only the first of these that an edge has
+# ever had is read.
+CALL, CREATE, RECEIVE, POLL = EDGE_MEASURES = ("call", "create", "receive", "poll")
+ANSWER = "answer"  # a call as its callee served it
+GAP = "gap"  # a call's time outside its callee: the network, and queueing
+LAG = "lag"  # a message's time in its queue
+# Of a node, with no target.
+SERVED = "served"  # a service's entry spans
+OWN = "own"  # its time, less what it spent waiting on its calls
+UNANSWERED = "unanswered"  # its outgoing calls that name no peer and that no span answers
+
+FAILED, REJECTED = 1, 2  # flags. Rejected: the callee said that the request was at fault.
+
+
+Edge = tuple[str, str]  # its source and its target
+
+
+class Series(NamedTuple):
+    measure: str
+    source: str
+    target: str = ""
+
+
+def kind_of(node: str) -> str:
+    return node.partition(":")[0]
+
+
+def name_of(node: str) -> str:
+    return node.partition(":")[2]

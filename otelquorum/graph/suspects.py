@@ -1,0 +1,31 @@
+"""The join with quorum: what was wrong, while a run was open, with what its gaps depend on."""
+
+from otelquorum.graph.atlas import HYPOTHESES_WINDOW, Atlas
+from otelquorum.graph.hypotheses import TELEMETRY, Hypothesis
+from otelquorum.quorum.times import MINUTE
+from otelquorum.quorum.verdict import Verdict
+from otelquorum.store.graph import GraphTables
+
+_MOST_BRANCHES = 20
+_AFTERMATH = MINUTE  # a fault that began with the run takes a while to show
+
+
+def suspects(
+    atlas: Atlas, tables: GraphTables, verdict: Verdict, now: int
+) -> dict[str, list[Hypothesis]]:
+    """By required branch that is not covered. A branch that is no node goes by its workflow's."""
+    gaps = [
+        b.id for b in verdict.branches if b.required and b.status not in ("covered", "declined")
+    ]
+    if not gaps or verdict.frozen_at is None:
+        return {}
+    end = min(verdict.claimed_at or verdict.deadline or now, now) + _AFTERMATH
+    start = min(verdict.frozen_at, min(end, now) - HYPOTHESES_WINDOW)
+    diagnosis = atlas.diagnose(tables, start, end, now=now)
+    if not diagnosis.hypotheses or diagnosis.hypotheses[0].node == TELEMETRY:
+        return {}  # the run's own spans arrived, so that is not why
+    names = {
+        gap: gap if diagnosis.named(gap) else verdict.workflow or ""
+        for gap in gaps[:_MOST_BRANCHES]
+    }
+    return {gap: diagnosis.behind(name) for gap, name in names.items()}

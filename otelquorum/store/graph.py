@@ -1,0 +1,100 @@
+"""Queries on the dependency graph's tables."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, islice
+from typing import Literal, TypeVar
+
+from sqlalchemy import Connection, delete, func, select, update
+
+from otelquorum.store.driver import Compiler
+from otelquorum.store.schema import graph_addresses, graph_series, graph_steps
+
+T = TypeVar("T")
+Step = tuple[int, int]
+
+_GRAPH_LOCK = 0x6F74656C73  # any number, the same in every replica
+_STEPS_AT_ONCE = 16  # each may be megabytes
+
+
+class GraphTables:
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._compiler = connection, Compiler(connection.dialect)
+
+    def lock(self) -> None:
+        """Replicas add to the same few rows, so they take turns."""
+        if not self._compiler.is_sqlite:
+            self._connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_GRAPH_LOCK})")
+
+    def series_version(self) -> tuple[int, int]:
+        query = select(func.count(), func.coalesce(func.max(graph_series.c.id), 0))
+        count, last = self._connection.execute(query).one()
+        return count, last
+
+    def series(self, after: int = 0) -> Sequence[tuple[int, str, str, str]]:
+        columns = (
+            graph_series.c.id,
+            graph_series.c.measure,
+            graph_series.c.source,
+            graph_series.c.target,
+        )
+        query = select(*columns).where(graph_series.c.id > after).order_by(graph_series.c.id)
+        return self._connection.execute(query).all()
+
+    def add_series(self, series: Iterable[tuple[str, str, str]], now: int) -> None:
+        rows = [{"measure": m, "source": s, "target": t, "used_at": now} for m, s, t in series]
+        if rows:
+            self._connection.execute(graph_series.insert(), rows)
+
+    def touch_series(self, keys: Iterable[int], now: int) -> None:
+        for some in _batches(keys, 5000):
+            touched = update(graph_series).where(graph_series.c.id.in_(some))
+            self._connection.execute(touched.values(used_at=now))
+
+    def read_steps(
+        self, steps: Iterable[Step], column: Literal["figures", "sketch"]
+    ) -> Iterator[tuple[Step, bytes]]:
+        for width, same in groupby(sorted(set(steps)), key=lambda step: step[0]):
+            of_width = select(graph_steps.c.start, graph_steps.c[column]).where(
+                graph_steps.c.width == width
+            )
+            for starts in _batches((start for _, start in same), _STEPS_AT_ONCE):
+                found = self._connection.execute(of_width.where(graph_steps.c.start.in_(starts)))
+                yield from (((width, start), packed) for start, packed in found)
+
+    def write_steps(self, steps: Mapping[Step, tuple[bytes, bytes]]) -> None:
+        insert = self._compiler.insert(graph_steps)
+        new = {"figures": insert.excluded.figures, "sketch": insert.excluded.sketch}
+        upsert = insert.on_conflict_do_update(
+            index_elements=list(graph_steps.primary_key), set_=new
+        )
+        rows = [dict(zip(graph_steps.c.keys(), (*k, *v), strict=True)) for k, v in steps.items()]
+        if rows:
+            self._connection.execute(upsert, rows)
+
+    def addresses(self) -> dict[str, str | None]:
+        query = select(graph_addresses.c.address, graph_addresses.c.service)
+        return dict(self._connection.execute(query).all())
+
+    def set_addresses(self, services: Mapping[str, str | None], now: int) -> None:
+        insert = self._compiler.insert(graph_addresses)
+        new = {"service": insert.excluded.service, "learnt_at": now}
+        rows = [{"address": a, "service": s, "learnt_at": now} for a, s in services.items()]
+        if rows:
+            upsert = insert.on_conflict_do_update(index_elements=["address"], set_=new)
+            self._connection.execute(upsert, rows)
+
+    def purge(
+        self, steps_before: Mapping[int, int], series_before: int, addresses_before: int
+    ) -> None:
+        for width, start in steps_before.items():
+            old = (graph_steps.c.width == width) & (graph_steps.c.start < start)
+            self._connection.execute(delete(graph_steps).where(old))
+        self._connection.execute(delete(graph_series).where(graph_series.c.used_at < series_before))
+        stale = graph_addresses.c.learnt_at < addresses_before
+        self._connection.execute(delete(graph_addresses).where(stale))
+
+
+def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
