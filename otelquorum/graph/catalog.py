@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from otelquorum.graph.cells import BINS, COLUMNS, Cells, Floats, Ints
 from otelquorum.graph.levels import Step
 from otelquorum.graph.recorder import is_exact
-from otelquorum.graph.series import EDGE_MEASURES, Edge, Series
+from otelquorum.graph.series import CREATE, EDGE_MEASURES, RECEIVE, Edge, Series
 from otelquorum.store.graph import GraphTables
 
 
@@ -36,6 +38,15 @@ class Catalog:
 
     def row(self, measure: str, source: str, target: str = "") -> int:
         return self.measures[measure].get((source, target), 0)
+
+    def edges_given(self, counts: NDArray[np.floating[Any]]) -> dict[Edge, int]:
+        """The edges' rows for a time with those counts: instrumentation can change."""
+        edges = dict(self.edges)
+        for measure in (CREATE, RECEIVE):
+            for edge, row in self.measures[measure].items():
+                if counts[row] > 0 >= counts[edges[edge]]:
+                    edges[edge] = row
+        return edges
 
     def figures(self, tables: GraphTables, steps: Iterable[Step]) -> Iterator[tuple[Step, Cells]]:
         for step, packed in tables.read_steps(steps, "figures"):

@@ -27,6 +27,7 @@ _SMALLEST_FALL = 0.3
 _SHORTEST_SECONDS = 20
 _EXPECTED_IN_SILENCE = 12  # a steady stream misses that many once in 160,000 times
 _HISTORY_SECONDS = 600
+_STEADY, _OUTAGES = 0.8, 2
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,9 @@ class Change:
     rejected: float = 0  # the share of those errors that blamed the request
 
 
-def _split(table: Table, first: int, last: int | None = None) -> tuple[Table, Table]:
+def _split(table: Table, first: int) -> tuple[Table, Table]:
     """For each onset, the sums before it and from it on."""
-    window = table[first:last]
+    window = table[first:]
     after = np.cumsum(window[::-1], axis=0)[::-1]
     return np.cumsum(window, axis=0) - window + table[:first].sum(axis=0), after
 
@@ -133,15 +134,16 @@ def failing(table: Table, first: int) -> dict[int, Change]:
 
 @np.errstate(all="ignore")
 def fewer(
-    out: Table, into: Table, timeline: Timeline, last: int, for_itself: bool
+    out: Table, into: Table, timeline: Timeline, until: NDArray[np.int64], for_itself: bool
 ) -> dict[int, Change]:
-    """Less goes out for what comes in, up to the slice `last`. With `for_itself`, less must go out
+    """Less goes out for what comes in, each up to its `until`. With `for_itself`, less must go out
     in a second too: other work coming in also lowers the ratio."""
-    first = timeline.first
-    (out_before, out_after), (in_before, in_after) = (_split(t, first, last) for t in (out, into))
-    seconds_before, seconds_after = _split(timeline.seconds[:, None] * (into > 0), first, last)
-    has_begun = np.cumsum(into, axis=0) > 0
-    window_before, window_after = _split(timeline.seconds[:, None] * has_begun, first, last)
+    first, is_due = timeline.first, timeline.bounds[1:, None] <= until
+    out, into = out * is_due, into * is_due
+    (out_before, out_after), (in_before, in_after) = (_split(t, first) for t in (out, into))
+    seconds_before, seconds_after = _split(timeline.seconds[:, None] * (into > 0), first)
+    has_begun = is_due & (np.cumsum(into, axis=0) > 0)
+    window_before, window_after = _split(timeline.seconds[:, None] * has_begun, first)
     usual = out_before / in_before
     expected = usual * in_after
     passes = (out_after <= (1 - _SMALLEST_FALL) * expected) & (seconds_after > _SHORTEST_SECONDS)
@@ -169,7 +171,7 @@ def fewer(
             float(out_after[k, c]),
             float(in_after[k, c]),
         )
-        for c, k in _best(sigmas, passes, into[first:last] > 0).items()
+        for c, k in _best(sigmas, passes, into[first:] > 0).items()
     }
 
 
@@ -190,18 +192,13 @@ def silent(
     began, ended = bounds[is_active.argmax(axis=0)], bounds[last + 1]
     quiet, history = np.minimum(until / 1e9, bounds[-1]) - ended, ended - began
     lasted = min(now / 1e9, bounds[-1]) - ended
-    longest_gap, gap = np.zeros(len(last)), np.zeros(len(last))
-    for index, seconds in enumerate(timeline.seconds):
-        gap = np.where(is_active[index] | (bounds[index] < began), 0, gap + seconds)
-        longest_gap = np.where(index <= last, np.maximum(longest_gap, gap), longest_gap)
     rate = np.where(arrivals.any(axis=0), arrivals.sum(axis=0), activity.sum(axis=0)) / history
     # A job that ran once and finished is not a stream that stopped.
     all_history = ended - bounds[is_active.any(axis=1).argmax()]
     is_stream = (is_active.sum(axis=0) >= _FEWEST) & (
         history >= np.minimum(_HISTORY_SECONDS, all_history / 2)
     )
-    passes = is_stream & (quiet >= np.maximum(_SHORTEST_SECONDS, 2 * longest_gap))
-    passes &= rate * quiet >= _EXPECTED_IN_SILENCE
+    passes = is_stream & (quiet >= _SHORTEST_SECONDS) & (rate * quiet >= _EXPECTED_IN_SILENCE)
     return {
         c: Change(
             int(last[c]) + 1,
@@ -211,4 +208,19 @@ def silent(
             float(rate[c] * quiet[c]),
         )
         for c in np.flatnonzero(passes).tolist()
+        if quiet[c] >= 2 * _usual_gap(activity[:, c], timeline)
     }
+
+
+def _usual_gap(activity: Table, timeline: Timeline) -> float:
+    """The longest gap; but in a stream that is mostly steady, a gap or two were outages."""
+    seconds, active = timeline.seconds, np.flatnonzero(activity > 0)
+    gaps = np.sort(timeline.bounds[active[1:]] - timeline.bounds[active[:-1] + 1]) / 1e9
+    # Wide slices hide bursts, but then fall short of the pace that the narrow ones show.
+    narrow = active[seconds[active] <= seconds[timeline.first :].max()]
+    sample = narrow if len(narrow) else active
+    pace = activity[sample].sum() / seconds[sample].sum()
+    history = slice(active[0], active[-1] + 1)
+    at_pace = seconds[history][activity[history] >= _STEADY * pace * seconds[history]].sum()
+    is_steady = at_pace > seconds[history].sum() / 2 and len(gaps) > _OUTAGES
+    return float(gaps[-1 - _OUTAGES * is_steady])

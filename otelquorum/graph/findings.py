@@ -21,6 +21,7 @@ _SILENCE = 8.0  # as bad as a slowdown of that many doublings
 _SECONDS_TO_WAIT_FOR_A_LIVE_NODE = 120
 _SAME_TIME = 60  # seconds
 _SMALLEST_LOSS = 0.15
+_SHORTEST_TIME_OUT_MS = 500
 
 
 @dataclass
@@ -101,7 +102,23 @@ class Findings(dict[Key, Finding]):
             if edge in slow
             and not any((f, edge[1]) in slow for f in survey.feeders[edge[1]] if f != caller)
         ]
-        return len(alone) >= 2 and len(alone) >= _MOST * len(edges)
+        onsets = [slow[edge].onset for edge in alone]
+        together = max((sum(self._coincide(a, b) for b in onsets) for a in set(onsets)), default=0)
+        return together >= 2 and together >= _MOST * len(edges)
+
+    def _coincide(self, one: int, other: int) -> bool:
+        bounds = self._survey.timeline.bounds
+        return abs(one - other) <= 1 or bool(abs(bounds[one] - bounds[other]) <= _SAME_TIME * 1e9)
+
+    def _may_time_out(self, node: str, onset: int) -> bool:
+        """Its errors began as a callee slowed, or that callee now takes long enough by itself."""
+        waiting = self.get((node, "waiting"))
+        waits = (self._survey.slow_edges.get((node, t)) for t in self._survey.targets[node])
+        return bool(waiting and waiting.because) and any(
+            self._coincide(wait.onset, onset) or wait.after >= _SHORTEST_TIME_OUT_MS
+            for wait in waits
+            if wait
+        )
 
     def _find_errors(self) -> None:
         survey = self._survey
@@ -146,8 +163,8 @@ class Findings(dict[Key, Finding]):
                 finding.because = (
                     (node, "bad_requests") if is_own_fault else self._first_of(worst, "failing")
                 )
-            elif (waiting := self.get((node, "waiting"))) and waiting.because:
-                finding.because = node, "waiting"  # time-outs
+            elif self._may_time_out(node, finding.onset):
+                finding.because = node, "waiting"
             elif senders := [f for f in survey.feeders[node] if node in self._rejected_by(f)]:
                 finding.because = senders[0], "bad_requests"
 
@@ -211,7 +228,7 @@ class Findings(dict[Key, Finding]):
                     return None
             elif is_quiet and last + 1 < len(bounds) - 1:
                 reasons.append((feeder, "silent"))
-            elif (
+            elif kind_of(feeder) != "queue" and (
                 kind_of(node) != "service"
                 or (feeder, node) in survey.has_client_spans
                 or node not in survey.served
@@ -231,8 +248,8 @@ class Findings(dict[Key, Finding]):
         for (source, target), change in survey.less.items():
             passed = f"{change.after:,.0f} where {change.before:,.0f} were due"
             if kind_of(source) == "queue":
-                # With nothing at all, it is for the test of silence to say if the spans are late.
-                if survey.since(survey.edges[source, target], change.onset + 2)[0]:
+                # With no span at all, it is for the test of silence to say if they are only late.
+                if survey.last_active(target) >= change.onset + 2:
                     evidence = f"Of the messages in {source}, {target} took {passed}."
                     self._note(target, "lagging", change, change.size, evidence).touches.add(source)
             elif (
@@ -262,6 +279,8 @@ class Findings(dict[Key, Finding]):
                 if (node, t) in survey.failing_edges
             ),
             *((t, "silent") for t in survey.targets[node] if self._is_gone(t)),
+            self._first_of(node, "lagging"),
+            *(self._first_of(f, "silent") for f in survey.feeders[node]),
             *(
                 self._first_of(f, "dropping")
                 for f in survey.feeders[node]

@@ -5,6 +5,7 @@ back and made again, so no edge waits for a parent that may never come.
 """
 
 from collections.abc import Sequence
+from itertools import islice
 from operator import attrgetter
 
 import msgspec
@@ -59,6 +60,7 @@ class Seen(msgspec.Struct, gc=False):
     parent: "Seen | None" = None
     answer: tuple[str, int, int] | None = None  # the callee's service, duration and flags
     is_answer: bool = False
+    is_sender: bool = False  # of a request or message to another process
     source: str | None = None  # of the edge on which it is counted
     counted: tuple[Entry, ...] = ()
     own: Entry | None = None
@@ -79,6 +81,8 @@ class Joiner:
         self._waiting: dict[int, list[Seen]] = {}
         self._waiting_before: dict[int, list[Seen]] = {}
         self._waiters = 0
+        # Likewise those that sent work which may be taken up much later. The oldest come first.
+        self._senders: dict[int, Seen] = {}
         self._changed: list[Seen] = []
         # The service that answers at each address, or None if several do.
         self.addresses: dict[str, str | None] = {}
@@ -105,11 +109,11 @@ class Joiner:
         for key in self._waiting_before.keys() & new.keys():
             for child in self._waiting_before.pop(key):
                 self._join(child, new[key])
-        changed, waiters = self._changed, 0
+        changed, senders, waiters = self._changed, self._senders, 0
         for span in new.values():
             if parent_key := span.parent_key:
                 parent = new.get(parent_key) or seen.get(parent_key) or before.get(parent_key)
-                if parent is None:
+                if parent is None and (parent := senders.get(parent_key)) is None:
                     waiting.setdefault(parent_key, []).append(span)
                     waiters += 1
                 elif span.role in _IN_PROCESS and span.service == parent.service:
@@ -277,9 +281,15 @@ class Joiner:
         # The collector does not track these, so their references to each other are cut here.
         if len(self._seen) > self._generation:
             for span in self._seen_before.values():
-                span.parent = span.calls = None
-                span.is_forgotten = True
+                span.calls, span.is_forgotten = None, True
+                if span.is_sender and span.answer is None:
+                    self._senders[span.key] = span
+                else:
+                    span.parent = None
             self._seen_before, self._seen = self._seen, {}
+            excess = max(0, len(self._senders) - 2 * self._generation)
+            for key in list(islice(self._senders, excess)):
+                self._senders.pop(key).parent = None
         if len(self._keys) > _GENERATIONS_OF_KEYS * self._generation:
             self._keys_before, self._keys = self._keys, set()
         if self._waiters > 2 * self._generation:

@@ -57,7 +57,7 @@ def draw(
     is_known = (totals[:, COUNT] + catalog.totals(tables, earlier)[:, COUNT] > 0).tolist()
     sketch = catalog.sketch(tables, cover(*aligned(start, end, now, MINUTES.width)))
 
-    edges = {edge: row for edge, row in catalog.edges.items() if is_known[row]}
+    edges = {e: row for e, row in catalog.edges_given(totals[:, COUNT]).items() if is_known[row]}
     served = {node: row for (node, _), row in catalog.measures[SERVED].items() if is_known[row]}
     every_edge = sorted({*edges, *declared})
     nodes = sorted({*served, *(node for edge in every_edge for node in edge)})

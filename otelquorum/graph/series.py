@@ -8,7 +8,7 @@ KINDS: tuple[Kind, ...] = ("service", "agent", "tool", "model", "queue", "databa
 PASSIVE = ("model", "queue", "database", "external")
 
 # Of an edge. One message may show in several spans, so only the first of these that an edge has
-# ever had is read.
+# is read.
 CALL, CREATE, RECEIVE, POLL = EDGE_MEASURES = ("call", "create", "receive", "poll")
 ANSWER = "answer"  # a call as its callee served it
 GAP = "gap"  # a call's time outside its callee: the network, and queueing

@@ -8,7 +8,7 @@ import numpy as np
 
 from otelquorum.graph import changes
 from otelquorum.graph.catalog import Catalog
-from otelquorum.graph.cells import COUNT, ERRORS, TIME
+from otelquorum.graph.cells import COUNT, ERRORS, TIME, Ints
 from otelquorum.graph.changes import Change, Table
 from otelquorum.graph.names import OTHER
 from otelquorum.graph.series import GAP, LAG, OWN, SERVED, UNANSWERED, Edge, kind_of, name_of
@@ -28,9 +28,10 @@ class Survey:
     ) -> None:
         self.catalog, self.timeline = catalog, timeline
         first, counts = timeline.first, timeline.counts
-        self._totals = counts.sum(axis=0)
+        self._totals, self._busy = counts.sum(axis=0), timeline.figures[:, TIME].sum(axis=0)
         is_used = (self._totals > 0).tolist()
-        self.edges = {edge: row for edge, row in catalog.edges.items() if is_used[row]}
+        edges = catalog.edges_given(counts[first:].sum(axis=0))
+        self.edges = {edge: row for edge, row in edges.items() if is_used[row]}
         self.feeders: defaultdict[str, list[str]] = defaultdict(list)
         self.targets: defaultdict[str, list[str]] = defaultdict(list)
         for source, target in dict.fromkeys([*self.edges, *declared]):
@@ -114,10 +115,7 @@ class Survey:
         return self._gather(self.timeline.counts, calls + unanswered)
 
     def _find_silence(self, inflow: Table, now: int) -> None:
-        # A span is exported at its end, so the longer a node's calls take, the later they show.
-        busy = self._inflow(self.timeline.figures[:, TIME].sum(axis=0, keepdims=True))[0]
-        usual = busy / np.maximum(inflow.sum(axis=0), 1)
-        until = now - ARRIVAL - (2 * usual * MILLISECOND).astype(np.int64)
+        until = _arrived_by(now, self._inflow(self._busy[None])[0], inflow.sum(axis=0))
         found = changes.silent(self._activity, inflow, self.timeline, until, now)
         self.silent = {
             self.nodes[c]: each for c, each in found.items() if name_of(self.nodes[c]) != OTHER
@@ -133,18 +131,18 @@ class Survey:
 
     def _find_less(self, inflow: Table, now: int) -> None:
         timeline = self.timeline
-        last = int(np.searchsorted(timeline.bounds, now - ARRIVAL, "right")) - 1
         self.less: dict[Edge, Change] = {}
+        arrived = _arrived_by(now, self._busy, self._totals)
         for is_queue in (True, False):
             edges = [
                 e
                 for e in self.edges
                 if (kind_of(e[0]) == "queue") is is_queue and name_of(e[1]) != OTHER
             ]
-            if edges and last > timeline.first:
-                out = timeline.counts[:, [self.edges[edge] for edge in edges]]
-                into = inflow[:, [self._index[source] for source, _ in edges]]
-                found = changes.fewer(out, into, timeline, last, for_itself=not is_queue)
+            if rows := [self.edges[edge] for edge in edges]:
+                sources = [self._index[source] for source, _ in edges]
+                out, into = timeline.counts[:, rows], inflow[:, sources]
+                found = changes.fewer(out, into, timeline, arrived[rows], for_itself=not is_queue)
                 self.less |= {edges[column]: each for column, each in found.items()}
         self._in, self._out = inflow, self._outflow()
 
@@ -153,6 +151,11 @@ class Survey:
         out, into = self._out[:, self._index[node]], self._in[:, self._index[node]]
         before = out[:onset].sum() / max(into[:onset].sum(), 1)
         return float(out[onset:].sum() / max(into[onset:].sum(), 1) / max(before, 1e-9))
+
+
+def _arrived_by(now: int, busy: Table, calls: Table) -> Ints:
+    """A span is exported at its end, so the longer that calls take, the later they show."""
+    return now - ARRIVAL - (2 * busy / np.maximum(calls, 1) * MILLISECOND).astype(np.int64)
 
 
 def _among(found: Mapping[int, Change], rows: Mapping[K, int]) -> dict[K, Change]:

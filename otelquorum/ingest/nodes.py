@@ -29,6 +29,7 @@ _TEMPORARY = (
     "messaging.temp_destination",
 )
 _OPERATION = ("messaging.operation.type", "messaging.operation")
+_MESSAGE_ID = ("messaging.message.id", "messaging.message_id")
 _PEER = ("service.peer.name", "peer.service")
 _HOST, _PORT = ("server.address", "net.peer.name"), ("server.port", "net.peer.port")
 _URL = ("url.full", "http.url")
@@ -161,25 +162,22 @@ class NodeReader:
             seen.role, seen.node = joiner.CONSUMER, self._node("queue", name) if name else None
             seen.weight = count or len(span.links) or 1
             if operation == "receive":
-                has_message = count or span.links or "messaging.message.id" in attributes
+                has_message = count or span.links or self._first(attributes, _MESSAGE_ID)
                 seen.measure = series.RECEIVE if has_message else series.POLL
                 seen.weight = 0 if count == 0 else seen.weight
         elif operation in ("create", "send", "publish") or (
             not operation and span.kind == _PRODUCER
         ):
             name = name or self._first(attributes, ("messaging.system",))
-            seen.role, seen.node, seen.weight = (
-                joiner.PASSIVE,
-                self._node("queue", name),
-                count or 1,
-            )
+            seen.role, seen.node = joiner.PASSIVE, self._node("queue", name)
+            seen.weight, seen.is_sender = count or 1, True
             seen.measure = series.CREATE if operation == "create" else series.CALL
 
     def _as_client(self, seen: Seen, attributes: Attributes) -> None:
         if model := self._first(attributes, MODEL_NAMES[:1]):  # older GenAI spans have no operation
             seen.role, seen.node = joiner.PASSIVE, self._node("model", model)
             return
-        seen.role = joiner.CLIENT
+        seen.role, seen.is_sender = joiner.CLIENT, True
         host, port = self._first(attributes, _HOST), self._first(attributes, _PORT)
         if not host and (url := self._first(attributes, _URL)):
             host, port = _host_and_port(url)

@@ -160,3 +160,20 @@ def test_memory_is_capped_and_joins_that_are_given_up_are_counted(tmp_path):
         assert graph.edges() == {"service:a->database:d": (200, 0)}
     assert joiner.abandoned > 150
     assert len(joiner._seen) + len(joiner._seen_before) <= 22
+
+
+def test_a_send_still_joins_its_consumer_after_a_flood_of_other_spans(tmp_path):
+    joiner = Joiner(generation=10)
+    graph, message = (
+        Graph(f"sqlite:///{tmp_path}/db", recorder=Recorder(joiner)),
+        span("a", PRODUCER),
+    )
+    with graph.closing():
+        graph.send([message])
+        for _ in range(10):
+            graph.send([span("busy", SERVER) for _ in range(11)])
+        graph.send([span("b", CONSUMER, None, message, start=180)])
+        assert graph.edges() == {"service:a->service:b": (1, 0)}
+        for _ in range(10):
+            graph.send([span("busy", CLIENT) for _ in range(11)])
+    assert len(joiner._senders) == 20

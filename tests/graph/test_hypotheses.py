@@ -135,3 +135,77 @@ def test_a_consumer_whose_messages_wait_longer_and_longer(diagnose):
         start = time + 0.02 + max(0, time - NOW + 200) / 10
         sent += [span("billing", CONSUMER, queue("q"), start=start, link=[message])] * (start < NOW)
     assert causes(diagnose(sent)) == [("service:billing", "lagging")]
+
+
+def jobs(is_sent=lambda time: True, is_taken=lambda time: True, took=0.03, how=lambda time: {}):
+    """api sends a job each second to a worker, which calls a database. A clock ticks apart."""
+    sent = [span("clock", SERVER, start=time) for time in range(0, NOW, 5)]
+    for time in filter(is_sent, range(NOW)):
+        sent.append(message := span("api", PRODUCER, queue("orders"), start=time))
+        if is_taken(time):
+            work = span("worker", CONSUMER, queue("orders") | how(time), message, time + 0.1, took)
+            sent += [work, span("worker", CLIENT, {"db.system": "db"}, work, time + 0.1)]
+    return [each for each in sent if each[1].end_time_unix_nano < at(NOW)]
+
+
+def health_checks():
+    return [span("worker", SERVER, start=time) for time in range(0, NOW, 10)]
+
+
+@pytest.mark.parametrize("ago", [90, 240, 900])
+def test_a_stuck_consumer_is_found_though_it_answers_health_checks(diagnose, ago):
+    sent = jobs(is_taken=lambda time: time < NOW - ago) + health_checks()
+    assert causes(diagnose(sent)) == [("service:worker", "lagging")]
+
+
+def test_an_idle_consumer_that_answers_health_checks_is_not_blamed(diagnose):
+    sent = jobs(is_sent=lambda time: time < NOW - 200) + health_checks()
+    assert causes(diagnose(sent)) == [("service:api", "silent")]
+
+
+@pytest.mark.parametrize("took", [45, 120, 400])
+def test_jobs_that_are_still_running_are_not_a_backlog(diagnose, took):
+    assert causes(diagnose(jobs(took=took) + health_checks())) == []
+
+
+@pytest.mark.parametrize("outages", [[900], [900, 2400], [2700, 3100]])
+def test_earlier_outages_do_not_hide_this_one(diagnose, outages):
+    def is_up(time):
+        return time < NOW - 100 and not any(0 <= time - start < 300 for start in outages)
+
+    assert causes(diagnose(jobs(is_taken=is_up))) == [("service:worker", "silent")]
+
+
+@pytest.mark.parametrize(("period", "pause"), [(300, 90), (300, 200), (900, 300), (1800, 1200)])
+def test_regular_pauses_raise_nothing(diagnose, period, pause):
+    sent = jobs(is_sent=lambda time: (NOW - time + 10) % period > pause)
+    assert causes(diagnose(sent)) == []
+
+
+def test_a_consumer_in_the_oldest_conventions_is_blamed_and_not_its_queue(diagnose):
+    old = {"messaging.operation": "receive", "messaging.message_id": "1"}
+    sent = jobs(is_taken=lambda time: time < NOW - 200, how=lambda time: old)
+    assert causes(diagnose(sent)) == [("service:worker", "silent")]
+
+
+def test_a_change_of_instrumentation_raises_nothing(diagnose):
+    new = {"messaging.operation.type": "receive", "messaging.message.id": "1"}
+    assert causes(diagnose(jobs(how=lambda time: new if time > NOW - 1000 else {}))) == []
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [("bank", {(DB, "slow"), (BANK, "slow")}), ("bug", {(DB, "slow"), ("service:api", "failing")})],
+)
+def test_faults_that_begin_minutes_apart_are_not_folded(diagnose, later, expected):
+    sent = []
+    for time in range(*HISTORY):
+        wrong = later if time > NOW - 80 else None
+        query, call = 0.1 if time > NOW - 250 else 0.01, 0.4 if wrong == "bank" else 0.02
+        root = span("api", SERVER, start=time, took=query + call + 0.01, failed=wrong == "bug")
+        sent += [
+            root,
+            span("api", CLIENT, {"db.system": "db"}, root, time, query),
+            span("api", CLIENT, {"server.address": "bank"}, root, time + query, call),
+        ]
+    assert set(causes(diagnose(sent))) == expected
