@@ -157,6 +157,8 @@ class Findings(dict[Key, Finding]):
                 finding.because = node, "silent"
             elif node in survey.failing_unanswered and gone:
                 finding.because = gone[0], "silent"
+            elif behind := self._gone_behind(node):
+                finding.because = behind, "silent"
             elif calls and sum(change.count for change in calls.values()) >= _MOST * errors:
                 worst = max(calls, key=lambda callee: calls[callee].count)
                 is_own_fault = calls[worst].rejected > _MOST
@@ -167,6 +169,17 @@ class Findings(dict[Key, Finding]):
                 finding.because = node, "waiting"
             elif senders := [f for f in survey.feeders[node] if node in self._rejected_by(f)]:
                 finding.because = senders[0], "bad_requests"
+
+    def _gone_behind(self, host: str) -> str | None:
+        survey = self._survey
+        for caller in survey.feeders[host] if kind_of(host) == "external" else ():
+            for callee in filter(self._is_gone, survey.targets[caller]):
+                onset = self[callee, "silent"].onset
+                if (caller, callee) in survey.has_client_spans and host in survey.stand_ins(
+                    caller, onset
+                ):
+                    return callee
+        return None
 
     def _rejected_by(self, sender: str) -> set[str]:
         finding = self.get((sender, "bad_requests"))
@@ -203,8 +216,10 @@ class Findings(dict[Key, Finding]):
         """The calls that may have been for the node since it fell silent, and their errors."""
         survey = self._survey
         calls, errors = survey.since(survey.edges.get((feeder, node), 0), onset + 1)
-        if not calls and (feeder, node) in survey.has_client_spans and feeder in survey.unanswered:
-            return survey.since(survey.unanswered[feeder], onset + 1)
+        if not calls and (feeder, node) in survey.has_client_spans:
+            rows = [survey.edges[feeder, host] for host in survey.stand_ins(feeder, onset)]
+            sums = [survey.since(r, onset + 1) for r in (*rows, survey.unanswered.get(feeder, 0))]
+            return sum(each[0] for each in sums), sum(each[1] for each in sums)
         return calls, errors
 
     def _is_answering(self, node: str, change: Change) -> bool:

@@ -23,6 +23,7 @@ CONSUMER = 5  # work on a message from the queue `node`, if it names one
 LINK = 6  # one message of a consumer's, tied to its producer
 
 _IN_PROCESS = frozenset((PLAIN, CLIENT, PASSIVE, INNER))
+_WAITS = (series.POLL, series.RECEIVE)
 _NAMED = frozenset((PASSIVE, INNER))
 
 GENERATION = 20_000  # spans; two generations are kept whole
@@ -189,7 +190,8 @@ class Joiner:
         entries: tuple[Entry, ...] = ()
         if is_entry := _is_entry(span):
             entries = self._arrival(span, holders)
-            if span.own is None and span.role != PASSIVE and span.role != CLIENT:
+            only_waits = span.role in (PASSIVE, CLIENT) or span.measure in _WAITS
+            if span.own is None and not only_waits:
                 holders[span.key] = span
         if span.role == CLIENT and (
             source := span.service if is_entry else self._source(span, holders)

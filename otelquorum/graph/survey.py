@@ -20,6 +20,7 @@ K = TypeVar("K")
 # An SDK holds a span for 5 s, and a Collector and our own store for a few more.
 ARRIVAL = 20 * SECOND
 _LAG_FLOOR_MS = 1000
+_NEARLY_ALL = 0.9
 
 
 class Survey:
@@ -76,6 +77,17 @@ class Survey:
         """A series' count and errors from a slice on."""
         figures = self.timeline.figures[onset:, :, row].sum(axis=0)
         return float(figures[COUNT]), float(figures[ERRORS])
+
+    def stand_ins(self, caller: str, onset: int) -> list[str]:
+        """Hosts that it has called only since that slice. Where services share an address, a call
+        that none of them answers counts against the host."""
+        hosts = (t for t in self.targets[caller] if kind_of(t) == "external")
+        rows = {host: self.edges[caller, host] for host in hosts if (caller, host) in self.edges}
+        return [
+            host
+            for host, row in rows.items()
+            if self.since(row, max(onset - 1, 0))[0] > _NEARLY_ALL * self._totals[row]
+        ]
 
     def _pooled_gaps(self, gaps: Mapping[Edge, int]) -> dict[Edge, Change]:
         """A slow link shows on every edge into its node, though each may have too few calls."""

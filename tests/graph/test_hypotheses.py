@@ -209,3 +209,25 @@ def test_faults_that_begin_minutes_apart_are_not_folded(diagnose, later, expecte
             span("api", CLIENT, {"server.address": "bank"}, root, time + query, call),
         ]
     assert set(causes(diagnose(sent))) == expected
+
+
+def test_long_polls_of_an_empty_queue_are_not_slow_work(diagnose):
+    polls = [
+        span("worker", CLIENT, queue("orders", "receive"), start=time, took=0.9)
+        for time in range(NOW - 150, NOW - 1)
+    ]
+    sent = jobs(is_sent=lambda time: time < NOW - 150) + polls
+    assert causes(diagnose(sent)) == [("service:api", "silent")]
+
+
+@pytest.mark.parametrize(("is_down", "expected"), [(True, [("service:a", "silent")]), (False, [])])
+def test_a_service_behind_a_shared_address_is_down_or_only_late(diagnose, is_down, expected):
+    sent = []
+    for time in range(*HISTORY):
+        sent.append(root := span("web", SERVER, start=time))
+        for service in "ab":
+            is_unheard = service == "a" and time > NOW - 70
+            address, failed = {"server.address": "gateway"}, is_unheard and is_down
+            sent.append(call := span("web", CLIENT, address, root, time, failed=failed))
+            sent += [span(service, SERVER, None, call, time)] * (not is_unheard)
+    assert causes(diagnose(sent)) == expected
