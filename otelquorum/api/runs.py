@@ -14,7 +14,7 @@ from otelquorum.api.problems import documented
 from otelquorum.graph.atlas import Atlas
 from otelquorum.graph.suspects import suspects
 from otelquorum.quorum.fields import Document, Duration, Name
-from otelquorum.quorum.states import OPEN_STATES, State
+from otelquorum.quorum.states import BAD_STATES, OPEN_STATES, State
 from otelquorum.quorum.times import HOUR, SECOND
 from otelquorum.runs.reader import Reader
 from otelquorum.store.rows import RunFilter
@@ -85,7 +85,7 @@ def router(reader: Reader, atlas: Atlas, stopping: asyncio.Event) -> APIRouter:
         record = await reader.run(run_id)
         run = views.detail(record)
         # Not for a run under way: its gaps are only work still to come.
-        if record.row.verdict.state not in (*OPEN_STATES, "complete"):
+        if record.row.verdict.state in BAD_STATES:
             verdict, now = record.row.verdict, time.time_ns()
             found = await reader.read(lambda stored: suspects(atlas, stored.graph, verdict, now))
             run["hypotheses"] = views.by_branch(found)

@@ -55,6 +55,11 @@ class Findings(dict[Key, Finding]):
     def _first_of(self, node: str, *troubles: Trouble) -> Key | None:
         return next(((node, each) for each in troubles if (node, each) in self), None)
 
+    def _held_up(self, node: str) -> Key | None:
+        """Its wait on a callee, if another finding accounts for that."""
+        waiting = self.get((node, "waiting"))
+        return (node, "waiting") if waiting and waiting.because else None
+
     def _find_slowness(self) -> None:
         survey = self._survey
         for node, change in survey.slow_own.items():
@@ -112,9 +117,8 @@ class Findings(dict[Key, Finding]):
 
     def _may_time_out(self, node: str, onset: int) -> bool:
         """Its errors began as a callee slowed, or that callee now takes long enough by itself."""
-        waiting = self.get((node, "waiting"))
         waits = (self._survey.slow_edges.get((node, t)) for t in self._survey.targets[node])
-        return bool(waiting and waiting.because) and any(
+        return bool(self._held_up(node)) and any(
             self._coincide(wait.onset, onset) or wait.after >= _SHORTEST_TIME_OUT_MS
             for wait in waits
             if wait
@@ -276,10 +280,8 @@ class Findings(dict[Key, Finding]):
 
         for (node, trouble), finding in self.items():
             if trouble == "lagging":
-                waiting = self.get((node, "waiting"))
-                finding.because = self._first_of(node, "silent", "failing", "slow") or (
-                    (node, "waiting") if waiting and waiting.because else None
-                )
+                own = self._first_of(node, "silent", "failing", "slow")
+                finding.because = own or self._held_up(node)
             elif trouble == "dropping":
                 finding.because = self._why_less(node)
 
@@ -302,10 +304,7 @@ class Findings(dict[Key, Finding]):
                 if (f, node) in survey.less
             ),
         ]
-        waiting = self.get((node, "waiting"))
-        return next(
-            filter(None, reasons), (node, "waiting") if waiting and waiting.because else None
-        )
+        return next(filter(None, reasons), self._held_up(node))
 
 
 def _added(change: Change) -> float:

@@ -30,12 +30,12 @@ def aligned(start: int, end: int, now: int, finest: int = STEP) -> tuple[int, in
     return start // first * first, -(-end // last) * last
 
 
-def cover(start: int, end: int, widest: int = HOUR) -> list[Step]:
+def cover(start: int, end: int) -> list[Step]:
     """The fewest steps that make up an aligned window."""
     steps = []
     while start < end:
         fitting = (lv.width for lv in LEVELS if start % lv.width == 0 and start + lv.width <= end)
-        width = max(width for width in fitting if width <= widest)
+        width = max(fitting)
         steps.append((width, start))
         start += width
     return steps

@@ -27,7 +27,7 @@ class Survey:
     def __init__(
         self, catalog: Catalog, timeline: Timeline, declared: Iterable[Edge], now: int
     ) -> None:
-        self.catalog, self.timeline = catalog, timeline
+        self.timeline = timeline
         first, counts = timeline.first, timeline.counts
         self._totals, self._busy = counts.sum(axis=0), timeline.figures[:, TIME].sum(axis=0)
         is_used = (self._totals > 0).tolist()
@@ -60,11 +60,11 @@ class Survey:
 
         self.nodes = list(dict.fromkeys([*self.served, *self.feeders, *self.targets]))
         self._index = {node: index for index, node in enumerate(self.nodes)}
-        inflow = self._inflow(timeline.counts)
-        self._activity = np.maximum(inflow, self._outflow())
+        self._in, self._out = self._inflow(timeline.counts), self._outflow()
+        self._activity = np.maximum(self._in, self._out)
         self._last_active = changes.last_active(self._activity).tolist()
-        self._find_silence(inflow, now)
-        self._find_less(inflow, now)
+        self._find_silence(now)
+        self._find_less(now)
 
     def weight(self, edge: Edge) -> float:
         return float(self._totals[self.edges.get(edge, 0)])
@@ -126,7 +126,8 @@ class Survey:
         unanswered = [(node, row) for node, row in self.unanswered.items() if node in self._index]
         return self._gather(self.timeline.counts, calls + unanswered)
 
-    def _find_silence(self, inflow: Table, now: int) -> None:
+    def _find_silence(self, now: int) -> None:
+        inflow = self._in
         until = _arrived_by(now, self._inflow(self._busy[None])[0], inflow.sum(axis=0))
         found = changes.silent(self._activity, inflow, self.timeline, until, now)
         self.silent = {
@@ -141,7 +142,7 @@ class Survey:
             now,
         ).get(0)
 
-    def _find_less(self, inflow: Table, now: int) -> None:
+    def _find_less(self, now: int) -> None:
         timeline = self.timeline
         self.less: dict[Edge, Change] = {}
         arrived = _arrived_by(now, self._busy, self._totals)
@@ -153,10 +154,9 @@ class Survey:
             ]
             if rows := [self.edges[edge] for edge in edges]:
                 sources = [self._index[source] for source, _ in edges]
-                out, into = timeline.counts[:, rows], inflow[:, sources]
+                out, into = timeline.counts[:, rows], self._in[:, sources]
                 found = changes.fewer(out, into, timeline, arrived[rows], for_itself=not is_queue)
                 self.less |= {edges[column]: each for column, each in found.items()}
-        self._in, self._out = inflow, self._outflow()
 
     def share_passed_on(self, node: str, onset: int) -> float:
         """All that it sends on for what it takes in, since a slice, against before."""

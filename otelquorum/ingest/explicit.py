@@ -25,6 +25,7 @@ from otelquorum.quorum.times import EARLIEST, LATEST
 from otelquorum.transport import MAX_REQUEST_BYTES
 
 BAD_IDS = "its trace id must have 16 bytes and its span id 8 (in JSON: 32 and 16 hex digits)"
+BAD_STATUS = "its status code must be 0, 1 or 2"
 
 _TURNS: dict[str, type[Pause | Resume]] = {keys.PAUSED: Pause, keys.RESUMED: Resume}
 
@@ -117,7 +118,7 @@ class FactSpan:
         if not EARLIEST <= end < LATEST:
             raise BadValue(bad_time("end"))
         if not 0 <= code <= STATUS_ERROR:
-            raise BadValue("its status code must be 0, 1 or 2")
+            raise BadValue(BAD_STATUS)
         return end, has_failed(self._span, self._values)
 
     def _bad(

@@ -20,14 +20,18 @@ def text_of(given: str | bytes) -> str:
     return given if isinstance(given, str) else given.decode(errors="replace")
 
 
+def listed_naming(attributes: Attributes, read: Read) -> Naming | None:
+    """By the first attribute whose value the table lists."""
+    for key, namings in _KINDS:
+        if key in attributes and (naming := namings.get(read(attributes[key]))):  # type: ignore[arg-type]
+            return naming
+    return None
+
+
 def name_of(span_name: str, attributes: Attributes, read: Read) -> tuple[str, bool]:
     """The name of the agent, tool, workflow or node that the span is a call of, else its span
     name; and whether it is such a call."""
-    for key, namings in _KINDS:
-        if key in attributes and (naming := namings.get(read(attributes[key]))):  # type: ignore[arg-type]
-            break
-    else:
-        naming = _naming_by_span_name(span_name)
+    naming = listed_naming(attributes, read) or _naming_by_span_name(span_name)
     for key in naming.attributes:
         if key in attributes and (name := read(attributes[key])) and isinstance(name, str):
             return name, True

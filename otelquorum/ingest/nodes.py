@@ -9,8 +9,8 @@ from otelquorum.attributes import ERROR_TYPE, OPEN
 from otelquorum.graph import joiner, series
 from otelquorum.graph.joiner import Seen
 from otelquorum.graph.names import Names
-from otelquorum.ingest.frameworks import KINDS, MODEL_NAMES, PLUMBING
-from otelquorum.ingest.meaning import Read, name_of, text_of
+from otelquorum.ingest.frameworks import MODEL_NAMES, PLUMBING
+from otelquorum.ingest.meaning import Read, listed_naming, name_of, text_of
 from otelquorum.ingest.values import Values
 from otelquorum.otlp.spans import STATUS_ERROR, Attributes, Span
 from otelquorum.quorum.times import EARLIEST, LATEST
@@ -18,7 +18,6 @@ from otelquorum.quorum.times import EARLIEST, LATEST
 _SERVER, _CLIENT, _PRODUCER, _CONSUMER = 2, 3, 4, 5
 _NO_PARENT = (b"", bytes(8))
 _MOST_MESSAGES = 100_000
-_KINDS = tuple(KINDS.items())
 
 _DATABASE_SYSTEM = ("db.system.name", "db.system")
 _DATABASE = ("db.namespace", "db.name")
@@ -52,7 +51,7 @@ class NodeReader:
     def __init__(
         self, names: Names, resource: Values, scope: str, read: Read, into: list[Seen]
     ) -> None:
-        self._names, self._resource, self._read, self._into = names, resource, read, into
+        self._names, self._read, self._into = names, read, into
         name = resource.loosely("service.name") or "unknown_service"
         self._service = names.node("", "service", name)
         self._nodes = names.of(self._service)
@@ -116,12 +115,8 @@ class NodeReader:
 
     def _as_agent_work(self, seen: Seen, span: Span, attributes: Attributes) -> bool:
         read = self._read
-        for key, namings in _KINDS:
-            if (raw := attributes.get(key)) and (naming := namings.get(read(raw))):  # type: ignore[arg-type]
-                break
-        else:
-            return False
-        if not (kind := naming.node):
+        naming = listed_naming(attributes, read)
+        if naming is None or not (kind := naming.node):
             return False
         is_model = kind == "model"
         keys = MODEL_NAMES if is_model else naming.attributes

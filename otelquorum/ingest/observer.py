@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from otelquorum import attributes as keys
-from otelquorum.ingest.explicit import bad_time, has_failed, start_of
+from otelquorum.ingest.explicit import BAD_STATUS, bad_time, has_failed, start_of
 from otelquorum.ingest.frameworks import THREADS
 from otelquorum.ingest.meaning import Read, ScopeRules, applying, name_of, text_of
 from otelquorum.ingest.values import BadValue, Values
@@ -87,7 +87,7 @@ class Observer:
         if not EARLIEST <= end < LATEST:
             end, problem = start or self._received_at, bad_time("end")
         elif not 0 <= span.status.code <= STATUS_ERROR:
-            problem = "its status code must be 0, 1 or 2"
+            problem = BAD_STATUS
         return Observation(
             span.span_id,
             parent_of(span),

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from otelquorum.quorum.states import BRANCH_STATUSES, OPEN_STATES, STATES
+from otelquorum.quorum.states import BAD_STATES, BRANCH_STATUSES, OPEN_STATES, STATES
 from otelquorum.runs import counting
 from otelquorum.store.rows import Series
 
 WorkflowLabels = dict[str, dict[str, str]]
 
 _ENDINGS = tuple(state for state in STATES if state not in OPEN_STATES)
-_BAD = tuple(state for state in _ENDINGS if state != "complete")
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ _METRICS = (
         counting.UNSUPPORTED_CLAIMS,
         "Settled runs that claimed success in any state but complete.",
         ("workflow", "state"),
-        _BAD,
+        BAD_STATES,
     ),
     _Declared(
         counting.VERDICTS,
@@ -69,7 +68,7 @@ _METRICS = (
         counting.UNACKNOWLEDGED_RUNS,
         "Settled bad runs that nobody has acknowledged.",
         ("workflow", "state"),
-        _BAD,
+        BAD_STATES,
         GaugeMetricFamily,
     ),
     _Declared(

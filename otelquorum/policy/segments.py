@@ -84,9 +84,8 @@ def _gaps(manifest: Manifest, facts: Sequence[Report], start: int) -> dict[str, 
     """The branches that keep these facts from covering the manifest, by the verdict's own rules."""
     dossier = Dossier([Freeze(at=start, received_at=start, manifest=manifest.text), *facts])
     coverage = Coverage(dossier, start, DEFAULT_TOLERANCES.clock_tolerance)
-    wanted = [branch for branch in coverage.branches if branch.required]
-    wanted += [branch for shortfall in coverage.shortfalls for branch in shortfall.candidates]
-    return {branch.id: branch.status for branch in wanted if branch.status != "covered"}
+    candidates = (branch for shortfall in coverage.shortfalls for branch in shortfall.candidates)
+    return {branch.id: branch.status for branch in (*coverage.owed, *candidates)}
 
 
 def unmet(manifest: Manifest, facts: Sequence[Report], start: int) -> list[str]:

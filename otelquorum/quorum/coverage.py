@@ -42,6 +42,11 @@ class Coverage:
         if dossier.manifest.optional_quorum or dossier.manifest.groups:
             self._find_shortfalls(dossier.manifest)
 
+    @property
+    def owed(self) -> list[BranchVerdict]:
+        """The required branches that are not covered."""
+        return [b for b in self.branches if b.required and b.status != "covered"]
+
     def _judge(self, branch: Branch) -> BranchVerdict:
         receipts, items = self._receipts[branch.id], None
         successor = self._first_successor(branch) if branch.before else None

@@ -187,6 +187,10 @@ class Manifest(Document):
                 branch.setdefault("required", True)
         return plain
 
+    def allows(self, branch_id: str, key: str) -> bool:
+        """Whether it has that branch, with `each` or `approval` as `key` says."""
+        return bool(getattr(self.by_id.get(branch_id), key, False))
+
     def deadline_from(self, frozen_at: int) -> int:
         return self.deadline or frozen_at + (self.timeout or 0)
 

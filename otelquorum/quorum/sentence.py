@@ -117,7 +117,7 @@ def _covered(branches: list[BranchVerdict]) -> str:
 
 
 def _wanted(coverage: Coverage) -> str:
-    owed = [b for b in coverage.branches if b.required and b.status != "covered"]
+    owed = coverage.owed
     parts = [names([b.id for b in owed if not (b.items and b.items.uncovered)])]
     parts += [
         f"the items {_items(b.items.uncovered)} of {b.id!r}"
@@ -130,7 +130,7 @@ def _wanted(coverage: Coverage) -> str:
 def _gaps(dossier: Dossier, coverage: Coverage) -> str:
     assert dossier.manifest is not None
     rules = dossier.manifest.by_id
-    owed = [b for b in coverage.branches if b.required and b.status != "covered"]
+    owed = coverage.owed
     special = [b for b in owed if b.items or rules[b.id].required_if or b.status == "out_of_order"]
     told = {b.id for b in special[:_NAMES_SHOWN]}
     clauses = [

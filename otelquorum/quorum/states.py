@@ -58,6 +58,7 @@ Assurance = Literal["outcome", "activity"]
 
 STATES: tuple[State, ...] = get_args(State)
 OPEN_STATES: tuple[State, ...] = ("waiting", "ready_to_finalize")
+BAD_STATES = tuple(state for state in STATES if state not in (*OPEN_STATES, "complete"))
 BRANCH_STATUSES: tuple[BranchStatus, ...] = get_args(BranchStatus)
 
 

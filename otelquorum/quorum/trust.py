@@ -35,12 +35,9 @@ def overreach(dossier: Dossier) -> tuple[str, str] | None:
     key that would. A revision's approver has taken such facts into account."""
     if dossier.manifest is None or dossier.revisions or not (dossier.declared or dossier.declines):
         return None
-    branches = dossier.manifest.by_id
     asked = [(name, "each") for name in dossier.declared]
     asked += [(decline.branch_id, "approval") for decline in dossier.declines]
-    return min(
-        (pair for pair in asked if not getattr(branches.get(pair[0]), pair[1], 0)), default=None
-    )
+    return min((pair for pair in asked if not dossier.manifest.allows(*pair)), default=None)
 
 
 def is_full(dossier: Dossier) -> bool:

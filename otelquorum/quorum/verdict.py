@@ -11,8 +11,8 @@ from otelquorum.quorum.facts import ClaimStatus, Fact
 from otelquorum.quorum.manifest import Mode
 from otelquorum.quorum.sentence import explain
 from otelquorum.quorum.states import (
+    BAD_STATES,
     DEFAULT_TOLERANCES,
-    OPEN_STATES,
     Assurance,
     BranchVerdict,
     Reason,
@@ -119,7 +119,7 @@ def _doubt(
 
 def _decide(dossier: Dossier, coverage: Coverage, is_overdue: bool) -> tuple[State, Reason]:
     claim = dossier.claim.status if dossier.claim else None
-    gaps = {b.status for b in coverage.branches if b.required and b.status != "covered"}
+    gaps = {b.status for b in coverage.owed}
     gaps.update(
         b.status for s in coverage.shortfalls for b in s.candidates if b.status == "declined"
     )
@@ -156,7 +156,7 @@ def _decide(dossier: Dossier, coverage: Coverage, is_overdue: bool) -> tuple[Sta
 
 
 def _is_alarming(state: State, reason: Reason, dossier: Dossier, coverage: Coverage) -> bool:
-    if state == "complete" or state in OPEN_STATES or reason == "declined":
+    if state not in BAD_STATES or reason == "declined":
         return False
     if dossier.manifest and dossier.manifest.mode == "shadow":
         return False

@@ -17,7 +17,7 @@ from otelquorum.quorum.facts import (
 )
 from otelquorum.quorum.manifest import Manifest, parse_manifest
 from otelquorum.quorum.sentence import names
-from otelquorum.quorum.states import OPEN_STATES, Tolerances
+from otelquorum.quorum.states import BAD_STATES, Tolerances
 from otelquorum.quorum.times import format_time
 from otelquorum.quorum.trust import is_born_overdue, is_reused
 from otelquorum.refusals import Conflict, Invalid
@@ -31,7 +31,7 @@ def report(fact: Stated) -> Amendment:
     def admit(stored: list[Fact], _: Tolerances) -> list[Fact]:
         if isinstance(fact, Expansion | Decline) and (manifest := Dossier(stored).manifest):
             key = "each" if isinstance(fact, Expansion) else "approval"
-            if not getattr(manifest.by_id.get(fact.branch_id), key, False):
+            if not manifest.allows(fact.branch_id, key):
                 raise Invalid(f"branch_id: the manifest has no {fact.branch_id!r} with `{key}`")
         return [fact]
 
@@ -111,7 +111,7 @@ def resolve(run_id: str, discard: list[str], reason: str, approved_by: str, now:
 
 
 def must_be_bad(run: RunRow) -> RunRow:
-    if run.verdict.state == "complete" or run.verdict.state in OPEN_STATES:
+    if run.verdict.state not in BAD_STATES:
         raise Conflict(f"the run is {run.verdict.state}, so there is nothing to acknowledge")
     return run
 

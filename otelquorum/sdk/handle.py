@@ -126,10 +126,10 @@ class RunHandle:
     def _allowing(self, branch_id: str, key: str) -> str:
         """Where this process froze the manifest, a mistake is raised here and not judged later."""
         for fact in self._said()[:1]:
-            if isinstance(fact, Freeze):
-                branch = parse_manifest(fact.manifest).by_id.get(branch_id)
-                if not getattr(branch, key, False):
-                    raise ValueError(f'the manifest needs {{"id": {branch_id!r}, "{key}": True}}')
+            if isinstance(fact, Freeze) and not parse_manifest(fact.manifest).allows(
+                branch_id, key
+            ):
+                raise ValueError(f'the manifest needs {{"id": {branch_id!r}, "{key}": True}}')
         return checked_name("branch_id", branch_id)
 
     def _say(self, fact: Stated) -> None:

@@ -20,6 +20,12 @@ _Serial = BigInteger().with_variant(Integer(), "sqlite")
 # Byte order, as in SQLite and Python, so that every replica locks rows in one order.
 _Key = Text().with_variant(Text(collation="C"), "postgresql")
 
+
+def _partial_index(name: str, *columns: str, where_set: str) -> Index:
+    is_set = text(f"{where_set} IS NOT NULL")
+    return Index(name, *columns, sqlite_where=is_set, postgresql_where=is_set)
+
+
 runs = Table(
     "runs",
     metadata,
@@ -35,22 +41,12 @@ runs = Table(
     Column("changes", Integer, nullable=False),
     Column("counted", Text, nullable=False),
     Column("unacknowledged", Integer),  # 1 while it needs a person, else NULL
-    Index(
-        "runs_unacknowledged",
-        "id",
-        sqlite_where=text("unacknowledged IS NOT NULL"),
-        postgresql_where=text("unacknowledged IS NOT NULL"),
-    ),
+    _partial_index("runs_unacknowledged", "id", where_set="unacknowledged"),
     Index("runs_by_run_id", "run_id", unique=True),
     Index("runs_by_state", "state", "id"),
     Index("runs_by_workflow", "workflow", "id"),
     Index("runs_by_workflow_and_state", "workflow", "state", "id"),
-    Index(
-        "runs_due",
-        "due_at",
-        sqlite_where=text("due_at IS NOT NULL"),
-        postgresql_where=text("due_at IS NOT NULL"),
-    ),
+    _partial_index("runs_due", "due_at", where_set="due_at"),
 )
 
 facts = Table(
@@ -117,12 +113,7 @@ traces = Table(
     Column("expires_at", BigInteger, nullable=False),
     Index("traces_by_trace_id", "trace_id", unique=True),
     Index("traces_by_expiry", "expires_at"),
-    Index(
-        "traces_due",
-        "due_at",
-        sqlite_where=text("due_at IS NOT NULL"),
-        postgresql_where=text("due_at IS NOT NULL"),
-    ),
+    _partial_index("traces_due", "due_at", where_set="due_at"),
 )
 
 chunks = Table(
@@ -145,13 +136,7 @@ segments = Table(
     Column("run_id", _Key, nullable=False),
     Column("segment", LargeBinary, nullable=False),
     Index("segments_by_run_id", "run_id"),
-    Index(
-        "segments_by_thread",
-        "thread",
-        "start",
-        sqlite_where=text("thread IS NOT NULL"),
-        postgresql_where=text("thread IS NOT NULL"),
-    ),
+    _partial_index("segments_by_thread", "thread", "start", where_set="thread"),
 )
 
 # The policy's `expect:` entries. `since` is the last start, or the last time that one was missed.
