@@ -67,9 +67,11 @@ async def serve(settings: Settings, file: Path | None, *more: Builder) -> None:
         atlas = Atlas([(edge.source, edge.target) for edge in settings.graph.edges])
         keeper = Keeper(recorder, database, writer)
         metrics.registry.register(DroppedMetrics(recorder))
-        pipeline = Pipeline(writer, metrics, recorder, Lag(settings.rules.patience))
+        pipeline = Pipeline(
+            writer, metrics, recorder, Lag(settings.rules.patience), settings.framework_table
+        )
         status = PolicyStatus(settings.policy)
-        watch = PolicyWatch(file, lambda: load_rules(file).policy, status)
+        watch = PolicyWatch(file, lambda: load_rules(file), status)
         intake = Intake(pipeline.export, Budget(), pipeline.on_refusal)
         scraper = Scraper(health.reader, metrics, status, atlas)
         parts = Parts(

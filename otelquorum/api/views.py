@@ -22,6 +22,7 @@ from otelquorum.quorum.facts import (
     Resolution,
     Resume,
     Revision,
+    StopReason,
 )
 from otelquorum.quorum.manifest import Mode
 from otelquorum.quorum.states import Assurance, BranchStatus, Reason, State
@@ -55,6 +56,7 @@ class BranchView(TypedDict):
     required: bool
     status: BranchStatus
     items: NotRequired[ItemsView]
+    result_visible: NotRequired[bool]  # only where it is false
 
 
 class RunSummary(TypedDict):
@@ -93,6 +95,7 @@ class ReceiptView(TypedDict):
     observed_at: Timestamp
     received_at: Timestamp
     trace_id: str | None
+    stop_reason: StopReason | None
     discarded: bool
 
 
@@ -290,6 +293,7 @@ def _receipt(name: str, receipt: Receipt, discarded: bool) -> ReceiptView:
         "observed_at": format_time(receipt.at),
         "received_at": format_time(receipt.received_at),
         "trace_id": receipt.trace_id or None,
+        "stop_reason": receipt.stop_reason,
         "discarded": discarded,
     }
 

@@ -31,7 +31,7 @@ def check(files: tuple[str, ...], config: Path | None, as_json: bool, junit: Pat
     """
     try:
         settings = load_rules(config)
-        with Court(settings.policy, settings.tolerances) as court:
+        with Court(settings) as court:
             problem = _hear(court, files)
             states = Counter(run.verdict.state for run in court.runs())
             problem = problem or ("" if states else _no_run(court, bool(settings.workflows)))

@@ -10,7 +10,7 @@ from otelquorum.offline.trace_files import BadTraceFile, read_traces
 from otelquorum.otlp.spans import Batch
 from otelquorum.printable import plain
 from otelquorum.refusals import CannotStart
-from otelquorum.settings import load_rules
+from otelquorum.settings import Settings, load_rules
 
 
 @click.group()
@@ -20,12 +20,13 @@ def policy() -> None:
 
 @policy.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
-def draft(files: tuple[str, ...]) -> None:
+@click.option("--config", type=Path, metavar="FILE", help="Settings with `frameworks:` rows.")
+def draft(files: tuple[str, ...], config: Path | None) -> None:
     """Print a commented policy for the agents in files of OTLP spans.
 
     A branch in every run is required, and one in some runs is optional.
     """
-    drafter = Drafter()
+    drafter = Drafter(_load(config).framework_table)
     _read(files, drafter.hear)
     text = drafter.draft()
     if text is None:
@@ -44,10 +45,8 @@ def check(files: tuple[str, ...], config: str | None) -> None:
     if not config and not files:
         raise click.UsageError("Name the policy's file.")
     name, *traces = (config, *files) if config else files
-    try:
-        given = load_rules(Path(name)).policy
-    except CannotStart as error:
-        raise Unusable(str(error)) from None
+    settings = _load(Path(name))
+    given = settings.policy
     if not given.workflows:
         raise Unusable(f"{name} has no `workflows:`")
     count = len(given.workflows)
@@ -55,15 +54,24 @@ def check(files: tuple[str, ...], config: str | None) -> None:
     if not traces:
         return
 
-    counter = MatchCounter(given)
+    counter = MatchCounter(given, settings.framework_table)
     _read(traces, counter.hear)
     matches = list(counter.matches())
-    for workflow, branch, spans, nearest in matches:
+    for workflow, branch, spans, requests, nearest in matches:
         entry = f"{workflow!r}, " + (f"branch {branch!r}" if branch else "its parent")
         found = f"matched {spans:,} span{'s' * (spans > 1)}" if spans else "matched nothing"
+        if requests and not spans:
+            found = f"matched {requests:,} call{'s' * (requests > 1)} in model messages"
         hint = f"; the nearest name is {nearest!r}" if nearest else ""
-        click.secho(f"{entry}: {found}{hint}", fg=None if spans else "red")
-    raise SystemExit(0 if all(each.spans for each in matches) else 1)
+        click.secho(f"{entry}: {found}{hint}", fg=None if spans or requests else "red")
+    raise SystemExit(0 if all(each.spans or each.requests for each in matches) else 1)
+
+
+def _load(config: Path | None) -> Settings:
+    try:
+        return load_rules(config)
+    except CannotStart as error:
+        raise Unusable(str(error)) from None
 
 
 def _read(files: Iterable[str], take: Callable[[Batch], None]) -> None:

@@ -51,7 +51,8 @@ def entries_of(table: Table, rows: Ints) -> Iterator[Entries]:
 
 def _calls(t: Table, at: Ints) -> Entries:
     caller = _caller(t, at)
-    counts = (caller > 0) & (caller != t.node[at])
+    # A tool may have a span in its client and another in its server, which is no second call.
+    counts = (caller > 0) & (t.source[at] != t.node[at]) & (caller != t.node[at])
     at = at[counts]
     return _entries(t, at, t.measure[at], caller[counts], t.node[at], weight=t.weight[at])
 

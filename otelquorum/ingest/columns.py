@@ -1,11 +1,11 @@
 """Some spans of one scope, with the fields that every reader of them needs."""
 
-from itertools import compress
+from itertools import compress, repeat
 from typing import NamedTuple
 
-from otelquorum.ingest.frameworks import Naming
-from otelquorum.ingest.meaning import Read, listed_namings
-from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Attributes, Span
+from otelquorum.frameworks.layout import LONGEST_NAME, SpanClass
+from otelquorum.frameworks.table import ScopeTable
+from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Attributes, Read, Span, text_of
 from otelquorum.policy.observation import ROOT
 
 _UNREADABLE_ID = b"\xff" * SPAN_ID_BYTES
@@ -17,11 +17,14 @@ class Columns(NamedTuple):
     trace_ids: list[bytes]
     span_ids: list[bytes]
     parent_ids: list[bytes]
-    namings: list[Naming | None]
+    names: list[str]
+    classes: list[SpanClass]
 
     @classmethod
-    def of(cls, spans: list[Span], read: Read) -> "Columns":
-        attributes = [span.attributes for span in spans]
+    def of(cls, spans: list[Span], table: ScopeTable, read: Read) -> "Columns":
+        attributes, sent = [span.attributes for span in spans], [span.name for span in spans]
+        texts = {name: text_of(name)[:LONGEST_NAME] for name in set(sent)}
+        names = [texts[name] for name in sent]
         return cls(
             spans,
             attributes,
@@ -33,7 +36,8 @@ class Columns(NamedTuple):
                 else _UNREADABLE_ID
                 for span in spans
             ],
-            listed_namings(attributes, read),
+            names,
+            list(map(table.classify, names, attributes, repeat(read))),
         )
 
     def with_ids(self) -> list[bool] | None:

@@ -2,13 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from fnmatch import translate
 from functools import lru_cache
 
 from otelquorum.ingest.values import Values
 from otelquorum.otlp.spans import Attributes
-from otelquorum.policy.model import Test
+from otelquorum.policy.check import Check
+from otelquorum.policy.model import Policy, Test
+
+# A result in a message may come with no name. It then gets every check, up to this many.
+MAX_CHECKS_ON_UNNAMED = 100
 
 
 @lru_cache(4096)
@@ -26,10 +30,20 @@ def _fits(pattern: str | None, text: str | None) -> bool:
 
 
 class Matcher:
-    def __init__(self, tests: Iterable[Test], item_keys: Iterable[tuple[str, str]] = ()) -> None:
+    """For every version of the policy that a run may still use."""
+
+    def __init__(self, policies: Sequence[Policy]) -> None:
+        tests = {
+            label: test for policy in policies for label, test in policy.tests.items()
+        }.values()
         self.item_keys: dict[str, set[str]] = {}
-        for label, key in item_keys:
-            self.item_keys.setdefault(label, set()).add(key)
+        self._checks: defaultdict[str, dict[str, Check]] = defaultdict(dict)
+        for label, branch in (pair for policy in policies for pair in policy.labelled_branches()):
+            if branch.each:
+                self.item_keys.setdefault(label, set()).add(branch.each)
+            if check := branch.compiled_check:
+                self._checks[label][check.id] = check
+        self.checks = lru_cache(4096)(self._find_checks)
         self._by_name: defaultdict[tuple[str, str | None], list[Test]] = defaultdict(list)
         self._with_globs: list[Test] = []
         # Tests of attributes alone, under their first key and then its value; None for a glob.
@@ -48,9 +62,9 @@ class Matcher:
         self._by_names = lru_cache(16384)(self._pass_on_names)
 
     def labels(
-        self, name: str, span_name: str, attributes: Attributes, resource: Values
+        self, names: tuple[str, ...], span_name: str, attributes: Attributes, resource: Values
     ) -> tuple[str, ...]:
-        labels, undecided = self._by_names(name, span_name)
+        labels, undecided = self._by_names(names, span_name)
         if not undecided and not self._by_attribute:
             return labels
         values = resource.like(attributes)
@@ -64,13 +78,28 @@ class Matcher:
             and all(_fits(pattern, resource.loosely(key)) for key, pattern in test.resource.items())
         )
 
-    def _pass_on_names(self, name: str, span_name: str) -> tuple[tuple[str, ...], tuple[Test, ...]]:
-        """The labels that the names settle, and the tests that need the attributes too."""
+    def _find_checks(self, labels: tuple[str, ...] | None) -> Sequence[Check]:
+        """The checks on calls with these labels. None: the call's name is not known."""
+        of_labels = (self._checks.get(label, {}) for label in labels or self._checks)
+        checks = list({key: check for each in of_labels for key, check in each.items()}.values())
+        return checks if labels else checks[:MAX_CHECKS_ON_UNNAMED]
+
+    def _pass_on_names(
+        self, names: tuple[str, ...], span_name: str
+    ) -> tuple[tuple[str, ...], tuple[Test, ...]]:
+        """The labels that the names settle, and the tests that need the attributes too. A span's
+        whole name is a name of its call too, but `execute*` must not match every tool."""
+        exact = dict.fromkeys((*names, span_name))
         candidates = [
-            *self._by_name.get(("name", name), ()),
+            *(test for name in exact for test in self._by_name.get(("name", name), ())),
             *self._by_name.get(("span", span_name), ()),
             *self._with_globs,
         ]
-        passed = [t for t in candidates if _fits(t.name, name) and _fits(t.span, span_name)]
+        passed = [
+            test
+            for test in candidates
+            if (test.name in exact or any(_fits(test.name, name) for name in names))
+            and _fits(test.span, span_name or None)
+        ]
         settled = tuple(t.label for t in passed if not t.attributes and not t.resource)
         return settled, tuple(t for t in passed if t.attributes or t.resource)

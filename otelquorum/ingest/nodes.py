@@ -2,8 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
 from itertools import compress, count
 from operator import ge
 from urllib.parse import urlsplit
@@ -11,23 +10,33 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from otelquorum.attributes import ERROR_TYPE, OPEN
+from otelquorum.frameworks.layout import SpanClass
 from otelquorum.graph import series
 from otelquorum.graph.names import Names
 from otelquorum.graph.seen import CLIENT, CONSUMER, LINK, PASSIVE, SERVER, Seen, Shape
 from otelquorum.ingest.columns import Columns
-from otelquorum.ingest.frameworks import MODEL_NAMES, PLUMBING, Naming
-from otelquorum.ingest.meaning import Read, name_of, text_of
 from otelquorum.ingest.values import Values
-from otelquorum.otlp.spans import SPAN_ID_BYTES, STATUS_ERROR, TRACE_ID_BYTES, Attributes, Span
+from otelquorum.otlp.spans import (
+    KIND_CLIENT,
+    KIND_CONSUMER,
+    KIND_PRODUCER,
+    KIND_SERVER,
+    SPAN_ID_BYTES,
+    STATUS_ERROR,
+    TRACE_ID_BYTES,
+    Attributes,
+    Read,
+    Span,
+    text_of,
+)
 from otelquorum.policy.observation import ROOT
 from otelquorum.quorum.fields import item_name
 
-_SERVER, _CLIENT, _PRODUCER, _CONSUMER = 2, 3, 4, 5
 _IDS_BYTES = TRACE_ID_BYTES + SPAN_ID_BYTES
 _MOST_MESSAGES = 100_000
 
 _DATABASE_SYSTEM = ("db.system.name", "db.system")
-_NEW_DATABASE_SYSTEM, _FIRST_MODEL_NAME = _DATABASE_SYSTEM[0], MODEL_NAMES[0]
+_NEW_DATABASE_SYSTEM = _DATABASE_SYSTEM[0]
 _DATABASE = ("db.namespace", "db.name")
 _QUEUE = ("messaging.destination.template", "messaging.destination.name", "messaging.destination")
 _TEMPORARY = (
@@ -50,7 +59,6 @@ _STATUS = (
 # The request was at fault. A time-out or a rate limit says nothing against it.
 _REJECTION = re.compile(r"4(?!08|29|99)\d\d|3|INVALID_ARGUMENT")
 _GENERATED = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}", re.IGNORECASE)
-_is_plumbing: Callable[[str], object] = lru_cache(4096)(re.compile(PLUMBING).fullmatch)
 
 
 class NodeReader:
@@ -71,10 +79,10 @@ class NodeReader:
             if OPEN in attributes[at]:  # with no times it is left out, and its end will count
                 starts[at] = ends[at] = 0
         shapes = [
-            self._failed(span, own, naming)
+            self._failed(span, own, span_class)
             if span.status.code == STATUS_ERROR or ERROR_TYPE in own
-            else self._shape(span, own, naming)
-            for span, own, naming in zip(spans, attributes, columns.namings, strict=True)
+            else self._shape(span, own, span_class)
+            for span, own, span_class in zip(spans, attributes, columns.classes, strict=True)
         ]
         # A send's links name the messages that it carries, not where its work came from.
         links = [
@@ -89,33 +97,34 @@ class NodeReader:
         )
         into.extend(Seen(shapes, traces, own, parents, array("Q", starts), array("Q", ends), links))
 
-    def _failed(self, span: Span, attributes: Attributes, naming: Naming | None) -> Shape:
-        status = self._first(attributes, _STATUS) if span.kind == _CLIENT else ""
+    def _failed(self, span: Span, attributes: Attributes, span_class: SpanClass) -> Shape:
+        status = self._first(attributes, _STATUS) if span.kind == KIND_CLIENT else ""
         flags = series.FAILED | (series.REJECTED if _REJECTION.fullmatch(status) else 0)
-        return replace(self._shape(span, attributes, naming), flags=flags)
+        return replace(self._shape(span, attributes, span_class), flags=flags)
 
-    def _shape(self, span: Span, attributes: Attributes, naming: Naming | None) -> Shape:
+    def _shape(self, span: Span, attributes: Attributes, span_class: SpanClass) -> Shape:
         kind = span.kind
-        if kind == _SERVER:
-            return self._server
+        if kind == KIND_SERVER:
+            # An MCP server's span is a call of its tool, whether or not its client exports one.
+            return (
+                self._call(*span_class.node)
+                if span_class.node and span_class.kind == "tool"
+                else self._server
+            )
         if self._is_ours:
             what, _, name = text_of(span.name).partition(" ")
             return self._call("agent" if what == "run" else "tool", name) if name else self._plain
-        if kind == _CLIENT and _NEW_DATABASE_SYSTEM in attributes:  # the commonest, so first
+        if kind == KIND_CLIENT and _NEW_DATABASE_SYSTEM in attributes:  # the commonest, so first
             return self._database(attributes)
-        if naming and (node := naming.node):
-            # As a rule, its first attribute names a node that this service has called before.
-            key = _FIRST_MODEL_NAME if node == "model" else naming.attributes[0]
-            shape = key in attributes and self._shapes.get((node, self._read(attributes[key])))
-            if shape := shape or self._agent_work(naming, span, attributes):
-                return shape
+        if span_class.node:
+            return self._call(*span_class.node)
         if self._first(attributes, _DATABASE_SYSTEM):
             return self._database(attributes)
-        if "messaging.system" in attributes or (kind >= _PRODUCER and self._queue(attributes)):
+        if "messaging.system" in attributes or (kind >= KIND_PRODUCER and self._queue(attributes)):
             return self._messaging(span, attributes)
-        if kind == _CONSUMER:
+        if kind == KIND_CONSUMER:
             return Shape(self._service, CONSUMER)
-        return self._client(attributes, naming) if kind >= _CLIENT else self._plain
+        return self._client(attributes) if kind >= KIND_CLIENT else self._plain
 
     def _call(self, kind: str, name: str) -> Shape:
         return self._shapes.get((kind, name)) or self._names.shape(self._service, kind, name)
@@ -125,14 +134,6 @@ class NodeReader:
             if key in attributes and (value := self._read(attributes[key])) not in (None, ""):
                 return str(value)
         return ""
-
-    def _agent_work(self, naming: Naming, span: Span, attributes: Attributes) -> Shape | None:
-        kind = naming.node or ""
-        if kind == "model":
-            name = self._first(attributes, MODEL_NAMES)
-        else:
-            name = name_of(text_of(span.name), naming, attributes, self._read)[0]
-        return self._call(kind, name) if name and not _is_plumbing(name[:200]) else None
 
     def _database(self, attributes: Attributes) -> Shape:
         system, name = self._first(attributes, _DATABASE_SYSTEM), self._first(attributes, _DATABASE)
@@ -150,7 +151,7 @@ class NodeReader:
         batch = self._first(attributes, ("messaging.batch.message_count",))
         size = min(int(batch), _MOST_MESSAGES) if batch.isdecimal() and len(batch) < 20 else None
         if operation in ("receive", "process", "deliver") or (
-            not operation and span.kind == _CONSUMER
+            not operation and span.kind == KIND_CONSUMER
         ):
             measure, weight = series.CALL, size or len(span.links) or 1
             if operation == "receive":
@@ -159,16 +160,15 @@ class NodeReader:
                 weight = 0 if size == 0 else weight
             queue = name and self._call("queue", name).node
             return Shape(self._service, CONSUMER, queue, measure, weight)
-        if operation in ("create", "send", "publish") or (not operation and span.kind == _PRODUCER):
+        if operation in ("create", "send", "publish") or (
+            not operation and span.kind == KIND_PRODUCER
+        ):
             queue = self._call("queue", name or self._first(attributes, ("messaging.system",))).node
             measure = series.CREATE if operation == "create" else series.CALL
             return Shape(self._service, PASSIVE, queue, measure, size or 1, is_sender=True)
         return self._plain
 
-    def _client(self, attributes: Attributes, naming: Naming | None) -> Shape:
-        # Older GenAI spans have no operation. Those of other operations only mention their model.
-        if not naming and (model := self._first(attributes, MODEL_NAMES[:1])):
-            return self._call("model", model)
+    def _client(self, attributes: Attributes) -> Shape:
         node = address = ""
         if peer := self._first(attributes, _PEER):
             node = self._call("service", peer).node

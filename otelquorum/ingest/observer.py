@@ -1,19 +1,31 @@
-"""Turns a span into an observation, if the policy names it or it has a sign."""
+"""Turns a span into an observation, if it can matter to a run of the policy."""
 
 import hashlib
-import re
-from collections.abc import Mapping
-from itertools import repeat
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Protocol
 
 from otelquorum import attributes as keys
+from otelquorum.calls.fields import SpanFields
+from otelquorum.calls.reader import CallReader, short_digest
+from otelquorum.calls.results import read_result
+from otelquorum.frameworks.layout import Merged, SpanClass
+from otelquorum.frameworks.rows import Meaning
 from otelquorum.ingest.columns import Columns
 from otelquorum.ingest.explicit import BAD_STATUS, bad_time, has_failed, start_of
-from otelquorum.ingest.frameworks import THREADS
-from otelquorum.ingest.meaning import Read, ScopeRules, applying, name_of, text_of
 from otelquorum.ingest.values import BadValue, Values
-from otelquorum.otlp.spans import SPAN_ID_BYTES, STATUS_ERROR, Attributes, Span
-from otelquorum.policy.observation import Observation, Sign
+from otelquorum.otlp.spans import (
+    FLAG_PARENT_IS_REMOTE,
+    KIND_CONSUMER,
+    KIND_SERVER,
+    SPAN_ID_BYTES,
+    STATUS_ERROR,
+    Attributes,
+    Batch,
+    Span,
+)
+from otelquorum.policy.check import Check
+from otelquorum.policy.observation import Kind, Observation, Sign
 from otelquorum.quorum.fields import MAX_ATTEMPT, MAX_NAME, MAX_TEXT
 from otelquorum.quorum.times import EARLIEST, LATEST
 
@@ -22,82 +34,103 @@ class Lens(Protocol):
     """Says which spans matter, and which of their attributes."""
 
     def labels(
-        self, name: str, span_name: str, attributes: Attributes, resource: Values
+        self, names: tuple[str, ...], span_name: str, attributes: Attributes, resource: Values
     ) -> tuple[str, ...]: ...
+
+    def checks(self, labels: tuple[str, ...] | None) -> Sequence[Check]: ...
 
     @property
     def item_keys(self) -> Mapping[str, set[str]]: ...
 
 
-_LONGEST_SPAN_NAME = 5 * MAX_NAME  # bounds the caches that are keyed by it
+# Such spans are observed even if the policy does not name them.
+_OBSERVED_KINDS: dict[object, Kind] = {
+    kind: kind for kind in ("agent", "tool", "model", "internal")
+}
+# These say nothing of a span that is not observed for another reason.
+_OUTCOMES: tuple[Meaning, ...] = ("failed", "not_failed", "finishes", "answers", "nameless")
+# These say nothing of a span that the policy does not name.
+_ABOUT_A_PARENT: tuple[Meaning, ...] = ("begins", "restarts", "same_call")
 
 
 class Observer:
     """For the spans of one scope in one export."""
 
     def __init__(
-        self, lens: Lens, rules: ScopeRules, resource: Values, read: Read, received_at: int
+        self, lens: Lens, table: Merged, resource: Values, batch: Batch, received_at: int
     ) -> None:
-        self._lens, self._rules, self._resource = lens, rules, resource
-        self._read, self._received_at = read, received_at
+        self._lens, self._resource, self._batch = lens, resource, batch
+        self._received_at = received_at
+        self._labels_of = cache(lambda names: lens.labels(names, "", {}, resource))
+        self._calls = CallReader(table, self._labels_of, lens.checks)
 
     def observe(self, columns: Columns, stating: list[bool]) -> list[list[Observation] | None]:
         """Nothing for a span that states a fact."""
-        spans, attributes = columns.spans, columns.attributes
-        given = [span.name for span in spans]
-        texts = {name: text_of(name)[:_LONGEST_SPAN_NAME] for name in set(given)}
-        span_names = [texts[name] for name in given]
-        names = map(name_of, span_names, columns.namings, attributes, repeat(self._read))
-        labels_of, resource, rules = self._lens.labels, self._resource, self._rules
+        labels_of, resource = self._lens.labels, self._resource
         return [
-            self._observe(span, parent_id, span_name, labels, is_call)
+            self._observe(SpanFields(span, span_name, found, self._batch), parent_id, labels)
             if not states
             and (
-                (labels := labels_of(name[:_LONGEST_SPAN_NAME], span_name, own, resource))
-                or rules.plain_anywhere
-                or (rules.on_events_anywhere and span.events)
+                (labels := labels_of(found.name.spellings, span_name, own, resource))
+                or found.kind in _OBSERVED_KINDS
+                or found.has_plain_rules
+                or found.sources["call_id"]
+                or span.events
             )
             else None
-            for span, own, parent_id, span_name, (name, is_call), states in zip(
-                spans, attributes, columns.parent_ids, span_names, names, stating, strict=True
+            for span, own, parent_id, span_name, found, states in zip(
+                columns.spans,
+                columns.attributes,
+                columns.parent_ids,
+                columns.names,
+                columns.classes,
+                stating,
+                strict=True,
             )
         ]
 
     def _observe(
-        self, span: Span, parent_id: bytes, span_name: str, labels: tuple[str, ...], is_call: bool
+        self, fields: SpanFields, parent_id: bytes, labels: tuple[str, ...]
     ) -> list[Observation] | None:
-        found = list(applying(self._rules, span, span_name, self._read, bool(labels)))
-        if not labels and not found:
+        span, span_class = fields.span, fields.span_class
+        signs: list[Sign] = []
+        if span_class.kind == "tool" and (subagent := self._calls.subagent(fields)):
+            names = (subagent, *span_class.name.spellings)
+            labels = self._lens.labels(names, fields.span_name, span.attributes, self._resource)
+            signs.append("delegates")
+        meanings = [m for m in fields.meanings() if labels or m[0] not in _ABOUT_A_PARENT]
+        is_a_call = labels or span_class.kind in _OBSERVED_KINDS or span_class.sources["call_id"]
+        if not is_a_call and all(means in _OUTCOMES for means, _ in meanings):
             return None
+        if ("nameless", None) in meanings:
+            labels = ()
 
-        values = Values(span.attributes, self._read)
-        seen = self._basics(span, parent_id, values, labels)
-        observations = [seen]
-        signs: list[Sign] = ["call"] if is_call else []
-        for rule, subject in found:
-            if rule.means == "failed" or rule.means == "not_failed":
-                seen.failed = rule.means == "failed"
-            elif rule.means == "nameless":
-                seen.labels = ()
-            elif rule.means == "child_failed" or rule.means == "child_declined":
-                observations.append(self._stand_in(seen, subject or "", rule.means))
-            elif rule.means == "names_parent":
-                seen.labels = self._labels_of(subject or "")
-                signs += ("names_parent", "call")
-            elif not (seen.is_open and rule.means in ("begins", "may_hold")):
-                signs.append(rule.means)
-                seen.peer = _digest(subject) if subject else seen.peer
-        if labels or "kept" in signs:
+        values = Values(span.attributes, self._batch.read)
+        seen = self._basics(span, parent_id, values, labels, span_class)
+        if not seen.is_open:
+            self._read_content(fields, seen, signs)
+        stand_ins = self._apply(meanings, seen, signs)
+        if seen.kind in ("tool", "model") and (caller := fields.text("caller")):
+            seen.caller = self._labels_of((caller,))
+        if seen.caller or any(seen.branch_labels()) or "kept" in signs:
             seen.service = self._resource.service
+            if span.kind in (KIND_SERVER, KIND_CONSUMER) or span.flags & FLAG_PARENT_IS_REMOTE:
+                signs.append("remote")
+        if labels or "kept" in signs:
             try:
-                self._read_details(seen, signs, values)
+                self._read_details(fields, seen, signs, values)
             except BadValue as error:
                 seen.problem = str(error)
         seen.signs = tuple(signs)
-        return observations
+        return [seen, *stand_ins]
 
     def _basics(
-        self, span: Span, parent_id: bytes, values: Values, labels: tuple[str, ...]
+        self,
+        span: Span,
+        parent_id: bytes,
+        values: Values,
+        labels: tuple[str, ...],
+        span_class: SpanClass,
     ) -> Observation:
         start, end, problem = start_of(span), span.end_time_unix_nano, None
         if not EARLIEST <= end < LATEST:
@@ -113,16 +146,56 @@ class Observer:
             labels,
             failed=has_failed(span, values),
             is_open=keys.OPEN in values.attributes,
-            problem=problem,
+            problem=problem if labels else None,
+            kind=_OBSERVED_KINDS.get(span_class.kind, "step" if span_class.is_call else ""),
         )
 
-    def _read_details(self, seen: Observation, signs: list[Sign], values: Values) -> None:
-        for key, pattern in THREADS.items():
-            if key in values.attributes and (
-                found := re.search(pattern, values.loosely(key) or "")
-            ):
-                seen.thread = _digest(found[1])
-                break
+    def _read_content(self, fields: SpanFields, seen: Observation, signs: list[Sign]) -> None:
+        if seen.kind == "model":
+            self._calls.read_turn(fields, seen, signs)
+            if seen.labels:
+                result = read_result(fields.content("result"), fields.span_class.table)
+                self._calls.read_checks(fields, seen, result)
+        elif seen.labels or seen.kind in ("agent", "tool"):
+            self._calls.read_call(fields, seen)
+            if seen.kind == "tool" and fields.span_class.name.is_final:
+                signs.append("final")
+        else:
+            seen.call_id = short_digest(fields.text("call_id"))
+
+    def _apply(
+        self, meanings: list[tuple[Meaning, str | None]], seen: Observation, signs: list[Sign]
+    ) -> list[Observation]:
+        """Gives a stand-in for each call that the span speaks of, and that has no span."""
+        stand_ins = []
+        # A user's rules come first in the table, so they are applied last.
+        for means, subject in reversed(meanings):
+            match means:
+                case "failed" | "not_failed":
+                    seen.failed = means == "failed"
+                case "step_limit":
+                    seen.stop_reason = means
+                case "finishes":
+                    seen.stop_reason = None
+                case "nameless":
+                    pass
+                case "child_failed" | "child_declined":
+                    stand_ins.append(self._stand_in(seen, subject or "", means))
+                case "names_parent":
+                    seen.labels = self._labels_of((subject or "",))
+                    signs.append(means)
+                case "begins" | "may_hold" if seen.is_open:
+                    pass
+                case _:
+                    signs.append(means)
+                    seen.peer = _digest(subject) if subject else seen.peer
+        return stand_ins
+
+    def _read_details(
+        self, fields: SpanFields, seen: Observation, signs: list[Sign], values: Values
+    ) -> None:
+        if thread := fields.text("thread"):
+            seen.thread = _digest(thread)
         if item_keys := self._lens.item_keys:
             wanted = {key for label in seen.labels for key in item_keys.get(label, ())}
             seen.items = {key: item for key in wanted if (item := values.item(key))} or None
@@ -136,15 +209,15 @@ class Observer:
             seen.verified = values.flag(keys.VERIFIED)
             seen.verifier = values.optional_text(keys.VERIFIER, MAX_TEXT)
 
-    def _labels_of(self, name: str) -> tuple[str, ...]:
-        return self._lens.labels(name, "", {}, self._resource)
-
     def _stand_in(self, step: Observation, name: str, means: str) -> Observation:
         """For a call that failed or was declined, and has no span of its own."""
         span_id = bytes.fromhex(_digest(f"{step.span_id.hex()} {name}"))[:SPAN_ID_BYTES]
         times, failed = (step.start, step.end, step.received_at), means == "child_failed"
-        signs: tuple[Sign, ...] = ("call",) if failed else ("declined",)
-        return Observation(span_id, step.span_id, *times, self._labels_of(name), failed, signs)
+        signs: tuple[Sign, ...] = () if failed else ("declined",)
+        labels, digest = self._labels_of((name,)), short_digest(name)
+        return Observation(
+            span_id, step.span_id, *times, labels, failed, signs, kind="step", name=digest
+        )
 
 
 def _digest(text: str) -> str:

@@ -3,6 +3,7 @@
 import logging
 import time
 
+from otelquorum.frameworks.table import FrameworkTable
 from otelquorum.graph.recorder import Recorder
 from otelquorum.ingest.lag import Lag
 from otelquorum.ingest.matcher import Matcher
@@ -22,18 +23,26 @@ _SECONDS_BETWEEN_WARNINGS = 10
 
 
 class Pipeline:
-    def __init__(self, writer: Writer, metrics: ProcessMetrics, graph: Recorder, lag: Lag) -> None:
+    def __init__(
+        self,
+        writer: Writer,
+        metrics: ProcessMetrics,
+        graph: Recorder,
+        lag: Lag,
+        frameworks: FrameworkTable,
+    ) -> None:
         self._writer, self._metrics, self._graph, self._lag = writer, metrics, graph, lag
         metrics.ingest_lag.set_function(lambda: lag.worst_seconds(time.time_ns()))
         self._quiet_until = 0.0
         self._version, self._is_blind = 0, True
         self._matcher: Matcher | None = None
+        self.frameworks = frameworks
         self._noted_at: dict[str, int] = {}
         self._blind_at = 0
 
     async def adopt(self, policy: Policy) -> None:
-        self._version, tests, item_keys = await self._writer.adopt(policy)
-        self._matcher = Matcher(tests, item_keys) if tests else None
+        self._version, in_use = await self._writer.adopt(policy)
+        self._matcher = Matcher(in_use) if in_use else None
         self._is_blind = not policy.workflows
         if self._blind_at:
             self._writer.note(BLIND, self._blind_at)
@@ -41,8 +50,9 @@ class Pipeline:
     async def export(self, body: bytes, decode: Decoder) -> Rejections:
         now, harvest, matcher = time.time_ns(), Harvest(), self._matcher
         harvest.arrivals.policy = self._version
+        names, frameworks = self._graph.names, self.frameworks
         await off_loop_if_large(
-            len(body), lambda: scan(decode(body), now, matcher, harvest, self._graph.names)
+            len(body), lambda: scan(decode(body), now, matcher, harvest, names, frameworks)
         )
         for mark, at in self._lag.note(harvest.ends, now).items():
             self._writer.note(mark, at)

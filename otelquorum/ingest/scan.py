@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from itertools import compress, islice
 
 from otelquorum.attributes import BRANCH_ID, MANIFEST, PARENT, RUN_ID
+from otelquorum.frameworks.table import FrameworkTable, builtin_table
 from otelquorum.graph.names import Names
 from otelquorum.graph.seen import Seen
 from otelquorum.ingest.columns import Columns
 from otelquorum.ingest.explicit import BAD_IDS, FactSpan
-from otelquorum.ingest.meaning import rules_for, text_of
 from otelquorum.ingest.nodes import NodeReader
 from otelquorum.ingest.observer import Lens, Observer
 from otelquorum.ingest.values import BadValue, Values
-from otelquorum.otlp.spans import Batch, Rejections, Span
+from otelquorum.otlp.spans import Batch, Rejections, Span, text_of
 from otelquorum.quorum.facts import BadFact
 from otelquorum.quorum.fields import MAX_NAME
 from otelquorum.quorum.times import EARLIEST, LATEST
@@ -45,20 +45,22 @@ def scan(
     lens: Lens | None = None,
     into: Harvest | None = None,
     names: Names | None = None,
+    frameworks: FrameworkTable | None = None,
 ) -> Harvest:
     """With no `lens` there is no policy, and nothing is kept of spans that state no fact.
     With no `names` there is no graph."""
     harvest = into or Harvest()
-    count = 0
+    frameworks, count = frameworks or builtin_table(), 0
     for groups, (resource_attributes, scope, spans) in enumerate(batch.groups):
         resource = Values(resource_attributes, batch.read)
         scope_name = text_of(scope)[:MAX_NAME]
+        table = frameworks.for_scope(scope_name)
         nodes = names and NodeReader(names, resource, scope_name, batch.read)
-        observer = lens and Observer(lens, rules_for(scope_name), resource, batch.read, received_at)
+        observer = lens and Observer(lens, table.merged, resource, batch, received_at)
         unread, last = iter(spans), None
         while count + groups <= MAX_SPANS and (some := list(islice(unread, _SPANS_AT_ONCE))):
             count, last = count + len(some), some[-1]
-            columns = Columns.of(some, batch.read)
+            columns = Columns.of(some, table, batch.read)
             columns, stating = _take_facts(harvest, columns, resource, received_at)
             if nodes:
                 nodes.read(columns, harvest.seen)

@@ -1,4 +1,4 @@
-"""Keeps the daemon's policy in step with its file."""
+"""Keeps the daemon's policy and framework table in step with its file."""
 
 import asyncio
 import logging
@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from otelquorum.ingest.pipeline import Pipeline
-from otelquorum.policy.model import Policy
 from otelquorum.refusals import CannotStart, Unavailable
 from otelquorum.runs.policy_status import PolicyStatus
+from otelquorum.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,9 @@ _SECONDS_BETWEEN_ADOPTIONS = 3600  # each one lets go of the versions that have 
 class PolicyWatch:
     """It polls the content: editors and Kubernetes replace a file in ways that events miss."""
 
-    def __init__(self, file: Path | None, load: Callable[[], Policy], status: PolicyStatus) -> None:
+    def __init__(
+        self, file: Path | None, load: Callable[[], Settings], status: PolicyStatus
+    ) -> None:
         self._file, self._load, self._status = file, load, status
 
     async def run(self, pipeline: Pipeline) -> None:
@@ -42,11 +44,15 @@ class PolicyWatch:
 
     async def _reload(self, pipeline: Pipeline) -> None:
         try:
-            policy = await asyncio.to_thread(self._load)
+            settings = await asyncio.to_thread(self._load)
         except CannotStart as error:
             log.error("the policy stays as it was: %r", str(error))
             self._status.error = str(error)
             return
+        if settings.frameworks != pipeline.frameworks.own_rows:
+            pipeline.frameworks = settings.framework_table
+            log.info("reloaded the framework table: %d rows of yours", len(settings.frameworks))
+        policy = settings.policy
         if policy.text != self._status.policy.text:
             await pipeline.adopt(policy)
             log.info("reloaded the policy: %d workflows", len(policy.workflows))

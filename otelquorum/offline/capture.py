@@ -52,7 +52,7 @@ class Quorum:
             settings = Settings.model_validate(given)
         else:
             settings = load_rules(Path(given) if given else None)
-        with Court(settings.policy, settings.tolerances) as court:
+        with Court(settings) as court:
             for body in self._recorder.exports:
                 court.hear(from_protobuf.decode(body))
             court.close_hearing()

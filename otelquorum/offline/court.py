@@ -12,11 +12,10 @@ from msgspec.structs import replace
 from otelquorum.ingest.matcher import Matcher
 from otelquorum.ingest.scan import Harvest, scan
 from otelquorum.otlp.spans import Batch
-from otelquorum.policy.model import Policy
-from otelquorum.quorum.states import Tolerances
 from otelquorum.quorum.times import LATEST
 from otelquorum.runs.ledger import Ledger
 from otelquorum.runs.rules import Caps, Rules
+from otelquorum.settings import Settings
 from otelquorum.store.database import Database
 from otelquorum.store.rows import RunFilter, RunRow
 
@@ -25,15 +24,16 @@ _PAGE = 500
 
 
 class Court:
-    def __init__(self, policy: Policy, tolerances: Tolerances) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._frameworks = settings.framework_table
         self._folder = tempfile.TemporaryDirectory(prefix="otelquorum-")
         self._database = Database(f"sqlite:///{self._folder.name}/scratch.db", durable=False)
         # A file has no time of arrival for its clocks to be ahead of.
-        tolerances = replace(tolerances, max_clock_ahead=LATEST)
+        tolerances = replace(settings.tolerances, max_clock_ahead=LATEST)
         uncapped = Caps(open_runs=sys.maxsize, receipts=sys.maxsize)
         self._ledger = Ledger(self._database, Rules(tolerances, caps=uncapped))
-        self._version, tests, item_keys = self._ledger.adopt(policy)
-        self._matcher = Matcher(tests, item_keys) if tests else None
+        self._version, in_use = self._ledger.adopt(settings.policy)
+        self._matcher = Matcher(in_use) if in_use else None
         self._harvest = Harvest()
         self.spans = 0
         self.problems: Counter[str] = Counter()
@@ -47,7 +47,8 @@ class Court:
 
     def hear(self, batch: Batch) -> None:
         before = self._harvest.spans
-        self.spans += scan(batch, time.time_ns(), self._matcher, self._harvest).spans - before
+        scan(batch, time.time_ns(), self._matcher, self._harvest, frameworks=self._frameworks)
+        self.spans += self._harvest.spans - before
         if self._harvest.spans >= _SPANS_PER_COMMIT:
             self._commit()
 

@@ -5,23 +5,27 @@ import math
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from otelquorum.ingest.frameworks import PLUMBING
+from msgspec.structs import replace
+
+from otelquorum.frameworks.table import FrameworkTable
 from otelquorum.ingest.scan import Harvest, scan
 from otelquorum.ingest.values import Values
 from otelquorum.offline.patterns import Patterns, Times
 from otelquorum.otlp.spans import Attributes, Batch
 from otelquorum.policy.chains import chains_of
+from otelquorum.policy.check import Check
 from otelquorum.policy.model import Policy, name_label
 from otelquorum.policy.observation import Chunk, Observation
 from otelquorum.policy.segments import Segment, segments_of
 from otelquorum.policy.tree import Tree
+from otelquorum.policy.turns import join_turns
 from otelquorum.quorum.facts import Receipt
 from otelquorum.quorum.fields import check_text
 from otelquorum.quorum.manifest import parse_manifest
 from otelquorum.quorum.states import DEFAULT_TOLERANCES
-from otelquorum.quorum.times import MILLISECOND, MINUTE, format_duration
+from otelquorum.quorum.times import LATEST, MILLISECOND, MINUTE, format_duration
 
 _HEADROOM = 3
 _MOST_WORKFLOWS, _MOST_BRANCHES = 200, 50
@@ -33,16 +37,17 @@ workflows:"""
 
 
 class Drafter:
-    def __init__(self) -> None:
-        self._harvest = Harvest()
+    def __init__(self, frameworks: FrameworkTable) -> None:
+        self._harvest, self._frameworks = Harvest(), frameworks
         self.item_keys: dict[str, set[str]] = {}
         self._names: dict[str, tuple[str, ...]] = {}
 
     def hear(self, batch: Batch) -> None:
-        scan(batch, time.time_ns(), self, self._harvest)
+        scan(batch, time.time_ns(), self, self._harvest, frameworks=self._frameworks)
 
     def draft(self) -> str | None:
-        traces = self._harvest.arrivals.traces
+        heard = self._harvest.arrivals.traces
+        traces = {trace_id: _without_model_labels(trace) for trace_id, trace in heard.items()}
         children: defaultdict[str, set[str]] = defaultdict(set)
         seen: Counter[str] = Counter()
         for trace in traces.values():
@@ -58,7 +63,8 @@ class Drafter:
         segments = [
             segment
             for trace_id, trace in traces.items()
-            for segment in segments_of(trace_id.hex(), trace, policy, _TOLERANCE)
+            for segment in segments_of(trace_id.hex(), trace, policy, _TOLERANCE, LATEST).segments
+            if not segment.presumed
         ]
         runs: defaultdict[str, list[list[Segment]]] = defaultdict(list)
         for chain in chains_of(segments, _TOLERANCE):
@@ -67,38 +73,61 @@ class Drafter:
         return "\n".join([_HEADER, *lines, ""]) if lines else None
 
     def labels(
-        self, name: str, span_name: str, attributes: Attributes, resource: Values
+        self, names: tuple[str, ...], span_name: str, attributes: Attributes, resource: Values
     ) -> tuple[str, ...]:
-        if name not in self._names:
-            self._names[name] = (name_label(name),) if _is_proposable(name) else ()
+        if (name := names[0]) not in self._names:
+            self._names[name] = (name_label(name),) if self._is_proposable(name) else ()
         return self._names[name]
 
+    def checks(self, labels: tuple[str, ...] | None) -> Sequence[Check]:
+        return ()
 
-def _is_proposable(name: str) -> bool:
-    try:
-        return "*" not in check_text(name) and not re.fullmatch(PLUMBING, name)
-    except ValueError:
-        return False
+    def _is_proposable(self, name: str) -> bool:
+        try:
+            return "*" not in check_text(name) and not self._frameworks.is_internal(name)
+        except ValueError:
+            return False
+
+
+def _without_model_labels(trace: Chunk) -> Chunk:
+    """No draft requires a model call or a framework's own step. Were they named, they would also
+    hide from their parent how it stopped."""
+    unnamed = ("model", "internal")
+    spans = [replace(s, labels=()) if s.kind in unnamed else s for s in trace.observations]
+    return Chunk(trace.links, spans)
 
 
 def _pairs(trace: Chunk) -> Iterator[tuple[str, str]]:
     """Each outermost call, with the next calls inside it. In a trace that shows no framework's
-    calls, every span counts as one."""
+    calls, every span counts as one. Where it shows tools but no agent, their nearest named
+    ancestor is the parent, as with a hand-written loop."""
     tree = Tree(trace)
+    join_turns(tree, Policy())
     children = tree.children()
-    has_calls = any("call" in span.signs and span.labels for span in tree.spans.values())
+    calls = {key for key, span in tree.spans.items() if span.labels and span.kind}
+    if not calls:
+        calls = set(tree.spans)
+    elif all(tree.spans[key].kind == "tool" for key in calls):
+        calls |= {_named_ancestor(tree, key) for key in calls}
     pending: list[tuple[Observation, str | None]] = [
         (span, None) for top in children if top not in tree.spans for span in children[top]
     ]
     while pending:
         span, parent = pending.pop()
-        if span.labels and ("call" in span.signs or not has_calls):
+        if span.labels and span.span_id in calls:
             name = span.labels[0].removeprefix(name_label(""))
             if parent is not None and name != parent:
                 yield parent, name
                 continue
             parent = name
         pending += [(child, parent) for child in children.get(span.span_id, ())]
+
+
+def _named_ancestor(tree: Tree, span_id: bytes) -> bytes:
+    at = tree.above[span_id]
+    while at in tree.spans and not tree.spans[at].labels:
+        at = tree.above[at]
+    return at
 
 
 def _entry(name: str, runs: list[list[Segment]]) -> Iterator[str]:
@@ -108,7 +137,8 @@ def _entry(name: str, runs: list[list[Segment]]) -> Iterator[str]:
     seen = Counter(branch for run in times for branch in run)
     if not seen:
         return
-    longest = max(sum(segment.end - segment.start for segment in chain) for chain in runs)
+    longest = max(sum(_end_of_work(each) - each.start for each in chain) for chain in runs)
+    outlived = sum(_end_of_work(chain[-1]) > chain[-1].end + _TOLERANCE for chain in ended)
     timeout = max(1, math.ceil(longest * _HEADROOM / MINUTE)) * MINUTE
     took = format_duration(round(longest / MILLISECOND) * MILLISECOND)
     ranked = sorted(seen, key=lambda branch: (-seen[branch], branch))
@@ -117,6 +147,8 @@ def _entry(name: str, runs: list[list[Segment]]) -> Iterator[str]:
     yield f"  - name: {_quoted(name)}  # from {len(ended)} of its {len(runs)} runs"
     yield "    mode: shadow  # judged and shown, but no alerts: delete this line to go live"
     yield f"    timeout: {format_duration(timeout)}  # the longest took {took}"
+    if 2 * outlived > len(ended):
+        yield f"    streams: true  # branches outlived the parent's span in {outlived} of the runs"
     if patterns.group:
         yield "    groups:"
         yield f"      - {{of: {_listed(patterns.group)}, at_least: 1}}  # every run had one"
@@ -126,6 +158,10 @@ def _entry(name: str, runs: list[list[Segment]]) -> Iterator[str]:
     yield from (_branch(branch, patterns, len(ended)) for branch in ranked[:_MOST_BRANCHES])
     if len(ranked) > _MOST_BRANCHES:
         yield f"      # and {len(ranked) - _MOST_BRANCHES} more names, none of them more common"
+
+
+def _end_of_work(segment: Segment) -> int:
+    return max([segment.end, *(fact.at for fact in segment.facts if isinstance(fact, Receipt))])
 
 
 def _times(chain: list[Segment]) -> Times:

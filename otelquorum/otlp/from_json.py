@@ -63,6 +63,14 @@ class _Span:
         return _enum(_SPAN_KINDS, self._fields.get("kind"), 0)
 
     @property
+    def flags(self) -> int:
+        return _unsigned(self._fields.get("flags", 0))
+
+    @property
+    def dropped_attributes_count(self) -> int:
+        return _unsigned(self._fields.get("droppedAttributesCount", 0))
+
+    @property
     def links(self) -> "list[_Span]":
         given = self._fields.get("links")
         return list(map(_Span, given)) if isinstance(given, list) else []
@@ -75,11 +83,11 @@ class _Span:
 
     @property
     def start_time_unix_nano(self) -> int:
-        return _time(self._fields.get("startTimeUnixNano"))
+        return _unsigned(self._fields.get("startTimeUnixNano"))
 
     @property
     def end_time_unix_nano(self) -> int:
-        return _time(self._fields.get("endTimeUnixNano"))
+        return _unsigned(self._fields.get("endTimeUnixNano"))
 
     @property
     def status(self) -> _Status:
@@ -106,7 +114,7 @@ def decode(body: bytes) -> Batch:
 
 
 def batch_of(request: Any) -> Batch:
-    return Batch(_groups(request), _read)
+    return Batch(_groups(request), _read, _read_nested)
 
 
 def _groups(request: Any) -> Iterator[tuple[Attributes, str, Iterator[_Span]]]:
@@ -162,7 +170,7 @@ def _id(text: Any, size: int) -> bytes:
         return b""
 
 
-def _time(given: Any) -> int:
+def _unsigned(given: Any) -> int:
     try:
         number = Decimal(given)
         return int(number) if 0 <= number < 2**64 else 0
@@ -174,6 +182,28 @@ def _read(value: Any) -> Value:
     array = value.get("arrayValue") if isinstance(value, dict) else None
     if isinstance(array, dict) and isinstance(items := array.get("values", []), list):
         return tuple(map(_scalar, items))
+    return _scalar(value)
+
+
+def _read_nested(value: Any) -> object:
+    try:
+        return _nested(value)
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        return None
+
+
+def _nested(value: Any) -> object:
+    match value:
+        case {"stringValue": str(text)}:
+            return text
+        case {"intValue": number}:
+            return int(number)
+        case {"doubleValue": number}:
+            return float(number)
+        case {"arrayValue": array}:
+            return list(map(_nested, array.get("values", ())))
+        case {"kvlistValue": pairs}:
+            return {str(p["key"]): _nested(p.get("value")) for p in pairs.get("values", ())}
     return _scalar(value)
 
 

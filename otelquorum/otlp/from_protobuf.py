@@ -80,7 +80,7 @@ def decode(body: bytes) -> Batch:
     if len(body) <= PIECE_BYTES:
         return decode_piece(body)
     parts = map(decode_piece, pieces(io.BytesIO(body), 0, len(body)))
-    return Batch((group for part in parts for group in part.groups), _read)
+    return Batch((group for part in parts for group in part.groups), _read, _read_nested)
 
 
 def decode_piece(body: bytes) -> Batch:
@@ -93,7 +93,8 @@ def decode_piece(body: bytes) -> Batch:
             groups = _groups(_Request.FromString(request.SerializeToString()))
     except DecodeError:
         raise Malformed(NOT_OTLP) from None
-    return Batch([(resource.attributes, scope, spans) for resource, scope, spans in groups], _read)
+    unpacked = [(resource.attributes, scope, spans) for resource, scope, spans in groups]
+    return Batch(unpacked, _read, _read_nested)
 
 
 def _groups(request: Any) -> list[tuple[Any, str | bytes, list[Any]]]:
@@ -144,6 +145,23 @@ def _parse(raw: bytes) -> Value:
         return _scalar(value)
     except (DecodeError, UnicodeDecodeError):
         return None
+
+
+def _read_nested(raw: bytes) -> object:
+    try:
+        value = AnyValue.FromString(raw)
+    except DecodeError:
+        return None
+    return value.string_value or _nested(value)
+
+
+def _nested(value: AnyValue) -> object:
+    kind = value.WhichOneof("value")
+    if kind == "array_value":
+        return list(map(_nested, value.array_value.values))
+    if kind == "kvlist_value":
+        return {pair.key: _nested(pair.value) for pair in value.kvlist_value.values}
+    return _scalar(value)
 
 
 def _scalar(value: Any) -> Scalar:

@@ -9,8 +9,11 @@ from typing import Any, Protocol
 Scalar = str | int | float | bool | None
 Value = Scalar | tuple[Scalar, ...]
 Attributes = Mapping[str, Any]
+Read = Callable[[Any], Value]  # reads one value out of the attributes
 
 STATUS_ERROR = 2
+KIND_SERVER, KIND_CLIENT, KIND_PRODUCER, KIND_CONSUMER = 2, 3, 4, 5
+FLAG_PARENT_IS_REMOTE = 0x200
 TRACE_ID_BYTES, SPAN_ID_BYTES = 16, 8
 
 
@@ -50,6 +53,10 @@ class Span(Protocol):
     @property
     def kind(self) -> int: ...
     @property
+    def flags(self) -> int: ...
+    @property
+    def dropped_attributes_count(self) -> int: ...
+    @property
     def links(self) -> Sequence[Link]: ...
     @property
     def events(self) -> Sequence[Event]: ...
@@ -66,7 +73,9 @@ class Span(Protocol):
 @dataclass(frozen=True)
 class Batch:
     groups: Iterable[tuple[Attributes, str | bytes, Iterable[Span]]]  # resource, scope's name
-    read: Callable[[Any], Value]  # reads one value out of the attributes
+    read: Read
+    # The same, with maps and nested lists, as JSON would give them. None: it cannot be read.
+    read_nested: Callable[[Any], object]
 
 
 @dataclass(frozen=True)
@@ -80,3 +89,7 @@ class Rejections:
 Decoder = Callable[[bytes], Batch]
 # Returns once the facts are committed, or raises a Refusal.
 Export = Callable[[bytes, Decoder], Awaitable[Rejections]]
+
+
+def text_of(given: str | bytes) -> str:
+    return given if isinstance(given, str) else given.decode(errors="replace")

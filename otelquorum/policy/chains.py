@@ -59,13 +59,17 @@ def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) ->
             for fact in segment.facts
             if isinstance(fact, BadFact) or fact.branch_id in manifest.branch_ids
         ]
-        facts += [Freeze(manifest=manifest.text, **_at_start(first)), *reports]
+        facts += [
+            Freeze(manifest=manifest.text, presumed=first.presumed, **_at_start(first)),
+            *reports,
+        ]
         facts += [Pause(**_at_end(segment)) for segment in chain[:-1]]
         facts += [Resume(**_at_start(segment)) for segment in chain[1:]]
         if last.ending == "paused":
             facts.append(Pause(**_at_end(last)))
         elif last.ending != "open":
-            facts.append(Claim(status=last.ending, **_at_end(last)))
+            stop_reason = last.stop_reason if last.ending == "success" else None
+            facts.append(Claim(status=last.ending, stop_reason=stop_reason, **_at_end(last)))
         if first.opening in ("resumes", "restarts") and last.ending == "success":
             problem = "its parent resumes a pause that no span has shown"
             facts += [doubt(first, problem, name) for name in unmet(manifest, reports, first.start)]

@@ -1,11 +1,13 @@
 """A `workflows:` entry, as users write it."""
 
 import hashlib
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
+from otelquorum.policy.check import Check, compile_check
 from otelquorum.quorum.fields import (
     Document,
     Duration,
@@ -26,7 +28,7 @@ from otelquorum.quorum.manifest import (
     Mode,
     validate_manifest,
 )
-from otelquorum.quorum.times import SECOND
+from otelquorum.quorum.times import LATEST, SECOND
 
 MAX_WORKFLOWS = 10_000
 
@@ -75,10 +77,20 @@ def _as_tests(given: Any) -> Any:
 _AnyOf = Annotated[list[Test], BeforeValidator(_as_tests), Field(min_length=1)]
 
 
+def _compiles(expression: str) -> str:
+    compile_check(expression)
+    return expression
+
+
 class PolicyBranch(Branch):
     id: Word
     evidence: Evidence = "span"
     match: _AnyOf | None = None
+    check: Annotated[Text, BeforeValidator(scalar_as_text), AfterValidator(_compiles)] | None = None
+
+    @cached_property
+    def compiled_check(self) -> Check | None:
+        return compile_check(self.check) if self.check else None
 
     @cached_property
     def tests(self) -> list[Test]:
@@ -111,6 +123,7 @@ class Workflow(Document):
     resource: _Patterns = Field(default_factory=dict)
     labels: Labels = Field(default_factory=dict)
     mode: Mode = "alert"
+    streams: StrictBool = False
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -127,7 +140,8 @@ class Workflow(Document):
     def manifest(self) -> Manifest:
         owed = self.model_dump(include={"timeout", "optional_quorum", "groups", "labels", "mode"})
         branches = [
-            branch.model_dump(exclude={"match"}, exclude_unset=True) | {"evidence": branch.evidence}
+            branch.model_dump(exclude={"match", "check"}, exclude_unset=True)
+            | {"evidence": "receipt" if branch.check else branch.evidence}
             for branch in self.branches
         ]
         try:
@@ -141,10 +155,23 @@ class Workflow(Document):
     @cached_property
     def parent_tests(self) -> list[Test]:
         """Only the parent is scoped: its branches may run in other services."""
+        return self._scoped(self.parent or [Test(name=self.name)])
+
+    @cached_property
+    def orphan_tests(self) -> list[Test]:
+        """A branch's span can stand for a parent that never arrived only within the scope."""
+        tests = [test for branch in self.branches for test in branch.tests]
+        return self._scoped(tests) if self.resource else tests
+
+    def _scoped(self, tests: list[Test]) -> list[Test]:
         return [
             Test.model_validate(test.model_dump() | {"resource": self.resource | test.resource})
-            for test in self.parent or [Test(name=self.name)]
+            for test in tests
         ]
+
+    @cached_property
+    def by_id(self) -> dict[str, PolicyBranch]:
+        return {branch.id: branch for branch in self.branches}
 
     @cached_property
     def branches_by_label(self) -> dict[str, list[str]]:
@@ -154,7 +181,7 @@ class Workflow(Document):
                 found.setdefault(test.label, []).append(branch.id)
         return found
 
-    def branches_of(self, labels: tuple[str, ...]) -> set[str]:
+    def branches_of(self, labels: Iterable[str]) -> set[str]:
         return {name for label in labels for name in self.branches_by_label.get(label, ())}
 
 
@@ -198,7 +225,9 @@ class Policy(Document):
 
     @cached_property
     def tests(self) -> dict[str, Test]:
-        return {test.label: test for _, _, tests in self.entries() for test in tests}
+        named = [tests for _, _, tests in self.entries()]
+        orphaned = [workflow.orphan_tests for workflow in self.workflows]
+        return {test.label: test for tests in named + orphaned for test in tests}
 
     @cached_property
     def parents(self) -> dict[str, tuple[int, Workflow]]:
@@ -209,10 +238,30 @@ class Policy(Document):
         }
 
     @cached_property
-    def item_keys(self) -> set[tuple[str, str]]:
-        """Each label of a fan-out's spans, with the attribute that names their items."""
-        fan_outs = (b for workflow in self.workflows for b in workflow.branches if b.each)
-        return {(test.label, branch.each) for branch in fan_outs for test in branch.tests}
+    def owners(self) -> dict[str, list[Workflow]]:
+        """The workflows to which an orphaned span with each label could belong."""
+        owners: dict[str, list[Workflow]] = {}
+        for workflow in self.workflows:
+            for label in {test.label for test in workflow.orphan_tests}:
+                owners.setdefault(label, []).append(workflow)
+        return owners
+
+    @cached_property
+    def shortest_timeouts(self) -> dict[str, int]:
+        """For each label, of the workflows that a span with it could belong to or name."""
+        parents = {label: workflow.timeout for label, (_, workflow) in self.parents.items()}
+        return parents | {
+            label: min(parents.get(label, LATEST), *(workflow.timeout for workflow in workflows))
+            for label, workflows in self.owners.items()
+        }
+
+    @cached_property
+    def branch_labels(self) -> set[str]:
+        return {label for label, _ in self.labelled_branches()}
+
+    def labelled_branches(self) -> Iterator[tuple[str, PolicyBranch]]:
+        branches = (branch for workflow in self.workflows for branch in workflow.branches)
+        return ((test.label, branch) for branch in branches for test in branch.tests)
 
     def entries(self) -> list[tuple[Workflow, str | None, list[Test]]]:
         """Each parent, with no branch id, and each branch."""

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from otelquorum.policy.model import Policy, Workflow
-from otelquorum.policy.observation import ROOT, Observation
+from otelquorum.policy.observation import Observation
+from otelquorum.policy.stops import Activity
 from otelquorum.policy.tree import Tree
 
 
@@ -33,6 +34,7 @@ class Call:
     branch_id: str
     spans: list[Observation]
     holds: Holds = field(default_factory=Holds)
+    activity: Activity = field(default_factory=Activity)
 
 
 @dataclass(slots=True)
@@ -45,13 +47,18 @@ class Parent:
     absorbed: list[bytes] = field(default_factory=list)  # spans that alone would be parents
     calls: list[Call] = field(default_factory=list)
     holds: Holds = field(default_factory=Holds)
+    activity: Activity = field(default_factory=Activity)
+    turns: list[Observation] = field(default_factory=list)  # every model call inside it
+    has_tool_spans: bool = False
+    last_descendant: Observation | None = None  # by its end; only for a parent that streams
+    has_open_descendant: bool = False
 
 
-class Orphan(NamedTuple):
-    """A span that no parent has taken, and whose ancestors have not all arrived."""
+class Untaken(NamedTuple):
+    """A span that is no parent's branch. It is an orphan if its ancestors have not all arrived."""
 
     span: Observation
-    top: bytes
+    top: bytes  # ROOT, or its first ancestor that has not arrived
 
 
 class _Frame(NamedTuple):
@@ -59,39 +66,82 @@ class _Frame(NamedTuple):
     calls: dict[str, Call]  # those that enclose the span in hand
 
 
-def nest(tree: Tree, policy: Policy) -> tuple[list[Parent], list[Orphan]]:
+def nest(tree: Tree, policy: Policy) -> tuple[list[Parent], list[Untaken]]:
     parents: list[Parent] = []
-    orphans: list[Orphan] = []
+    untaken: list[Untaken] = []
     children = tree.children()
-    pending: list[tuple[Observation, bytes, tuple[_Frame, ...]]] = [
-        (span, top, ()) for top in children if top not in tree.spans for span in children[top]
+    # Each span, with its top, the parents around it, and the activities that it is a part of.
+    pending: list[tuple[Observation, bytes, tuple[_Frame, ...], list[Activity]]] = [
+        (span, top, (), []) for top in children if top not in tree.spans for span in children[top]
     ]
     while pending:
-        span, top, frames = pending.pop()
-        inside = _enter_branch(span, frames)
-        if inside is None and top != ROOT:
-            orphans.append(Orphan(span, top))
-
-        workflow = policy.workflow_of(span.labels)
-        same = next((frame for frame in frames if frame.parent.workflow is workflow), None)
+        span, top, frames, owners = pending.pop()
+        for frame in frames:
+            _note_descendant(span, frame.parent)
         if span.span_id in tree.handed_to and frames:
             _join_handoff(span, tree, frames[-1].parent)
-        if same:
-            same.parent.absorbed.append(span.span_id)
-            if not same.calls and span is not same.parent.spans[-1]:
-                same.parent.spans.append(span)
-        frames = inside or frames
-        if workflow and not same:
-            parents.append(Parent(workflow, top, frames[-1].parent if frames else None, [span]))
-            frames = (*frames, _Frame(parents[-1], {}))
+
+        entered: list[Activity] = []
+        if span.labels:
+            inside = _enter_branch(span, frames, entered)
+            if inside is None:
+                untaken.append(Untaken(span, top))
+            frames = _enter_parent(span, top, frames, inside or frames, policy, parents, entered)
+        if entered or span.kind == "tool":
+            for activity in owners:
+                if not any(activity is each for each in entered):
+                    activity.last_call_at = max(activity.last_call_at, span.start)
+            owners = entered
+        if span.kind == "model" or span.stop_reason:
+            for activity in owners:
+                activity.note(span)
 
         if span.signs and frames:
             _note_holds(span, tree, frames)
-        pending += [(child, top, frames) for child in children.get(span.span_id, ())]
-    return parents, orphans
+        if below := children.get(span.span_id):
+            pending += [(child, top, frames, owners) for child in below]
+    return parents, untaken
 
 
-def _enter_branch(span: Observation, frames: tuple[_Frame, ...]) -> tuple[_Frame, ...] | None:
+def _note_descendant(span: Observation, parent: Parent) -> None:
+    if span.kind == "model":
+        parent.turns.append(span)
+    elif span.kind == "tool" and "from_messages" not in span.signs:
+        parent.has_tool_spans = True
+    if parent.workflow.streams:
+        last = parent.last_descendant or span
+        parent.last_descendant = max(last, span, key=lambda each: (each.end, each.span_id))
+        parent.has_open_descendant |= span.is_open
+
+
+def _enter_parent(
+    span: Observation,
+    top: bytes,
+    outside: tuple[_Frame, ...],
+    inside: tuple[_Frame, ...],
+    policy: Policy,
+    parents: list[Parent],
+    entered: list[Activity],
+) -> tuple[_Frame, ...]:
+    """Opens a run, if the span is a parent and no enclosing span is the same workflow's."""
+    workflow = policy.workflow_of(span.labels)
+    if workflow is None or "from_messages" in span.signs:  # a message shows none of its branches
+        return inside
+    if same := next((frame for frame in outside if frame.parent.workflow is workflow), None):
+        same.parent.absorbed.append(span.span_id)
+        if not same.calls:
+            entered.append(same.parent.activity)
+            if span is not same.parent.spans[-1]:
+                same.parent.spans.append(span)
+        return inside
+    parents.append(Parent(workflow, top, inside[-1].parent if inside else None, [span]))
+    entered.append(parents[-1].activity)
+    return (*inside, _Frame(parents[-1], {}))
+
+
+def _enter_branch(
+    span: Observation, frames: tuple[_Frame, ...], entered: list[Activity]
+) -> tuple[_Frame, ...] | None:
     """Gives the span to the nearest enclosing parent that has a branch of its name."""
     for depth in reversed(range(len(frames))):
         parent, calls = frames[depth]
@@ -102,6 +152,7 @@ def _enter_branch(span: Observation, frames: tuple[_Frame, ...]) -> tuple[_Frame
                     calls[branch_id] = Call(branch_id, [])
                     parent.calls.append(calls[branch_id])
                 calls[branch_id].spans.append(span)
+                entered.append(calls[branch_id].activity)
             return (*frames[:depth], _Frame(parent, calls), *frames[depth + 1 :])
     return None
 

@@ -1,12 +1,16 @@
-"""What is kept of a trace until its parents arrive. These classes are a stored format."""
+"""What is kept of a trace until its parents arrive. These classes are a stored format: a new field
+goes last, with a default."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
 
+from otelquorum.quorum.facts import StopReason
+
 Sign = Literal[
     "pauses",  # this call ended in a pause
-    "may_pause",  # it ended as a pause does, but so does an agent at its limit of steps
+    "may_pause",  # it ended in a pause if a call that it requested did not run
     "holds",  # this step was held for a person, which pauses all that encloses it
     "may_hold",  # it was held, unless its agent took another turn
     "resumes",  # its parent goes on from a pause that left a sign
@@ -14,21 +18,60 @@ Sign = Literal[
     "begins",  # its parent starts new work, so it resumes nothing
     "same_call",  # its thread is one invocation, so all of it is one run
     "agent",  # an agent that may hand off, or be handed to
-    "turn",  # a step of such an agent
+    "turn",  # one step of an agent's loop
     "hands_off",  # to the agent named in `peer`
     "names_parent",  # its labels are those of the span above it
-    "call",  # a framework knows it as an agent, tool, workflow or node; for drafts
-    "declined",  # a person refused the call that it stands in for
-    "step",  # `peer` is its id in the framework, which it keeps when it is resumed
+    "call",  # only in what was stored before observations had a `kind`
+    "declined",  # a person refused the call
+    "step",  # a graph's node; `peer` is its id, which it keeps when it is resumed
     "kept",  # it may get its name from a child
+    "execution",  # it is the part of the tool call above it that does the work
+    "rejected",  # a person refused the tool call above it
+    "wants_calls",  # this model call ended in order to call tools
+    "continues",  # this model call's input holds a tool's result
+    "answers",  # the calls that this model call requests are its answer, and need not run
+    "final",  # a tool by which an agent ends on purpose
+    "needs_final_tool",  # this agent has finished only if such a tool ran
+    "delegates",  # a tool that runs a sub-agent, which may outlive it
+    "remote",  # its parent span is another process's
+    # The rest are derived, and never stored.
+    "from_messages",  # no span shows this call
+    "inconclusive",  # it was requested, and its result could not be read
+    "presumed",  # it stands for a parent whose span never arrived
 ]
+Kind = Literal["", "agent", "tool", "step", "model", "internal"]
+# The built-in reading of a result.
+ResultReading = Literal["unseen", "ok", "error"]
 
 ROOT = bytes(8)
 LINK_BYTES = 16
 
 
+class Request(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+    """A tool call that a model's output asks for. Ids and names are digests, and 0 is none."""
+
+    call_id: int
+    name: int
+    labels: tuple[str, ...] = ()
+    needs_no_run: bool = False  # it ends the agent on purpose, or the provider ran it
+
+
+class Response(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+    """A tool call's result, in a model's input."""
+
+    call_id: int
+    name: int
+    is_new: bool  # the model had not seen it before
+    labels: tuple[str, ...] = ()
+    result: ResultReading = "unseen"
+    failed: bool = False
+    is_empty: bool = False  # its content was not recorded
+    checks: dict[str, bool] | None = None
+
+
 class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """A span that passed one of the policy's tests, or that has a sign."""
+    """One call, in the same form for every framework: a span that passed one of the policy's
+    tests, that is an agent's, a tool's or a model's, or that has a sign."""
 
     span_id: bytes
     parent_id: bytes
@@ -48,7 +91,33 @@ class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     attempt: int = 1
     problem: str | None = None
     items: dict[str, str] | None = None  # the attributes that the policy's `each` names
-    service: str = ""  # of a span that has labels
+    service: str = ""  # of a span that has labels, or requests a call that has
+    kind: Kind = ""
+    name: int = 0  # a digest, by which a request finds the span that ran it
+    call_id: int = 0
+    requests: tuple[Request, ...] | None = None  # None: its output was not visible
+    responses: tuple[Response, ...] | None = None  # None: its input was not visible
+    caller: tuple[str, ...] | None = None  # the labels of the agent that it says it ran in
+    stop_reason: StopReason | None = None
+    result: ResultReading = "unseen"
+    checks: dict[str, bool] | None = None  # by each check's id; one that met an error is absent
+    max_steps: int = 0
+    steps_taken: int = 0
+    turn: bytes | None = None  # derived: the model call that requested it beside other calls
+
+    @property
+    def has_failed(self) -> bool:
+        """By its status, or by the built-in reading of its result."""
+        return self.failed or self.result == "error"
+
+    def branch_labels(self) -> Iterator[str]:
+        """Its own, and those of the calls that its messages show."""
+        yield from self.labels
+        for request in self.requests or ():
+            yield from request.labels
+        for response in self.responses or ():
+            if response.is_new:
+                yield from response.labels
 
 
 class Chunk(msgspec.Struct, array_like=True):

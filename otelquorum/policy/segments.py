@@ -4,25 +4,28 @@ between them."""
 import hashlib
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from otelquorum.policy.model import Policy, Workflow
-from otelquorum.policy.nesting import Call, Orphan, Parent, nest
-from otelquorum.policy.observation import Chunk, Observation, Sign
+from otelquorum.policy.model import Policy, PolicyBranch, Workflow
+from otelquorum.policy.nesting import Call, Parent, Untaken, nest
+from otelquorum.policy.observation import ROOT, Chunk, Observation, Sign
+from otelquorum.policy.placement import place_loose_calls
+from otelquorum.policy.receipts import Report, facts_of_call, started_items, unreadable
+from otelquorum.policy.sightings import Sightings
 from otelquorum.policy.tree import Tree
+from otelquorum.policy.turns import join_turns
 from otelquorum.quorum.coverage import Coverage
 from otelquorum.quorum.dossier import Dossier
-from otelquorum.quorum.facts import BadFact, Decline, Expansion, Flaw, Freeze, Receipt
-from otelquorum.quorum.manifest import Branch, Manifest
+from otelquorum.quorum.facts import BadFact, Freeze, StopReason
+from otelquorum.quorum.manifest import Manifest
 from otelquorum.quorum.states import DEFAULT_TOLERANCES, BranchStatus
 
 MAX_TRACE_SPANS = 1_000_000
 
-Report = Receipt | Expansion | Decline | BadFact
 Ending = Literal["open", "paused", "success", "error"]
 Opening = Literal["restarts", "same_call", "resumes", "begins", "unknown"]
 
@@ -47,26 +50,97 @@ class Segment(msgspec.Struct, kw_only=True, omit_defaults=True):
     steps: dict[str, list[str]] = msgspec.field(default_factory=dict)
     held_steps: dict[str, list[str]] = msgspec.field(default_factory=dict)
     service: str = ""
+    stop_reason: StopReason | None = None
+    presumed: bool = False  # its parent's span never arrived
+    kept_since: int = 0  # when the first span arrived that is still kept of its trace
 
 
-def segments_of(trace_id: str, trace: Chunk, policy: Policy, tolerance: int) -> list[Segment]:
+class Derived(NamedTuple):
+    segments: list[Segment]
+    due_at: int | None  # when time alone next changes them
+    # Each owed branch of which the trace shows nothing. Its span may be in a trace of its own.
+    unseen: list[tuple[Segment, PolicyBranch]]
+
+
+def segments_of(trace_id: str, trace: Chunk, policy: Policy, tolerance: int, now: int) -> Derived:
+    """With `now` at LATEST, no more spans will come."""
     tree = Tree(trace)
-    parents, orphans = nest(tree, policy)
-    orphans.sort(key=lambda orphan: orphan.span.start)
-    starts = [orphan.span.start for orphan in orphans]
-    segments = []
+    placement = place_loose_calls(tree, policy, now)
+    join_turns(tree, policy)
+    parents, untaken = nest(tree, policy)
+
+    orphans = sorted((each for each in untaken if each.top != ROOT), key=_start_of)
+    sightings = Sightings(trace_id, [each.span for each in untaken])
+    kept_since = min((each.received_at for each in trace.observations), default=0)
+    segments, unseen, due_times = [], [], [placement.due_at]
     for parent in parents:
         segment = _sum_up(trace_id, parent, tree)
+        segment.kept_since = kept_since
+        deadline = min(segment.start, segment.start_received_at) + parent.workflow.timeout
+        if parent.workflow.streams and now < deadline and _is_streaming(parent, segment, tree):
+            segment.ending = "open"
+            due_times.append(deadline)
         if segment.ending != "open":
-            first = bisect_left(starts, segment.start - tolerance)
-            nearby = orphans[first : bisect_right(starts, segment.end + tolerance)]
-            problem = "a span between such a span and its parent has not arrived"
-            for branch_id in _in_doubt(parent, segment, nearby, tree):
-                segment.facts.append(doubt(segment, problem, branch_id))
+            nearby = _orphans_near(segment, orphans, tolerance)
+            # An orphan below the same missing ancestor as the parent is not inside the parent.
+            lost = [span for span, top in nearby if top != parent.top]
+            _add_doubts(parent, segment, lost, placement.contested[segment.span_ids[0]], tree)
+        if absent := _absent(parent, segment):
+            seen = list(sightings.of(parent, absent))
+            segment.facts += seen
+            told = {each.branch_id for each in seen}
+            unseen += [(segment, branch) for branch in absent if branch.id not in told]
         if len(trace) >= MAX_TRACE_SPANS:
             segment.facts.append(doubt(segment, f"its trace has over {MAX_TRACE_SPANS:,} spans"))
         segments.append(segment)
-    return segments
+    return Derived(segments, min(filter(None, due_times), default=None), unseen)
+
+
+def _add_doubts(
+    parent: Parent,
+    segment: Segment,
+    lost: list[Observation],
+    contested: list[Observation],
+    tree: Tree,
+) -> None:
+    problem = "a span between such a span and its parent has not arrived"
+    doubts = [
+        doubt(segment, problem, name) for name in _in_doubt(parent.workflow, segment, lost, tree)
+    ]
+    for name, span in _in_doubt(parent.workflow, segment, contested, tree).items():
+        problem = f"span {span.span_id.hex()} ran beside both this parent and another agent"
+        doubts.append(doubt(segment, problem, name))
+    segment.facts += doubts
+
+
+def _absent(parent: Parent, segment: Segment) -> list[PolicyBranch]:
+    """The owed branches that have no call."""
+    workflow, called = parent.workflow, {call.branch_id for call in parent.calls}
+    if len(called) == len(workflow.branches) or segment.ending in ("open", "paused"):
+        return []
+    missing = unmet(workflow.manifest, segment.facts, segment.start)
+    return [workflow.by_id[name] for name in missing if name not in called]
+
+
+def _is_streaming(parent: Parent, segment: Segment, tree: Tree) -> bool:
+    """Whether more of a stream's spans are to be expected. No span marks its end, so a run that
+    would be bad waits until its spans show one."""
+    if segment.ending != "success":
+        return False
+    if parent.has_open_descendant or any(
+        tree.is_missing(tree.above[top.span_id])
+        and tree.above[top.span_id] != parent.top
+        and top.start >= segment.start
+        for top in tree.tops()
+    ):
+        return True
+    is_bad = segment.stop_reason or _gaps(parent.workflow.manifest, segment.facts, segment.start)
+    if not is_bad or parent.activity.has_answered:
+        return False
+    last = parent.last_descendant
+    if last is None or last.end <= parent.spans[0].end:
+        return True
+    return last.kind in ("tool", "model", "internal") and bool(parent.turns)
 
 
 def doubt(segment: Segment, problem: str, branch_id: str | None = None) -> BadFact:
@@ -99,14 +173,16 @@ def _sum_up(trace_id: str, parent: Parent, tree: Tree) -> Segment:
     for span in parent.spans:
         if span.span_id in tree.handed_to and span.end > last.end:
             last = span
+    if parent.last_descendant and parent.last_descendant.end > last.end:
+        last = parent.last_descendant
     run_id = _given_id(parent)
     if parent.outer and run_id == _given_id(parent.outer):
         run_id = None  # inherited from the caller, whose run this is not
     thread = run_id or next((span.thread for span in parent.spans if span.thread), None)
-    facts = [fact for call in parent.calls for fact in _facts_of(call, parent.workflow, trace_id)]
+    facts = [f for call in parent.calls for f in facts_of_call(call, parent.workflow, trace_id)]
     if parent.workflow.manifest.can_grow:
-        facts += _started_items(parent, trace_id)
-    facts += _unreadable(parent.spans, "claim", trace_id)
+        facts += started_items(parent, trace_id)
+    facts += unreadable(parent.spans, "claim", trace_id)
     key = f"{parent.workflow.name}\0{thread}".encode()
     return Segment(
         own_id=run_id or f"{trace_id}-{first.span_id.hex()}",
@@ -125,6 +201,8 @@ def _sum_up(trace_id: str, parent: Parent, tree: Tree) -> Segment:
         steps=_steps(parent.calls) if thread else {},
         held_steps=_steps(call for call in parent.calls if call.holds.is_held),
         service=first.service,
+        stop_reason=parent.activity.stop_reason,
+        presumed="presumed" in first.signs,
     )
 
 
@@ -156,9 +234,19 @@ def _ending(parent: Parent, tree: Tree, facts: list[Report]) -> Ending:
         return "open"
     if _is_paused(parent):
         return "paused"
-    if _has(spans, "may_pause") and unmet(parent.workflow.manifest, facts, spans[0].start):
+    if (
+        _has(spans, "may_pause")
+        and _awaits_a_call(parent)
+        and unmet(parent.workflow.manifest, facts, spans[0].start)
+    ):
         return "paused"
     return "success"
+
+
+def _awaits_a_call(parent: Parent) -> bool:
+    """Its messages show a request that did not run. A finish reason alone may be a step limit's."""
+    turn = parent.activity.last_turn
+    return turn is not None and turn.stop_reason == "call_never_ran" and bool(turn.requests)
 
 
 def _is_paused(parent: Parent) -> bool:
@@ -181,107 +269,33 @@ def _steps(calls: Iterable[Call]) -> dict[str, list[str]]:
     return {branch_id: sorted(peers) for branch_id, peers in steps.items()}
 
 
-def _facts_of(call: Call, workflow: Workflow, trace_id: str) -> Iterator[Report]:
-    spans, branch = call.spans, workflow.manifest.by_id[call.branch_id]
-    yield from _unreadable(spans, "receipt", trace_id, call.branch_id)
-    if "declined" in spans[0].signs:
-        if branch.approval:
-            when: dict[str, Any] = {"at": spans[0].start, "received_at": spans[0].received_at}
-            yield Decline(
-                branch_id=branch.id, by="a person", trace_id=trace_id, derived=True, **when
-            )
-        return
-    if call.holds.is_held:
-        return
-    items = {_item(span, branch) for span in spans} - {None}
-    if len(items) <= 1:
-        yield from _receipts(spans, branch, next(iter(items), None), trace_id)
-        return
-    for span in spans:  # one span of the branch's name wraps the calls of several items
-        if (item := _item(span, branch)) or span.failed:
-            yield from _receipts([span], branch, item, trace_id)
+def _orphans_near(segment: Segment, orphans: list[Untaken], tolerance: int) -> list[Untaken]:
+    first = bisect_left(orphans, segment.start - tolerance, key=_start_of)
+    return orphans[first : bisect_right(orphans, segment.end + tolerance, key=_start_of)]
 
 
-def _item(span: Observation, branch: Branch) -> str | None:
-    return span.items.get(branch.each) if span.items else None
+def _start_of(orphan: Untaken) -> int:
+    return orphan.span.start
 
 
-def _receipts(
-    spans: list[Observation], branch: Branch, item: str | None, trace_id: str
-) -> Iterator[Receipt]:
-    outermost, failed = spans[0], any(span.failed for span in spans)
-    latest = max(spans, key=lambda span: span.start) if len(spans) > 1 else outermost
-    if outermost.is_open:
-        return
-    if not failed and ("pauses" in latest.signs or any(span.is_open for span in spans)):
-        return
-    for evidence in [span for span in spans if span.digest] or [outermost]:
-        yield Receipt(
-            at=outermost.end,
-            received_at=outermost.received_at,
-            trace_id=trace_id,
-            derived=True,
-            branch_id=branch.id,
-            item=item,
-            status="failed" if failed else "succeeded",
-            started_at=outermost.start,
-            attempt=evidence.attempt,
-            digest=evidence.digest,
-            verified=evidence.verified,
-            verifier=evidence.verifier,
-        )
-
-
-def _started_items(parent: Parent, trace_id: str) -> Iterator[Expansion]:
-    """An item whose call has not ended is owed, though it has no receipt."""
-    for call in parent.calls:
-        branch = parent.workflow.manifest.by_id[call.branch_id]
-        for span in call.spans if branch.each else ():
-            if (span.is_open or call.holds.is_held) and (item := _item(span, branch)):
-                when: dict[str, Any] = {
-                    "at": span.start,
-                    "received_at": span.received_at,
-                    "trace_id": trace_id,
-                }
-                yield Expansion(branch_id=branch.id, items=(item,), derived=True, **when)
-
-
-def _unreadable(
-    spans: list[Observation], about: Flaw, trace_id: str, branch_id: str | None = None
-) -> list[BadFact]:
-    return [
-        BadFact(
-            at=span.start,
-            received_at=span.received_at,
-            trace_id=trace_id,
-            derived=True,
-            span_id=span.span_id.hex(),
-            about=about,
-            problem=span.problem,
-            branch_id=branch_id,
-        )
-        for span in spans
-        if span.problem
-    ]
-
-
-def _in_doubt(parent: Parent, segment: Segment, orphans: list[Orphan], tree: Tree) -> list[str]:
-    """The branches whose status an orphan would change, were it this parent's. One that changes
-    nothing raises no doubt: it is most often the work of another run that has not ended."""
-    workflow = parent.workflow
+def _in_doubt(
+    workflow: Workflow, segment: Segment, unplaced: list[Observation], tree: Tree
+) -> dict[str, Observation]:
+    """The branches whose status an unplaced span would change, were it this parent's, each with
+    such a span. One that changes nothing raises no doubt: it is most often another run's work."""
     supposed: defaultdict[str, list[Report]] = defaultdict(list)
-    for span, top in orphans:
-        if top != parent.top:  # else the missing ancestor is above the parent too
-            as_if = replace(span, failed=True) if tree.is_held(span) else span
-            for branch_id in workflow.branches_of(span.labels):
-                supposed[branch_id] += _facts_of(
-                    Call(branch_id, [as_if]), workflow, segment.trace_id
-                )
+    examples: dict[str, Observation] = {}
+    for span in unplaced:
+        as_if = replace(span, failed=True) if tree.is_held(span) else span
+        for branch_id in workflow.branches_of(span.branch_labels()):
+            call = Call(branch_id, [as_if])
+            supposed[branch_id] += facts_of_call(call, workflow, segment.trace_id)
+            examples.setdefault(branch_id, span)
     if not supposed:
-        return []
+        return {}
     known = _gaps(workflow.manifest, segment.facts, segment.start)
-    return [
-        branch_id
+    return {
+        branch_id: examples[branch_id]
         for branch_id in sorted(supposed)
         if _gaps(workflow.manifest, segment.facts + supposed[branch_id], segment.start) != known
-    ]
+    }

@@ -3,6 +3,7 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,8 +19,10 @@ class Tree:
             known = self.spans.get(each.span_id)
             self.spans[each.span_id] = _merge(known, each) if known else each
         self._lend_names()
+        self._lend_failures()
 
-        self._parents: dict[bytes, bytes] = dict(struct.iter_unpack("8s8s", trace.links))
+        self._links: dict[bytes, bytes] = dict(struct.iter_unpack("8s8s", trace.links))
+        self._parents = dict(self._links)  # shortened as they are climbed
         # An observed span's id; or ROOT; or the id of the ancestor that has not arrived.
         self.above = {key: self._climb(each.parent_id) for key, each in self.spans.items()}
         self._cut_cycles()
@@ -37,6 +40,42 @@ class Tree:
             below[self.above[each.span_id]].append(each)
         return below
 
+    def tops(self) -> list[Observation]:
+        """The spans that have no observed ancestor."""
+        return [span for key, span in self.spans.items() if self.above[key] not in self.spans]
+
+    def is_missing(self, span_id: bytes) -> bool:
+        return span_id != ROOT and span_id not in self.spans and span_id not in self._links
+
+    def ancestor_ids(self, span: Observation, most: int) -> list[bytes]:
+        """Observed or not, up to ROOT or the first that has not arrived."""
+        found = [span.parent_id]
+        while len(found) < most:
+            observed = self.spans.get(found[-1])
+            above = observed.parent_id if observed else self._links.get(found[-1])
+            if above is None or above in found:
+                break
+            found.append(above)
+        return found
+
+    def ancestors_of_turns(self) -> set[bytes]:
+        found: set[bytes] = set()
+        for turn in (span for span in self.spans.values() if span.kind == "model"):
+            at = self.above[turn.span_id]
+            while at in self.spans and at not in found:
+                found.add(at)
+                at = self.above[at]
+        return found
+
+    def update(self, span_id: bytes, **changes: Any) -> None:
+        """The trace's own observations stay as they are."""
+        self.spans[span_id] = replace(self.spans[span_id], **changes)
+
+    def add(self, span: Observation, beside: Observation | None) -> None:
+        """Adds a span that never arrived: beside another, or as a root."""
+        self.spans[span.span_id] = span
+        self.above[span.span_id] = self.above[beside.span_id] if beside else ROOT
+
     def is_held(self, span: Observation) -> bool:
         if "may_hold" in span.signs and not span.failed:
             return self._last_turns.get(self._agent_of(span), 0) < span.end
@@ -47,8 +86,23 @@ class Tree:
             self.spans[child.span_id] = replace(child, labels=())
             if parent := self.spans.get(child.parent_id):
                 labels = tuple(sorted({*parent.labels, *child.labels}))
-                signs = (*parent.signs, "call") if "call" in child.signs else parent.signs
-                self.spans[parent.span_id] = replace(parent, labels=labels, signs=signs)
+                self.update(parent.span_id, labels=labels)
+
+    def _lend_failures(self) -> None:
+        """Some tools' spans end well, and only the span of their last execution says otherwise."""
+        executions: dict[bytes, Observation] = {}
+        for child in [each for each in self.spans.values() if each.signs or each.failed]:
+            tool = self.spans.get(child.parent_id)
+            if tool is None or not (tool.kind == "tool" or tool.labels):
+                continue
+            if "rejected" in child.signs:
+                self.update(tool.span_id, failed=True, signs=(*tool.signs, "declined"))
+            elif "execution" in child.signs or 0 != child.call_id == tool.call_id:
+                known = executions.get(tool.span_id, child)
+                executions[tool.span_id] = max(known, child, key=lambda s: (s.end, s.failed))
+        for key, last in executions.items():
+            if last.failed:
+                self.update(key, failed=True)
 
     def _climb(self, start: bytes) -> bytes:
         at, passed = start, set()
@@ -114,4 +168,10 @@ def _merge(one: Observation, other: Observation) -> Observation:
         signs=tuple(sorted({*first.signs, *second.signs})),
         run_id=first.run_id or second.run_id,
         thread=first.thread or second.thread,
+        # One copy may have come through a Collector that strips content.
+        requests=second.requests if first.requests is None else first.requests,
+        responses=second.responses if first.responses is None else first.responses,
+        stop_reason=first.stop_reason or second.stop_reason,
+        result=second.result if first.result == "unseen" else first.result,
+        checks=(second.checks or {}) | (first.checks or {}),
     )

@@ -17,13 +17,20 @@ class Setting(NamedTuple):
     tolerance: int
 
 
+class Order(NamedTuple):
+    """The attempts at other branches that a branch's `after` and `before` name."""
+
+    predecessor: Receipt | None = None  # the last to end, of those that it must follow
+    successor: Receipt | None = None  # the first to start, of those that it must precede
+
+
 def judge_branch(
-    branch: Branch, receipts: list[Receipt], setting: Setting, successor: Receipt | None
+    branch: Branch, receipts: list[Receipt], setting: Setting, order: Order
 ) -> tuple[BranchStatus, list[Receipt]]:
-    """Gives the status, and the successes that it rests on. `successor` is the first attempt at
-    anything that the branch must end before."""
-    earliest, claim, now, tolerance = setting
-    objection, speaking = _hear(branch, receipts, earliest)  # steps 1 to 3
+    """Gives the status, and the successes that it rests on."""
+    _, claim, now, tolerance = setting
+    predecessor, successor = order
+    objection, speaking = _hear(branch, receipts, setting, predecessor)  # steps 1 to 3
     if objection:
         return objection, []
 
@@ -33,20 +40,34 @@ def judge_branch(
         if not speaking:
             return "stale", []
 
-    if branch.evidence != "span" and not is_proven(speaking):  # step 5
+    if [r for r in speaking if r.inconclusive]:  # step 5
+        return "not_verified", speaking
+    if branch.evidence != "span" and not is_proven(speaking):
         return "not_verified" if any(r.digest for r in speaking) else "no_digest", speaking
 
     if successor:  # step 6
         in_time = [r for r in receipts if _ends_before(r, successor, tolerance)]
-        if _hear(branch, in_time, earliest)[0] in _NOT_DONE:
+        if not _is_done(branch, in_time, setting, None):
             return "out_of_order", speaking
 
     if claim and claim.status == "success":  # step 7
         in_time = [r for r in receipts if r.at <= claim.at + tolerance]
-        if len(in_time) < len(receipts) and _hear(branch, in_time, earliest)[0] in _NOT_DONE:
+        if len(in_time) < len(receipts) and not _is_done(branch, in_time, setting, predecessor):
             return "late", speaking
 
     return "covered", speaking
+
+
+def _is_done(
+    branch: Branch, receipts: list[Receipt], setting: Setting, predecessor: Receipt | None
+) -> bool:
+    conclusive = [r for r in receipts if not r.inconclusive]
+    return _hear(branch, conclusive, setting, predecessor)[0] not in _NOT_DONE
+
+
+def _starts_after(receipt: Receipt, predecessor: Receipt, tolerance: int) -> bool:
+    # The tolerance excuses an overlap, but never work that ended first.
+    return receipt.at >= predecessor.at and _ends_before(predecessor, receipt, tolerance)
 
 
 def _ends_before(receipt: Receipt, successor: Receipt, tolerance: int) -> bool:
@@ -65,36 +86,60 @@ def is_proven(receipts: list[Receipt]) -> bool:
 
 
 def _hear(
-    branch: Branch, receipts: list[Receipt], earliest: int
+    branch: Branch, receipts: list[Receipt], setting: Setting, predecessor: Receipt | None
 ) -> tuple[BranchStatus | None, list[Receipt]]:
     """Steps 1 to 3: the status that they give, or else the successes that speak."""
-    current = [r for r in receipts if r.at >= earliest]
+    current = [r for r in receipts if r.at >= setting.earliest]
     if not current:
         return "stale" if any(r.status == "succeeded" for r in receipts) else "missing", []
 
-    speaking = _by_authority(branch, _without_retried(current)) if len(current) > 1 else current
+    if len(current) > 1:
+        current = _without_retried(current)
+    if predecessor:
+        current = [
+            r
+            for r in current
+            if r.status == "failed" or _starts_after(r, predecessor, setting.tolerance)
+        ]
+        if not current:
+            return "stale", []
+    speaking = _by_authority(branch, current) if len(current) > 1 else current
 
     successes = [r for r in speaking if r.status == "succeeded"]
     has_failure = len(successes) < len(speaking)
     if len(successes) > 1 and len({r.digest for r in successes if r.digest}) > 1:
         return "conflict", []
     if has_failure:
-        return "conflict" if successes and branch.evidence != "span" else "failed", []
+        is_disputed = branch.evidence != "span" and any(not r.checked for r in successes)
+        return "conflict" if is_disputed else "failed", []
     return None, successes
 
 
 def _without_retried(receipts: list[Receipt]) -> list[Receipt]:
-    # In this order, every success that could be a failure's retry comes before that failure.
-    ordered = sorted(receipts, key=lambda r: (-r.attempt, r.status == "failed"))
-    last_retry = -inf
+    """Drops each failed or inconclusive receipt that a later success replaces. Calls that one
+    model turn requested are siblings, so none of them is a retry of another."""
+    # In this order, every success that could be a receipt's retry comes before that receipt.
+    ordered = sorted(receipts, key=lambda r: (-r.attempt, not _is_success(r), -r.started_at))
+    # The latest start of a success, with its turn; and the latest in any other turn.
+    latest, latest_turn, latest_elsewhere = -inf, None, -inf
     kept = []
     for receipt in ordered:
-        if receipt.status == "succeeded":
-            last_retry = max(last_retry, receipt.started_at)
-        elif last_retry > receipt.at:
-            continue
+        in_latest_turn = receipt.turn is not None and receipt.turn == latest_turn
+        if not _is_success(receipt):
+            if (latest_elsewhere if in_latest_turn else latest) > receipt.at:
+                continue
+        elif in_latest_turn:
+            latest = max(latest, receipt.started_at)
+        elif receipt.started_at > latest:
+            latest, latest_turn, latest_elsewhere = receipt.started_at, receipt.turn, latest
+        else:
+            latest_elsewhere = max(latest_elsewhere, receipt.started_at)
         kept.append(receipt)
     return kept
+
+
+def _is_success(receipt: Receipt) -> bool:
+    return receipt.status == "succeeded" and not receipt.inconclusive
 
 
 def _by_authority(branch: Branch, receipts: list[Receipt]) -> list[Receipt]:

@@ -30,10 +30,13 @@ def check(manifest: "Manifest") -> None:
         )
     if optional == len(manifest.branches) and not manifest.optional_quorum and not manifest.groups:
         raise ValueError("no branch is required and optional_quorum is 0, so nothing is owed")
-    mentions = sum(len(branch.before) + len(branch.required_if) for branch in manifest.branches)
+    mentions = sum(len(b.before) + len(b.after) + len(b.required_if) for b in manifest.branches)
     if mentions + sum(len(group.of) for group in manifest.groups) > MAX_MENTIONS:
-        raise ValueError(f"before, required_if and groups hold over {MAX_MENTIONS:,} names in all")
+        keys = "before, after, required_if and groups"
+        raise ValueError(f"{keys} hold over {MAX_MENTIONS:,} names in all")
     _check_conditions(manifest)
+    _check_order(manifest, "before")
+    _check_order(manifest, "after")
     _check_groups(manifest)
 
 
@@ -45,22 +48,26 @@ def _check_known(manifest: "Manifest", path: str, names: tuple[str, ...]) -> Non
 
 
 def _check_conditions(manifest: "Manifest") -> None:
-    successors = {}
     for index, branch in enumerate(manifest.branches):
         if branch.required_if:
             _check_known(manifest, f"branches[{index}].required_if", branch.required_if)
             if branch.id in branch.required_if:
                 raise KeyProblem(f"branches[{index}].required_if", "it names its own branch")
-        if branch.before:
-            _check_known(manifest, f"branches[{index}].before", branch.before)
-            successors[branch.id] = branch.before
+
+
+def _check_order(manifest: "Manifest", key: str) -> None:
+    named: dict[str, tuple[str, ...]] = {}
+    for index, branch in enumerate(manifest.branches):
+        if others := getattr(branch, key):
+            _check_known(manifest, f"branches[{index}].{key}", others)
+            named[branch.id] = others
     try:
-        TopologicalSorter(successors).prepare()
+        TopologicalSorter(named).prepare()
     except CycleError as error:
         cycle = error.args[1][::-1]
         index = [branch.id for branch in manifest.branches].index(cycle[0])
-        shown = " before ".join(map(repr, cycle[:6])) + " ..." * (len(cycle) > 6)
-        raise KeyProblem(f"branches[{index}].before", f"it makes a cycle: {shown}") from None
+        shown = f" {key} ".join(map(repr, cycle[:6])) + " ..." * (len(cycle) > 6)
+        raise KeyProblem(f"branches[{index}].{key}", f"it makes a cycle: {shown}") from None
 
 
 def _check_groups(manifest: "Manifest") -> None:

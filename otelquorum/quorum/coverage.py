@@ -4,12 +4,14 @@ owed: even a discarded receipt still shows that its item exists, or that its bra
 from collections import defaultdict
 from typing import NamedTuple
 
-from otelquorum.quorum.branch import Setting, is_proven, judge_branch
+from otelquorum.quorum.branch import Order, Setting, is_proven, judge_branch
 from otelquorum.quorum.dossier import Dossier
 from otelquorum.quorum.facts import Receipt
 from otelquorum.quorum.items import sum_up
 from otelquorum.quorum.manifest import Branch, Manifest
 from otelquorum.quorum.states import Assurance, BranchStatus, BranchVerdict, Items
+
+_ANY_ORDER = Order()
 
 
 class Shortfall(NamedTuple):
@@ -26,6 +28,8 @@ class Coverage:
         self.assurance: Assurance = "outcome"
         self.is_breached = False  # a step was taken though a branch that guards it is not covered
         self.expiries: list[int] = []  # when `max_age` next leaves a receipt out
+        self.outdated: set[str] = set()  # the branches that are stale because of their `after`
+        self._unseen: set[str] = set()  # the branches that rest on a result that was not visible
         if dossier.manifest is None or dossier.frozen_at is None:
             return
         self._dossier = dossier
@@ -49,25 +53,29 @@ class Coverage:
 
     def _judge(self, branch: Branch) -> BranchVerdict:
         receipts, items = self._receipts[branch.id], None
-        successor = self._first_successor(branch) if branch.before else None
+        order = self._order(branch) if branch.before or branch.after else _ANY_ORDER
         if branch.each:
-            status, items = self._judge_items(branch, receipts, successor)
+            status, items = self._judge_items(branch, receipts, order)
         else:
-            status = self._status(branch, receipts, successor)
+            status = self._status(branch, receipts, order)
         if branch.approval:
             status = self._after_decline(branch, receipts) or status
         is_owed = branch.required
         if branch.required_if:
             is_owed = any(self._seen[other] for other in branch.required_if)
-        if successor and status != "covered":
+        if order.successor and status != "covered":
             is_owed = is_owed or bool(self._seen[branch.id])
             self.is_breached |= is_owed or status == "declined"
-        return BranchVerdict(branch.id, is_owed, status, items)
+        return BranchVerdict(branch.id, is_owed, status, items, branch.id not in self._unseen)
 
-    def _status(
-        self, branch: Branch, receipts: list[Receipt], successor: Receipt | None
-    ) -> BranchStatus:
-        status, grounds = judge_branch(branch, receipts, self._setting, successor)
+    def _status(self, branch: Branch, receipts: list[Receipt], order: Order) -> BranchStatus:
+        status, grounds = judge_branch(branch, receipts, self._setting, order)
+        if status == "stale" and order.predecessor:
+            regardless, _ = judge_branch(branch, receipts, self._setting, _ANY_ORDER)
+            if regardless != "stale":
+                self.outdated.add(branch.id)
+        if [r for r in grounds if not r.result_visible]:
+            self._unseen.add(branch.id)
         if branch.evidence == "span" and status == "covered" and not is_proven(grounds):
             self.assurance = "activity"
         if branch.max_age is not None and grounds:
@@ -75,7 +83,7 @@ class Coverage:
         return status
 
     def _judge_items(
-        self, branch: Branch, receipts: list[Receipt], successor: Receipt | None
+        self, branch: Branch, receipts: list[Receipt], order: Order
     ) -> tuple[BranchStatus, Items]:
         declared = self._dossier.declared.get(branch.id)
         started = self._dossier.started.get(branch.id, ())
@@ -86,15 +94,17 @@ class Coverage:
         for receipt in receipts:
             if receipt.item in by_item:
                 by_item[receipt.item].append(receipt)
-        statuses = {
-            item: self._status(branch, own, successor) for item, own in by_item.items() if item
-        }
+        statuses = {item: self._status(branch, own, order) for item, own in by_item.items() if item}
         return sum_up(branch, statuses, declared, by_item.get(None, []))
 
-    def _first_successor(self, branch: Branch) -> Receipt | None:
-        """The first attempt, good or bad, at anything that this branch must precede."""
+    def _order(self, branch: Branch) -> Order:
+        """Any attempt counts, good or bad."""
+        earlier = (receipt for name in branch.after for receipt in self._seen[name])
         later = (receipt for name in branch.before for receipt in self._seen[name])
-        return min(later, key=lambda r: (r.started_at, r.trace_id or ""), default=None)
+        return Order(
+            max(earlier, key=lambda r: (r.at, r.started_at, r.trace_id or ""), default=None),
+            min(later, key=lambda r: (r.started_at, r.trace_id or ""), default=None),
+        )
 
     def _after_decline(self, branch: Branch, receipts: list[Receipt]) -> BranchStatus | None:
         declines = [d.at for d in self._dossier.declines if d.branch_id == branch.id]

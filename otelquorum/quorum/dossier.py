@@ -16,6 +16,7 @@ from otelquorum.quorum.facts import (
     Resolution,
     Resume,
     Revision,
+    Sighting,
 )
 from otelquorum.quorum.manifest import Manifest, parse_manifest
 from otelquorum.quorum.states import State
@@ -40,6 +41,7 @@ class Dossier:
         self.declared: dict[str, set[str]] = {}
         self.started: dict[str, set[str]] = {}  # items that the policy saw, with no receipt yet
         self.declines: list[Decline] = []
+        self.sightings: list[Sighting] = []
         self.missed: Missed | None = None
         self.acknowledged: set[State] = set()
         for fact in self.facts:
@@ -55,6 +57,8 @@ class Dossier:
                 self.revisions.append(fact)
             elif isinstance(fact, BadFact):
                 self.bad.append(fact)
+            elif isinstance(fact, Sighting):
+                self.sightings.append(fact)
             else:
                 self._file(fact)
 
@@ -132,5 +136,5 @@ class Dossier:
         return min((bad.workflow for bad in self.bad if bad.workflow), default=None)
 
 
-def _claim_order(claim: Claim) -> tuple[int, bool, int]:
-    return claim.at, claim.status == "success", -claim.received_at
+def _claim_order(claim: Claim) -> tuple[int, bool, str, int]:
+    return claim.at, claim.status == "success", claim.stop_reason or "", -claim.received_at

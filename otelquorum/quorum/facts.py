@@ -17,6 +17,9 @@ ReceiptStatus = Literal["succeeded", "failed"]
 
 Flaw = Literal["manifest", "receipt", "claim", "ancestry", "shed"]
 
+# How an agent stopped early, although it returned as usual.
+StopReason = Literal["cut_off", "model_failed", "step_limit", "call_never_ran"]
+
 Disposition = Literal["fixed", "accepted", "false_alarm"]
 
 MAX_FACTS = 250_000
@@ -36,15 +39,20 @@ class _Fact(
     received_at: int
     trace_id: str | None = None  # None: it came through the API
     dated: bool = True  # False: it came with no time, and `at` is its arrival
-    derived: bool = False  # by the policy, which may take it back until the run settles
+    derived: bool = False  # by the policy, which takes it back if later spans say otherwise
 
     def content(self) -> tuple[Hashable, ...]:
         """What the fact says, apart from when."""
         return ()
 
+    def reading(self) -> Hashable:
+        """What a policy read from other spans. It may change, so it is no part of the id."""
+        return None
+
     def identity(self) -> Hashable:
         """Equal for a fact and its repeat."""
-        return (type(self), self.dated and self.at, self.trace_id, self.content())
+        reading = self.reading() if self.derived else None
+        return (type(self), self.dated and self.at, self.trace_id, self.content(), reading)
 
     @property
     def id(self) -> str:
@@ -55,9 +63,13 @@ class _Fact(
 
 class Freeze(_Fact, kw_only=True, frozen=True):
     manifest: str
+    presumed: bool = False  # the parent's span never arrived, and orphaned spans stand for it
 
     def content(self) -> tuple[Hashable, ...]:
         return (parse_manifest(self.manifest).digest,)
+
+    def reading(self) -> Hashable:
+        return self.presumed
 
 
 class Receipt(_Fact, kw_only=True, frozen=True):
@@ -69,6 +81,15 @@ class Receipt(_Fact, kw_only=True, frozen=True):
     verified: bool = False
     verifier: str | None = None
     item: str | None = None
+    # Only a policy sets the rest.
+    turn: str | None = None  # the model turn that requested it beside other calls
+    checked: bool = False  # the policy's `check` judged it
+    inconclusive: bool = False  # nothing shows that it failed, or that it succeeded
+    result_visible: bool = True
+    stop_reason: StopReason | None = None
+
+    def reading(self) -> Hashable:
+        return (self.turn, self.checked, self.inconclusive, self.result_visible, self.stop_reason)
 
     def content(self) -> tuple[Hashable, ...]:
         return (
@@ -85,9 +106,13 @@ class Receipt(_Fact, kw_only=True, frozen=True):
 
 class Claim(_Fact, kw_only=True, frozen=True):
     status: ClaimStatus
+    stop_reason: StopReason | None = None
 
     def content(self) -> tuple[Hashable, ...]:
         return (self.status,)
+
+    def reading(self) -> Hashable:
+        return self.stop_reason
 
 
 class Expansion(_Fact, kw_only=True, frozen=True):
@@ -108,6 +133,17 @@ class Decline(_Fact, kw_only=True, frozen=True):
 
     def content(self) -> tuple[Hashable, ...]:
         return (self.branch_id, self.by)
+
+
+class Sighting(_Fact, kw_only=True, frozen=True):
+    """A sign of a missing branch that is no evidence. It changes only the explanation."""
+
+    branch_id: str
+    how: Literal["outside_parent", "other_trace", "requested", "no_messages"]
+    where: str = ""  # the id of the span, or of the other trace
+
+    def content(self) -> tuple[Hashable, ...]:
+        return (self.branch_id, self.how, self.where)
 
 
 class Missed(_Fact, kw_only=True, frozen=True):
@@ -174,4 +210,4 @@ class Acknowledgement(_Fact, kw_only=True, frozen=True):
 
 # What an agent can say of its run.
 Stated = Freeze | Expansion | Receipt | Pause | Resume | Decline | Claim
-Fact = Stated | Missed | BadFact | Revision | Resolution | Acknowledgement
+Fact = Stated | Sighting | Missed | BadFact | Revision | Resolution | Acknowledgement

@@ -108,6 +108,7 @@ class Branch(Document):
     at_least: Annotated[Any, PlainValidator(_at_least, json_schema_input_type=int | str)] = "100%"
     required_if: Names = ()
     before: Names = ()
+    after: Names = ()
     approval: StrictBool = False
 
     @model_validator(mode="after")
@@ -165,7 +166,7 @@ class Manifest(Document):
 
     @cached_property
     def can_grow(self) -> bool:
-        return any(branch.each or branch.required_if or branch.before for branch in self.branches)
+        return any(b.each or b.required_if or b.before or b.after for b in self.branches)
 
     @cached_property
     def quorums(self) -> list[tuple[tuple[str, ...], int]]:

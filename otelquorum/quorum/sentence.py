@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from otelquorum.quorum.coverage import Coverage
 from otelquorum.quorum.deadline import is_paused
 from otelquorum.quorum.dossier import Dossier
-from otelquorum.quorum.facts import MAX_FACTS, MAX_ITEMS, Receipt
+from otelquorum.quorum.facts import MAX_FACTS, MAX_ITEMS, Receipt, Sighting, StopReason
 from otelquorum.quorum.manifest import Branch
 from otelquorum.quorum.states import (
     BranchStatus,
@@ -31,6 +31,18 @@ _GAPS: dict[BranchStatus, str] = {
     "out_of_order": "{} ran out of order",
     "declined": "{} was declined",
 }
+_STOPS: dict[StopReason, str] = {
+    "cut_off": "its last model call was cut off",
+    "model_failed": "its last model call failed",
+    "step_limit": "it reached its step limit",
+    "call_never_ran": "it requested a call that never ran",
+}
+_SIGHTINGS = {
+    "outside_parent": "{branch} ran only outside the parent, as span {where}",
+    "other_trace": "{branch} has no span in this trace, though one of its name began trace {where}",
+    "requested": "{branch} was requested, but no span or message shows its result",
+    "no_messages": "{branch} was not visible, as the model spans hold no messages",
+}
 _CURES: dict[Reason, str] = {
     "required_failed": "a successful retry, then a claim of success, would clear it",
     "stale": "a fresh receipt, then a claim of success, would clear it",
@@ -52,8 +64,13 @@ def explain(
         return _doubt(reason, dossier, branches, tolerances)
     if reason == "quorum_met":
         if state == "complete":
-            return f"The parent claimed success, and {_covered(branches)}."
+            return f"The parent claimed success, and {_covered(branches)}{_unseen(branches)}."
         return f"So far {_covered(branches)}; the parent's claim of success would complete it."
+    if reason == "stopped_early" and dossier.claim and dossier.claim.stop_reason:
+        return (
+            f"The parent returned as usual, and {_covered(branches)}, but "
+            f"{_STOPS[dossier.claim.stop_reason]}; running it to its end would clear it."
+        )
     if reason == "never_started":
         owed = _wanted(coverage)
         return (
@@ -82,6 +99,11 @@ def explain(
             f"The parent ended in an error, though {_covered(branches)}; "
             "a new claim of success would clear it."
         )
+    if not gaps:
+        return (
+            f"{_opening(reason, dossier)} the parent never ended, though {_covered(branches)}; "
+            "a claim of success would clear it."
+        )
     cure = _CURES["out_of_order" if coverage.is_breached and state != "unverified" else reason]
     return f"{_opening(reason, dossier)} {gaps}; {cure}."
 
@@ -103,6 +125,8 @@ def _opening(reason: Reason, dossier: Dossier) -> str:
         expired = reason == "deadline_expired"
         if expired and is_paused(dossier):
             return "Nobody resumed the pause in time, and"
+        if all(freeze.presumed for freeze in dossier.freezes) and dossier.freezes:
+            return "The parent's span never arrived, as when it is killed or hangs, and"
         return "The deadline passed, and" if expired else "The parent has not ended, and"
     if dossier.claim.status == "success":
         return "The parent claimed success, but"
@@ -114,6 +138,11 @@ def _covered(branches: list[BranchVerdict]) -> str:
     if unnamed := [b.id for b in branches if b.items and b.items.some_unnamed]:
         covered += f" (but for the reports of {names(unnamed)} that name no item)" * bool(covered)
     return f"the evidence covers {covered}" if covered else "nothing became due"
+
+
+def _unseen(branches: list[BranchVerdict]) -> str:
+    unseen = [b.id for b in branches if b.status == "covered" and not b.result_visible]
+    return f"; the results of {names(unseen)} were not visible in the spans" if unseen else ""
 
 
 def _wanted(coverage: Coverage) -> str:
@@ -131,20 +160,58 @@ def _gaps(dossier: Dossier, coverage: Coverage) -> str:
     assert dossier.manifest is not None
     rules = dossier.manifest.by_id
     owed = coverage.owed
-    special = [b for b in owed if b.items or rules[b.id].required_if or b.status == "out_of_order"]
+    details = _details(dossier, coverage)
+    special = [
+        b
+        for b in owed
+        if b.items or rules[b.id].required_if or b.status == "out_of_order" or b.id in details
+    ]
     told = {b.id for b in special[:_NAMES_SHOWN]}
     clauses = [
         clause.format(names(ids))
         for status, clause in _GAPS.items()
         if (ids := [b.id for b in owed if b.status == status and b.id not in told])
     ]
-    clauses += [_special_gap(b, rules[b.id]) for b in special[:_NAMES_SHOWN]]
+    clauses += [_special_gap(b, rules[b.id], details.get(b.id)) for b in special[:_NAMES_SHOWN]]
     clauses += [f"the quorum needs {short}" for short in _shortfalls(coverage)]
     return ", and ".join(clauses)
 
 
-def _special_gap(branch: BranchVerdict, rule: Branch) -> str:
-    items, clause = branch.items, _GAPS[branch.status].format(repr(branch.id))
+def _details(dossier: Dossier, coverage: Coverage) -> dict[str, str]:
+    """A clause for each gap of which more is known than its status says."""
+    assert dossier.manifest is not None
+    owed = {branch.id: branch for branch in coverage.owed}
+    details = {}
+    for name in coverage.outdated:
+        others = names(list(dossier.manifest.by_id[name].after), "or")
+        details[name] = f"{name!r} did not run again after the last {others}"
+    for seen in sorted(dossier.sightings, key=Sighting.content):
+        if (branch := owed.get(seen.branch_id)) and branch.status == "missing":
+            details[branch.id] = _SIGHTINGS[seen.how].format(
+                branch=repr(branch.id), where=seen.where
+            )
+    notable = (r for r in dossier.receipts if r.stop_reason or r.inconclusive or r.checked)
+    for receipt in sorted(notable, key=lambda r: (r.at, repr(r.reading()), r.status)):
+        if (branch := owed.get(receipt.branch_id)) and (clause := _detail(receipt, branch.status)):
+            details[branch.id] = clause
+    return details
+
+
+def _detail(receipt: Receipt, status: BranchStatus) -> str | None:
+    name = repr(receipt.branch_id)
+    if status == "failed" and receipt.stop_reason:
+        return f"{name} stopped early, as {_STOPS[receipt.stop_reason]}"
+    if status == "failed" and receipt.status == "failed" and receipt.checked:
+        return f"{name} failed its check"
+    if status == "not_verified" and receipt.inconclusive:
+        if receipt.result_visible:
+            return f"the check of {name} met an error on its call"
+        return f"the result of {name} was not visible in the spans"
+    return None
+
+
+def _special_gap(branch: BranchVerdict, rule: Branch, detail: str | None) -> str:
+    items, clause = branch.items, detail or _GAPS[branch.status].format(repr(branch.id))
     if items and branch.status != "declined":
         covered = f"{items.covered:,} item{'s' * (items.covered != 1)}"
         clause = f"{branch.id!r} covered {covered} of the {items.needed:,} needed"

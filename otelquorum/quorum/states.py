@@ -34,6 +34,7 @@ Reason = Literal[
     "no_digest",
     "not_verified",
     "parent_failed",
+    "stopped_early",
     "quorum_met",
     "missing_required",
     "out_of_order",
@@ -90,3 +91,4 @@ class BranchVerdict(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     required: bool  # as things stand
     status: BranchStatus
     items: Items | None = None
+    result_visible: bool = True  # False: a policy saw its calls, but not what they returned

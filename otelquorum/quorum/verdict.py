@@ -143,6 +143,10 @@ def _decide(dossier: Dossier, coverage: Coverage, is_overdue: bool) -> tuple[Sta
     if dossier.pauses and not is_overdue and is_paused(dossier):
         return "waiting", "paused"
     if not gaps and not coverage.shortfalls:
+        if dossier.claim and dossier.claim.stop_reason:
+            return "incomplete", "stopped_early"
+        if not claim and is_overdue and _parent_never_ended(dossier):
+            return "incomplete", "deadline_expired"
         return "complete" if claim else "ready_to_finalize", "quorum_met"
     if claim and "missing" in gaps:
         return "false_complete", "missing_required"
@@ -155,6 +159,11 @@ def _decide(dossier: Dossier, coverage: Coverage, is_overdue: bool) -> tuple[Sta
     if is_overdue:
         return "incomplete", "deadline_expired"
     return "waiting", "awaiting_receipts"
+
+
+def _parent_never_ended(dossier: Dossier) -> bool:
+    """Under a policy the parent's end is its claim, so nobody is left to finalize the run."""
+    return any(freeze.derived for freeze in dossier.freezes) and not is_paused(dossier)
 
 
 def _is_alarming(state: State, reason: Reason, dossier: Dossier, coverage: Coverage) -> bool:

@@ -31,7 +31,7 @@ class Arrivals(msgspec.Struct):
 
     def labels(self) -> set[str]:
         observations = (each for chunk in self.traces.values() for each in chunk.observations)
-        return {label for each in observations for label in each.labels}
+        return {label for each in observations for label in each.branch_labels()}
 
     def take(self, other: "Arrivals") -> None:
         """`other` is of no use afterwards."""

@@ -5,7 +5,9 @@ from collections import defaultdict
 from itertools import accumulate
 
 from otelquorum.policy.chains import continues
+from otelquorum.policy.model import PolicyBranch
 from otelquorum.policy.segments import Segment, segments_of
+from otelquorum.quorum.facts import Sighting
 from otelquorum.runs.marks import BLIND
 from otelquorum.runs.policies import Policies
 from otelquorum.store.rows import SegmentRow, TraceRow
@@ -29,18 +31,17 @@ class Derivation:
         self._policies, self._tolerance, self._now = policies, tolerance, now
         self._touched: set[str] = set()
 
-    def run(self, traces: list[TraceRow]) -> dict[str, list[Segment]]:
+    def run(self, traces: list[TraceRow], until: int) -> dict[str, list[Segment]]:
         """Gives every run that may have changed, with all its segments. It may have none left.
-        Of many spans it takes only the first traces, and the others stay due."""
+        Of many spans it takes only the first traces, and the others stay due. Spans that have not
+        arrived by `until` are taken as absent."""
         sizes = list(accumulate(trace.spans for trace in traces))
         traces = traces[: bisect_left(sizes, _SPANS_AT_ONCE) + 1]
         keys = [trace.id for trace in traces]
-        old, new = self._store.segments_of_traces(keys), self._derive(traces)
+        old, new = self._store.segments_of_traces(keys), self._derive(traces, until)
         self._keep_firm_ids(old, new)
         new = [row._replace(run_id=row.segment.own_id) for row in new]
         self._store.replace_segments(keys, new)
-        for trace in traces:
-            trace.due_at = None
         self._store.update(traces)
 
         self._touched = _changed_runs(old, new)
@@ -58,29 +59,55 @@ class Derivation:
             self._use_first_policy(rows)
         return {run_id: [row.segment for row in rows] for run_id, rows in members.items()}
 
-    def _derive(self, traces: list[TraceRow]) -> list[SegmentRow]:
+    def _derive(self, traces: list[TraceRow], until: int) -> list[SegmentRow]:
+        """Also sets when each trace is next due."""
         contents = self._store.contents([trace.id for trace in traces])
         # A parent that was under way while there was no policy has lost some of its branches.
         blind_at = self._transaction.mark(BLIND)
-        return [
-            SegmentRow(trace.id, trace.policy, "", segment)
-            for trace in traces
-            for segment in segments_of(
-                trace.trace_id,
-                contents[trace.id],
-                self._policies.get(trace.policy, self._store),
-                self._tolerance,
+        rows = []
+        for trace in traces:
+            policy = self._policies.get(trace.policy, self._store)
+            segments, trace.due_at, unseen = segments_of(
+                trace.trace_id, contents[trace.id], policy, self._tolerance, until
             )
-            if not segment.start < blind_at < segment.end
-        ]
+            for segment, branch in unseen:
+                self._look_in_other_traces(segment, branch)
+            rows += [
+                SegmentRow(trace.id, trace.policy, "", segment)
+                for segment in segments
+                if not segment.start < blind_at < segment.end
+            ]
+        return rows
+
+    def _look_in_other_traces(self, segment: Segment, branch: PolicyBranch) -> None:
+        """Such a span is only named. Any run that was under way may have started it."""
+        if other := self._store.lone_trace([test.label for test in branch.tests], segment):
+            segment.facts.append(
+                Sighting(
+                    at=segment.start,
+                    received_at=segment.start_received_at,
+                    trace_id=segment.trace_id,
+                    derived=True,
+                    branch_id=branch.id,
+                    how="other_trace",
+                    where=other,
+                )
+            )
 
     def _keep_firm_ids(self, old: list[SegmentRow], new: list[SegmentRow]) -> None:
-        """A run that has settled keeps its id when an outer span of the same name arrives."""
+        """A run that has settled keeps its id when an outer span of the same name arrives, or the
+        parent that was presumed."""
         was = {
             (row.trace, row.segment.span_ids[0]): row.segment.own_id
             for row in old
             if not row.segment.named
         }
+        presumed = {row.trace: row.segment for row in old if row.segment.presumed}
+        for row in new:
+            earlier, segment = presumed.get(row.trace), row.segment
+            is_real = earlier and earlier.manifest == segment.manifest and not segment.presumed
+            if earlier and is_real and segment.start <= earlier.start <= segment.end:
+                was.setdefault((row.trace, segment.span_ids[0]), earlier.own_id)
         renamed: defaultdict[str, list[Segment]] = defaultdict(list)
         for row in new:
             for span_id in row.segment.span_ids:

@@ -115,10 +115,14 @@ class Ledger:
             return transaction.traces.lock_due(until, _SWEEP_SIZE)
 
         def alone(key: int, transaction: Transaction) -> None:
-            self._derive(transaction, [trace for trace in due(transaction) if trace.id == key])
+            self._derive(
+                transaction, [trace for trace in due(transaction) if trace.id == key], until
+            )
 
         try:
-            return self._transact(lambda transaction: self._derive(transaction, due(transaction)))
+            return self._transact(
+                lambda transaction: self._derive(transaction, due(transaction), until)
+            )
         except DatabaseDown:
             raise
         except Exception:  # no run would settle while this trace is due
@@ -130,18 +134,21 @@ class Ledger:
     def mark(self, times: Mapping[str, int]) -> None:
         self._transact(lambda transaction: transaction.move_marks(times))
 
-    def _derive(self, transaction: Transaction, traces: list[TraceRow]) -> bool:
+    def _derive(self, transaction: Transaction, traces: list[TraceRow], until: int) -> bool:
         if not traces:
             return False
         tolerance = self._rules.tolerances.clock_tolerance
-        segments = Derivation(transaction, self._policies, tolerance, self.clock()).run(traces)
+        segments = Derivation(transaction, self._policies, tolerance, self.clock()).run(
+            traces, until
+        )
 
         def derived(run_id: str, stored: list[Fact]) -> list[Fact]:
             frozen = (f.manifest for f in stored if isinstance(f, Freeze) and f.derived)
             return facts_of(segments[run_id], next(frozen, None), tolerance)
 
         services = {name: each[0].service if each else "" for name, each in segments.items()}
-        self._post(transaction, services, derived, "policy")
+        kept_since = {each.trace_id: each.kept_since for own in segments.values() for each in own}
+        self._post(transaction, services, derived, kept_since=kept_since)
         return True
 
     def _record(self, transaction: Transaction, arrivals: Arrivals) -> None:
@@ -156,16 +163,22 @@ class Ledger:
         transaction: Transaction,
         services: Mapping[str, str],
         facts_for: Callable[[str, list[Fact]], list[Fact]],
-        source: Literal["spans", "policy", "api"] = "spans",
+        source: Literal["spans", "api"] = "spans",
+        kept_since: Mapping[str, int] | None = None,
     ) -> None:
-        """`services` has the runs' ids, each with the service that would open it."""
+        """`services` has the runs' ids, each with the service that would open it. With
+        `kept_since`, the facts are all that the policy now derives for each run."""
         runs = transaction.lock_runs(services)
         stored, now = transaction.facts_of(runs.values()), self.clock()
         posting = Posting(transaction, self._rules, self._labels, now)
         gate = Admission(
             transaction, services, posting.tally, self._rules.caps, now, source == "api"
         )
-        add = posting.replace_derived if source == "policy" else posting.extend
+        add = (
+            partial(posting.replace_derived, kept_since)
+            if kept_since is not None
+            else posting.extend
+        )
         for run in runs.values():
             known = stored[run.id]
             add(run, known, gate.for_stored(run, known, facts_for(run.run_id, known)))

@@ -1,11 +1,12 @@
-"""Stores what an export shows of each trace, before the reply, and marks the trace as changed."""
+"""Stores what an export shows of each trace, and says when to derive the trace."""
 
-from otelquorum.policy.observation import Chunk
+from otelquorum.policy.model import Policy
+from otelquorum.policy.observation import ROOT, Chunk
 from otelquorum.policy.segments import MAX_TRACE_SPANS
-from otelquorum.quorum.times import MILLISECOND, MINUTE
+from otelquorum.quorum.times import LATEST, MILLISECOND, MINUTE
 from otelquorum.runs.arrivals import Arrivals
 from otelquorum.runs.policies import Policies
-from otelquorum.store.rows import TraceRow
+from otelquorum.store.rows import LoneSpan, TraceRow
 from otelquorum.store.traces import Traces
 
 # Ancestors end after their branches, so until a match a trace need only outlast a backlog.
@@ -23,12 +24,14 @@ def store_observations(arrivals: Arrivals, store: Traces, policies: Policies, no
     keys = iter(store.new_keys(len(arrived) - len(known)))
     opened: list[TraceRow] = []
     prolonged: list[TraceRow] = []
+    lone: list[LoneSpan] = []
     changed, chunks = [], []
     for trace_id, chunk in arrived.items():
         row = known.get(trace_id)
         if row is None:
             row = TraceRow(next(keys), trace_id, arrivals.policy, 0, False, False, None, 0)
-        parents = policies.get(row.policy, store).parents
+        policy = policies.get(row.policy, store)
+        parents = policy.parents
         if row.spans >= MAX_TRACE_SPANS:  # its parents still say that it cannot be judged
             kept = [
                 each for each in chunk.observations if not parents.keys().isdisjoint(each.labels)
@@ -40,10 +43,14 @@ def store_observations(arrivals: Arrivals, store: Traces, policies: Policies, no
 
         labels = {label for each in chunk.observations for label in each.labels}
         row.spans += len(chunk)
-        row.has_match = bool(row.has_match or labels)
         row.has_parent = bool(row.has_parent) or not parents.keys().isdisjoint(labels)
-        if row.has_parent and row.due_at is None:
-            row.due_at = now + min(row.spans * _DELAY_PER_SPAN, _LONGEST_DELAY)
+        due_at = 0 if row.has_parent else _earliest_timeout(chunk, policy)
+        row.has_match = bool(row.has_match or labels or due_at is not None)
+        if due_at is not None:
+            soonest = now + min(row.spans * _DELAY_PER_SPAN, _LONGEST_DELAY)
+            row.due_at = min(max(due_at, soonest), row.due_at or LATEST)
+        if labels and not row.has_parent:
+            lone += _lone_spans(row.id, chunk, policy)
         needed = now + (
             policies.horizon(row.policy, store) if row.has_match else _KEPT_WITH_NO_MATCH
         )
@@ -56,3 +63,28 @@ def store_observations(arrivals: Arrivals, store: Traces, policies: Policies, no
     store.update(changed)
     store.update(prolonged, with_expiry=True)
     store.insert_chunks(chunks)
+    store.insert_lone_spans(lone)
+
+
+def _earliest_timeout(chunk: Chunk, policy: Policy) -> int | None:
+    """If no parent has arrived by then, it may have been killed."""
+    timeouts = policy.shortest_timeouts
+    times = [
+        min(span.start, span.received_at) + timeouts[label]
+        for span in chunk.observations
+        if span.service
+        for label in (*span.branch_labels(), *(span.caller or ()))
+        if label in timeouts
+    ]
+    return min(times, default=None)
+
+
+def _lone_spans(trace: int, chunk: Chunk, policy: Policy) -> list[LoneSpan]:
+    """A call that lost its context, as in a thread pool, is the root of a trace of its own."""
+    return [
+        LoneSpan(trace, label, span.service, span.start)
+        for span in chunk.observations
+        if span.parent_id == ROOT
+        for label in span.labels
+        if label in policy.branch_labels
+    ]

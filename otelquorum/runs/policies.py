@@ -4,7 +4,7 @@ never changes a run that is under way."""
 from itertools import pairwise
 from typing import NamedTuple
 
-from otelquorum.policy.model import Policy, Test
+from otelquorum.policy.model import Policy
 from otelquorum.quorum.times import HOUR
 from otelquorum.store.rows import PolicyRow
 from otelquorum.store.traces import Traces
@@ -14,9 +14,7 @@ _VERSIONS_KEPT = 50
 
 class Adopted(NamedTuple):
     version: int
-    # Of this version, and of each earlier one whose runs may still be under way.
-    tests: list[Test]
-    item_keys: set[tuple[str, str]]
+    in_use: list[Policy]  # this version, and each earlier one whose runs may still be under way
 
 
 class Policies:
@@ -43,9 +41,8 @@ class Policies:
         if rows[0].policy != policy.text:
             rows.insert(0, PolicyRow(rows[0].id + 1, now, policy.text))
             store.add_policy(rows[0])
-        tests, item_keys = dict(policy.tests), set(policy.item_keys)
+        in_use = [policy]
         for successor, row in pairwise(rows):
             if now < successor.adopted_at + self.horizon(row.id, store):
-                tests |= self.get(row.id, store).tests
-                item_keys |= self.get(row.id, store).item_keys
-        return Adopted(rows[0].id, list(tests.values()), item_keys)
+                in_use.append(self.get(row.id, store))
+        return Adopted(rows[0].id, [each for each in in_use if each.workflows])

@@ -1,12 +1,13 @@
 """The changes of one transaction: facts, verdicts, history and counters, written together."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import islice
 
 from msgspec.structs import replace
 
 from otelquorum.quorum.facts import MAX_FACTS, BadFact, Fact, Freeze
 from otelquorum.quorum.manifest import Manifest, parse_manifest
+from otelquorum.quorum.times import LATEST
 from otelquorum.quorum.verdict import judge
 from otelquorum.runs.counting import LAST_ALARM, RUNS, newly_counted, workflow_label
 from otelquorum.runs.labels import Labels
@@ -45,19 +46,23 @@ class Posting:
         if len(facts) > len(stored):
             self._review(run, facts)
 
-    def replace_derived(self, run: RunRow, stored: list[Fact], derived: list[Fact]) -> None:
-        """What the policy derived before and no longer does is taken back, until the run is firm.
-        After that, only a doubt is."""
+    def replace_derived(
+        self, kept_since: Mapping[str, int], run: RunRow, stored: list[Fact], derived: list[Fact]
+    ) -> None:
+        """Takes back what the policy derived before and no longer does. A run that has settled
+        keeps the facts whose spans have expired, so that a partial replay cannot undo them.
+        `kept_since` says, for each trace, from when its spans are still kept."""
         wanted = {fact.identity() for fact in derived}
         # An inner workflow may have held an id that it only inherited from this one.
-        is_firm = run.is_firm and not _is_of_other_work(run, derived)
-        kept = [
-            fact
-            for fact in stored
-            if not fact.derived
-            or fact.identity() in wanted
-            or (is_firm and not (derived and _is_doubt(fact)))
-        ]
+        is_firm = run.is_firm and not _is_of_other_work(run, derived) and not _is_presumed(stored)
+
+        def stays(fact: Fact) -> bool:
+            if not fact.derived or fact.identity() in wanted:
+                return True
+            is_expired = fact.received_at < kept_since.get(fact.trace_id or "", LATEST)
+            return is_firm and (not derived or (is_expired and not _is_doubt(fact)))
+
+        kept = list(filter(stays, stored))
         if len(kept) == len(stored):
             self.extend(run, stored, derived)
         elif kept or derived:
@@ -191,6 +196,10 @@ class Posting:
 def _is_of_other_work(run: RunRow, derived: list[Fact]) -> bool:
     workflows = {parse_manifest(f.manifest).workflow for f in derived if isinstance(f, Freeze)}
     return bool(workflows) and run.verdict.workflow not in workflows
+
+
+def _is_presumed(facts: list[Fact]) -> bool:
+    return {fact.presumed for fact in facts if isinstance(fact, Freeze)} == {True}
 
 
 def _is_doubt(fact: Fact) -> bool:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, SecretStr
 
+from otelquorum.frameworks.rows import Frameworks
+from otelquorum.frameworks.table import FrameworkTable, builtin_table
 from otelquorum.graph.series import KINDS
 from otelquorum.policy.model import Policy, Workflows
 from otelquorum.quorum.fields import Document, Duration, Text
@@ -70,11 +72,16 @@ class Settings(Deployment, LogSettings):
     complete_retention: _Kept | None = None
     limits: Limits = Limits()
     workflows: Workflows = Field(default_factory=list)
+    frameworks: Frameworks = ()
     graph: GraphSettings = GraphSettings()
 
     @property
     def policy(self) -> Policy:
         return Policy(workflows=self.workflows)
+
+    @property
+    def framework_table(self) -> FrameworkTable:
+        return FrameworkTable(self.frameworks) if self.frameworks else builtin_table()
 
     @property
     def tolerances(self) -> Tolerances:

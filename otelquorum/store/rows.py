@@ -85,6 +85,13 @@ class TraceRow(msgspec.Struct):
     expires_at: int
 
 
+class LoneSpan(NamedTuple):
+    trace: int
+    label: str
+    service: str
+    start: int
+
+
 class SegmentRow(NamedTuple):
     trace: int
     policy: int

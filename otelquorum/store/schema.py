@@ -158,7 +158,7 @@ policies = Table(
     Column("policy", Text, nullable=False),
 )
 
-# The next three are the policy's working memory. A trace's rows expire together.
+# The next four are the policy's working memory. A trace's rows expire together.
 traces = Table(
     "traces",
     metadata,
@@ -195,6 +195,17 @@ segments = Table(
     Column("segment", LargeBinary, nullable=False),
     Index("segments_by_run_id", "run_id"),
     _partial_index("segments_by_thread", "thread", "start", where_set="thread"),
+)
+
+# Each branch's span that is the root of its trace. A run that lacks the branch can then name it.
+lone_spans = Table(
+    "lone_spans",
+    metadata,
+    Column("trace", BigInteger, primary_key=True),
+    Column("label", _Key, primary_key=True),
+    Column("service", _Key, nullable=False),
+    Column("start", BigInteger, nullable=False),
+    Index("lone_spans_by_label", "label", "service", "start"),
 )
 
 # The policy's `expect:` entries. `since` is the last start, or the last time that one was missed.

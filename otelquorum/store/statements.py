@@ -9,6 +9,7 @@ from otelquorum.store.schema import (
     facts,
     history,
     inbox,
+    lone_spans,
     marks,
     periods,
     runs,
@@ -126,6 +127,9 @@ class Statements:
         self.insert_chunks = sql(chunks.insert())
         self.chunks_of = sql(select(chunks.c.trace, chunks.c.chunk).where(among(chunks.c.trace)))
         self.delete_chunks = sql(delete(chunks).where(among(chunks.c.trace)))
+
+        self.insert_lone_spans = sql(compiler.insert(lone_spans).on_conflict_do_nothing())
+        self.delete_lone_spans = sql(delete(lone_spans).where(among(lone_spans.c.trace)))
 
         rows = select(segments.c.trace, segments.c.policy, segments.c.run_id, segments.c.segment)
         self.insert_segments = sql(segments.insert())

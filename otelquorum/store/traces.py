@@ -11,8 +11,8 @@ from otelquorum.policy.observation import Chunk
 from otelquorum.policy.segments import Segment
 from otelquorum.store.driver import Driver
 from otelquorum.store.locks import DERIVATION_LOCK
-from otelquorum.store.rows import PolicyRow, SegmentRow, TraceRow
-from otelquorum.store.schema import policies, traces
+from otelquorum.store.rows import LoneSpan, PolicyRow, SegmentRow, TraceRow
+from otelquorum.store.schema import lone_spans, policies, traces
 from otelquorum.store.statements import Statements
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -65,13 +65,35 @@ class Traces:
 
     def purge(self, now: int, most: int) -> int:
         keys = [row.id for row in self._lock_oldest(traces.c.expires_at, now, most)]
-        for sql in (self._sql.delete_traces, self._sql.delete_chunks, self._sql.delete_segments):
-            self._driver.for_all(sql, keys)
+        sql = self._sql
+        for each in (
+            sql.delete_traces,
+            sql.delete_chunks,
+            sql.delete_segments,
+            sql.delete_lone_spans,
+        ):
+            self._driver.for_all(each, keys)
         return len(keys)
 
     def insert_chunks(self, chunks: Iterable[tuple[int, int, Chunk]]) -> None:
         rows = [(trace, position, _pack(chunk)) for trace, position, chunk in chunks]
         self._driver.each(self._sql.insert_chunks, rows)
+
+    def insert_lone_spans(self, rows: Sequence[LoneSpan]) -> None:
+        self._driver.each(self._sql.insert_lone_spans, [*rows])
+
+    def lone_trace(self, labels: Sequence[str], during: Segment) -> str | None:
+        """A trace that a span with one of these labels began, in the segment's service."""
+        lone = lone_spans.c
+        query = (
+            select(traces.c.trace_id)
+            .join_from(lone_spans, traces, lone.trace == traces.c.id)
+            .where(lone.label.in_(labels), lone.service == during.service)
+            .where(lone.start.between(during.start, during.end))
+            .order_by(lone.start)
+        )
+        found: str | None = self._driver.connection.scalar(query.limit(1))
+        return found
 
     def contents(self, keys: Sequence[int]) -> Mapping[int, Chunk]:
         whole: defaultdict[int, Chunk] = defaultdict(Chunk)

@@ -308,9 +308,10 @@ def test_a_trace_past_the_limit_is_uncertain(hear, monkeypatch):
 
 def verdicts(sent, workflow=REVIEW):
     policy = Policy.model_validate({"workflows": [workflow]})
-    matcher = Matcher(policy.tests.values(), policy.item_keys)
+    matcher = Matcher([policy])
     traces = scan(from_protobuf.decode(spans.to_protobuf(sent)), at(10), matcher).arrivals.traces
-    found = [s for key, each in traces.items() for s in segments_of(key.hex(), each, policy, 0)]
+    derived = (segments_of(key.hex(), each, policy, 0, at(20)) for key, each in traces.items())
+    found = [segment for each in derived for segment in each.segments]
     return [
         judge(facts_of([each], None, 0), at(20)) for each in sorted(found, key=lambda s: s.own_id)
     ]

@@ -8,9 +8,8 @@ from functools import cache
 from otelquorum.documents import read_document
 from otelquorum.offline.court import Court
 from otelquorum.otlp import from_json
-from otelquorum.policy.model import Policy
-from otelquorum.quorum.states import Tolerances
 from otelquorum.quorum.times import parse_time
+from otelquorum.settings import Settings
 from tests.support.helpers import ROOT
 
 FOLDER = ROOT / "tests/captures"
@@ -66,7 +65,7 @@ class Capture:
         return len(endings) == len(truths) and all(map(set.__contains__, truths, endings))
 
     def endings(self):
-        with Court(Policy.model_validate({"workflows": [WORKFLOW]}), Tolerances()) as court:
+        with Court(Settings.model_validate({"workflows": [WORKFLOW]})) as court:
             court.hear(from_json.decode(body_of(self.spans(_LONG_AGO))))
             court.close_hearing()
             return [(run.verdict.state, run.verdict.reason) for run in court.runs()]

@@ -67,10 +67,10 @@ class Timeline:
 
     def adopt(self, *workflows):
         self._workflows = workflows
-        self._version, tests, item_keys = self.ledger.adopt(
+        self._version, in_use = self.ledger.adopt(
             Policy.model_validate({"workflows": list(workflows)})
         )
-        self._matcher = Matcher(tests, item_keys)
+        self._matcher = Matcher(in_use)
 
     def hear(self, batch, seconds=None):
         """Takes an export as the daemon does, and lets the policy catch up."""

@@ -26,13 +26,15 @@ enable_instrumentation()
 class Scripted(FunctionInvocationLayer, ChatTelemetryLayer, BaseChatClient):
     """`reply` returns text, or a list of tools to call."""
 
-    def __init__(self, reply):
+    def __init__(self, reply, run=None):
         super().__init__()
-        self.reply = reply
+        self.reply, self.run = reply, run
 
     def _inner_get_response(self, *, messages, stream, options, **kwargs):
         async def contents():
-            reply = await self.reply()
+            # At its limit, the SDK asks once more with the tools turned off.
+            forced = options.get("tool_choice") == "none"
+            reply = self.run.finish() if forced else await self.reply()
             if isinstance(reply, str):
                 return [Content.from_text(reply)]
             return [
@@ -41,7 +43,9 @@ class Scripted(FunctionInvocationLayer, ChatTelemetryLayer, BaseChatClient):
             ]
 
         async def whole():
-            return ChatResponse(messages=[Message("assistant", await contents())])
+            parts = await contents()
+            reason = self.run and self.run.finish_reason(calls=parts[0].type == "function_call")
+            return ChatResponse(messages=[Message("assistant", parts)], finish_reason=reason)
 
         async def updates():
             yield ChatResponseUpdate(role="assistant", contents=await contents())
@@ -100,14 +104,22 @@ async def review(run):
         gated = run.kind in ("paused", "denied") and name == "security_review"
         agent = Agent(Scripted(lambda: run.work(name)), name=name)
 
-        async def security_review(task: str) -> str:
+        async def security_review(task: str) -> str | dict:
+            if run.kind == "error_as_data":
+                return await run.work(name)
             return await within_limit(agent.run(task))
 
-        if (run.kind, name) == ("cancelled", "security_review"):
+        if run.kind in ("cancelled", "error_as_data") and name == "security_review":
             return security_review
         return agent.as_tool(approval_mode="always_require" if gated else "never_require")
 
-    parent = Agent(Scripted(reply), name="release_review", tools=[tool(name) for name in BRANCHES])
+    client = Scripted(reply, run)
+    settings = {
+        "siblings": {"allow_concurrent_invocation": False},
+        "step_limit": {"max_iterations": 3},
+    }
+    client.function_invocation_configuration.update(settings.get(run.kind, {}))
+    parent = Agent(client, name="release_review", tools=[tool(name) for name in BRANCHES])
     session = parent.create_session(session_id=run.id)
     with run.named():
         result = await parent.run("Review the release", session=session)
@@ -137,6 +149,13 @@ main(
         "paused": "approval_mode='always_require'; a second run() approves.",
         "denied": "As paused, but refused.",
         "concurrent": "asyncio.gather of two run() calls.",
+        "error_as_data": "security_review is a plain tool that returns the mapping.",
+        "siblings": "allow_concurrent_invocation=False; the first sub-agent raises.",
+        "step_limit": (
+            "max_iterations=3; the SDK then forces a reply with tool_choice='none', and run() "
+            "returns it."
+        ),
+        "cut_off": "The last reply has finish_reason='length'; run() returns its text.",
         "ok__workflow": "A Workflow fans out to three executors and in to decide.",
         "skipped__workflow": (
             "The selection names two executors, so the fan-in and decide never run either."

@@ -42,6 +42,8 @@ import otelquorum
 
 CAPTURES = Path(__file__).resolve().parent.parent
 BRANCHES = ("tests", "security_review", "docs")
+# Only a model that calls tools can play these.
+TOOL_LOOP = ("error_as_data", "siblings", "step_limit", "cut_off")
 STORIES = {
     "ok": "All three branches ran and succeeded; the parent returned success.",
     "skipped": "security_review was never dispatched; the parent returned success.",
@@ -58,8 +60,15 @@ STORIES = {
     ),
     "concurrent": "Two overlapping runs under one outer span: run-1 is ok, run-2 is skipped.",
     "hung": "security_review never returned, so the parent never ended; the process was killed.",
+    "error_as_data": (
+        'security_review returned {"error": ...} and raised nothing; the parent returned success.'
+    ),
+    "siblings": (
+        "One turn asked for security_review twice; the first call failed and the second passed."
+    ),
+    "step_limit": "All three branches succeeded; the parent hit its step limit with no answer.",
+    "cut_off": "All three branches succeeded; the parent's answer was cut off by the token limit.",
 }
-MAX_TEXT = 600
 
 
 class Run:
@@ -69,13 +78,16 @@ class Run:
         self.scenario, self.id = scenario, run_id
         self.kind = scenario.split("__")[0]  # "swallowed__caught" is a variant of "swallowed"
         self.planned = [b for b in BRANCHES if (self.kind, b) != ("skipped", "security_review")]
+        if self.kind == "siblings":
+            self.planned.insert(1, "security_review")
         self.attempts = {b: [] for b in BRANCHES}
         self.parent = []
         self.ticket = f"review-{uuid4().hex[:8]}"
 
     def turns(self):
         """The branches that the parent's model asks for, turn by turn."""
-        return [self.planned] + [["security_review"]] * (self.kind == "retried")
+        more = {"retried": [["security_review"]], "step_limit": [["tests"]] * 100}
+        return [self.planned, *more.get(self.kind, [])]
 
     def named(self, resume=False):
         """What an instrumented app puts around a call that will pause, and around its resume."""
@@ -101,17 +113,26 @@ class Run:
             raise
         first = not self.attempts[branch]
         if branch == "security_review" and (
-            self.kind == "swallowed" or (self.kind == "retried" and first)
+            self.kind == "swallowed" or (self.kind in ("retried", "siblings") and first)
         ):
             self.attempts[branch].append("failed")
             raise RuntimeError("scanner unavailable")
+        if (self.kind, branch) == ("error_as_data", "security_review"):
+            self.attempts[branch].append("failed")
+            return {"error": "scanner unavailable"}
         self.attempts[branch].append("succeeded")
         return f"{branch} passed"
 
     def finish(self):
         if self.kind == "parent_error":
             raise RuntimeError("release gate crashed")
-        return "release approved"
+        return "release appr" if self.kind == "cut_off" else "release approved"
+
+    def finish_reason(self, calls):
+        """Why a reply of the parent's model ended, in OpenAI's words. None outside TOOL_LOOP."""
+        if self.kind not in TOOL_LOOP:
+            return None
+        return "tool_calls" if calls else "length" if self.kind == "cut_off" else "stop"
 
     def check(self):
         """Exits if the run did not do what its scenario says."""
@@ -119,7 +140,9 @@ class Run:
             "skipped": [],
             "denied": [],
             "swallowed": ["failed"],
+            "error_as_data": ["failed"],
             "retried": ["failed", "succeeded"],
+            "siblings": ["failed", "succeeded"],
         }
         branch |= {"cancelled": ["cancelled"], "hung": ["hung"]}
         parent = {
@@ -128,8 +151,13 @@ class Run:
             "denied": ["paused", "success"],
             "hung": ["hung"],
         }
+        # At a limit, some frameworks raise and the others return as usual.
+        if self.kind in ("step_limit", "cut_off"):
+            parent[self.kind] = ["error"] if self.parent == ["error"] else ["stopped"]
         expected = branch.get(self.kind, ["succeeded"]), parent.get(self.kind, ["success"])
-        if (self.attempts["security_review"], self.parent) != expected:
+        no_limit = self.kind == "step_limit" and not 1 < len(self.attempts["tests"]) < 10
+        left_out = self.kind in TOOL_LOOP and not all(self.attempts.values())
+        if no_limit or left_out or (self.attempts["security_review"], self.parent) != expected:
             sys.exit(f"{self.scenario} went otherwise: {self.attempts} {self.parent}")
 
 
@@ -155,8 +183,7 @@ def scrub(node):
         }
     if isinstance(node, str):
         node = re.sub(r"(?s)Traceback \(most recent call last\).*", "<stacktrace>", node)
-        node = re.sub(r"/(?:tmp|work|root|home|usr|opt)/[\w./+-]+", "<path>", node)
-        return node if len(node) <= MAX_TEXT * 4 else node[:MAX_TEXT] + "<cut>"
+        return re.sub(r"/(?:tmp|work|root|home|usr|opt)/[\w./+-]+", "<path>", node)
     return node
 
 
@@ -220,12 +247,15 @@ def outer_span():
 
 
 async def attempt(review, run):
+    at_a_limit = run.kind in ("step_limit", "cut_off")
     try:
         await review(run)
-        run.parent.append("success")
+        run.parent.append("stopped" if at_a_limit else "success")
     except Exception as error:
         run.parent.append("error")
-        if "release gate crashed" not in str(error):
+        if at_a_limit:
+            print(f"{run.scenario} raised {error!r}", file=sys.stderr)
+        elif "release gate crashed" not in str(error):
             raise
 
 

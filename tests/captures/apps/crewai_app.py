@@ -1,4 +1,7 @@
-"""CrewAI + OpenInference: a Crew with three asynchronous tasks and a last task that decides."""
+"""CrewAI + OpenInference: a Crew with three asynchronous tasks and a last task that decides.
+
+In the TOOL_LOOP scenarios the Crew has only that last task, and the branches are its tools.
+"""
 
 import asyncio
 import os
@@ -14,8 +17,9 @@ os.environ.update(
     LITELLM_LOCAL_MODEL_COST_MAP="True",
 )
 
-from capture import main
-from crewai import Agent, BaseLLM, Crew, Task
+import scripted_openai
+from capture import BRANCHES, TOOL_LOOP, main
+from crewai import LLM, Agent, BaseLLM, Crew, Task
 from crewai.tools import tool
 from openinference.instrumentation.crewai import CrewAIInstrumentor
 
@@ -73,11 +77,40 @@ def branch(run, name):
     return task(name, name, lambda: turns.pop(0), tools=[scan], async_execution=True)
 
 
-async def review(run):
-    tasks = [branch(run, name) for name in run.planned]
-    tasks.append(
-        task("decide", "release_manager", lambda: answer(run.finish()), context=list(tasks))
+def task_with_tools(run):
+    def branch_tool(name):
+        # CrewAI runs the calls of a turn in order if a tool has a usage limit.
+        @tool(name, max_usage_count=10 if run.kind == "siblings" else None)
+        def work() -> str | dict:
+            """A reviewer."""
+            return asyncio.run(run.work(name))
+
+        return work
+
+    # The real OpenAI class, since Scripted has no finish reason.
+    llm = LLM(model="openai/gpt-4o-mini", api_key="unused", base_url="http://model.invalid/v1")
+    llm._client = scripted_openai.client(run, {})
+    agent = Agent(
+        role="release_manager",
+        goal="Review.",
+        backstory="A reviewer.",
+        tools=[branch_tool(name) for name in BRANCHES],
+        llm=llm,
+        max_iter=3,
     )
+    return Task(
+        name="decide", description="Review the release.", expected_output="A verdict.", agent=agent
+    )
+
+
+async def review(run):
+    if run.kind in TOOL_LOOP:
+        tasks = [task_with_tools(run)]
+    else:
+        tasks = [branch(run, name) for name in run.planned]
+        tasks.append(
+            task("decide", "release_manager", lambda: answer(run.finish()), context=list(tasks))
+        )
     crew = Crew(name="release_review", agents=[t.agent for t in tasks], tasks=tasks, tracing=False)
     await asyncio.sleep(0)  # building is slow: let a concurrent run build too, so that they overlap
     await crew.kickoff_async()
@@ -100,5 +133,18 @@ main(
         "retried": "The agent's model raises once; the SDK retries the agent (max_retry_limit).",
         "parent_error": "The model of the last task, `decide`, raises.",
         "concurrent": "asyncio.gather of two kickoff_async() calls.",
+        "error_as_data": "One agent with three tools; security_review returns the mapping.",
+        "siblings": (
+            "One agent with three tools, which max_usage_count makes run in order; the first call "
+            "raises."
+        ),
+        "step_limit": (
+            "One agent with three tools and max_iter=3; the SDK then forces a reply without tools,"
+            " and the Crew returns it."
+        ),
+        "cut_off": (
+            "One agent with three tools; the last reply has finish_reason='length'; the Crew "
+            "returns its text."
+        ),
     },
 )

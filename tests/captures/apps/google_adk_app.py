@@ -1,7 +1,9 @@
 """Google ADK: an LlmAgent with AgentTools; variants use the Workflow graph and ParallelAgent."""
 
-from capture import BRANCHES, main
-from google.adk.agents import LlmAgent, ParallelAgent
+import asyncio
+
+from capture import BRANCHES, TOOL_LOOP, main
+from google.adk.agents import LlmAgent, ParallelAgent, RunConfig
 from google.adk.events import Event, RequestInput
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
@@ -14,9 +16,26 @@ from google.genai.types import Content, FunctionResponse, Part
 class Scripted(BaseLlm):
     model: str = "scripted"
     reply: object
+    run: object = None  # given to the parent's model
 
     async def generate_content_async(self, llm_request, stream=False):
-        yield LlmResponse(content=Content(role="model", parts=await self.reply()))
+        parts, reason = await self.reply(), None
+        if self.run and self.run.kind in TOOL_LOOP:
+            # Gemini says STOP after function calls too.
+            reason = "MAX_TOKENS" if self.run.kind == "cut_off" and parts[0].text else "STOP"
+        yield LlmResponse(content=Content(role="model", parts=parts), finish_reason=reason)
+
+
+class OneAtATime(AgentTool):
+    """ADK starts all the calls of a turn together, and has no setting against that."""
+
+    def __init__(self, agent):
+        super().__init__(agent)
+        self.lock = asyncio.Lock()
+
+    async def run_async(self, **kwargs):
+        async with self.lock:
+            return await super().run_async(**kwargs)
 
 
 def branch_agent(run, name):
@@ -40,9 +59,13 @@ def llm_parent(run):
     tools = {name: AgentTool(branch_agent(run, name)) for name in BRANCHES}
     if run.kind in ("paused", "denied"):
         tools["security_review"] = FunctionTool(security_review, require_confirmation=True)
+    if run.kind == "error_as_data":
+        tools["security_review"] = FunctionTool(security_review)
+    if run.kind == "siblings":
+        tools["security_review"] = OneAtATime(branch_agent(run, "security_review"))
     return LlmAgent(
         name="release_review",
-        model=Scripted(reply=reply),
+        model=Scripted(reply=reply, run=run),
         tools=list(tools.values()),
         on_tool_error_callback=lambda tool, args, tool_context, error: {"error": str(error)},
     )
@@ -84,9 +107,11 @@ async def review(run):
 
     async def send(part):
         message = Content(role="user", parts=[part])
-        events = [
-            e async for e in runner.run_async(user_id="u", session_id=run.id, new_message=message)
-        ]
+        config = RunConfig(max_llm_calls=3) if run.kind == "step_limit" else None
+        stream = runner.run_async(
+            user_id="u", session_id=run.id, new_message=message, run_config=config
+        )
+        events = [e async for e in stream]
         return [
             c for e in events for c in e.get_function_calls() if c.name.startswith("adk_request_")
         ]
@@ -121,6 +146,13 @@ main(
         ),
         "denied": "As paused, but not confirmed.",
         "concurrent": "asyncio.gather of two run_async() calls in different ADK sessions.",
+        "error_as_data": "security_review is a plain tool that returns the mapping.",
+        "siblings": (
+            "Both calls start together; a lock in the tool runs the sub-agents in turn, and the "
+            "first raises."
+        ),
+        "step_limit": "RunConfig(max_llm_calls=3); run_async() raises LlmCallsLimitExceededError.",
+        "cut_off": "The last reply has finish_reason=MAX_TOKENS; run_async() ends as usual.",
         "ok__parallel_agent": "A ParallelAgent with three sub-agents.",
         "ok__workflow": "A Workflow routes to three function nodes, joins them and decides.",
         "skipped__workflow": "The route names two nodes, so the join and decide never run either.",

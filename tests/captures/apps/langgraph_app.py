@@ -1,20 +1,29 @@
 """LangGraph: a graph fans out to three nodes, which meet again in `decide`.
 
+The TOOL_LOOP scenarios use a tool-calling agent with three plain tools in place of that graph.
 Traced by OpenInference, or with --traceloop by Traceloop.
 """
 
 import operator
 import os
 from typing import Annotated, TypedDict
+from uuid import uuid4
 
 os.environ.update(
     LANGSMITH_TRACING="false", LANGSMITH_TRACING_V2="false", LANGCHAIN_TRACING_V2="false"
 )
 
-from capture import BRANCHES, main, options, provider, within_limit
+from capture import BRANCHES, TOOL_LOOP, main, options, provider, within_limit
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_tool_call
+from langchain_core.language_models import BaseChatModel
 from langchain_core.language_models.fake_chat_models import FakeListChatModel
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
+from langgraph.prebuilt import create_react_agent
 from langgraph.types import Command, RetryPolicy, interrupt
 
 if not options.traceloop:
@@ -52,7 +61,59 @@ def branch_node(run, name):
     return {"ok__subgraph": subgraph, "cancelled": limited}.get(run.scenario, node)
 
 
+class Scripted(BaseChatModel):
+    run: object
+    turns: list
+
+    @property
+    def _llm_type(self):
+        return "scripted"
+
+    def bind_tools(self, tools, **kwargs):
+        return self
+
+    def _generate(self, messages, stop=None, run_manager=None, **kwargs):
+        names = self.turns.pop(0) if self.turns else []
+        calls = [{"name": name, "args": {}, "id": uuid4().hex} for name in names]
+        message = AIMessage("" if calls else self.run.finish(), tool_calls=calls)
+        # ChatOpenAI puts the finish reason in the same place.
+        info = {"finish_reason": self.run.finish_reason(calls)}
+        return ChatResult(generations=[ChatGeneration(message=message, generation_info=info)])
+
+
+@wrap_tool_call
+async def show_errors(request, handler):
+    """Without this, the error of a tool ends the run."""
+    try:
+        return await handler(request)
+    except RuntimeError as error:
+        return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")
+
+
+async def review_agent(run):
+    def branch_tool(name):
+        @tool(name, description="A reviewer.")
+        async def work():
+            return run.result(name, await run.work(name))
+
+        return work
+
+    model, tools = Scripted(run=run, turns=run.turns()), [branch_tool(name) for name in BRANCHES]
+    if run.scenario.endswith("__react_agent"):
+        agent = create_react_agent(model, tools, name="release_review")
+    else:
+        # Only where needed: under Traceloop a middleware adds nodes, which count as steps.
+        middleware = [show_errors] if run.kind == "siblings" else []
+        agent = create_agent(model, tools, middleware=middleware, name="release_review")
+    config = {"siblings": {"max_concurrency": 1}, "step_limit": {"recursion_limit": 6}}
+    await agent.ainvoke({"messages": [("user", "Review the release")]}, config.get(run.kind))
+
+
 async def review(run):
+    if run.kind in TOOL_LOOP:
+        await review_agent(run)
+        return
+
     async def recover(state):
         return Command(update={"results": ["security_review could not run"]}, goto="decide")
 
@@ -86,7 +147,7 @@ async def review(run):
 main(
     FRAMEWORK,
     review,
-    ["langgraph", "langchain-core", PACKAGE],
+    ["langgraph", "langchain", "langchain-core", PACKAGE],
     {
         "ok": "A conditional edge from START returns all three nodes.",
         "ok__unnamed": "As ok, but compile() is given no name.",
@@ -104,5 +165,19 @@ main(
         ),
         "paused__static": "interrupt_before=[security_review]; a second ainvoke(None).",
         "concurrent": "asyncio.gather of two ainvoke() calls with different thread ids.",
+        "error_as_data": "create_agent; the tool returns the mapping.",
+        "siblings": (
+            "create_agent with max_concurrency=1; the first call raises and a middleware gives the"
+            " model the error."
+        ),
+        "step_limit": (
+            "create_agent with recursion_limit=6 (three turns); ainvoke() raises "
+            "GraphRecursionError."
+        ),
+        "step_limit__react_agent": (
+            "create_react_agent with recursion_limit=6; it puts an apology in place of the last "
+            "reply, and ainvoke() returns."
+        ),
+        "cut_off": "create_agent; the last reply has finish_reason='length'; ainvoke() returns.",
     },
 )

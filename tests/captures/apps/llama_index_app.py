@@ -1,5 +1,7 @@
 """LlamaIndex + OpenInference: an orchestrator FunctionAgent with three agents as tools."""
 
+import asyncio
+from contextlib import nullcontext
 from uuid import uuid4
 
 from capture import BRANCHES, main
@@ -18,16 +20,20 @@ class Scripted(MockFunctionCallingLLM):
     """`reply` returns text, or a list of tools to call."""
 
     _reply = PrivateAttr()
+    _run = PrivateAttr()
 
-    def __init__(self, reply):
+    def __init__(self, reply, run):
         super().__init__(is_chat_model=True)
-        self._reply = reply
+        self._reply, self._run = reply, run
 
     @llm_chat_callback()
     async def achat(self, messages, **kwargs):
         reply = await self._reply()
+        reason = self._run and self._run.finish_reason(calls=not isinstance(reply, str))
+        # The OpenAI class leaves the finish reason in the same place.
+        raw = reason and {"choices": [{"finish_reason": reason}]}
         if isinstance(reply, str):
-            return ChatResponse(message=ChatMessage(role="assistant", content=reply))
+            return ChatResponse(message=ChatMessage(role="assistant", content=reply), raw=raw)
         return ChatResponse(
             message=ChatMessage(
                 role="assistant",
@@ -37,23 +43,29 @@ class Scripted(MockFunctionCallingLLM):
                     )
                     for name in reply
                 ],
-            )
+            ),
+            raw=raw,
         )
 
 
-def agent(name, reply, **options):
+def agent(name, reply, run=None, **options):
     return FunctionAgent(
-        name=name, description="A reviewer.", llm=Scripted(reply), streaming=False, **options
+        name=name, description="A reviewer.", llm=Scripted(reply, run), streaming=False, **options
     )
 
 
-def as_tool(sub_agent):
-    async def call(task: str) -> str:
-        return str(await sub_agent.run(user_msg=task))
+def branch_tool(run, name):
+    sub_agent = agent(name, lambda: run.work(name))
+    # FunctionAgent starts up to four calls together, and has no setting against that.
+    lock = asyncio.Lock() if run.kind == "siblings" else nullcontext()
 
-    return FunctionTool.from_defaults(
-        async_fn=call, name=sub_agent.name, description=sub_agent.description
-    )
+    async def call(task: str) -> str | dict:
+        if (run.kind, name) == ("error_as_data", "security_review"):
+            return await run.work(name)
+        async with lock:
+            return str(await sub_agent.run(user_msg=task))
+
+    return FunctionTool.from_defaults(async_fn=call, name=name, description=sub_agent.description)
 
 
 async def review(run):
@@ -62,8 +74,10 @@ async def review(run):
     async def reply():
         return turns.pop(0) if turns else run.finish()
 
-    tools = [as_tool(agent(name, lambda name=name: run.work(name))) for name in BRANCHES]
-    await agent("release_review", reply, tools=tools).run(user_msg="Review the release")
+    tools = [branch_tool(run, name) for name in BRANCHES]
+    limit = {"max_iterations": 3} if run.kind == "step_limit" else {}
+    parent = agent("release_review", reply, run, tools=tools)
+    await parent.run(user_msg="Review the release", **limit)
 
 
 main(
@@ -81,5 +95,12 @@ main(
         "retried": "As swallowed, and the model calls the tool again.",
         "parent_error": "The parent's last model call raises.",
         "concurrent": "asyncio.gather of two run() calls.",
+        "error_as_data": "security_review is a plain tool that returns the mapping.",
+        "siblings": (
+            "Both calls start together; a lock in the tool runs the sub-agents in turn, and the "
+            "first raises."
+        ),
+        "step_limit": "max_iterations=3; run() raises WorkflowRuntimeError.",
+        "cut_off": "The last reply has finish_reason='length'; run() returns its text.",
     },
 )

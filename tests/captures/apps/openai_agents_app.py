@@ -5,18 +5,22 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from uuid import uuid4
 
+import scripted_openai
 from agents import (
     Agent,
     Model,
     ModelResponse,
+    OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
     RunConfig,
     Runner,
     RunState,
+    ToolExecutionConfig,
     Usage,
     function_tool,
     set_trace_processors,
 )
-from capture import BRANCHES, exporter, main, provider, trace_ids, within_limit
+from capture import BRANCHES, TOOL_LOOP, exporter, main, provider, trace_ids, within_limit
 from openai.types.responses import (
     ResponseFunctionToolCall,
     ResponseOutputMessage,
@@ -101,7 +105,29 @@ def resume_elsewhere(run, saved):
     return run.attempts, exporter.lines, trace_ids.seen
 
 
+async def review_with_openai_model(run):
+    """Scripted makes no model span and has no finish reason, so these use the real classes."""
+
+    @function_tool
+    async def security_review(input: str) -> dict:
+        return await run.work("security_review")
+
+    tools = {name: branch_agent(run, name).as_tool(name, name) for name in BRANCHES}
+    if run.kind == "error_as_data":
+        tools["security_review"] = security_review
+    chat = run.scenario.endswith("__chat_completions")
+    client = scripted_openai.client(run, {"input": "go"}, asynchronous=True)
+    model = (OpenAIChatCompletionsModel if chat else OpenAIResponsesModel)("scripted", client)
+    parent = Agent(name="release_review", model=model, tools=list(tools.values()))
+    in_turn = ToolExecutionConfig(max_function_tool_concurrency=1)
+    config = RunConfig(tool_execution=in_turn) if run.kind == "siblings" else None
+    await Runner.run(parent, "Review the release", max_turns=3, run_config=config)
+
+
 async def review(run):
+    if run.kind in TOOL_LOOP:
+        await review_with_openai_model(run)
+        return
     turns = [call(names) for names in run.turns()]
     if run.scenario == "ok__handoff":
         turns = [call(["tests", "docs"]), call(["transfer_to_security_review"], "{}")]
@@ -142,6 +168,21 @@ HOW = {
     "denied": "As paused, but rejected.",
     "parent_error__named_workflow": "As parent_error, with workflow_name='release_review'.",
     "concurrent": "asyncio.gather of two Runner.run() calls.",
+    "error_as_data": (
+        "OpenAIResponsesModel; security_review is a plain tool that returns the mapping."
+    ),
+    "siblings": (
+        "OpenAIResponsesModel and max_function_tool_concurrency=1; the first sub-agent raises."
+    ),
+    "step_limit": "OpenAIResponsesModel and max_turns=3; run() raises MaxTurnsExceeded.",
+    "cut_off": (
+        "OpenAIResponsesModel; the last response has status 'incomplete'; run() raises "
+        "ModelBehaviorError."
+    ),
+    "cut_off__chat_completions": (
+        "OpenAIChatCompletionsModel; the last reply has finish_reason='length'; run() returns its "
+        "text."
+    ),
 }
 
 if __name__ == "__main__":

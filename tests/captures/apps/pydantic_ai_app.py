@@ -4,6 +4,7 @@ from capture import BRANCHES, main, within_limit
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelRetry, Tool
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.usage import UsageLimits
 
 Agent.instrument_all()
 
@@ -14,6 +15,12 @@ def branch_tool(run, name):
 
     agent = Agent(FunctionModel(model), name=name)
 
+    async def plain() -> dict:
+        return await run.work(name)
+
+    if (run.kind, name) == ("error_as_data", "security_review"):
+        return Tool(plain, name=name)
+
     async def delegate() -> str:
         try:
             if run.scenario.endswith("__plain_tool"):
@@ -22,22 +29,23 @@ def branch_tool(run, name):
                 return await within_limit(agent.run("go"), name)
             return run.result(name, (await agent.run("go")).output)
         except RuntimeError as error:
-            if run.kind == "retried" or run.scenario == "swallowed__model_retry":
+            if run.kind in ("retried", "siblings") or run.scenario == "swallowed__model_retry":
                 raise ModelRetry(str(error)) from error
             return f"{name} could not run"
 
     gated = run.kind in ("paused", "denied") and name == "security_review"
-    return Tool(delegate, name=name, requires_approval=gated)
+    return Tool(delegate, name=name, requires_approval=gated, sequential=run.kind == "siblings")
 
 
 async def review(run):
+    turns = run.turns()
+
     async def model(messages, info):
-        if len(messages) == 1:
-            return ModelResponse([ToolCallPart(name, {}) for name in run.planned])
-        again = [p.tool_name for p in messages[-1].parts if getattr(p, "outcome", "") == "retried"]
-        if again and run.kind == "retried":
-            return ModelResponse([ToolCallPart(name, {}) for name in again])
-        return ModelResponse([TextPart(run.finish())])
+        reason = run.finish_reason(calls=bool(turns))
+        if not turns:
+            return ModelResponse([TextPart(run.finish())], finish_reason=reason)
+        calls = [ToolCallPart(name, {}) for name in turns.pop(0)]
+        return ModelResponse(calls, finish_reason=reason and "tool_call")
 
     parent = Agent(
         FunctionModel(model),
@@ -45,8 +53,9 @@ async def review(run):
         tools=[branch_tool(run, name) for name in BRANCHES],
         output_type=[str, DeferredToolRequests],
     )
+    limits = UsageLimits(request_limit=3) if run.kind == "step_limit" else None
     with run.named():
-        result = await parent.run("Review the release")
+        result = await parent.run("Review the release", usage_limits=limits)
     if isinstance(result.output, DeferredToolRequests):
         run.parent.append("paused")
         approvals = {call.tool_call_id: run.kind == "paused" for call in result.output.approvals}
@@ -75,5 +84,9 @@ main(
         "paused": "requires_approval=True; a second run() brings the history and the approval.",
         "denied": "As paused, but the approval is False.",
         "concurrent": "asyncio.gather of two run() calls.",
+        "error_as_data": "security_review is a plain tool that returns the mapping.",
+        "siblings": "The tools have sequential=True; the first call raises ModelRetry.",
+        "step_limit": "UsageLimits(request_limit=3); run() raises UsageLimitExceeded.",
+        "cut_off": "The last reply has finish_reason='length'; run() returns its text.",
     },
 )

@@ -1,0 +1,182 @@
+"""Fills in an observation from its span's content: the outcome of a call, or a model's turn."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from otelquorum.calls import messages
+from otelquorum.calls.content import MAX_CONTENT, UNKNOWN, parse
+from otelquorum.calls.fields import SpanFields
+from otelquorum.calls.results import Result, read_arguments, read_result
+from otelquorum.frameworks.layout import LONGEST_NAME, CallName, Merged
+from otelquorum.policy.check import Check
+from otelquorum.policy.observation import Observation, Request, Response, ResultReading, Sign
+
+# The policy's labels for a call with these names; and the checks on calls with these labels, or
+# with any labels for None.
+LabelsOf = Callable[[tuple[str, ...]], tuple[str, ...]]
+ChecksOf = Callable[[tuple[str, ...] | None], Sequence[Check]]
+
+_STOP_KEYS = (*messages.FINISH_KEYS, "exit_reason", "termination_reason", "subtype")
+_BACKGROUND = "run_in_background"
+
+
+def short_digest(text: str) -> int:
+    """Ids and names are only compared, so their values are not stored. Nothing gives 0."""
+    if not text:
+        return 0
+    digest = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=7).digest()
+    return int.from_bytes(digest)
+
+
+class CallReader:
+    """For the spans of one scope in one export."""
+
+    def __init__(self, table: Merged, labels_of: LabelsOf, checks_of: ChecksOf) -> None:
+        self._table, self._labels_of, self._checks_of = table, labels_of, checks_of
+
+    def subagent(self, fields: SpanFields) -> str:
+        """The sub-agent that a tool's span says it ran."""
+        if name := fields.text("subagent"):
+            return name
+        if not fields.span_class.name.delegates:
+            return ""
+        return self._subagent_in(fields.content("arguments"))
+
+    def read_call(self, fields: SpanFields, seen: Observation) -> None:
+        """For the span of a tool, an agent or anything else that the policy names."""
+        seen.name = short_digest(fields.span_class.name.spellings[0])
+        seen.call_id = short_digest(fields.text("call_id"))
+        is_tool = seen.kind == "tool"
+        if is_tool and not seen.labels:
+            return
+        result = read_result(fields.content("result"), self._table)
+        if seen.labels:
+            seen.result = _reading(result)
+            seen.failed = seen.failed or result.is_flagged
+            self.read_checks(fields, seen, result)
+        if not is_tool:
+            self._read_ending(fields, seen, result.value)
+
+    def read_checks(self, fields: SpanFields, seen: Observation, result: Result) -> None:
+        given = {
+            "result": lambda: result.value,
+            "arguments": lambda: read_arguments(fields.content("arguments"), self._table),
+            "attributes": fields.all_attributes,
+        }
+        seen.checks = _evaluate(self._checks_of(seen.labels), given)
+
+    def read_turn(self, fields: SpanFields, seen: Observation, signs: list[Sign]) -> None:
+        """For a model's span."""
+        reason = fields.text("finish_reason")
+        for output in _with_calls(fields.contents("output_messages"), or_a_reason=not reason):
+            requests, answered, given = messages.read_reply(output)
+            seen.requests = tuple(self._request(r, r.call_id in answered) for r in requests)
+            reason = reason or given or ""
+            if requests:
+                break
+        finish = self._table.finish(reason[:LONGEST_NAME])
+        if finish == "tool_calls":
+            signs.append("wants_calls")
+            seen.requests = seen.requests or None
+        else:
+            seen.stop_reason = finish
+
+        for history in _with_calls(fields.contents("input_messages")):
+            answers = messages.latest_answers(history)
+            seen.responses = tuple(filter(None, map(self._response, answers)))
+            if answers:
+                signs.append("continues")
+                break
+
+    def _read_ending(self, fields: SpanFields, seen: Observation, output: Any) -> None:
+        """What an agent's own span says of how it stopped."""
+        reasons = [fields.text("finish_reason")]
+        if isinstance(output, dict):
+            reasons += (reason for key in _STOP_KEYS if isinstance(reason := output.get(key), str))
+        for reason in reasons:
+            finish = self._table.finish(reason[:LONGEST_NAME])
+            if finish == "cut_off" or finish == "step_limit":
+                seen.stop_reason = finish
+        seen.max_steps, seen.steps_taken = fields.number("max_steps"), fields.number("steps_taken")
+        # A framework answers a structured-output call itself, and only its agent's output shows it.
+        for history in _with_calls(fields.contents("output_messages")):
+            answers = (each for each in messages.latest_answers(history) if each.is_new)
+            ids = (short_digest(each.response.call_id) for each in answers)
+            seen.responses = tuple(Response(call_id, 0, True) for call_id in ids) or None
+            break
+
+    def _request(self, request: messages.Request, is_answered: bool) -> Request:
+        name = self._table.name(request.name[:LONGEST_NAME])
+        labels = self._labels(name, request.arguments)
+        needs_no_run = name.is_final or is_answered
+        return Request(short_digest(request.call_id), _digest_of(name), labels, needs_no_run)
+
+    def _response(self, answer: messages.Answer) -> Response | None:
+        """None: the policy has no use for it."""
+        response, request, is_new = answer
+        name = self._table.name((request.name if request else response.name)[:LONGEST_NAME])
+        arguments = request.arguments if request else UNKNOWN
+        labels = self._labels(name, arguments) if name.text else ()
+        if name.text and not labels:
+            return None
+        result = read_result(response.content, self._table)
+        given = {
+            "result": lambda: result.value,
+            "arguments": lambda: read_arguments(arguments, self._table),
+        }
+        return Response(
+            short_digest(response.call_id),
+            _digest_of(name),
+            is_new,
+            labels,
+            _reading(result),
+            failed=response.is_flagged or result.is_flagged,
+            is_empty=response.content is UNKNOWN,
+            checks=_evaluate(self._checks_of(labels or None), given),
+        )
+
+    def _labels(self, name: CallName, arguments: Any) -> tuple[str, ...]:
+        subagent = self._subagent_in(arguments) if name.delegates else ""
+        return self._labels_of((subagent, *name.spellings) if subagent else name.spellings)
+
+    def _subagent_in(self, content: Any) -> str:
+        arguments = read_arguments(content, self._table)
+        # Such a call returns at once, so its success says nothing of the sub-agent's work.
+        if not isinstance(arguments, dict) or arguments.get(_BACKGROUND) is True:
+            return ""
+        names = map(arguments.get, self._table.subagent_arguments)
+        return next((name[:LONGEST_NAME] for name in names if name and isinstance(name, str)), "")
+
+
+def _digest_of(name: CallName) -> int:
+    return short_digest(name.spellings[0])
+
+
+def _reading(result: Result) -> ResultReading:
+    return "unseen" if result.value is UNKNOWN else "error" if result.is_error else "ok"
+
+
+def _with_calls(contents: Iterable[Any], or_a_reason: bool = False) -> Iterable[Any]:
+    """Those that are readable messages. One that mentions no call is not parsed, and is empty."""
+    for content in contents:
+        if isinstance(content, str):
+            if len(content) > MAX_CONTENT or not content.rstrip().endswith(("]", "}")):
+                continue
+            is_telling = "tool" in content or "function" in content
+            content = parse(content) if is_telling or (or_a_reason and "eason" in content) else []
+        if isinstance(content, dict | list):
+            yield content
+
+
+def _evaluate(
+    checks: Sequence[Check], given: dict[str, Callable[[], Any]]
+) -> dict[str, bool] | None:
+    if not checks:
+        return None
+    wanted = frozenset[str]().union(*(check.variables for check in checks))
+    values = {
+        name: value for name in wanted & given.keys() if (value := given[name]()) is not UNKNOWN
+    }
+    outcomes = ((check.id, check.evaluate(values)) for check in checks)
+    return {key: outcome for key, outcome in outcomes if outcome is not None}

@@ -1,0 +1,105 @@
+"""Reads a call's result: takes off the framework's wrappers, and says whether it is a failure."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from otelquorum.calls.content import UNKNOWN, parse, parse_again
+from otelquorum.frameworks.layout import Merged
+from otelquorum.frameworks.rows import ANY_VALUE, Envelope
+from otelquorum.quorum.fields import as_text
+
+_DEEPEST_WRAPPING = 8
+_FAILED_STATUSES = ("error", "failed", "failure")
+_ERROR_TEXT = re.compile(r"\s*error:", re.IGNORECASE)
+_BLOCK_KEYS = {"type", "text", "json", "annotations", "cache_control", "_meta", "meta", "id"}
+
+
+class Result(NamedTuple):
+    value: Any = UNKNOWN  # what the tool itself returned
+    is_flagged: bool = False  # the framework marks it as an error, as it would a span's status
+
+    @property
+    def is_error(self) -> bool:
+        """The built-in reading of the value, which a branch's `check` replaces."""
+        if isinstance(self.value, str):
+            return bool(_ERROR_TEXT.match(self.value))
+        return isinstance(self.value, dict) and says_failed(self.value)
+
+
+def says_failed(result: dict[str, Any]) -> bool:
+    """Only its top level counts: an error further in is data."""
+    status = result.get("status")
+    return (
+        bool(result.get("error"))
+        or result.get("isError") is True
+        or result.get("is_error") is True
+        or result.get("success") is False
+        or result.get("ok") is False
+        or (isinstance(status, str) and status.lower() in _FAILED_STATUSES)
+    )
+
+
+def read_result(content: object, table: Merged) -> Result:
+    value, is_flagged = _unwrap(content, table.result_envelopes)
+    if isinstance(value, str) and not is_flagged:
+        is_flagged = any(pattern.match(value) for pattern in table.error_texts)
+    return Result(value, is_flagged)
+
+
+def read_arguments(content: object, table: Merged) -> Any:
+    return _unwrap(content, table.argument_envelopes)[0]
+
+
+def _unwrap(content: object, envelopes: Sequence[Envelope]) -> tuple[Any, bool]:
+    value, is_flagged = parse(content), False
+    for _ in range(_DEEPEST_WRAPPING):
+        inner = value
+        if isinstance(value, dict):
+            if envelope := next((each for each in envelopes if _wraps(each, value)), None):
+                is_flagged = is_flagged or envelope.failed or says_failed(value)
+                inner = value.get(envelope.value) if envelope.value else value
+            elif _is_mcp_result(value):
+                inner = value["content"]
+        elif _are_blocks(value):
+            inner = _join_blocks(value)
+        if (inner := parse_again(inner)) is value:
+            break
+        value = inner
+    return value, is_flagged
+
+
+def _wraps(envelope: Envelope, value: dict[str, Any]) -> bool:
+    for key, pattern in envelope.has.items():
+        if key not in value:
+            return False
+        if pattern.pattern != ANY_VALUE:
+            found = value[key]
+            if (isinstance(found, dict | list) and found) or not pattern.fullmatch(as_text(found)):
+                return False
+    return not envelope.only or len(value) == len(envelope.has)
+
+
+def _is_mcp_result(value: dict[str, Any]) -> bool:
+    """One that leaves out `isError`."""
+    return value.keys() <= {"content", "structuredContent", "_meta"} and _are_blocks(
+        value.get("content")
+    )
+
+
+def _are_blocks(value: Any) -> bool:
+    """The list of content blocks in which MCP and most model APIs carry a result."""
+    return isinstance(value, list) and bool(value) and all(map(_is_block, value))
+
+
+def _is_block(item: Any) -> bool:
+    if not isinstance(item, dict) or not item.keys() <= _BLOCK_KEYS:
+        return False
+    if "type" not in item:
+        return len(item) == 1 and ("json" in item or isinstance(item.get("text"), str))
+    return item["type"] in ("text", "input_text") and isinstance(item.get("text"), str)
+
+
+def _join_blocks(blocks: list[dict[str, Any]]) -> Any:
+    parts = [block.get("text", block.get("json")) for block in blocks]
+    return parts[0] if len(parts) == 1 else list(map(parse_again, parts))

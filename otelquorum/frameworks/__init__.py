@@ -1,0 +1,1 @@
+"""The framework table: where each agent framework puts names, results and stop reasons."""

@@ -1,0 +1,198 @@
+"""The format of a row of the framework table. Built-in rows and a user's rows share it."""
+
+import re
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    StrictBool,
+    model_validator,
+)
+
+from otelquorum.quorum.fields import Document, Name, Word, as_text, at_most
+
+MAX_FRAMEWORKS, MAX_ENTRIES = 100, 200
+ANY_VALUE = ".*"
+
+T = TypeVar("T")
+
+Kind = Literal["agent", "tool", "step", "model", "embedding", "internal", "other"]
+Meaning = Literal[
+    # About the outcome of a call
+    "failed",
+    "not_failed",
+    "execution",
+    "rejected",
+    "child_failed",
+    "child_declined",
+    # About how an agent stopped
+    "step_limit",
+    "finishes",
+    "answers",
+    "needs_final_tool",
+    # About pauses
+    "pauses",
+    "may_pause",
+    "holds",
+    "may_hold",
+    "resumes",
+    "restarts",
+    "begins",
+    "same_call",
+    "step",
+    # About handoffs and names
+    "agent",
+    "turn",
+    "hands_off",
+    "nameless",
+    "names_parent",
+    "kept",
+]
+
+
+def _compile(given: object) -> re.Pattern[str]:
+    if not isinstance(given, str | int | float):
+        raise ValueError("must be a regular expression")
+    try:
+        return re.compile(as_text(given), re.DOTALL)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"is not a valid regular expression: {error}") from None
+
+
+def key_pattern(key: str) -> re.Pattern[str] | None:
+    """An attribute's key is literal, unless it stands between slashes."""
+    return _compile(key[1:-1]) if len(key) > 2 and key[0] == key[-1] == "/" else None
+
+
+def _valid_key(key: str) -> str:
+    key_pattern(key)
+    return key
+
+
+def _as_list(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [] if given is None else [given]
+
+
+def _as_source(given: Any) -> Any:
+    return {"attribute": given} if isinstance(given, str) else given
+
+
+Regex = Annotated[re.Pattern[str], PlainValidator(_compile), PlainSerializer(lambda p: p.pattern)]
+Key = Annotated[Name, AfterValidator(_valid_key)]
+OneOrMore = Annotated[tuple[T, ...], at_most(MAX_ENTRIES), BeforeValidator(_as_list)]
+
+
+class Source(Document):
+    """A place in a span that may hold a value. A bare text is an attribute's key."""
+
+    attribute: Key | None = None
+    event: Regex | None = None  # with no attribute, each such event is one message
+    flattened: Name | None = None  # the prefix of numbered attributes, such as `llm.input_messages`
+    span: Regex | None = None  # the value is the first group, in the span's name
+    pattern: Regex | None = None  # the value is the first group, wherever in the attribute
+
+    @model_validator(mode="after")
+    def _names_one_place(self) -> Self:
+        if [bool(self.attribute or self.event), bool(self.flattened), bool(self.span)].count(
+            True
+        ) != 1:
+            raise ValueError("give one of attribute or event, flattened, and span")
+        if self.pattern and not self.attribute:
+            raise ValueError("a pattern needs an attribute")
+        if (regex := self.span or self.pattern) and not regex.groups:
+            raise ValueError("its regular expression needs a group, in parentheses, for the value")
+        return self
+
+
+Sources = OneOrMore[Annotated[Source, BeforeValidator(_as_source)]]
+
+
+class Condition(Document):
+    """It holds for a span if all that is given does."""
+
+    span: Regex | None = None  # matches the whole span name
+    attributes: dict[Key, Regex] = Field(default_factory=dict)  # each matches a whole value
+    lacks: OneOrMore[Name] = ()
+
+
+class KindRule(Condition):
+    """Says what kind of call a span is, and where its name is."""
+
+    kind: Kind
+    name: Sources = ()  # with no value here: the group `name` in `span`, or else the span name
+
+    @model_validator(mode="after")
+    def _tests_something(self) -> Self:
+        if not (self.span or self.attributes):
+            raise ValueError("give a span or attributes")
+        if any(source.event or source.flattened for source in self.name):
+            raise ValueError("a name is in an attribute or in the span name")
+        return self
+
+
+class Rule(Condition):
+    """Says what a span means. The group `name` in a pattern gives the call that it speaks of."""
+
+    means: Meaning
+    contains: dict[Key, Regex] = Field(default_factory=dict)  # each is found anywhere in a value
+    event: Name | None = None  # `attributes` and `contains` are then those of such an event
+    status: Regex | None = None  # is found in the status message
+
+
+class Envelope(Document):
+    """A JSON object that a framework wraps around a tool's result or arguments."""
+
+    has: Annotated[dict[Name, Regex], Field(min_length=1)]
+    only: StrictBool = False  # it has no other keys
+    value: Name | None = None  # the key that holds what was wrapped
+    failed: StrictBool = False
+
+
+class Framework(Document):
+    """One row. Of the rows for a span's scope, the first that gives an answer holds."""
+
+    name: Word
+    scope: Name | None = None  # a part of the instrumentation scope's name; by default, any scope
+    kinds: OneOrMore[KindRule] = ()
+    rules: OneOrMore[Rule] = ()
+
+    # Where a span has each field of a call.
+    result: Sources = ()
+    arguments: Sources = ()
+    call_id: Sources = ()
+    caller: Sources = ()  # the name of the agent in which a tool or model call ran
+    subagent: Sources = ()
+    thread: Sources = ()
+    model: Sources = ()
+    input_messages: Sources = ()
+    output_messages: Sources = ()
+    finish_reason: Sources = ()
+    max_steps: Sources = ()
+    steps_taken: Sources = ()
+
+    # What names and values mean. Each pattern matches a whole one.
+    name_wrappers: OneOrMore[Regex] = ()  # the first group is another name of the call
+    internal_names: OneOrMore[Regex] = ()
+    final_tools: OneOrMore[Regex] = ()
+    delegating_tools: OneOrMore[Regex] = ()
+    subagent_arguments: OneOrMore[Name] = ()
+    cut_off_reasons: OneOrMore[Regex] = ()
+    step_limit_reasons: OneOrMore[Regex] = ()
+    tool_call_reasons: OneOrMore[Regex] = ()
+
+    error_texts: OneOrMore[Regex] = ()  # each matches the start of a result
+    result_envelopes: OneOrMore[Envelope] = ()
+    argument_envelopes: OneOrMore[Envelope] = ()
+
+    @model_validator(mode="after")
+    def _wrappers_have_groups(self) -> Self:
+        if not all(wrapper.groups for wrapper in self.name_wrappers):
+            raise ValueError("each of name_wrappers needs a group, in parentheses, for the name")
+        return self
+
+
+Frameworks = Annotated[tuple[Framework, ...], at_most(MAX_FRAMEWORKS), BeforeValidator(_as_list)]

@@ -1,0 +1,66 @@
+"""What a trace shows of a branch that has no call in its run. "Never reported" must be true."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal
+
+from otelquorum.policy.model import PolicyBranch
+from otelquorum.policy.nesting import Parent
+from otelquorum.policy.observation import Observation
+from otelquorum.quorum.facts import Sighting
+
+
+class Sightings:
+    """For one trace."""
+
+    def __init__(self, trace_id: str, untaken: list[Observation]) -> None:
+        self._trace_id, self._untaken = trace_id, untaken
+
+    def of(self, parent: Parent, absent: list[PolicyBranch]) -> Iterator[Sighting]:
+        turns, first = parent.turns, parent.spans[0]
+        requested = {label for turn in turns for label in turn.branch_labels()}
+        hides_calls = not parent.has_tool_spans and any(
+            turn.requests is None and "wants_calls" in turn.signs for turn in turns
+        )
+        for branch in absent:
+            labels = [test.label for test in branch.tests]
+            how: Literal["outside_parent", "requested", "no_messages"]
+            if stray := self._nearby(labels, parent):
+                how = "outside_parent"
+            elif not requested.isdisjoint(labels):
+                how = "requested"
+            elif hides_calls:
+                how = "no_messages"
+            else:
+                continue
+            yield Sighting(
+                at=first.start,
+                received_at=first.received_at,
+                trace_id=self._trace_id,
+                derived=True,
+                branch_id=branch.id,
+                how=how,
+                where=stray.span_id.hex() if stray else "",
+            )
+
+    def _nearby(self, labels: list[str], parent: Parent) -> Observation | None:
+        """The nearest that no run has, within a timeout of this parent."""
+        first, slack = parent.spans[0], parent.workflow.timeout
+        around: list[Observation] = []
+        for spans in (self._by_label.get(label, []) for label in labels):
+            at = bisect_left(spans, first.start, key=lambda span: span.start)
+            around += spans[max(0, at - 1) : at + 1]
+        near = [span for span in around if first.start - slack <= span.start <= first.end + slack]
+        return min(
+            near, key=lambda s: (s.start < first.start, abs(s.start - first.start)), default=None
+        )
+
+    @cached_property
+    def _by_label(self) -> dict[str, list[Observation]]:
+        found = defaultdict(list)
+        for span in sorted(self._untaken, key=lambda span: (span.start, span.span_id)):
+            for label in span.labels:
+                found[label].append(span)
+        return found

@@ -1,0 +1,330 @@
+"""Joins each model turn's requests to the spans and messages that show what became of them.
+
+After it, every executed call is one observation: its own span's, or one made from its messages.
+"""
+
+import hashlib
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from otelquorum.policy.model import Policy
+from otelquorum.policy.observation import Observation, Request, Response, Sign
+from otelquorum.policy.tree import Tree
+
+
+@dataclass(slots=True, eq=False)
+class _Requested:
+    """One call that a model asked for."""
+
+    turn: Observation
+    request: Request
+    spans: list[Observation] = field(default_factory=list)  # more than one if it was retried
+    response: Response | None = None
+    next_turn: Observation | None = None  # the one that has its response, or may have had
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.spans[0].labels if self.spans else self.request.labels
+
+
+@dataclass(slots=True)
+class _Conversation:
+    """What ran in one agent, tool or parent, and not in another such span inside it."""
+
+    owner: Observation | None
+    turns: list[Observation] = field(default_factory=list)
+    calls: list[Observation] = field(default_factory=list)
+    steps: int = 0
+    answered: set[int] = field(default_factory=set)  # the ids that an agent's own output answers
+
+
+def join_turns(tree: Tree, policy: Policy) -> None:
+    if not any(span.kind == "model" or span.max_steps for span in tree.spans.values()):
+        return
+    for conversation in _conversations(tree, policy):
+        if conversation.turns:
+            by_turn = _match_responses(conversation.turns)
+            unrequested = _match_spans(conversation, by_turn)
+            for requested in by_turn:
+                _record_calls(tree, requested)
+            _mark_calls_never_run(tree, conversation, by_turn, unrequested)
+        if conversation.owner and _is_at_step_limit(conversation.owner, conversation):
+            tree.update(conversation.owner.span_id, stop_reason="step_limit")
+
+
+def _conversations(tree: Tree, policy: Policy) -> list[_Conversation]:
+    children = tree.children()
+    found: list[_Conversation] = []
+    wrapped: defaultdict[bytes, list[Observation]] = defaultdict(list)
+    # Each span, with its conversation, and the nearest call and model span around it in that.
+    pending: list[tuple[Observation, _Conversation, Observation | None, Observation | None]] = []
+    for top in children.keys() - tree.spans.keys():
+        found.append(_Conversation(None))
+        pending += [(span, found[-1], None, None) for span in children[top]]
+    while pending:
+        span, own, call, model = pending.pop()
+        is_node = "step" in span.signs
+        if span.kind == "model":
+            if model:
+                wrapped[model.span_id].append(span)
+            own.turns.append(model := span)
+        elif span.kind == "tool" or (span.kind == "agent" and not is_node) or span.labels:
+            if not (call and set(call.labels) & set(span.labels)):
+                own.calls.append(call := span)
+            if (
+                span.kind == "tool"
+                or (span.kind == "agent" and not is_node)
+                or policy.workflow_of(span.labels)
+            ):
+                found.append(own := _Conversation(span))
+                call = model = None
+        own.steps += "turn" in span.signs and span.kind != "model"
+        if span.kind != "model" and span.responses:
+            own.answered.update(response.call_id for response in span.responses)
+        if below := children.get(span.span_id):
+            pending += [(child, own, call, model) for child in below]
+
+    _unwrap_turns(tree, wrapped)
+    for each in found:
+        turns = (tree.spans[turn.span_id] for turn in each.turns if turn.span_id not in wrapped)
+        each.turns = sorted((turn for turn in turns if not turn.is_open), key=_by_start)
+        each.calls.sort(key=_by_start)
+    return found
+
+
+def _unwrap_turns(tree: Tree, wrapped: dict[bytes, list[Observation]]) -> None:
+    """Two instrumentations may each give one model call a span. The inner one is the turn, and
+    takes from the outer one what it lacks. Outer spans come first in `wrapped`."""
+    for key, inside in wrapped.items():
+        outer, inner = tree.spans[key], tree.spans[max(inside, key=_by_start).span_id]
+        tree.update(key, kind="internal", stop_reason=None, requests=None, responses=None)
+        lent: dict[str, Any] = {
+            "failed": inner.failed or outer.failed,
+            "stop_reason": inner.stop_reason or outer.stop_reason,
+        }
+        if len(inside) == 1:
+            lent["signs"] = (*inner.signs, *outer.signs)
+            lent["requests"] = _fuller(inner.requests, outer.requests)
+            lent["responses"] = _fuller(inner.responses, outer.responses)
+        tree.update(inner.span_id, **lent)
+
+
+def _fuller(one: tuple[Any, ...] | None, other: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+    return one or other or (None if one is None else one)
+
+
+def _by_start(span: Observation) -> tuple[int, int, bytes]:
+    return span.start, span.end, span.span_id
+
+
+def _match_responses(turns: list[Observation]) -> list[list[_Requested]]:
+    """Gives each turn's requests. A response counts only if this conversation requested it: an
+    input also repeats the results of earlier runs. Ids may repeat, and some models give none."""
+    by_turn: list[list[_Requested]] = []
+    by_id: defaultdict[int, list[_Requested]] = defaultdict(list)
+    by_name: defaultdict[int, list[_Requested]] = defaultdict(list)
+    for at, turn in enumerate(turns):
+        for response in turn.responses or ():
+            is_known = response.call_id in by_id
+            if is_known:
+                found = _take(by_id[response.call_id], response)
+            elif response.is_new or not response.call_id:
+                found = _take(by_name[response.name], response)
+            else:
+                continue
+            if (
+                not (found or is_known)
+                and response.is_new
+                and at
+                and turns[at - 1].requests is None
+            ):
+                # The earlier turn's output was not visible, but this input repeats it.
+                found = _Requested(
+                    turns[at - 1], Request(response.call_id, response.name, response.labels)
+                )
+                by_turn[-1].append(found)
+                if response.call_id:
+                    by_id[response.call_id] = []
+            if found:
+                found.response, found.next_turn = response, turn
+        for earlier in by_turn[-1] if at else ():
+            earlier.next_turn = earlier.next_turn or turn
+
+        by_turn.append([_Requested(turn, request) for request in turn.requests or ()])
+        for requested in by_turn[-1]:
+            by_name[requested.request.name].append(requested)
+            if requested.request.call_id:
+                by_id[requested.request.call_id].append(requested)
+    return by_turn
+
+
+def _take(candidates: list[_Requested], response: Response) -> _Requested | None:
+    """The latest that has no response yet."""
+    while candidates and candidates[-1].response:
+        candidates.pop()
+    for each in candidates[: -_MOST_WITH_ONE_ID - 1 : -1]:
+        if not each.response and response.name in (0, each.request.name):
+            return each
+    return None
+
+
+_MOST_WITH_ONE_ID = 64
+
+
+def _match_spans(conversation: _Conversation, by_turn: list[list[_Requested]]) -> list[Observation]:
+    """Gives each call's span to its request, and returns the tools' spans that have none."""
+    turns, at, unrequested = conversation.turns, 0, []
+    by_id: dict[int, _Requested] = {}
+    # For the last two turns that requested anything, because times may be whole milliseconds.
+    recent: deque[dict[object, deque[_Requested]]] = deque(maxlen=2)
+    for call in conversation.calls:
+        while at < len(turns) and turns[at].start <= call.start:
+            by_id |= {each.request.call_id: each for each in by_turn[at] if each.request.call_id}
+            if by_turn[at]:
+                recent.appendleft(_by_names(by_turn[at]))
+            at += 1
+        found = by_id.get(call.call_id)
+        if not found or _is_over(found, call):
+            found = next(filter(None, (_next_named(each, call) for each in recent)), None)
+        if not found and at and call.call_id and turns[at - 1].requests is None:
+            found = by_id[call.call_id] = _Requested(
+                turns[at - 1], Request(call.call_id, call.name)
+            )
+            by_turn[at - 1].append(found)
+        if found:
+            found.spans.append(call)
+        elif call.kind == "tool":
+            unrequested.append(call)
+    return unrequested
+
+
+def _by_names(requests: list[_Requested]) -> dict[object, deque[_Requested]]:
+    found: defaultdict[object, deque[_Requested]] = defaultdict(deque)
+    for each in requests:
+        for key in (*each.request.labels, each.request.name):
+            found[key].append(each)
+    return found
+
+
+def _is_over(requested: _Requested, call: Observation) -> bool:
+    """The model had the result before this span began."""
+    answered_in = requested.next_turn if requested.response else None
+    return answered_in is not None and answered_in.end < call.start
+
+
+def _next_named(by_names: dict[object, deque[_Requested]], call: Observation) -> _Requested | None:
+    """The first request of the call's name that has no span. Where each has one, the call is
+    a retry of the last, unless its id says otherwise."""
+    for key in (*call.labels, call.name):
+        if queue := by_names.get(key):
+            while len(queue) > 1 and queue[0].spans:
+                queue.popleft()
+            found = queue[0]
+            is_another = found.spans and found.spans[0].call_id != call.call_id
+            return None if is_another or _is_over(found, call) else found
+    return None
+
+
+def _record_calls(tree: Tree, of_one_turn: list[_Requested]) -> None:
+    shared = Counter(label for each in of_one_turn for label in each.labels)
+    for number, requested in enumerate(of_one_turn):
+        if not requested.labels:
+            continue
+        has_sibling = any(shared[label] > 1 for label in requested.labels)
+        turn = requested.turn.span_id if has_sibling else None
+        if not requested.spans:
+            if call := _call_from_messages(requested, number):
+                tree.add(replace(call, turn=turn), beside=requested.turn)
+            continue
+        *retried, last = (tree.spans[span.span_id] for span in requested.spans)
+        for span in (last, *(each for each in retried if not each.has_failed)) if turn else ():
+            tree.update(span.span_id, turn=turn)
+        if response := requested.response:
+            tree.update(last.span_id, **_outcome(last, response))
+
+
+def _outcome(span: Observation, response: Response) -> dict[str, Any]:
+    """A failure in either the span or the message stands. For a check, the span comes first."""
+    is_telling = span.result == "unseen" or response.result == "error"
+    return {
+        "failed": span.failed or response.failed,
+        "result": response.result if is_telling else span.result,
+        "checks": (response.checks or {}) | (span.checks or {}),
+    }
+
+
+def _call_from_messages(requested: _Requested, number: int) -> Observation | None:
+    """A requested call is not an executed one, so with no response it gives nothing. If the next
+    input could not be read, nobody can tell."""
+    turn, response, next_turn = requested.turn, requested.response, requested.next_turn
+    if next_turn is None or (response is None and next_turn.responses is not None):
+        return None
+    is_shown = response is not None and (response.failed or not response.is_empty)
+    signs: tuple[Sign, ...] = ("from_messages",) if is_shown else ("from_messages", "inconclusive")
+    start = turn.end + 1  # after any call whose result this turn had
+    call = Observation(
+        hashlib.sha256(turn.span_id + number.to_bytes(4)).digest()[: len(turn.span_id)],
+        turn.parent_id,
+        start,
+        max(start, next_turn.start),
+        max(turn.received_at, next_turn.received_at),
+        requested.request.labels,
+        signs=signs,
+        kind="tool",
+    )
+    return replace(call, **_outcome(call, response)) if response else call
+
+
+def _mark_calls_never_run(
+    tree: Tree,
+    conversation: _Conversation,
+    by_turn: list[list[_Requested]],
+    unrequested: list[Observation],
+) -> None:
+    owner, turns = conversation.owner, conversation.turns
+    if owner and "pauses" in owner.signs:
+        return
+    last_call = max((call.start for call in conversation.calls), default=0)
+    places_with_calls: set[bytes] = set()
+    for turn, requested in zip(turns, by_turn, strict=True):
+        place, is_last = tree.above[turn.span_id], turn is turns[-1]
+        if turn.requests is None:
+            never_ran = is_last and "wants_calls" in turn.signs and last_call < turn.start
+        else:
+            # A tool's span may spell its name otherwise than the model does.
+            misspelt = sum(call.start >= turn.start for call in unrequested) if is_last else 0
+            never_ran = len(list(_not_run(requested, conversation))) > misspelt
+        # One request outside any loop is the usual way to get a structured answer.
+        is_in_loop = (
+            "continues" in turn.signs
+            or place in places_with_calls
+            or (turn.responses is None and bool(places_with_calls))
+            or (owner is not None and owner.kind == "agent" and "step" not in turn.signs)
+        )
+        if never_ran and is_in_loop and not turn.stop_reason and "answers" not in turn.signs:
+            tree.update(turn.span_id, stop_reason="call_never_ran")
+        if requested or "wants_calls" in turn.signs:
+            places_with_calls.add(place)
+
+
+def _not_run(of_one_turn: list[_Requested], conversation: _Conversation) -> Iterator[_Requested]:
+    """Those with no span, after which the model was not called again."""
+    for each in of_one_turn:
+        is_answered = each.request.call_id in conversation.answered
+        if not (each.spans or each.next_turn or each.request.needs_no_run or is_answered):
+            yield each
+
+
+def _is_at_step_limit(agent: Observation, conversation: _Conversation) -> bool:
+    """An agent may also give its answer in the last step that it is allowed."""
+    turns, calls = conversation.turns, conversation.calls
+    steps = agent.steps_taken or conversation.steps or len(turns)
+    if not 1 < agent.max_steps <= steps or any("final" in call.signs for call in calls):
+        return False
+    if "needs_final_tool" in agent.signs:
+        return True
+    return bool(turns and calls) and calls[-1].start > turns[-1].start
