@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from otelquorum.calls.content import UNKNOWN
+from otelquorum.calls.content import UNKNOWN, parse
 from otelquorum.calls.messages import unflatten, with_blocks
 from otelquorum.frameworks.layout import LONGEST_NAME, Field, SpanClass, ValueTest, bind
 from otelquorum.frameworks.rows import ANY_VALUE, Meaning, Rule, Source
@@ -43,6 +43,8 @@ class SpanFields:
     def text(self, field: Field) -> str:
         """A short field, such as a name. A list gives its last item."""
         for content in self.contents(field):
+            if isinstance(content, str) and content.startswith('["'):
+                content = parse(content)
             value = content[-1] if isinstance(content, list) and content else content
             if isinstance(value, str | int) and value != "":
                 return as_text(value)[:LONGEST_NAME]

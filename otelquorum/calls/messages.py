@@ -4,7 +4,8 @@ Every provider and framework nests the same few shapes in its own way, so one wa
 It never looks inside a call's arguments, a result or a text.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from otelquorum.calls.content import UNKNOWN, parse_again
@@ -87,12 +88,24 @@ class Reply(NamedTuple):
 def read_reply(output: Any) -> Reply:
     """What a model's output asks for, and why it ended."""
     parts = list(_parts(output, "", 0))
-    requests = [part for part in reversed(parts) if isinstance(part, Request)]
-    # LangChain lists a call both in `content` and in `tool_calls`.
-    distinct = {(r.call_id, r.name) if r.call_id else at: r for at, r in enumerate(requests)}
     reasons = (part.reason for part in parts if isinstance(part, Finish))
     answered = {part.call_id for part in parts if isinstance(part, Response)}
-    return Reply(list(distinct.values()), answered, next(reasons, None))
+    return Reply(_distinct(parts), answered, next(reasons, None))
+
+
+def requests_by_turn(transcript: Any) -> list[list[Request]]:
+    """In a whole conversation, in order. Requests with nothing between them are one turn's."""
+    runs = groupby(_parts(transcript, "", 0), key=lambda part: isinstance(part, Request))
+    turns = [_distinct(parts) for is_request, parts in runs if is_request]
+    return turns[::-1]
+
+
+def _distinct(parts: Iterable[Part]) -> list[Request]:
+    """Takes them last first. LangChain lists a call both in `content` and in `tool_calls`."""
+    requests = [part for part in parts if isinstance(part, Request)][::-1]
+    return list(
+        {(r.call_id, r.name) if r.call_id else at: r for at, r in enumerate(requests)}.values()
+    )
 
 
 def latest_answers(history: Any) -> list[Answer]:

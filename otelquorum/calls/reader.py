@@ -1,8 +1,11 @@
 """Fills in an observation from its span's content: the outcome of a call, or a model's turn."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from otelquorum.calls import messages
 from otelquorum.calls.content import MAX_CONTENT, UNKNOWN, parse
@@ -104,7 +107,21 @@ class CallReader:
             answers = (each for each in messages.latest_answers(history) if each.is_new)
             ids = (short_digest(each.response.call_id) for each in answers)
             seen.responses = tuple(Response(call_id, 0, True) for call_id in ids) or None
+            if seen.kind == "agent":
+                seen.requests = self._with_siblings(messages.requests_by_turn(history))
             break
+
+    def _with_siblings(self, turns: list[list[messages.Request]]) -> tuple[Request, ...] | None:
+        """Every request of a branch that some turn asked for twice. With no model spans, only the
+        agent's transcript tells those from retries."""
+        requests = [
+            replace(self._request(request, False), turn=number)
+            for number, turn in enumerate(turns if any(len(turn) > 1 for turn in turns) else ())
+            for request in turn
+        ]
+        counts = Counter((each.turn, each.labels) for each in requests if each.labels)
+        repeated = {labels for (_, labels), count in counts.items() if count > 1}
+        return tuple(each for each in requests if each.labels in repeated) or None
 
     def _request(self, request: messages.Request, is_answered: bool) -> Request:
         name = self._table.name(request.name[:LONGEST_NAME])

@@ -47,6 +47,8 @@
     - means: begins
       attributes: {gen_ai.operation.name: invoke_agent}
       lacks: pydantic_ai.new_message_index
+    # A cancelled model call ends with no error, and no response.
+    - {means: failed, attributes: {gen_ai.operation.name: chat}, lacks: gen_ai.response.model}
     # Its output tool has no span, and it raises at its limits.
     - {means: answers, lacks: gen_ai.output.messages}
 
@@ -97,6 +99,12 @@
     - {means: pauses, event: gen_ai.choice, attributes: {finish_reason: interrupt}}
     - {means: failed, attributes: {strands.cancellation.type: .*}}
 
+- name: Strands' conversations
+  scope: strands
+  first_call:
+    - {event: gen_ai\.assistant\.message, attribute: content, pattern: &tool_use '"toolUseId": ?"([^"]+)'}
+    - {event: gen_ai\.choice, attribute: message, pattern: *tool_use}
+
 - name: Microsoft Agent Framework
   scope: agent_framework
   rules: {means: resumes, attributes: {message.type: '.*\.RESPONSE'}}
@@ -104,6 +112,7 @@
 - name: smolagents
   scope: smolagents
   max_steps: [{attribute: input.value, pattern: '"max_steps": (\d+)'}, smolagents.max_steps]
+  finish_reason: {attribute: output.value, pattern: "Choice\\(finish_reason='(\\w+)'"}
   rules:
     - {means: turn, span: Step \d+}
     - {means: needs_final_tool, attributes: {smolagents.max_steps: .*}}
@@ -126,6 +135,13 @@
 - name: CrewAI
   scope: crewai
   kinds: {kind: agent, span: '(?P<name>.+)\.a?kickoff(_async)?', attributes: {crew_id: .*}}
+  rules:
+    # At its limit it forces an answer, which it leaves out of the task's messages.
+    - means: step_limit
+      attributes: {task_id: .*}
+      contains:
+        output.value: '"tool_call_id": "[^"]{0,200}", "name": "[^"]{0,200}"\}\], "'
+        input.value: '^(?!.*result_as_answer=True)'
   result_envelopes: {has: {raw: .*, json_dict: .*}, value: raw}
 
 - name: Claude Code
@@ -151,6 +167,9 @@
   arguments: ai.toolCall.args
   call_id: ai.toolCall.id
   caller: ai.telemetry.functionId
+  first_call:
+    - {attribute: ai.prompt, pattern: &tool_call '"toolCallId":"([^"]+)'}
+    - {attribute: ai.response.toolCalls, pattern: *tool_call}
   input_messages: ai.prompt.messages
   output_messages: ai.response.toolCalls
   rules:
@@ -163,7 +182,9 @@
       attributes: {gen_ai.operation.name: invoke_agent}
       contains: {gen_ai.input.messages: '"tool_approval_response"[^{]{0,2000}\]\}\]$'}
     - {means: resumes, contains: {ai.prompt: '"tool-approval-response"[^{]{0,2000}\]\}\]\}$'}}
+    - {means: untraced_approvals, attributes: {ai.prompt: .*}}
   result_envelopes:
+    - {has: {denied: 'true'}, failed: true}
     - {has: {type: text|json|content, value: .*}, only: true, value: value}
     - {has: {type: error-text|error-json|execution-denied}, failed: true}
 
@@ -357,7 +378,8 @@
     - (?i)(\w+\.)?(content[-_]filter(ed)?|guardrail_intervened|refusal|safety|recitation|blocklist|prohibited_content|spii)
     - (?i)(\w+\.)?(malformed_(function_call|tool_use|model_output)|unexpected_tool_call)
   step_limit_reasons:
-    - (?i)(error_)?max(imum)?[-_ ](agent_)?(steps|turns|iterations?)\w*|(step|turn|iteration|recursion)s?_limit\w*
+    - (?i)(error_)?max(imum)?[-_ ](agent_)?(steps|turns|iterations?)\w*
+    - (?i)(step|turn|iteration|recursion)s?_limit\w*|limit_(steps|turns|iterations|\w*tokens)
   tool_call_reasons: (?i)(\w+\.)?(tool[-_](calls?|use)|function_call)
   error_texts:
     - (?i)an error occurred (while|when) (running|executing|invoking|calling) (the )?(tool|function)

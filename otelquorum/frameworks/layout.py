@@ -28,6 +28,7 @@ Field = Literal[
     "caller",
     "subagent",
     "thread",
+    "first_call",
     "model",
     "input_messages",
     "output_messages",

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from otelquorum.quorum.fields import Document, Name, Word, as_text, at_most
+from otelquorum.quorum.fields import Document, KeyProblem, Name, Word, as_text, at_most
 
 MAX_FRAMEWORKS, MAX_ENTRIES = 100, 200
 ANY_VALUE = ".*"
@@ -40,6 +40,7 @@ Meaning = Literal[
     "holds",
     "may_hold",
     "resumes",
+    "untraced_approvals",
     "restarts",
     "begins",
     "same_call",
@@ -167,6 +168,7 @@ class Framework(Document):
     caller: Sources = ()  # the name of the agent in which a tool or model call ran
     subagent: Sources = ()
     thread: Sources = ()
+    first_call: Sources = ()  # a conversation's first call id, which stands in for a thread's
     model: Sources = ()
     input_messages: Sources = ()
     output_messages: Sources = ()
@@ -189,7 +191,17 @@ class Framework(Document):
     argument_envelopes: OneOrMore[Envelope] = ()
 
     @model_validator(mode="after")
-    def _wrappers_have_groups(self) -> Self:
+    def _can_apply(self) -> Self:
+        for index, rule in enumerate(self.rules):
+            if not (
+                self.scope
+                or rule.span
+                or rule.attributes
+                or rule.contains
+                or rule.event
+                or rule.status
+            ):
+                raise KeyProblem(f"rules[{index}]", "give a condition, or give the row a scope")
         if not all(wrapper.groups for wrapper in self.name_wrappers):
             raise ValueError("each of name_wrappers needs a group, in parentheses, for the name")
         return self

@@ -153,6 +153,8 @@ class Observer:
     def _read_content(self, fields: SpanFields, seen: Observation, signs: list[Sign]) -> None:
         if seen.kind == "model":
             self._calls.read_turn(fields, seen, signs)
+            if fields.span_class.sources["first_call"] and (first := fields.text("first_call")):
+                seen.thread = _digest(first)
             if seen.labels:
                 result = read_result(fields.content("result"), fields.span_class.table)
                 self._calls.read_checks(fields, seen, result)
@@ -194,7 +196,7 @@ class Observer:
     def _read_details(
         self, fields: SpanFields, seen: Observation, signs: list[Sign], values: Values
     ) -> None:
-        if thread := fields.text("thread"):
+        if thread := fields.text("thread") or fields.text("first_call"):
             seen.thread = _digest(thread)
         if item_keys := self._lens.item_keys:
             wanted = {key for label in seen.labels for key in item_keys.get(label, ())}

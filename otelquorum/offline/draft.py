@@ -92,8 +92,12 @@ class Drafter:
 def _without_model_labels(trace: Chunk) -> Chunk:
     """No draft requires a model call or a framework's own step. Were they named, they would also
     hide from their parent how it stopped."""
-    unnamed = ("model", "internal")
-    spans = [replace(s, labels=()) if s.kind in unnamed else s for s in trace.observations]
+    spans = [
+        replace(span, labels=())
+        if span.kind in ("model", "internal") and "names_parent" not in span.signs
+        else span
+        for span in trace.observations
+    ]
     return Chunk(trace.links, spans)
 
 

@@ -32,6 +32,7 @@ Sign = Literal[
     "answers",  # the calls that this model call requests are its answer, and need not run
     "final",  # a tool by which an agent ends on purpose
     "needs_final_tool",  # this agent has finished only if such a tool ran
+    "untraced_approvals",  # on a resume, this agent runs the approved calls with no span
     "delegates",  # a tool that runs a sub-agent, which may outlive it
     "remote",  # its parent span is another process's
     # The rest are derived, and never stored.
@@ -54,6 +55,7 @@ class Request(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, 
     name: int
     labels: tuple[str, ...] = ()
     needs_no_run: bool = False  # it ends the agent on purpose, or the provider ran it
+    turn: int = 0  # in an agent's own transcript, the number of the turn that asked
 
 
 class Response(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
@@ -95,7 +97,9 @@ class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     kind: Kind = ""
     name: int = 0  # a digest, by which a request finds the span that ran it
     call_id: int = 0
-    requests: tuple[Request, ...] | None = None  # None: its output was not visible
+    requests: tuple[Request, ...] | None = (
+        None  # None: not visible. For an agent, see `Request.turn`
+    )
     responses: tuple[Response, ...] | None = None  # None: its input was not visible
     caller: tuple[str, ...] | None = None  # the labels of the agent that it says it ran in
     stop_reason: StopReason | None = None
@@ -113,7 +117,7 @@ class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     def branch_labels(self) -> Iterator[str]:
         """Its own, and those of the calls that its messages show."""
         yield from self.labels
-        for request in self.requests or ():
+        for request in self.requests or () if self.kind == "model" else ():
             yield from request.labels
         for response in self.responses or ():
             if response.is_new:

@@ -178,7 +178,8 @@ def _sum_up(trace_id: str, parent: Parent, tree: Tree) -> Segment:
     run_id = _given_id(parent)
     if parent.outer and run_id == _given_id(parent.outer):
         run_id = None  # inherited from the caller, whose run this is not
-    thread = run_id or next((span.thread for span in parent.spans if span.thread), None)
+    threads = (span.thread for span in (*parent.spans, parent.activity.last_turn) if span)
+    thread = run_id or next(filter(None, threads), None)
     facts = [f for call in parent.calls for f in facts_of_call(call, parent.workflow, trace_id)]
     if parent.workflow.manifest.can_grow:
         facts += started_items(parent, trace_id)

@@ -15,7 +15,7 @@ class Activity:
     last_call_at: int = 0  # when the last of those tools and branches started
 
     def note(self, span: Observation) -> None:
-        if span.kind == "model":
+        if span.kind == "model" and not span.is_open:
             self.last_turn = _later(self.last_turn, span)
         elif span.stop_reason:
             self.last_report = _later(self.last_report, span)

@@ -43,15 +43,20 @@ class _Conversation:
 
 
 def join_turns(tree: Tree, policy: Policy) -> None:
-    if not any(span.kind == "model" or span.max_steps for span in tree.spans.values()):
+    if not any(
+        span.kind == "model" or span.max_steps or span.requests for span in tree.spans.values()
+    ):
         return
     for conversation in _conversations(tree, policy):
         if conversation.turns:
             by_turn = _match_responses(conversation.turns)
+            _record_calls(tree, list(_approved_calls(conversation)), conversation.turns[0])
             unrequested = _match_spans(conversation, by_turn)
-            for requested in by_turn:
-                _record_calls(tree, requested)
+            for turn, requested in zip(conversation.turns, by_turn, strict=True):
+                _record_calls(tree, requested, turn)
             _mark_calls_never_run(tree, conversation, by_turn, unrequested)
+        elif conversation.owner and conversation.owner.requests:
+            _mark_siblings(tree, conversation.owner, conversation.calls)
         if conversation.owner and _is_at_step_limit(conversation.owner, conversation):
             tree.update(conversation.owner.span_id, stop_reason="step_limit")
 
@@ -162,6 +167,21 @@ def _match_responses(turns: list[Observation]) -> list[list[_Requested]]:
     return by_turn
 
 
+def _approved_calls(conversation: _Conversation) -> Iterator[_Requested]:
+    """An agent that resumes first runs what a person has approved. Elsewhere a result with no
+    span is a refusal, in any words."""
+    agent, first, calls = conversation.owner, conversation.turns[0], conversation.calls
+    if (
+        agent
+        and {"resumes", "untraced_approvals"} <= set(agent.signs)
+        and not (calls and calls[0].start <= first.start)
+    ):
+        asked = replace(first, span_id=agent.span_id, end=agent.start)
+        for each in first.responses or ():
+            if each.is_new:
+                yield _Requested(asked, Request(0, 0, each.labels), [], each, first)
+
+
 def _take(candidates: list[_Requested], response: Response) -> _Requested | None:
     """The latest that has no response yet."""
     while candidates and candidates[-1].response:
@@ -229,7 +249,7 @@ def _next_named(by_names: dict[object, deque[_Requested]], call: Observation) ->
     return None
 
 
-def _record_calls(tree: Tree, of_one_turn: list[_Requested]) -> None:
+def _record_calls(tree: Tree, of_one_turn: list[_Requested], beside: Observation) -> None:
     shared = Counter(label for each in of_one_turn for label in each.labels)
     for number, requested in enumerate(of_one_turn):
         if not requested.labels:
@@ -238,13 +258,24 @@ def _record_calls(tree: Tree, of_one_turn: list[_Requested]) -> None:
         turn = requested.turn.span_id if has_sibling else None
         if not requested.spans:
             if call := _call_from_messages(requested, number):
-                tree.add(replace(call, turn=turn), beside=requested.turn)
+                tree.add(replace(call, turn=turn), beside=beside)
             continue
         *retried, last = (tree.spans[span.span_id] for span in requested.spans)
         for span in (last, *(each for each in retried if not each.has_failed)) if turn else ():
             tree.update(span.span_id, turn=turn)
         if response := requested.response:
             tree.update(last.span_id, **_outcome(last, response))
+
+
+def _mark_siblings(tree: Tree, agent: Observation, calls: list[Observation]) -> None:
+    """With no model spans, by the agent's transcript. That may begin with earlier runs."""
+    requested: defaultdict[tuple[str, ...], list[Request]] = defaultdict(list)
+    for request in agent.requests or ():
+        requested[request.labels].append(request)
+    for labels, requests in requested.items():
+        spans = [call for call in calls if not set(labels).isdisjoint(call.labels)]
+        for span, request in zip(reversed(spans), reversed(requests), strict=False):
+            tree.update(span.span_id, turn=agent.span_id + request.turn.to_bytes(4))
 
 
 def _outcome(span: Observation, response: Response) -> dict[str, Any]:
@@ -303,12 +334,20 @@ def _mark_calls_never_run(
             "continues" in turn.signs
             or place in places_with_calls
             or (turn.responses is None and bool(places_with_calls))
-            or (owner is not None and owner.kind == "agent" and "step" not in turn.signs)
+            or _is_an_agents_own(turn, owner, tree)
         )
         if never_ran and is_in_loop and not turn.stop_reason and "answers" not in turn.signs:
             tree.update(turn.span_id, stop_reason="call_never_ran")
         if requested or "wants_calls" in turn.signs:
             places_with_calls.add(place)
+
+
+def _is_an_agents_own(turn: Observation, owner: Observation | None, tree: Tree) -> bool:
+    """And not that of a graph's node, or of a branch inside the agent."""
+    if owner is None or owner.kind != "agent" or "step" in turn.signs:
+        return False
+    above = tree.spans[tree.above[turn.span_id]]
+    return above.span_id == owner.span_id or not above.labels
 
 
 def _not_run(of_one_turn: list[_Requested], conversation: _Conversation) -> Iterator[_Requested]:

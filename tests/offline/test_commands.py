@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from otelquorum.documents import read_document
+from otelquorum.frameworks.table import builtin_table
 from otelquorum.offline.draft import Drafter
 from otelquorum.offline.trace_files import read_traces
 from otelquorum.otlp import from_protobuf
@@ -64,7 +65,7 @@ def test_check_reads_stated_facts_with_no_policy_and_never_passes_a_rejected_spa
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_a_draft_requires_what_is_in_every_run(framework, tmp_path):
-    drafter = Drafter()
+    drafter = Drafter(builtin_table())
     for scenario in ("ok", "concurrent", "retried", "parent_error"):
         if not Capture(framework, scenario).blind_because:
             read_traces(str(Capture(framework, scenario).path), drafter.hear)
@@ -87,7 +88,7 @@ def test_a_draft_of_plain_spans_with_odd_names_passes_its_own_traces(tmp_path):
     parent = spans.span(name="POST /jobs")
     work = {"parent_span_id": parent.span_id, "end": parent.end_time_unix_nano}
     body = spans.to_protobuf([parent, *(spans.span(name=name, **work) for name in names)])
-    (drafter := Drafter()).hear(from_protobuf.decode(body))
+    (drafter := Drafter(builtin_table())).hear(from_protobuf.decode(body))
     (tmp_path / "spans").write_bytes(body)
     (tmp_path / "draft").write_text(execute(*COMMAND, "policy", "draft", tmp_path / "spans").stdout)
     result = execute(
@@ -107,7 +108,7 @@ def test_a_draft_proposes_the_conditions_order_and_groups_that_the_traces_show(t
             *((f"bot/{name}", 2 * n, 2 * n + 1) for n, name in enumerate(["triage", *route])),
         ]
     ]
-    (drafter := Drafter()).hear(from_protobuf.decode(spans.to_protobuf(sent)))
+    (drafter := Drafter(builtin_table())).hear(from_protobuf.decode(spans.to_protobuf(sent)))
     (tmp_path / "draft").write_text(drafter.draft())
     (tmp_path / "spans").write_bytes(spans.to_protobuf(sent))
 

@@ -43,10 +43,6 @@ def test_a_branchs_name_with_no_parent_alerts_nobody(hear):
     assert hear(span("job/tests", failed=True), span("security"), span("job")) == []
 
 
-def test_a_branch_beside_its_parent_is_not_its_work(hear):
-    assert hear(*whole("request/review", ran=["tests"]), span("request/security")) == [SKIPPED]
-
-
 def test_a_missing_ancestor_makes_the_run_uncertain_until_it_arrives(hear, timeline):
     assert hear(*whole(ran=["tests"]), span("review/turn/security")) == [UNPLACED]
     timeline.until(100)

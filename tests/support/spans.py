@@ -14,12 +14,16 @@ TRACE_ID = bytes.fromhex("0af7651916cd43dd8448eb211c80319c")
 _KINDS = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
 
 
+def _value(given):
+    if isinstance(given, dict):
+        return AnyValue(kvlist_value={"values": _pairs(given)})
+    if isinstance(given, list):
+        return AnyValue(array_value={"values": list(map(_value, given))})
+    return given if isinstance(given, AnyValue) else AnyValue(**{_KINDS[type(given)]: given})
+
+
 def _pairs(attributes):
-    return [
-        KeyValue(key=key, value=v if isinstance(v, AnyValue) else {_KINDS[type(v)]: v})
-        for key, v in attributes.items()
-        if v is not None
-    ]
+    return [KeyValue(key=key, value=_value(v)) for key, v in attributes.items() if v is not None]
 
 
 def span(attributes=None, *, failed=False, start=None, end=None, **fields):
@@ -68,7 +72,7 @@ def to_protobuf(spans, resource=None, scope=""):
 def to_json(spans, resource=None, edit=lambda span: None):
     request = MessageToDict(_request(spans, resource), use_integers_for_enums=True)
     for each in request["resourceSpans"][0]["scopeSpans"][0].get("spans", []):
-        for key in ("traceId", "spanId"):
+        for key in ("traceId", "spanId", "parentSpanId"):
             each[key] = base64.b64decode(each.get(key, "")).hex()
         edit(each)
     return json.dumps(request).encode()
