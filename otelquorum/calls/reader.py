@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from otelquorum.calls import messages
 from otelquorum.calls.content import MAX_CONTENT, UNKNOWN, parse
 from otelquorum.calls.fields import SpanFields
-from otelquorum.calls.results import Result, read_arguments, read_result
+from otelquorum.calls.results import Result, read_arguments, read_result, tells_of_a_limit
 from otelquorum.frameworks.layout import LONGEST_NAME, CallName, Merged
 from otelquorum.policy.check import Check
 from otelquorum.policy.observation import Observation, Request, Response, ResultReading, Sign
@@ -71,6 +71,7 @@ class CallReader:
 
     def read_turn(self, fields: SpanFields, seen: Observation, signs: list[Sign]) -> None:
         """For a model's span."""
+        seen.call_id = short_digest(fields.text("call_id"))
         reason = fields.text("finish_reason")
         for output in _with_calls(fields.contents("output_messages"), or_a_reason=not reason):
             requests, answered, given = messages.read_reply(output)
@@ -87,7 +88,11 @@ class CallReader:
 
         for history in _with_calls(fields.contents("input_messages")):
             answers = messages.latest_answers(history)
-            seen.responses = tuple(filter(None, map(self._response, answers)))
+            refused = [a for a in answers if tells_of_a_limit(a.response.content, self._table)]
+            if any(answer.is_new for answer in refused):
+                seen.stop_reason = "step_limit"
+            responses = (self._response(answer) for answer in answers if answer not in refused)
+            seen.responses = tuple(filter(None, responses))
             if answers:
                 signs.append("continues")
                 break
@@ -101,6 +106,8 @@ class CallReader:
             finish = self._table.finish(reason[:LONGEST_NAME])
             if finish == "cut_off" or finish == "step_limit":
                 seen.stop_reason = finish
+        if tells_of_a_limit(output, self._table):
+            seen.stop_reason = "step_limit"
         seen.max_steps, seen.steps_taken = fields.number("max_steps"), fields.number("steps_taken")
         # A framework answers a structured-output call itself, and only its agent's output shows it.
         for history in _with_calls(fields.contents("output_messages")):

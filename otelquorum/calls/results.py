@@ -47,6 +47,11 @@ def read_result(content: object, table: Merged) -> Result:
     return Result(value, is_flagged)
 
 
+def tells_of_a_limit(content: object, table: Merged) -> bool:
+    """A framework may give this in place of a tool's result, or of the agent's answer."""
+    return isinstance(content, str) and any(each.match(content) for each in table.step_limit_texts)
+
+
 def read_arguments(content: object, table: Merged) -> Any:
     return _unwrap(content, table.argument_envelopes)[0]
 

@@ -156,6 +156,9 @@
     - {kind: step, attributes: {haystack.component.name: .*}, name: haystack.component.name}
   internal_names: haystack\..*
 
+- name: Genkit
+  kinds: {kind: internal, attributes: {'genkit:type': util}}
+
 - name: Vercel AI SDK
   kinds:
     - {kind: tool, attributes: {ai.operationId: ai\.toolCall}, name: ai.toolCall.name}
@@ -208,7 +211,7 @@
     - {kind: other, attributes: {gen_ai.operation.name: create_agent|plan|retrieval}}
   result: [gen_ai.tool.call.result, {event: gen_ai\.choice, attribute: message}]
   arguments: [gen_ai.tool.call.arguments, {event: gen_ai\.tool\.message, attribute: content}]
-  call_id: gen_ai.tool.call.id
+  call_id: [gen_ai.tool.call.id, gen_ai.response.id]
   caller: gen_ai.agent.name
   model: gen_ai.request.model
   finish_reason: [gen_ai.response.finish_reasons, {event: gen_ai\.choice, attribute: finish_reason}]
@@ -291,10 +294,10 @@
     # An attribute that gives the kind, such as langfuse.observation.type or mlflow.spanType.
     - kind: tool
       attributes:
-        &kind /(?i)(.*[._:])?(span|observation|entity|run)[._]?(kind|type)/: '(?i)"?(mcp_)?(tool|function)(_call)?"?'
+        &kind /(?i)(.*[._:])?((span|observation|entity|run)[._]?(kind|type)|subtype)/: '(?i)"?(mcp_)?(tool|function)(_call)?"?'
       name: [&tool_name '/(?i)(.*[._:])?tool[._]?name/', &undecorated {span: '(?i)(?:\w*(?:tool|agent|workflow|step|task|node)(?:[ _]run)?:? ''?)(.+?)''?'}]
     - kind: agent
-      attributes: {*kind : '(?i)"?(agent|workflow)(_run)?"?'}
+      attributes: {*kind : '(?i)"?(agent|workflow|flow)(_run)?"?'}
       name: *undecorated
     - {kind: model, attributes: {*kind : '(?i)"?(llm|llm_request|generation|model|chat_model)"?'}}
     - {kind: embedding, attributes: {*kind : '(?i)"?embeddings?"?'}}
@@ -381,6 +384,7 @@
     - (?i)(error_)?max(imum)?[-_ ](agent_)?(steps|turns|iterations?)\w*
     - (?i)(step|turn|iteration|recursion)s?_limit\w*|limit_(steps|turns|iterations|\w*tokens)
   tool_call_reasons: (?i)(\w+\.)?(tool[-_](calls?|use)|function_call)
+  step_limit_texts: (?i)((tool|model) call|step|turn|iteration)s? limits? (reached|exceeded)
   error_texts:
     - (?i)an error occurred (while|when) (running|executing|invoking|calling) (the )?(tool|function)
     - (?i)error (while |when )?(executing|running|calling|invoking) (the )?(tool|function)

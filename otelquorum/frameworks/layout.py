@@ -55,6 +55,7 @@ class Merged:
         self.sources: dict[Field, list[Source]] = {name: joined(name) for name in get_args(Field)}
         self.subagent_arguments: list[str] = joined("subagent_arguments")
         self.error_texts: list[re.Pattern[str]] = joined("error_texts")
+        self.step_limit_texts: list[re.Pattern[str]] = joined("step_limit_texts")
         self.result_envelopes: list[Envelope] = joined("result_envelopes")
         self.argument_envelopes: list[Envelope] = joined("argument_envelopes")
         self._name_wrappers, self._internal = joined("name_wrappers"), joined("internal_names")

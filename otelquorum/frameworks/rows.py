@@ -186,7 +186,10 @@ class Framework(Document):
     step_limit_reasons: OneOrMore[Regex] = ()
     tool_call_reasons: OneOrMore[Regex] = ()
 
-    error_texts: OneOrMore[Regex] = ()  # each matches the start of a result
+    # Each of these matches the start of a result.
+    error_texts: OneOrMore[Regex] = ()
+    step_limit_texts: OneOrMore[Regex] = ()
+
     result_envelopes: OneOrMore[Envelope] = ()
     argument_envelopes: OneOrMore[Envelope] = ()
 

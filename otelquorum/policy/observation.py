@@ -96,7 +96,7 @@ class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     service: str = ""  # of a span that has labels, or requests a call that has
     kind: Kind = ""
     name: int = 0  # a digest, by which a request finds the span that ran it
-    call_id: int = 0
+    call_id: int = 0  # for a model call, the id of its response
     requests: tuple[Request, ...] | None = (
         None  # None: not visible. For an agent, see `Request.turn`
     )

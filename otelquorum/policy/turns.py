@@ -7,6 +7,7 @@ import hashlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from msgspec.structs import replace
@@ -93,12 +94,26 @@ def _conversations(tree: Tree, policy: Policy) -> list[_Conversation]:
         if below := children.get(span.span_id):
             pending += [(child, own, call, model) for child in below]
 
+    for each in found:
+        each.turns.sort(key=lambda turn: (turn.start, -turn.end, turn.span_id))
+        for outer, inner in pairwise(turn for turn in each.turns if turn.span_id not in wrapped):
+            if _is_twin(outer, inner):
+                wrapped[outer.span_id].append(inner)
     _unwrap_turns(tree, wrapped)
     for each in found:
         turns = (tree.spans[turn.span_id] for turn in each.turns if turn.span_id not in wrapped)
         each.turns = sorted((turn for turn in turns if not turn.is_open), key=_by_start)
         each.calls.sort(key=_by_start)
     return found
+
+
+def _is_twin(outer: Observation, inner: Observation) -> bool:
+    """A client library's span may lie beside that of the instrumentation that wraps it."""
+    if inner.end > outer.end or inner.parent_id != outer.parent_id:
+        return False
+    if outer.call_id and inner.call_id:
+        return outer.call_id == inner.call_id
+    return outer.responses is not None and inner.responses is None
 
 
 def _unwrap_turns(tree: Tree, wrapped: dict[bytes, list[Observation]]) -> None:
