@@ -1,4 +1,4 @@
-# The least that feeds otelquorum. Its queue is in memory, and prompts pass as they are.
+# The least that feeds otelquorum. Its queue is in memory, and it has no trace backend.
 # On one machine the Collector takes the ports 4317 and 4318, so move the daemon:
 #   otelquorum serve --grpc 127.0.0.1:5317 --http 127.0.0.1:5318
 #   otelcol --config collector-config/minimal.yaml

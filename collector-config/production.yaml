@@ -1,5 +1,6 @@
 # Every span goes to otelquorum through a queue on disk, and a sample to your trace backend.
-# Prompts reach neither. It needs the contrib distribution. See docs/collector.md.
+# The daemon gets the content that it reads; the trace backend gets none.
+# It needs the contrib distribution. See docs/collector.md.
 receivers:
   otlp:
     protocols:
@@ -50,7 +51,7 @@ service:
   pipelines:
     traces/quorum:  # no sampler: a span that is dropped looks like work that never ran
       receivers: [otlp]
-      processors: [memory_limiter, transform/strip]
+      processors: [memory_limiter]
       exporters: [otlp_http/quorum]
     traces/sampled:  # to keep prompts in your trace backend, take transform/strip out of this one
       receivers: [otlp]
@@ -123,6 +124,13 @@ processors:
             "ai.response.finishReason", "agent_name", "pydantic_ai.new_message_index",
             "pydantic_ai.tool.deferral.name", "gcp.vertex.agent.invocation_id",
             "strands.cancellation.type", "message.type",
+            "gen_ai.tool.call.id", "gen_ai.response.id", "gen_ai.response.finish_reason",
+            "gen_ai.request.max_tokens", "llm.finish_reason", "llm.request.type", "ai.toolCall.id",
+            "traceloop.workflow.name", "mcp.method.name", "rpc.jsonrpc.error_code",
+            "langfuse.observation.type", "langfuse.observation.level", "smolagents.max_steps",
+            "haystack.component.name", "haystack.component.type", "haystack.tool.name",
+            "haystack.tool.error", "haystack.agent.max_steps", "haystack.agent.steps_taken",
+            "mastra.span.type", "genkit:type", "genkit:metadata:subtype", "tool_name",
 
             "db.system.name", "db.system", "db.namespace", "db.name",
             "messaging.system", "messaging.operation.type", "messaging.operation",
@@ -134,88 +142,7 @@ processors:
             "http.request.method", "http.route", "http.response.status_code", "http.status_code",
             "rpc.method", "rpc.status_code", "rpc.response.status_code", "rpc.grpc.status_code"])
 
-          # Some frameworks show a pause, a resume or a name only inside content. The rest of
-          # these statements put back that sign alone, from the copy in the cache.
-          - set(span.attributes["input.value"], "stripped") where span.cache["input.value"] != nil
-          - set(span.attributes["input.value"], "null") where span.cache["input.value"] == "null"
-          - >-
-            set(span.attributes["input.value"], "__REDACTED__")
-            where IsMatch(span.cache["input.value"], "^__REDACTED__")
-          - >-
-            set(span.attributes["input.value"], "{\"graph\": null, \"resume\": true}")
-            where IsMatch(span.cache["input.value"], "(?s)^[{]\"graph\": .*\"resume\": [^n]")
-
-          - set(span.attributes["output.value"], "stripped") where span.cache["output.value"] != nil
-          - >-
-            set(span.attributes["output.value"],
-            ExtractPatterns(span.cache["output.value"], "(?P<s>current_agent_name='[^']+'[)])\\z")["s"])
-            where IsMatch(span.name, "[.]init_run\\z")
-
-          - >-
-            set(span.attributes["traceloop.entity.input"], "stripped")
-            where span.cache["traceloop.entity.input"] != nil
-          - >-
-            set(span.attributes["traceloop.entity.input"], "{\"inputs\": null}")
-            where IsMatch(span.cache["traceloop.entity.input"], "^[{]\"inputs\": null")
-          - >-
-            set(span.attributes["traceloop.entity.input"],
-            "{\"inputs\": {\"graph\": null, \"resume\": true}}")
-            where IsMatch(span.cache["traceloop.entity.input"],
-            "(?s)^[{]\"inputs\": [{]\"graph\": .*\"resume\": [^n]")
-
-          - set(span.attributes["metadata"], "stripped") where span.cache["metadata"] != nil
-          - >-
-            set(span.attributes["metadata"], "langgraph_node")
-            where IsMatch(span.cache["metadata"], "langgraph_node")
-          - >-
-            set(span.attributes["metadata"], Concat([span.attributes["metadata"],
-            ExtractPatterns(span.cache["metadata"], "(?P<s>\"thread_id\": \"?[^\",}]+\"?)")["s"]], ", "))
-            where span.cache["metadata"] != nil
-          - >-
-            set(span.attributes["metadata"], Concat([span.attributes["metadata"],
-            ExtractPatterns(span.cache["metadata"], "(?P<s>\"langgraph_checkpoint_ns\": \"[^\"]+\"?)")["s"]], ", "))
-            where span.cache["metadata"] != nil
-
-          - >-
-            set(span.attributes["final_result"], "{\"calls\":[{\"tool_name\"")
-            where IsMatch(span.cache["final_result"],
-            "^[{]\"calls\": ?\\[(\\], ?\"approvals\": ?\\[)?[{]\"tool_name\"")
-
-          - >-
-            set(span.attributes["gen_ai.input.messages"], "stripped")
-            where span.cache["gen_ai.input.messages"] != nil
-          - >-
-            set(span.attributes["gen_ai.input.messages"],
-            ExtractPatterns(span.cache["gen_ai.input.messages"], "(?P<s>\"type\":\"tool_call\",\"id\":\"[^\"]+\")")["s"])
-            where span.cache["gen_ai.input.messages"] != nil
-          - >-
-            set(span.attributes["gen_ai.input.messages"],
-            Concat([span.attributes["gen_ai.input.messages"], "\"tool_approval_response\"]}]"], ", "))
-            where IsMatch(span.cache["gen_ai.input.messages"], "\"tool_approval_response\"[^{]*\\]\\}\\]\\z")
-
-          - >-
-            set(span.attributes["gen_ai.output.messages"], "stripped")
-            where span.cache["gen_ai.output.messages"] != nil
-          - >-
-            set(span.attributes["gen_ai.output.messages"],
-            ExtractPatterns(span.cache["gen_ai.output.messages"], "(?P<s>\"type\":\"tool_call\",\"id\":\"[^\"]+\")")["s"])
-            where span.cache["gen_ai.output.messages"] != nil
-          - >-
-            set(span.attributes["gen_ai.output.messages"],
-            Concat([span.attributes["gen_ai.output.messages"], "\"tool_approval_request\""], ", "))
-            where IsMatch(span.cache["gen_ai.output.messages"], "\"tool_approval_request\"")
-
-          - >-
-            set(span.attributes["ai.prompt"], "\"tool-approval-response\"]}]}")
-            where IsMatch(span.cache["ai.prompt"], "\"tool-approval-response\"[^{]*\\]\\}\\]\\}\\z")
-
-          - set(span.cache["status"], span.status.message)
           - set(span.status.message, "")
-          - >-
-            set(span.status.message,
-            ExtractPatterns(span.cache["status"], "(?P<s>team member '[^']+')")["s"])
-            where IsMatch(scope.name, "smolagents")
-          - delete_key(span.cache, "status")
 
           # Of a URL, the graph needs only the host and port.
           - >-

@@ -19,3 +19,5 @@ RESUME = "otelquorum.resume"
 # A copy of a span that has started and not ended.
 OPEN = "otelquorum.open"
 ERROR_TYPE = "error.type"
+
+MAX_CONTENT = 8 * 2**20  # characters of a result, arguments or messages that the daemon reads

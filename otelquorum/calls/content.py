@@ -6,13 +6,15 @@ import re
 import warnings
 from typing import Any
 
-MAX_CONTENT = 8 * 2**20  # characters
+from otelquorum.attributes import MAX_CONTENT
+
 MAX_PYTHON_LITERAL = 2**18  # Python's parser needs far more time and memory than the JSON one
 
 # Content that is absent, too large, cut off or not valid. It shows neither success nor failure.
 UNKNOWN: Any = object()
 
 _JSON_START = re.compile(r'[\s\ufeff]*(?:(?P<container>(\[\s*)*\{\s*("|$)|\[\s*")|[-\d\[{"tfn])')
+_REDACTED = re.compile(r"[_\[<*]*(redacted|stripped|masked)[_\]>*]*|\[Scrubbed due to .*", re.I)
 _PYTHON_START = re.compile(r"\s*\[?\{'")
 
 # The parser's warnings quote the text that it is given.
@@ -34,6 +36,11 @@ def parse(content: object) -> Any:
         except (RecursionError, ValueError):
             return UNKNOWN if start["container"] else content
     return content
+
+
+def is_redacted(content: object) -> bool:
+    """What instrumentations and Collectors put in place of content."""
+    return isinstance(content, str) and len(content) < 100 and bool(_REDACTED.fullmatch(content))
 
 
 def parse_again(value: Any) -> Any:

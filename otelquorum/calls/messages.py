@@ -183,7 +183,7 @@ def _parts(node: Any, holder: str, depth: int) -> Iterator[Part]:
         return
     if reason := _text(node, ("reason",) if holder == "incomplete_details" else FINISH_KEYS):
         yield Finish(reason)
-    is_from_tool = role in _TOOL_ROLES or (kind == "tool" and "tool_call_id" in node)
+    is_from_tool = role in _TOOL_ROLES or (not role and "tool_call_id" in node)
     has_calls = False
     for key in reversed(node):
         if key in _WALKED and isinstance(child := node[key], dict | list):

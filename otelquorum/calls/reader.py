@@ -2,13 +2,15 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
 
+from otelquorum.attributes import MAX_CONTENT
 from otelquorum.calls import messages
-from otelquorum.calls.content import MAX_CONTENT, UNKNOWN, parse
+from otelquorum.calls.content import UNKNOWN, parse
 from otelquorum.calls.fields import SpanFields
 from otelquorum.calls.results import Result, read_arguments, read_result, tells_of_a_limit
 from otelquorum.frameworks.layout import LONGEST_NAME, CallName, Merged
@@ -48,7 +50,7 @@ class CallReader:
 
     def read_call(self, fields: SpanFields, seen: Observation) -> None:
         """For the span of a tool, an agent or anything else that the policy names."""
-        seen.name = short_digest(fields.span_class.name.spellings[0])
+        seen.name = _digest_of(fields.span_class.name)
         seen.call_id = short_digest(fields.text("call_id"))
         is_tool = seen.kind == "tool"
         if is_tool and not seen.labels:
@@ -62,47 +64,57 @@ class CallReader:
             self._read_ending(fields, seen, result.value)
 
     def read_checks(self, fields: SpanFields, seen: Observation, result: Result) -> None:
-        given = {
-            "result": lambda: result.value,
-            "arguments": lambda: read_arguments(fields.content("arguments"), self._table),
-            "attributes": fields.all_attributes,
-        }
-        seen.checks = _evaluate(self._checks_of(seen.labels), given)
+        if checks := self._checks_of(seen.labels):
+            given = {
+                "result": lambda: result.value,
+                "arguments": lambda: read_arguments(fields.content("arguments"), self._table),
+                "attributes": fields.all_attributes,
+            }
+            seen.checks = _evaluate(checks, given)
 
     def read_turn(self, fields: SpanFields, seen: Observation, signs: list[Sign]) -> None:
-        """For a model's span."""
+        """For a model's span. Of several places with messages, the first that shows a call holds."""
         seen.call_id = short_digest(fields.text("call_id"))
         reason = fields.text("finish_reason")
-        for output in _with_calls(fields.contents("output_messages"), or_a_reason=not reason):
-            requests, answered, given = messages.read_reply(output)
-            seen.requests = tuple(self._request(r, r.call_id in answered) for r in requests)
-            reason = reason or given or ""
-            if requests:
-                break
-        finish = self._table.finish(reason[:LONGEST_NAME])
+        for source in fields.sources["output_messages"]:
+            if (output := _messages(fields.at(source), or_a_reason=not reason)) is not None:
+                seen.requests = ()
+            if output:
+                requests, answered, given = messages.read_reply(output)
+                seen.requests = tuple(self._request(r, r.call_id in answered) for r in requests)
+                reason = reason or given or ""
+                if requests:
+                    break
+        finish = self._table.finish(reason[:LONGEST_NAME]) if reason else None
         if finish == "tool_calls":
             signs.append("wants_calls")
             seen.requests = seen.requests or None
         else:
             seen.stop_reason = finish
 
-        for history in _with_calls(fields.contents("input_messages")):
-            answers = messages.latest_answers(history)
-            refused = [a for a in answers if tells_of_a_limit(a.response.content, self._table)]
-            if any(answer.is_new for answer in refused):
-                seen.stop_reason = "step_limit"
-            responses = (self._response(answer) for answer in answers if answer not in refused)
-            seen.responses = tuple(filter(None, responses))
-            if answers:
+        for source in fields.sources["input_messages"]:
+            if (history := _messages(fields.at(source))) is not None:
+                seen.responses = ()
+            if history and (answers := messages.latest_answers(history)):
+                self._read_answers(answers, seen)
                 signs.append("continues")
                 break
+
+    def _read_answers(self, answers: list[messages.Answer], seen: Observation) -> None:
+        responses = []
+        for answer in answers:
+            if not tells_of_a_limit(answer.response.content, self._table):
+                responses.append(self._response(answer))
+            elif answer.is_new:
+                seen.stop_reason = "step_limit"
+        seen.responses = tuple(filter(None, responses))
 
     def _read_ending(self, fields: SpanFields, seen: Observation, output: Any) -> None:
         """What an agent's own span says of how it stopped."""
         reasons = [fields.text("finish_reason")]
         if isinstance(output, dict):
             reasons += (reason for key in _STOP_KEYS if isinstance(reason := output.get(key), str))
-        for reason in reasons:
+        for reason in filter(None, reasons):
             finish = self._table.finish(reason[:LONGEST_NAME])
             if finish == "cut_off" or finish == "step_limit":
                 seen.stop_reason = finish
@@ -110,13 +122,13 @@ class CallReader:
             seen.stop_reason = "step_limit"
         seen.max_steps, seen.steps_taken = fields.number("max_steps"), fields.number("steps_taken")
         # A framework answers a structured-output call itself, and only its agent's output shows it.
-        for history in _with_calls(fields.contents("output_messages")):
+        outputs = (_messages(fields.at(source)) for source in fields.sources["output_messages"])
+        if history := next(filter(None, outputs), None):
             answers = (each for each in messages.latest_answers(history) if each.is_new)
             ids = (short_digest(each.response.call_id) for each in answers)
             seen.responses = tuple(Response(call_id, 0, True) for call_id in ids) or None
             if seen.kind == "agent":
                 seen.requests = self._with_siblings(messages.requests_by_turn(history))
-            break
 
     def _with_siblings(self, turns: list[list[messages.Request]]) -> tuple[Request, ...] | None:
         """Every request of a branch that some turn asked for twice. With no model spans, only the
@@ -173,6 +185,7 @@ class CallReader:
         return next((name[:LONGEST_NAME] for name in names if name and isinstance(name, str)), "")
 
 
+@lru_cache(4096)
 def _digest_of(name: CallName) -> int:
     return short_digest(name.spellings[0])
 
@@ -181,16 +194,16 @@ def _reading(result: Result) -> ResultReading:
     return "unseen" if result.value is UNKNOWN else "error" if result.is_error else "ok"
 
 
-def _with_calls(contents: Iterable[Any], or_a_reason: bool = False) -> Iterable[Any]:
-    """Those that are readable messages. One that mentions no call is not parsed, and is empty."""
-    for content in contents:
-        if isinstance(content, str):
-            if len(content) > MAX_CONTENT or not content.rstrip().endswith(("]", "}")):
-                continue
-            is_telling = "tool" in content or "function" in content
-            content = parse(content) if is_telling or (or_a_reason and "eason" in content) else []
-        if isinstance(content, dict | list):
-            yield content
+def _messages(content: Any, or_a_reason: bool = False) -> Any:
+    """None: it is not readable as messages. Text that mentions no call is not parsed, and is
+    empty."""
+    if isinstance(content, str):
+        if len(content) > MAX_CONTENT or content.rstrip()[-1:] not in ("]", "}"):
+            return None
+        if not ("tool" in content or "function" in content or (or_a_reason and "eason" in content)):
+            return []
+        content = parse(content)
+    return content if isinstance(content, dict | list) else None
 
 
 def _evaluate(

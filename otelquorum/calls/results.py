@@ -66,6 +66,8 @@ def _unwrap(content: object, envelopes: Sequence[Envelope]) -> tuple[Any, bool]:
                 inner = value.get(envelope.value) if envelope.value else value
             elif _is_mcp_result(value):
                 inner = value["content"]
+            elif len(value) == 1 and isinstance(output := value.get("output"), dict):
+                inner = output if any(_wraps(each, output) for each in envelopes) else value
         elif _are_blocks(value):
             inner = _join_blocks(value)
         if (inner := parse_again(inner)) is value:

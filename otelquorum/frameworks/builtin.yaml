@@ -36,6 +36,9 @@
     - {means: answers, contains: {/.*(metadata|invocation_parameters)/: 'ls_structured_output_format'}}
     - means: step_limit
       contains: {/output\.value|traceloop\.entity\.output/: '"output": ?"Agent stopped due to '}
+    - means: step_limit
+      span: .*ModelCallLimitMiddleware\.before_model.*
+      contains: {/output\.value|traceloop\.entity\.output/: Model call limits exceeded}
 
 - name: pydantic-ai
   scope: pydantic-ai
@@ -51,6 +54,7 @@
     - {means: failed, attributes: {gen_ai.operation.name: chat}, lacks: gen_ai.response.model}
     # Its output tool has no span, and it raises at its limits.
     - {means: answers, lacks: gen_ai.output.messages}
+    - {means: answers, attributes: {gen_ai.output.messages: '(?!\[.*\]$).*'}}
 
 - name: pydantic-ai, under any scope
   kinds:
@@ -77,6 +81,7 @@
     - {means: nameless, attributes: {openinference.span.kind: CHAIN}}
     - {means: agent, span: '(?P<name>.+)', attributes: {openinference.span.kind: AGENT, agent.name: .*}}
     - {means: turn, span: turn|response|generation}
+    - {means: never_retried, attributes: {tool.name: .*}}
     - {means: hands_off, span: 'handoff to (?P<name>.+)'}
     - {means: may_hold, attributes: {tool.name: .*, input.value: .*}, lacks: output.value}
 
@@ -90,8 +95,8 @@
   arguments: gcp.vertex.agent.tool_call_args
   final_tools: [set_model_response, exit_loop, adk_request_\w+]
 
-- name: Google ADK's results
-  scope: gcp.vertex.agent
+- name: Gemini's function results
+  scope: [gcp.vertex.agent, google_gen, google_adk, vertexai]
   result_envelopes: {has: {result: .*}, only: true, value: result}
 
 - name: Strands
@@ -155,6 +160,15 @@
     - {kind: agent, attributes: {haystack.component.type: Agent}, name: haystack.component.name}
     - {kind: step, attributes: {haystack.component.name: .*}, name: haystack.component.name}
   internal_names: haystack\..*
+
+- name: Semantic Kernel
+  scope: [semantic_kernel, SemanticKernel]
+  kinds: {kind: internal, span: AutoFunctionInvocationLoop}
+  name_wrappers: \w+-(\w+)  # a plugin's name, then the function's
+
+- name: DSPy
+  scope: dspy
+  rules: {means: never_retried, attributes: {openinference.span.kind: TOOL}}
 
 - name: Genkit
   kinds: {kind: internal, attributes: {'genkit:type': util}}
@@ -240,8 +254,11 @@
       attributes:
         mcp.method.name: tools/call
         /rpc\.((response\.)?status_code|jsonrpc\.error_code)/: '-?[1-9]\d*'
+  internal_names: (MCP send )?(initialize|notifications/.+|\w+/list)
   name_wrappers: mcp__.+?__(.+)
-  result_envelopes: [{has: {content: .*, isError: .*}, value: content}, {has: {content: .*, is_error: .*}, value: content}]
+  result_envelopes:
+    - {has: {content: .*, isError: .*}, value: content}
+    - {has: {content: .*, is_error: .*}, value: content}
 
 - name: OpenInference
   kinds:
@@ -335,8 +352,8 @@
 
   result: /(?i)(.*[._:])?(span_?)?(outputs?|result|tool_response)/
   arguments: /(?i)(.*[._:])?(span_?)?(inputs?|arguments|args)/
-  input_messages: /(?i)(.*[._:])?(span_?)?(inputs?|messages|request)/
-  output_messages: /(?i)(.*[._:])?(span_?)?(outputs?|response)/
+  input_messages: /(?i)(.*[._:])?(span_?)?((input|prompt|request)([._]messages|s)?)|messages/
+  output_messages: /(?i)(.*[._:])?(span_?)?(output|response)([._]messages|s)?/
   call_id: /(?i)(.*[._:])?tool[._]?(call|use)[._]?id/
   subagent: /(.*[._:])?subagent[._](type|name)/
   model: [gen_ai.response.model, ai.model.id]
@@ -365,7 +382,9 @@
     - means: answers
       contains: {/llm\.invocation_parameters|.*model\.parameters/: '"tool_choice": ?\{[^{}]{0,100}(\{[^{}]{0,20})?"name"'}
 
-  name_wrappers: (?:functions|default_api)\.(.+)
+  name_wrappers:
+    - (?:functions|default_api)\.(.+)
+    - ([\w-]+)\.(?:_?a?(?:call|run|invoke|forward)|__call__|execute)
   internal_names:
     - __.*|Unnamed|unknown|Agent workflow|\(merged.*|[Ss]tep \d+|handoff to .*|final_answer
     - Runnable\w+(<.*)?|ChannelWrite.*|\w*PromptTemplate|\w*OutputParser|\w*(Agent|Workflow)\.\w+|\w+\._\w+
@@ -382,7 +401,7 @@
     - (?i)(\w+\.)?(malformed_(function_call|tool_use|model_output)|unexpected_tool_call)
   step_limit_reasons:
     - (?i)(error_)?max(imum)?[-_ ](agent_)?(steps|turns|iterations?)\w*
-    - (?i)(step|turn|iteration|recursion)s?_limit\w*|limit_(steps|turns|iterations|\w*tokens)
+    - (?i)(step|turn|iteration|recursion)s?_limit\w*|limit_(steps|turns|iterations|\w*tokens)|forced_\w+
   tool_call_reasons: (?i)(\w+\.)?(tool[-_](calls?|use)|function_call)
   step_limit_texts: (?i)((tool|model) call|step|turn|iteration)s? limits? (reached|exceeded)
   error_texts:

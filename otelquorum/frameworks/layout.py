@@ -40,8 +40,6 @@ Finish = Literal["cut_off", "step_limit", "tool_calls"]
 # The keys of which one must have a value that the pattern matches.
 ValueTest = tuple[tuple[str, ...], re.Pattern[str]]
 
-_CALLS: tuple[Kind | None, ...] = ("agent", "tool", "step")
-
 
 class Merged:
     """Several rows as one: each list is theirs, end to end."""
@@ -114,14 +112,11 @@ class SpanClass(NamedTuple):
     kind: Kind | None
     name: CallName
     node: tuple[str, str] | None  # its kind and name in the graph
-    rules: list[BoundRule]  # those that may apply, as far as keys and the span name show
-    has_plain_rules: bool  # some of those need no event
-    sources: Mapping[Field, list[Source]]
+    rules: list[BoundRule]  # those that may apply, as far as the shape shows
+    event_rules: list[Rule]
+    sources: Mapping[Field, list[Source]]  # for a span with no events
+    sources_with_events: Mapping[Field, list[Source]]
     table: Merged
-
-    @property
-    def is_call(self) -> bool:
-        return self.kind in _CALLS
 
 
 class Layout:
@@ -135,7 +130,13 @@ class Layout:
             if (tests := self._bind(rule, rule.attributes)) is not None
         ]
         self._rules = [bound for rule in table.rules if (bound := self._bind_rule(rule))]
-        self._sources = {field: self._bind_sources(each) for field, each in table.sources.items()}
+        # An event's keys are not known before it is read.
+        self._event_rules = [r for r in table.rules if r.event and keys.isdisjoint(r.lacks)]
+        self._all_sources = {name: self._bind_sources(each) for name, each in table.sources.items()}
+        self._sources = {
+            name: [source for source in each if not source.event]
+            for name, each in self._all_sources.items()
+        }
         tested = (
             key
             for _, tests, _ in self._kinds
@@ -143,7 +144,7 @@ class Layout:
             if pattern.pattern != ANY_VALUE
             for key in keys
         )
-        self._model_sources = [s for s in self._sources["model"] if not (s.event or s.flattened)]
+        self._model_sources = [s for s in self._sources["model"] if not s.flattened]
         name_sources = (*(sources for _, _, sources in self._kinds), self._model_sources)
         naming = (source.attribute for sources in name_sources for source in sources)
         self.naming_keys = tuple(dict.fromkeys(filter(None, (*tested, *naming))))
@@ -151,11 +152,19 @@ class Layout:
 
     def classify(self, span_name: str, values: Mapping[str, Value]) -> SpanClass:
         kind, name = self._kind_and_name(span_name, values)
-        rules = [r for r in self._rules if not r.rule.span or r.rule.span.fullmatch(span_name)]
+        rules = [bound for bound in self._rules if _may_apply(bound, span_name, values)]
         call_name = self._table.name(name[:LONGEST_NAME])
-        has_plain_rules = any(not bound.rule.event for bound in rules)
         node = self._node(kind, call_name, span_name, values)
-        return SpanClass(kind, call_name, node, rules, has_plain_rules, self._sources, self._table)
+        return SpanClass(
+            kind,
+            call_name,
+            node,
+            rules,
+            self._event_rules,
+            self._sources,
+            self._all_sources,
+            self._table,
+        )
 
     def _node(
         self, kind: Kind | None, name: CallName, span_name: str, values: Mapping[str, Value]
@@ -178,10 +187,8 @@ class Layout:
         return None, span_name
 
     def _bind_rule(self, rule: Rule) -> BoundRule | None:
-        if rule.event:  # an event's keys are not known before it is read
-            return BoundRule(rule, [], []) if self._keys.isdisjoint(rule.lacks) else None
         attributes, contains = self._bind(rule, rule.attributes), self._bind(rule, rule.contains)
-        if attributes is None or contains is None:
+        if rule.event or attributes is None or contains is None:
             return None
         return BoundRule(rule, attributes, contains)
 
@@ -214,6 +221,12 @@ def matching_keys(wanted: str, keys: Iterable[str]) -> tuple[str, ...]:
     return (wanted,) if wanted in keys else ()
 
 
+def text_of_value(value: Value) -> str:
+    """As a pattern sees it. A list gives its last item."""
+    last = (value[-1] if value else None) if isinstance(value, tuple) else value
+    return "" if last is None else as_text(last)
+
+
 def _fits(patterns: list[re.Pattern[str]], text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in patterns)
 
@@ -221,8 +234,15 @@ def _fits(patterns: list[re.Pattern[str]], text: str) -> bool:
 def _passes(test: ValueTest, values: Mapping[str, Value]) -> bool:
     keys, pattern = test
     return pattern.pattern == ANY_VALUE or any(
-        pattern.fullmatch(as_text(values[key])[:LONGEST_NAME]) for key in keys
+        pattern.fullmatch(text_of_value(values[key])) for key in keys
     )
+
+
+def _may_apply(bound: BoundRule, span_name: str, values: Mapping[str, Value]) -> bool:
+    if bound.rule.span and not bound.rule.span.fullmatch(span_name):
+        return False
+    known = (test for test in bound.attributes if all(key in values for key in test[0]))
+    return all(_passes(test, values) for test in known)
 
 
 def _name_in(source: Source, span_name: str, values: Mapping[str, Value]) -> str | None:

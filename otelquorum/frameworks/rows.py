@@ -26,6 +26,7 @@ Meaning = Literal[
     "failed",
     "not_failed",
     "execution",
+    "never_retried",
     "rejected",
     "child_failed",
     "child_declined",
@@ -157,7 +158,7 @@ class Framework(Document):
     """One row. Of the rows for a span's scope, the first that gives an answer holds."""
 
     name: Word
-    scope: Name | None = None  # a part of the instrumentation scope's name; by default, any scope
+    scope: OneOrMore[Name] = ()  # a part of the instrumentation scope's name; by default, any
     kinds: OneOrMore[KindRule] = ()
     rules: OneOrMore[Rule] = ()
 

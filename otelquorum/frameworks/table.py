@@ -42,7 +42,7 @@ class FrameworkTable:
     def _for_scope(self, scope: str) -> "ScopeTable":
         # Python's packages spell with dots what npm's spell with dashes.
         spelt = scope.replace("-", ".")
-        fit = (not r.scope or r.scope.replace("-", ".") in spelt for r in self.rows)
+        fit = (any(s.replace("-", ".") in spelt for s in row.scope or [""]) for row in self.rows)
         return self._by_rows(tuple(fit))
 
     def _merge(self, fit: tuple[bool, ...]) -> "ScopeTable":

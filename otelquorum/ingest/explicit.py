@@ -4,7 +4,7 @@ from typing import Any
 
 from otelquorum import attributes as keys
 from otelquorum.ingest.values import BadValue, Values
-from otelquorum.otlp.spans import SPAN_ID_BYTES, STATUS_ERROR, TRACE_ID_BYTES, Span
+from otelquorum.otlp.spans import SPAN_ID_BYTES, STATUS_ERROR, TRACE_ID_BYTES, Attributes, Span
 from otelquorum.quorum.facts import (
     MAX_ITEMS,
     BadFact,
@@ -124,7 +124,7 @@ class FactSpan:
             raise BadValue(bad_time("end"))
         if not 0 <= code <= STATUS_ERROR:
             raise BadValue(BAD_STATUS)
-        return end, has_failed(self._span, self._values)
+        return end, has_failed(self._span, self._values.attributes)
 
     def _bad(
         self,
@@ -154,8 +154,8 @@ def start_of(span: Span) -> int | None:
     return None
 
 
-def has_failed(span: Span, values: Values) -> bool:
-    return span.status.code == STATUS_ERROR or keys.ERROR_TYPE in values.attributes
+def has_failed(span: Span, attributes: Attributes) -> bool:
+    return span.status.code == STATUS_ERROR or keys.ERROR_TYPE in attributes
 
 
 def bad_time(which: str) -> str:

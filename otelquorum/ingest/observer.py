@@ -9,7 +9,7 @@ from otelquorum import attributes as keys
 from otelquorum.calls.fields import SpanFields
 from otelquorum.calls.reader import CallReader, short_digest
 from otelquorum.calls.results import read_result
-from otelquorum.frameworks.layout import Merged, SpanClass
+from otelquorum.frameworks.layout import Merged
 from otelquorum.frameworks.rows import Meaning
 from otelquorum.ingest.columns import Columns
 from otelquorum.ingest.explicit import BAD_STATUS, bad_time, has_failed, start_of
@@ -68,12 +68,14 @@ class Observer:
         """Nothing for a span that states a fact."""
         labels_of, resource = self._lens.labels, self._resource
         return [
-            self._observe(SpanFields(span, span_name, found, self._batch), parent_id, labels)
+            self._observe(
+                SpanFields(span, own, span_name, found, self._batch), own, parent_id, labels
+            )
             if not states
             and (
                 (labels := labels_of(found.name.spellings, span_name, own, resource))
                 or found.kind in _OBSERVED_KINDS
-                or found.has_plain_rules
+                or found.rules
                 or found.sources["call_id"]
                 or span.events
             )
@@ -90,70 +92,70 @@ class Observer:
         ]
 
     def _observe(
-        self, fields: SpanFields, parent_id: bytes, labels: tuple[str, ...]
+        self, fields: SpanFields, own: Attributes, parent_id: bytes, labels: tuple[str, ...]
     ) -> list[Observation] | None:
         span, span_class = fields.span, fields.span_class
+        kind = _OBSERVED_KINDS.get(span_class.kind)
         signs: list[Sign] = []
-        if span_class.kind == "tool" and (subagent := self._calls.subagent(fields)):
+        if kind == "tool" and (subagent := self._calls.subagent(fields)):
             names = (subagent, *span_class.name.spellings)
-            labels = self._lens.labels(names, fields.span_name, span.attributes, self._resource)
+            labels = self._lens.labels(names, fields.span_name, own, self._resource)
             signs.append("delegates")
-        meanings = [m for m in fields.meanings() if labels or m[0] not in _ABOUT_A_PARENT]
-        is_a_call = labels or span_class.kind in _OBSERVED_KINDS or span_class.sources["call_id"]
+        meanings = fields.meanings()
+        if meanings and not labels:
+            meanings = [each for each in meanings if each[0] not in _ABOUT_A_PARENT]
+        is_a_call = labels or kind or fields.sources["call_id"]
         if not is_a_call and all(means in _OUTCOMES for means, _ in meanings):
             return None
         if ("nameless", None) in meanings:
             labels = ()
 
-        values = Values(span.attributes, self._batch.read)
-        seen = self._basics(span, parent_id, values, labels, span_class)
+        seen = self._basics(span, own, parent_id, labels)
+        seen.kind = kind or ("step" if span_class.kind == "step" else "")
         if not seen.is_open:
             self._read_content(fields, seen, signs)
-        stand_ins = self._apply(meanings, seen, signs)
-        if seen.kind in ("tool", "model") and (caller := fields.text("caller")):
-            seen.caller = self._labels_of((caller,))
-        if seen.caller or any(seen.branch_labels()) or "kept" in signs:
+        stand_ins = self._apply(meanings, seen, signs) if meanings else []
+        if fields.sources["caller"] and kind in ("tool", "model"):
+            caller = fields.text("caller")
+            seen.caller = self._labels_of((caller,)) if caller else None
+        is_named = labels or "kept" in signs
+        has_messages = seen.requests or seen.responses
+        if is_named or seen.caller or (has_messages and any(seen.branch_labels())):
             seen.service = self._resource.service
             if span.kind in (KIND_SERVER, KIND_CONSUMER) or span.flags & FLAG_PARENT_IS_REMOTE:
                 signs.append("remote")
-        if labels or "kept" in signs:
+        if is_named:
             try:
-                self._read_details(fields, seen, signs, values)
+                self._read_details(fields, seen, signs, self._resource.like(own))
             except BadValue as error:
                 seen.problem = str(error)
         seen.signs = tuple(signs)
         return [seen, *stand_ins]
 
     def _basics(
-        self,
-        span: Span,
-        parent_id: bytes,
-        values: Values,
-        labels: tuple[str, ...],
-        span_class: SpanClass,
+        self, span: Span, own: Attributes, parent_id: bytes, labels: tuple[str, ...]
     ) -> Observation:
         start, end, problem = start_of(span), span.end_time_unix_nano, None
         if not EARLIEST <= end < LATEST:
             end, problem = start or self._received_at, bad_time("end")
-        elif not 0 <= span.status.code <= STATUS_ERROR:
+        elif labels and not 0 <= span.status.code <= STATUS_ERROR:
             problem = BAD_STATUS
         return Observation(
             span.span_id,
             parent_id,
-            min(start or end, end),
+            start if start and start < end else end,
             end,
             self._received_at,
             labels,
-            failed=has_failed(span, values),
-            is_open=keys.OPEN in values.attributes,
+            has_failed(span, own),
+            is_open=keys.OPEN in own,
             problem=problem if labels else None,
-            kind=_OBSERVED_KINDS.get(span_class.kind, "step" if span_class.is_call else ""),
         )
 
     def _read_content(self, fields: SpanFields, seen: Observation, signs: list[Sign]) -> None:
         if seen.kind == "model":
             self._calls.read_turn(fields, seen, signs)
-            if fields.span_class.sources["first_call"] and (first := fields.text("first_call")):
+            if fields.sources["first_call"] and (first := fields.text("first_call")):
                 seen.thread = _digest(first)
             if seen.labels:
                 result = read_result(fields.content("result"), fields.span_class.table)

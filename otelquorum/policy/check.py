@@ -1,17 +1,26 @@
 """A branch's `check`: a CEL expression over a call's result, arguments and attributes."""
 
 import hashlib
+import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
 VARIABLES = ("result", "arguments", "attributes")
-# The library allows 10,000 loop iterations in one evaluation. Each loop can double the size of a
-# value without using them up, so the loops are counted too.
-MAX_LOOPS = 6
+# The library stops an evaluation after this many iterations of loops, but not one whose iterations
+# are each slow, nor one whose values grow. The other two limits bound those.
+MAX_ITERATIONS = 10_000
+MAX_RESCANNED = 500_000_000  # iterations, times the characters that each may read again
+MAX_GROWTH = 16  # the product of how often each `map` uses its variable
 
-_LOOP = re.compile(r"\.\s*(all|exists|exists_one|map|filter)\s*\(")
+_TOKEN = re.compile(
+    r"""(?P<skipped>//.*|'{3}(?s:.*?)'{3}|"{3}(?s:.*?)"{3}|[rR](?:"[^"]*"|'[^']*')"""
+    r"""|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
+    r"|\.\s*(?P<macro>all|exists|exists_one|map|filter)\s*\(\s*(?P<variable>\w+)"
+    r"|\.\s*\w+|(?P<word>\w+)|(?P<bracket>[()])"
+)
 _PROBLEM = re.compile(r"<input>:(?P<line>\d+):(?P<column>\d+): (?P<what>.*)")
 
 
@@ -19,10 +28,6 @@ class Check:
     """Compiled when it is made. Raises ValueError with what is wrong."""
 
     def __init__(self, expression: str) -> None:
-        if len(_LOOP.findall(expression)) > MAX_LOOPS:
-            raise ValueError(
-                f"has more than {MAX_LOOPS} of all, exists, exists_one, map and filter"
-            )
         environment = _environment()
         try:
             self._program = environment.compile(expression)
@@ -30,16 +35,26 @@ class Check:
             raise ValueError(f"is not valid CEL: {_describe(str(error))}") from None
         if (kind := self._program.return_type().name()) not in ("BOOL", "DYN"):
             raise ValueError(f"must give true or false, but gives a {kind.lower()}")
+        self._rescanned, growth = _read_loops(expression)
+        if growth > MAX_GROWTH:
+            raise ValueError(f"may grow a value over {MAX_GROWTH} times through `map`")
         self.id = hashlib.sha256(expression.encode()).hexdigest()[:16]
         self.variables = frozenset(name for name in VARIABLES if name in expression)
 
     def evaluate(self, variables: Mapping[str, Any]) -> bool | None:
         """None: an error, such as an absent variable. Its text is dropped: it may quote content."""
         try:
+            if self._rescanned and self._work(variables) > MAX_RESCANNED:
+                return None
             outcome = self._program.eval(data=_without_nul(variables)).value()
         except Exception:
             return None
         return outcome if isinstance(outcome, bool) else None
+
+    def _work(self, variables: Mapping[str, Any]) -> int:
+        texts = {name: repr(value) for name, value in variables.items()}
+        iterations = min(MAX_ITERATIONS, sum(text.count(",") + 1 for text in texts.values()))
+        return iterations * sum(len(texts.get(name, "")) for name in self._rescanned)
 
 
 compile_check = lru_cache(4096)(Check)
@@ -52,6 +67,28 @@ def _environment() -> Any:
     except ImportError:
         raise ValueError("needs the package cel-expr-python, which is not installed") from None
     return cel.NewEnv(variables=dict.fromkeys(VARIABLES, cel.Type.DYN))
+
+
+def _read_loops(expression: str) -> tuple[set[str], int]:
+    """The variables that a loop's body may read whole at each iteration, and the growth."""
+    rescanned: set[str] = set()
+    uses: Counter[int] = Counter()  # of each `map`'s variable, by the position of the `map`
+    brackets: list[re.Match[str]] = []
+    for token in _TOKEN.finditer(expression):
+        if token["macro"] or token["bracket"] == "(":
+            brackets.append(token)
+        elif token["bracket"]:
+            brackets = brackets[:-1]
+        elif word := token["word"]:
+            loops = [each for each in brackets if each["macro"]]
+            binders = [each for each in loops if each["variable"] == word]
+            if binders and binders[-1]["macro"] == "map":
+                uses[binders[-1].start()] += 1
+            if binders and binders[-1] is not loops[-1]:
+                rescanned.update(VARIABLES)  # an outer loop's item may be most of any of them
+            elif loops and not binders and word in VARIABLES:
+                rescanned.add(word)
+    return rescanned, math.prod(uses.values())
 
 
 def _describe(message: str) -> str:

@@ -26,6 +26,7 @@ Sign = Literal[
     "step",  # a graph's node; `peer` is its id, which it keeps when it is resumed
     "kept",  # it may get its name from a child
     "execution",  # it is the part of the tool call above it that does the work
+    "never_retried",  # its framework runs a tool once for each request
     "rejected",  # a person refused the tool call above it
     "wants_calls",  # this model call ended in order to call tools
     "continues",  # this model call's input holds a tool's result

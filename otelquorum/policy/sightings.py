@@ -21,9 +21,10 @@ class Sightings:
     def of(self, parent: Parent, absent: list[PolicyBranch]) -> Iterator[Sighting]:
         turns, first = parent.turns, parent.spans[0]
         requested = {label for turn in turns for label in turn.branch_labels()}
-        hides_calls = not parent.has_tool_spans and any(
-            turn.requests is None and "wants_calls" in turn.signs for turn in turns
-        )
+        # A loop with no span but its model calls', whose messages were not recorded.
+        is_loop = len(turns) > 1 or any("wants_calls" in turn.signs for turn in turns)
+        has_spans = parent.has_tool_spans or bool(parent.calls)
+        hides_calls = is_loop and not has_spans and any(turn.requests is None for turn in turns)
         for branch in absent:
             labels = [test.label for test in branch.tests]
             how: Literal["outside_parent", "requested", "no_messages"]

@@ -3,11 +3,14 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
 
 from otelquorum.policy.observation import ROOT, Chunk, Observation
+
+_IN_ORDER = attrgetter("start", "span_id")
 
 
 class Tree:
@@ -24,7 +27,10 @@ class Tree:
         self._links: dict[bytes, bytes] = dict(struct.iter_unpack("8s8s", trace.links))
         self._parents = dict(self._links)  # shortened as they are climbed
         # An observed span's id; or ROOT; or the id of the ancestor that has not arrived.
-        self.above = {key: self._climb(each.parent_id) for key, each in self.spans.items()}
+        self.above = {
+            key: self._climb(each.parent_id) if each.parent_id in self._links else each.parent_id
+            for key, each in self.spans.items()
+        }
         self._cut_cycles()
 
         self.handed_to: set[bytes] = set()
@@ -35,9 +41,9 @@ class Tree:
 
     def children(self) -> dict[bytes, list[Observation]]:
         """The keys that are not in `spans` are the tops of the tree."""
-        below = defaultdict(list)
-        for each in sorted(self.spans.values(), key=lambda span: (span.start, span.span_id)):
-            below[self.above[each.span_id]].append(each)
+        below, above = defaultdict(list), self.above
+        for each in sorted(self.spans.values(), key=_IN_ORDER):
+            below[above[each.span_id]].append(each)
         return below
 
     def tops(self) -> list[Observation]:
@@ -116,6 +122,9 @@ class Tree:
     def _cut_cycles(self) -> None:
         sound: set[bytes] = set()
         for start in sorted(self.spans):
+            if self.above[start] in sound:
+                sound.add(start)
+                continue
             at, path = start, set()
             while at in self.spans and at not in sound:
                 if at in path:
@@ -134,7 +143,7 @@ class Tree:
 
     def _follow_agents(self) -> None:
         """A handoff's target is a later sibling of its source. It moves under the first source."""
-        in_order = sorted(self.spans.values(), key=lambda span: (span.start, span.span_id))
+        in_order = sorted(self.spans.values(), key=_IN_ORDER)
         handoffs: dict[bytes | None, str | None] = {}
         for span in in_order:
             if "turn" in span.signs:

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,6 +16,9 @@ from msgspec.structs import replace
 from otelquorum.policy.model import Policy
 from otelquorum.policy.observation import Observation, Request, Response, Sign
 from otelquorum.policy.tree import Tree
+
+_MOST_WITH_ONE_ID = 64
+_by_start = attrgetter("start", "end", "span_id")
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +43,8 @@ class _Conversation:
     owner: Observation | None
     turns: list[Observation] = field(default_factory=list)
     calls: list[Observation] = field(default_factory=list)
+    # By a model span's id, the calls inside it: a client library may run the loop itself.
+    inner_calls: dict[bytes, list[Observation]] = field(default_factory=dict)
     steps: int = 0
     answered: set[int] = field(default_factory=set)  # the ids that an agent's own output answers
 
@@ -49,14 +55,14 @@ def join_turns(tree: Tree, policy: Policy) -> None:
     ):
         return
     for conversation in _conversations(tree, policy):
-        if conversation.turns:
+        if any(turn.requests != () or turn.responses for turn in conversation.turns):
             by_turn = _match_responses(conversation.turns)
             _record_calls(tree, list(_approved_calls(conversation)), conversation.turns[0])
             unrequested = _match_spans(conversation, by_turn)
             for turn, requested in zip(conversation.turns, by_turn, strict=True):
                 _record_calls(tree, requested, turn)
             _mark_calls_never_run(tree, conversation, by_turn, unrequested)
-        elif conversation.owner and conversation.owner.requests:
+        elif conversation.owner and conversation.owner.requests and not conversation.turns:
             _mark_siblings(tree, conversation.owner, conversation.calls)
         if conversation.owner and _is_at_step_limit(conversation.owner, conversation):
             tree.update(conversation.owner.span_id, stop_reason="step_limit")
@@ -81,6 +87,8 @@ def _conversations(tree: Tree, policy: Policy) -> list[_Conversation]:
         elif span.kind == "tool" or (span.kind == "agent" and not is_node) or span.labels:
             if not (call and set(call.labels) & set(span.labels)):
                 own.calls.append(call := span)
+                if model:
+                    own.inner_calls.setdefault(model.span_id, []).append(span)
             if (
                 span.kind == "tool"
                 or (span.kind == "agent" and not is_node)
@@ -94,6 +102,7 @@ def _conversations(tree: Tree, policy: Policy) -> list[_Conversation]:
         if below := children.get(span.span_id):
             pending += [(child, own, call, model) for child in below]
 
+    found = [each for each in found if each.turns or each.calls or each.steps]
     for each in found:
         each.turns.sort(key=lambda turn: (turn.start, -turn.end, turn.span_id))
         for outer, inner in pairwise(turn for turn in each.turns if turn.span_id not in wrapped):
@@ -135,10 +144,6 @@ def _unwrap_turns(tree: Tree, wrapped: dict[bytes, list[Observation]]) -> None:
 
 def _fuller(one: tuple[Any, ...] | None, other: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
     return one or other or (None if one is None else one)
-
-
-def _by_start(span: Observation) -> tuple[int, int, bytes]:
-    return span.start, span.end, span.span_id
 
 
 def _match_responses(turns: list[Observation]) -> list[list[_Requested]]:
@@ -207,25 +212,31 @@ def _take(candidates: list[_Requested], response: Response) -> _Requested | None
     return None
 
 
-_MOST_WITH_ONE_ID = 64
-
-
 def _match_spans(conversation: _Conversation, by_turn: list[list[_Requested]]) -> list[Observation]:
     """Gives each call's span to its request, and returns the tools' spans that have none."""
     turns, at, unrequested = conversation.turns, 0, []
     by_id: dict[int, _Requested] = {}
     # For the last two turns that requested anything, because times may be whole milliseconds.
     recent: deque[dict[object, deque[_Requested]]] = deque(maxlen=2)
-    for call in conversation.calls:
+    # Where a turn holds more calls than it requests, its requests came after them all.
+    earlier = {
+        call.span_id
+        for turn in turns
+        if len(inside := conversation.inner_calls.get(turn.span_id, []))
+        > len(turn.requests or inside)
+        for call in inside
+    }
+    for call in (each for each in conversation.calls if each.span_id not in earlier):
         while at < len(turns) and turns[at].start <= call.start:
             by_id |= {each.request.call_id: each for each in by_turn[at] if each.request.call_id}
             if by_turn[at]:
                 recent.appendleft(_by_names(by_turn[at]))
             at += 1
-        found = by_id.get(call.call_id)
+        found = by_id.get(call.call_id) if call.call_id else None
         if not found or _is_over(found, call):
             found = next(filter(None, (_next_named(each, call) for each in recent)), None)
-        if not found and at and call.call_id and turns[at - 1].requests is None:
+        is_own_request = call.call_id or "never_retried" in call.signs
+        if not found and at and is_own_request and turns[at - 1].requests is None:
             found = by_id[call.call_id] = _Requested(
                 turns[at - 1], Request(call.call_id, call.name)
             )
@@ -347,6 +358,7 @@ def _mark_calls_never_run(
         # One request outside any loop is the usual way to get a structured answer.
         is_in_loop = (
             "continues" in turn.signs
+            or turn.span_id in conversation.inner_calls
             or place in places_with_calls
             or (turn.responses is None and bool(places_with_calls))
             or _is_an_agents_own(turn, owner, tree)

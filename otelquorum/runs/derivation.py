@@ -70,6 +70,7 @@ class Derivation:
             segments, trace.due_at, unseen = segments_of(
                 trace.trace_id, contents[trace.id], policy, self._tolerance, until
             )
+            trace.has_parent = trace.has_parent or bool(segments)  # a presumed one too
             for segment, branch in unseen:
                 self._look_in_other_traces(segment, branch)
             rows += [
@@ -81,7 +82,8 @@ class Derivation:
 
     def _look_in_other_traces(self, segment: Segment, branch: PolicyBranch) -> None:
         """Such a span is only named. Any run that was under way may have started it."""
-        if other := self._store.lone_trace([test.label for test in branch.tests], segment):
+        others = (self._store.lone_trace(test.label, segment) for test in branch.tests)
+        if other := next(filter(None, others), None):
             segment.facts.append(
                 Sighting(
                     at=segment.start,

@@ -1,12 +1,13 @@
 """A span processor that gives the policy what ended spans cannot show."""
 
 import sys
+import threading
 from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -18,6 +19,8 @@ from otelquorum.sdk.evidence import checked_name
 from otelquorum.sdk.stamps import stamp, stamps_on
 
 SPANS_WAITING = 20_000
+# Long results and messages wait whole while they fit in this many characters, and in one request.
+CONTENT_WAITING = 48 * 2**20
 # A framework's sign of a pause is at the start or the end of a value; a prompt fills the middle.
 _KEPT_AT_EACH_END = 1024
 _WHOLE = (keys.MANIFEST, keys.ITEMS)
@@ -81,7 +84,7 @@ class _Started(NamedTuple):
         """Made as late as can be: frameworks name a span after they start it."""
         if self.span.end_time is not None:
             return None
-        return _copy(self.span, {keys.OPEN: True})
+        return _copy(self.span, {keys.OPEN: True}, longest=2 * _KEPT_AT_EACH_END)
 
 
 class _Ended(NamedTuple):
@@ -98,6 +101,7 @@ class _Processor(SpanProcessor):
         self.users = 0
         # A span that starts while an interruption is being handled is clean-up, not its victim.
         self._started_during: dict[int, int] = {}
+        self._room, self._room_lock = CONTENT_WAITING, threading.RLock()
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if not self.users:
@@ -116,23 +120,40 @@ class _Processor(SpanProcessor):
         handled = self._started_during.pop(span.context.span_id, None)
         if isinstance(in_flight, _INTERRUPTIONS) and id(in_flight) != handled:
             more = {keys.ERROR_TYPE: type(in_flight).__name__}
-        delivery.send(_Ended(span.context.trace_id, _copy(span, more)), SPANS_WAITING)
+        delivery.send(_Ended(span.context.trace_id, self._ended_copy(span, more)), SPANS_WAITING)
         if (span.parent is None or span.parent.is_remote) and delivery.is_worker:
             delivery.wait_briefly()
+
+    def _ended_copy(self, span: ReadableSpan, more: Mapping[str, Any]) -> ReadableSpan:
+        """The daemon reads results and messages, so they are cut only if too many are waiting."""
+        holders = (span.attributes, *(event.attributes for event in span.events))
+        sizes = (len(v) for each in holders for v in (each or {}).values() if isinstance(v, str))
+        size = sum(n for n in sizes if 2 * _KEPT_AT_EACH_END < n <= keys.MAX_CONTENT)
+        if not size or not self._take_room(size):
+            return _copy(span, more, longest=2 * _KEPT_AT_EACH_END)
+        copy = _copy(span, more, longest=keys.MAX_CONTENT)
+        finalize(copy, self._take_room, -size)
+        return copy
+
+    def _take_room(self, size: int) -> bool:
+        with self._room_lock:
+            fits = size <= self._room
+            self._room -= size * fits
+            return fits
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         return delivery.outbox.flush(timeout_millis / 1000, patient=False)
 
 
-def _copy(span: ReadableSpan, more: Mapping[str, Any]) -> ReadableSpan:
+def _copy(span: ReadableSpan, more: Mapping[str, Any], longest: int) -> ReadableSpan:
     stamps = stamps_on(span.context.span_id) if span.context else {}
     return ReadableSpan(
         name=span.name,
         context=span.context,
         parent=span.parent,
         resource=span.resource,
-        attributes=_shortened(span.attributes) | stamps | dict(more),
-        events=[Event(e.name, _shortened(e.attributes), e.timestamp) for e in span.events],
+        attributes=_shortened(span.attributes, longest) | stamps | dict(more),
+        events=[Event(e.name, _shortened(e.attributes, longest), e.timestamp) for e in span.events],
         links=span.links,
         kind=span.kind,
         status=span.status,
@@ -142,10 +163,10 @@ def _copy(span: ReadableSpan, more: Mapping[str, Any]) -> ReadableSpan:
     )
 
 
-def _shortened(attributes: Mapping[str, Any] | None) -> dict[str, Any]:
+def _shortened(attributes: Mapping[str, Any] | None, longest: int) -> dict[str, Any]:
     return {
         key: f"{value[:_KEPT_AT_EACH_END]}…{value[-_KEPT_AT_EACH_END:]}"
-        if isinstance(value, str) and len(value) > 2 * _KEPT_AT_EACH_END and key not in _WHOLE
+        if isinstance(value, str) and len(value) > longest and key not in _WHOLE
         else value
         for key, value in (attributes or {}).items()
     }

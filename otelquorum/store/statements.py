@@ -130,6 +130,11 @@ class Statements:
 
         self.insert_lone_spans = sql(compiler.insert(lone_spans).on_conflict_do_nothing())
         self.delete_lone_spans = sql(delete(lone_spans).where(among(lone_spans.c.trace)))
+        lone = lone_spans.c
+        began = select(traces.c.trace_id).join_from(lone_spans, traces, lone.trace == traces.c.id)
+        began = began.where(lone.label == bindparam("label"), lone.service == bindparam("service"))
+        began = began.where(lone.start.between(bindparam("first"), bindparam("last")))
+        self.lone_trace = sql(began.order_by(lone.start)) + " LIMIT 1"
 
         rows = select(segments.c.trace, segments.c.policy, segments.c.run_id, segments.c.segment)
         self.insert_segments = sql(segments.insert())

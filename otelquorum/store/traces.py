@@ -12,7 +12,7 @@ from otelquorum.policy.segments import Segment
 from otelquorum.store.driver import Driver
 from otelquorum.store.locks import DERIVATION_LOCK
 from otelquorum.store.rows import LoneSpan, PolicyRow, SegmentRow, TraceRow
-from otelquorum.store.schema import lone_spans, policies, traces
+from otelquorum.store.schema import policies, traces
 from otelquorum.store.statements import Statements
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -82,18 +82,10 @@ class Traces:
     def insert_lone_spans(self, rows: Sequence[LoneSpan]) -> None:
         self._driver.each(self._sql.insert_lone_spans, [*rows])
 
-    def lone_trace(self, labels: Sequence[str], during: Segment) -> str | None:
-        """A trace that a span with one of these labels began, in the segment's service."""
-        lone = lone_spans.c
-        query = (
-            select(traces.c.trace_id)
-            .join_from(lone_spans, traces, lone.trace == traces.c.id)
-            .where(lone.label.in_(labels), lone.service == during.service)
-            .where(lone.start.between(during.start, during.end))
-            .order_by(lone.start)
-        )
-        found: str | None = self._driver.connection.scalar(query.limit(1))
-        return found
+    def lone_trace(self, label: str, during: Segment) -> str | None:
+        """A trace that a span with this label began, in the segment's service."""
+        wanted = (label, during.service, during.start, during.end)
+        return next((row[0] for row in self._driver.fetch(self._sql.lone_trace, *wanted)), None)
 
     def contents(self, keys: Sequence[int]) -> Mapping[int, Chunk]:
         whole: defaultdict[int, Chunk] = defaultdict(Chunk)

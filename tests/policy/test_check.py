@@ -84,6 +84,21 @@ def test_several_calls_in_spans_and_in_messages(results, ending):
     assert endings([agent(), *work], checked()) == endings([agent(), *turns], checked()) == [ending]
 
 
+@pytest.mark.parametrize(
+    ("expression", "ending"),
+    [
+        ("result.names.all(n, !result.log.contains(n))", UNVERIFIED),
+        ("[result].all(r, r.names.all(n, !r.log.contains(n)))", UNVERIFIED),
+        ("[result].all(r, r.names.all(n, n != '(result')) && result.log != ''", COMPLETE),
+        ("result.names.all(n, n != arguments.result)", COMPLETE),
+    ],
+)
+def test_a_loop_may_not_read_a_large_result_again_and_again(expression, ending):
+    result = {"names": [f"n{n}" for n in range(5000)], "log": "a line " * 100_000}
+    call = tool("review/tests", result=result, arguments={"result": "x"})
+    assert endings([agent(), call], checked(expression)) == [ending]
+
+
 def test_a_messages_arguments_and_result_reach_the_check_of_its_span():
     sent = [agent(), *loop([("tests", CLEAN, {"depth": "full"})]), tool("review/tests", 2, 3)]
     assert endings(sent, checked("result.critical == 0 && arguments.depth == 'full'")) == [COMPLETE]
@@ -126,7 +141,7 @@ def test_a_run_under_way_keeps_its_check_through_an_edit(timeline):
         ("reslt.critical == 0", "the variables are result, arguments, attributes"),
         ("result.critical = 0", "is not valid CEL"),
         ("size(result)", "must give true or false"),
-        ("[result]" + ".map(a, a + a)" * 7 + " == []", "has more than 6"),
+        ("[result]" + ".map(a, a + a)" * 5 + " == []", "may grow a value over 16 times"),
         ("(" * 900 + "true" + ")" * 900, "is not valid CEL"),
         ("true || " * 300 + "true", "must have 1 to 2000 characters"),
     ],

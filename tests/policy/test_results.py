@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
-from otelquorum.calls.content import MAX_CONTENT, UNKNOWN, parse
+from otelquorum.attributes import MAX_CONTENT
+from otelquorum.calls.content import UNKNOWN, parse
 from tests.support.agents import (
     COMPLETE,
     FAILED,

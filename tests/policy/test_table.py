@@ -4,18 +4,29 @@ import os
 import re
 from dataclasses import replace
 
-from tests.support.captures import ALL, FRAMEWORKS
+from tests.support.captures import ALL, BLIND, FRAMEWORKS
 from tests.support.helpers import ROOT
 
 PAGE = ROOT / "docs/frameworks/README.md"
-KINDS = "ok skipped swallowed retried parent_error concurrent cancelled paused denied hung"
+KINDS = (
+    "ok skipped swallowed retried error_as_data siblings parent_error step_limit cut_off "
+    "concurrent cancelled paused denied hung"
+)
 # Why the spans cannot show it, and the fix.
 FIXES = {
     "cancelled": ("The cancelled call is exported as a success.", "`instrument()`"),
     "no shared id": ("The pause and the resume share no id.", "`instrument()` and `run_id()`"),
-    "no parent": ("The parent's span is never exported.", "`instrument()`"),
     "no spans": ("A resume in the same process emits no spans.", "Resume in another process."),
-    "caught": ("The error is caught inside the branch.", "`evidence: receipt` and `result()`"),
+    "caught": ("The branch catches the error, and returns ordinary text.", "A `check`"),
+    "other tool": ("The branch ends well after a tool of another name failed.", "Name the tool."),
+    "no flag": ("The instrumentation drops `is_error` from the message.", "A `check`"),
+    "no result": ("Tools' results are not recorded.", "Record them, or raise the error."),
+    "no finish reason": ("No span has a finish reason.", "Instrument the model's client too."),
+    "forced answer": ("At the limit the framework forces an answer like any other.", "None"),
+    "no limit": (
+        "It ends after a tool has run, as an agent does that stops on purpose.",
+        "[A rule](table.md#examples), if it has model spans",
+    ),
 }
 
 
@@ -39,29 +50,22 @@ def render(plain, helped):
     lines += [
         "",
         f"Of {len(ALL)} runs, {sum(plain.values())} come out right from the spans alone, and "
-        f"{sum(helped.values())} with `instrument()`. The rest:",
+        f"{sum(helped.values())} with `instrument()`. The rules were tuned on these runs. The rest:",
         "",
-        row("run", "why spans alone cannot show it", "fix", "right with `instrument()`"),
-        "|---|---|---|---|",
+        row("why spans alone cannot show it", "runs", "fix"),
+        "|---|---|---|",
     ]
-    for capture in (each for each in ALL if not plain[each]):
-        why, fix = FIXES[capture.blind_because]
-        if capture.framework.startswith("vercel"):
-            fix = "Use `OpenTelemetry`, not `LegacyOpenTelemetry`."
-        elif str(capture) == "smolagents_openinference/parent_error":
-            fix = "`instrument()` shows it as `ready_to_finalize`, since the work was done."
-        elif str(capture) == "crewai_openinference/swallowed":
-            fix = "Name the tool as the branch."
-        lines.append(row(f"`{capture}`", why, fix, "yes" if helped[capture] else "no"))
+    for reason, (why, fix) in FIXES.items():
+        lines.append(row(why, ", ".join(f"`{name}`" for name in sorted(BLIND[reason])), fix))
     return "\n".join(lines)
 
 
 def test_the_page_shows_what_each_capture_gives():
     plain = {capture: capture.is_right(capture.endings()) for capture in ALL}
-    helped = dict(plain)  # instrument() is for Python, so the Vercel captures have no such twin
+    helped = dict(plain)
     for capture in ALL:
-        if not capture.framework.startswith("vercel"):
-            helped[capture] = capture.is_right(replace(capture, instrumented=True).endings())
+        if (twin := replace(capture, instrumented=True)).path.exists():
+            helped[capture] = capture.is_right(twin.endings())
 
     assert [str(each) for each in ALL if plain[each] == bool(each.blind_because)] == []
     assert [str(each) for each in ALL if plain[each] and not helped[each]] == []

@@ -79,6 +79,18 @@ def test_it_carries_the_callers_run_id_and_a_result(play):
     assert len(run["receipts"]) == 1
 
 
+def test_long_results_arrive_whole_one_after_another(play):
+    run = play("""
+        result = '{"log": "%s", "error": "failed"}' % ("x" * 2**22)
+        with span("review"):
+            for _ in range(15):  # together, more than may wait at once
+                with span("a", attributes={"output.value": result}):
+                    pass
+                assert otelquorum.flush(30)
+    """)
+    assert [receipt["status"] for receipt in run["receipts"]] == ["failed"] * 15
+
+
 @pytest.mark.parametrize("error", ["SystemExit", "KeyboardInterrupt"])
 def test_an_interrupted_parent_claims_an_error(play, error):
     run = play(f"""

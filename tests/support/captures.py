@@ -17,20 +17,31 @@ POLICY_FILE = FOLDER / "policy.yaml"
 [WORKFLOW] = read_document(POLICY_FILE)["workflows"]
 
 _LONG_AGO = parse_time("2020-01-01T00:00:00Z")  # so that every deadline has passed
-_CANCELLED = ("agent_framework", "openai_agents_openinference", "pydantic_ai")
-_NO_SHARED_ID = ("agent_framework", "openai_agents_openinference", "strands", "vercel_ai_legacy")
-# The captures whose spans cannot show the truth, by the reason.
+_NO_SHARED_ID = ("agent_framework", "openai_agents_openinference")
+# The captures whose spans cannot show the truth, by the reason. These labels are model-labelled.
 BLIND = {
-    "cancelled": {f"{name}/cancelled" for name in _CANCELLED},
+    "cancelled": {"agent_framework/cancelled", "openai_agents_openinference/cancelled"},
     "no shared id": {f"{name}/{each}" for name in _NO_SHARED_ID for each in ("paused", "denied")}
     | {"agent_framework/paused__workflow"},
     "no spans": {"openai_agents_openinference/paused__same_process"},
-    "no parent": {"smolagents_openinference/parent_error"},
     "caught": {
-        "crewai_openinference/swallowed",
         "langgraph_openinference/swallowed__caught",
         "langgraph_traceloop/swallowed__caught",
         "pydantic_ai/swallowed__plain_tool",
+    },
+    "other tool": {"crewai_openinference/swallowed"},
+    "no flag": {"anthropic_traceloop/swallowed", "anthropic_traceloop/siblings"},
+    "no result": {"agent_framework/error_as_data", "autogen/error_as_data"},
+    "no finish reason": {
+        "agno_openinference/cut_off",
+        "autogen/cut_off",
+        "crewai_openinference/cut_off",
+        "openai_agents_openinference/cut_off__chat_completions",
+    },
+    "forced answer": {"agent_framework/step_limit", "semantic_kernel/step_limit"},
+    "no limit": {
+        f"{name}/step_limit"
+        for name in ("autogen", "mastra_agent", "vercel_ai", "vercel_ai_legacy")
     },
 }
 
@@ -51,8 +62,6 @@ class Capture:
 
     @property
     def blind_because(self):
-        if self.scenario == "hung":
-            return "no parent"
         return next((why for why, names in BLIND.items() if str(self) in names), None)
 
     def is_right(self, endings):
@@ -108,10 +117,14 @@ def _allowed(run, scenario):
     attempts = [each[-1] if each else "missing" for each in run["branches"].values()]
     if scenario == "hung":
         return {("incomplete", "deadline_expired")}
-    if "failed" in attempts or "cancelled" in attempts:
+    if scenario.startswith(("step_limit", "cut_off")):
+        # OpenAI Agents raises at a cut-off answer, but marks only the model's span.
+        return {("incomplete", "stopped_early"), ("incomplete", "parent_failed")}
+    if scenario == "siblings" or "failed" in attempts or "cancelled" in attempts:
         return {("incomplete", "required_failed")}
     if run["parent"][-1] == "error":
-        return {("incomplete", "parent_failed")}
+        # smolagents never ends the span of a parent that raises.
+        return {("incomplete", "parent_failed"), ("incomplete", "deadline_expired")}
     if "missing" not in attempts:
         return {("complete", "quorum_met")}
     # A framework may report a person's refusal as the tool's failure.

@@ -49,6 +49,7 @@ const ADVICE = {
   run_id_reused: "Run the work under a new id.",
   no_manifest: "If the freeze was lost, a revision can say what the run owes.",
   finished_after_claim: "The work is done, but the claim came first. Have the parent claim again, and make it wait for its branches.",
+  stopped_early: "Every branch is covered, but the agent gave no full answer. Raise its token or step limit, and run it again.",
   never_started: "Find out why the scheduled job did not start, and run it.",
   paused: "The parent waits for a person to answer it.",
   declined: "A person refused this work. Nothing more is owed, unless that was a mistake.",

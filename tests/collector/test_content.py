@@ -1,4 +1,5 @@
-"""production.yaml takes out what was said, and nothing that the daemon reads."""
+"""production.yaml gives the daemon its content, and the trace backend none. With strip.yaml, the
+daemon gets none either."""
 
 import gzip
 import re
@@ -9,14 +10,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from otelquorum import attributes
-from otelquorum.ingest import frameworks, nodes
-from otelquorum.ingest.scan import scan
+from otelquorum.documents import read_document
+from otelquorum.ingest import nodes
 from otelquorum.offline.court import Court
 from otelquorum.otlp import from_json, from_protobuf
-from otelquorum.policy.model import Policy
-from otelquorum.quorum.states import Tolerances
-from tests.support.captures import ALL, FRAMEWORKS, WORKFLOW, Capture, body_of, span_in
-from tests.support.collector import Collector
+from otelquorum.settings import Settings
+from tests.support.captures import ALL, WORKFLOW, body_of, span_in
+from tests.support.collector import CONFIGS, Collector
 from tests.support.daemon import JSON
 from tests.support.facts import at
 from tests.support.helpers import ROOT, eventually
@@ -24,8 +24,7 @@ from tests.support.sink import Sink
 from tests.support.spans import span, to_protobuf
 from tests.support.world import CLIENT, Graph
 
-INSTRUMENTED = [Capture(each.framework, each.scenario, instrumented=True) for each in ALL]
-CAPTURES = ALL + [each for each in INSTRUMENTED if each.path.exists()]
+STRIPPING = "production strip"
 # From prompts, completions, tools' descriptions and results, and errors.
 SAID = [
     b"Review the release",
@@ -52,13 +51,12 @@ def exported(sink):
                     yield each, ExportTraceServiceRequest(resource_spans=[entry])
 
 
-@pytest.fixture(scope="module")
-def passed(tmp_path_factory):
+def pass_through(folder, config):
     """Each capture's spans as JSON before the Collector, and as protobuf after it."""
-    sent = {capture: capture.spans(at(0)) for capture in CAPTURES}
+    sent = {capture: capture.spans(at(-86_400)) for capture in ALL}
     owners = {span_in(e)["traceId"].lower(): capture for capture in sent for e in sent[capture]}
     everything, after = [e for entries in sent.values() for e in entries], defaultdict(bytes)
-    with Sink() as sink, Collector(tmp_path_factory.mktemp("strip"), sink.url) as collector:
+    with Sink() as sink, Collector(folder, sink.url, config) as collector:
         assert collector.send(body_of(everything), JSON) == 200
         eventually(lambda: collector.metric("sent_spans") == len(everything), 120)
     for each, request in exported(sink):
@@ -67,101 +65,72 @@ def passed(tmp_path_factory):
 
 
 def through(folder, body, **environment):
-    """What becomes of a request with one span."""
-    with Sink() as sink, Collector(folder, sink.url, **environment) as collector:
+    """What stripping leaves of a request with one span."""
+    with Sink() as sink, Collector(folder, sink.url, STRIPPING, **environment) as collector:
         assert collector.send(body) == 200
         eventually(lambda: sink.posts)
     [(stripped, request)] = exported(sink)
     return {pair.key: pair.value.string_value for pair in stripped.attributes}, request
 
 
-def verdicts(batch):
-    with Court(Policy.model_validate({"workflows": [WORKFLOW]}), Tolerances()) as court:
-        court.hear(batch)
+def verdicts(batches):
+    with Court(Settings.model_validate({"workflows": [WORKFLOW]})) as court:
+        for batch in batches:
+            court.hear(batch)
         court.close_hearing()
-        return sorted((v.trace_ids, v.state, v.reason) for v in (r.verdict for r in court.runs()))
+        return {run.run_id: run.verdict for run in court.runs()}
 
 
-class EverySpan:
-    """As a policy that names each span, so that every rule is tried on it."""
-
-    item_keys = {}  # noqa: RUF012
-
-    def labels(self, name, *_):
-        return (name,)
-
-
-def observations(batch):
-    traces = scan(batch, at(0), EverySpan()).arrivals.traces
-    return sorted(repr(seen) for trace in traces.values() for seen in trace.observations)
-
-
-def edges(path, batch):
+def edges(path, batches):
     graph = Graph(f"sqlite:///{path}")
     with graph.closing():
-        graph.hear(batch)
+        for batch in batches:
+            graph.hear(batch)
         return graph.edges()
 
 
-def test_every_capture_gives_the_same_verdicts_signs_and_edges(passed, tmp_path):
-    for capture, (before, after) in passed.items():
-        was, now = from_json.decode(before), from_protobuf.decode(after)
-        assert observations(now) == observations(was), capture
-    # Trace ids keep the captures apart, but instrumented ones share run ids.
-    for instrumented in (False, True):
-        for framework in FRAMEWORKS:
-            group = [
-                c for c in passed if (c.framework, c.instrumented) == (framework, instrumented)
-            ]
-            if not group:
-                continue
-            before = body_of([entry for capture in group for entry in capture.spans(at(0))])
-            after = b"".join(passed[capture][1] for capture in group)
-            was = verdicts(from_json.decode(before))
-            assert was
-            assert verdicts(from_protobuf.decode(after)) == was, framework
-            folder = tmp_path / f"{framework}-{instrumented}"
-            folder.mkdir()
-            was = edges(folder / "before", from_json.decode(before))
-            assert edges(folder / "after", from_protobuf.decode(after)) == was, framework
+def test_every_capture_gives_the_same_verdicts_and_edges_as_with_no_collector(tmp_path):
+    before, after = zip(*pass_through(tmp_path, "production").values(), strict=True)
+    was, now = verdicts(map(from_json.decode, before)), verdicts(map(from_protobuf.decode, after))
+    assert len(was) > len(ALL)
+    assert {k: v.explanation for k, v in now.items()} == {k: v.explanation for k, v in was.items()}
+    direct = edges(tmp_path / "before", map(from_json.decode, before))
+    assert edges(tmp_path / "after", map(from_protobuf.decode, after)) == direct != {}
 
 
-def test_what_was_said_in_the_captures_is_gone(passed):
+def test_stripped_captures_hold_nothing_that_was_said_and_their_verdicts_say_so(tmp_path):
+    passed = pass_through(tmp_path, STRIPPING)
     before, after = (b"".join(bodies) for bodies in zip(*passed.values(), strict=True))
     assert [text for text in SAID if text in before] == SAID
     assert [text for text in SAID if text in after] == []
 
+    judged = verdicts(from_protobuf.decode(body) for _, body in passed.values())
+    assert all("not visible" in v.explanation for v in judged.values() if v.state == "complete")
+    not_complete = {}
+    for capture, (_, body) in passed.items():
+        if capture.scenario == "ok":
+            found = list(verdicts([from_protobuf.decode(body)]).values())
+            if [verdict.state for verdict in found] != ["complete"]:
+                not_complete[capture.framework] = ["not visible" in v.explanation for v in found]
+    loops = ("anthropic_traceloop", "google_genai", "openai_logfire", "openai_openinference")
+    assert not_complete == {"llama_index_openinference": [], **{name: [True] for name in loops}}
 
-def keys_that_are_read():
-    rules = [rule for rule in frameworks.RULES if not rule.event]
-    namings = [n for kinds in frameworks.KINDS.values() for n in kinds.values()]
+
+def test_the_trace_backend_gets_stripped_spans():
+    pipelines = read_document(CONFIGS / "production.yaml")["service"]["pipelines"]
+    assert [
+        name for name, each in pipelines.items() if "transform/strip" in each["processors"]
+    ] == ["traces/sampled"]
+
+
+def test_stripping_keeps_the_facts_and_what_the_graph_reads(tmp_path):
     in_the_graph = re.findall(r'"(\w+(?:\.\w+)+)"', (ROOT / nodes.__file__).read_text())
-    return {
-        *(v for v in vars(attributes).values() if isinstance(v, str) and re.match(r"\w+\.\w", v)),
-        *frameworks.KINDS,
-        *frameworks.MODEL_NAMES,
-        *frameworks.THREADS,
-        *(key for naming in (*namings, *frameworks.SPAN_NAMES) for key in naming.attributes),
-        *(key for rule in rules for key in rule.has),
-        *(key for rule in frameworks.RULES for key in rule.lacks),
-        *in_the_graph,
-    } - {attributes.__name__}
-
-
-def test_every_attribute_that_the_daemon_reads_is_kept_or_reduced(tmp_path):
-    keys = keys_that_are_read()
+    ours = (v for v in vars(attributes).values() if isinstance(v, str) and re.match(r"\w+\.\w", v))
+    keys = {*ours, *in_the_graph} - {attributes.__name__}
     kept, _ = through(tmp_path, to_protobuf([span(dict.fromkeys(keys, "http://host/said"))]))
-    only_if_a_sign = {"ai.prompt", "final_result"}
-    assert keys - set(kept) == only_if_a_sign
-    assert {key: value for key, value in kept.items() if "said" not in value} == {
+    assert kept == dict.fromkeys(keys, "http://host/said") | {
         "url.full": "//host",
         "http.url": "//host",
-        "input.value": "stripped",
-        "output.value": "stripped",
-        "metadata": "stripped",
-        "traceloop.entity.input": "stripped",
-        "gen_ai.input.messages": "stripped",
-        "gen_ai.output.messages": "stripped",
     }
 
 
@@ -188,7 +157,7 @@ def test_content_is_gone_from_places_that_no_capture_uses(tmp_path):
     kept, request = through(tmp_path, request.SerializeToString())
     assert "SECRET" not in str(request)
     assert "payments" in str(request)
-    assert (kept["url.full"], kept["metadata"]) == ("//[::1]:8443", 'stripped, "thread_id": 7')
+    assert kept == {"url.full": "//[::1]:8443"}
 
 
 def test_attributes_that_a_policy_reads_can_be_kept_whole(tmp_path):

@@ -1,0 +1,102 @@
+"""Spans of more stacks, and small cases that once got a wrong verdict. Their truths are
+model-labelled."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from otelquorum.documents import read_document
+from otelquorum.frameworks.table import builtin_table
+from otelquorum.offline.court import Court
+from otelquorum.offline.draft import Drafter
+from otelquorum.offline.trace_files import read_traces
+from otelquorum.settings import Settings
+from tests.support.agents import COMPLETE, FAILED, SKIPPED, STOPPED
+
+STACKS, CASES = (Path(__file__).with_name(name) for name in ("stacks", "cases"))
+EXPECTED = json.loads((STACKS / "expected.json").read_text())
+
+
+def verdicts(path, *workflows):
+    with Court(Settings.model_validate({"workflows": list(workflows)})) as court:
+        read_traces(str(path), court.hear)
+        court.close_hearing()
+        return [run.verdict for run in court.runs()]
+
+
+def endings(path, *workflows):
+    return sorted((each.state, each.reason) for each in verdicts(path, *workflows))
+
+
+def drafted(folder, *paths):
+    drafter = Drafter(builtin_table())
+    for path in paths:
+        read_traces(str(path), drafter.hear)
+    (folder / "draft").write_text(drafter.draft())
+    return read_document(folder / "draft")["workflows"]
+
+
+@pytest.mark.parametrize(
+    ("stack", "scenario"),
+    [
+        (stack, scenario)
+        for stack, about in EXPECTED.items()
+        for scenario, run in about["scenarios"].items()
+        if run["spans_suffice"] and scenario != "lying_answer"
+    ],
+)
+def test_a_plain_policy(stack, scenario):
+    [verdict] = verdicts(STACKS / stack / f"{scenario}.jsonl.gz", EXPECTED[stack]["policy"])
+    assert verdict.state == EXPECTED[stack]["scenarios"][scenario]["truth"], verdict.explanation
+
+
+def test_a_check_catches_an_answer_that_lies():
+    owed = ["tests", {"id": "security_review", "check": "result.critical == 0"}]
+    workflow = EXPECTED["langfuse"]["policy"] | {"branches": owed}
+    assert endings(STACKS / "langfuse/lying_answer.jsonl.gz", workflow) == [FAILED]
+    for stack in ("langfuse", "haystack", "mastra_workflow", "openai_v2"):
+        assert endings(STACKS / stack / "retried.jsonl.gz", workflow) == [COMPLETE]
+
+
+@pytest.mark.parametrize("stack", EXPECTED)
+def test_a_draft_passes_its_own_run_and_catches_a_skip(stack, tmp_path):
+    workflows = drafted(tmp_path, STACKS / stack / "ok.jsonl.gz")
+    assert endings(STACKS / stack / "ok.jsonl.gz", *workflows) == [COMPLETE]
+    assert endings(STACKS / stack / "skipped.jsonl.gz", *workflows) == [SKIPPED]
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ("subagent-cut-at-length", [FAILED]),
+        ("adk-malformed-call", [FAILED]),
+        ("smolagents-max-steps", [FAILED]),
+        ("langchain-handled-tool-error", [FAILED]),
+        ("same-batch-run-in-turn", [FAILED]),
+        ("claude-code-native", [FAILED, FAILED, FAILED, STOPPED]),
+        ("langgraph-step-limit", [STOPPED]),
+        ("vercel-step-limit-content-off", [SKIPPED]),
+        ("streaming-siblings", [COMPLETE]),
+        ("streaming-parent-ends-early", [("false_complete", "finished_after_claim")]),
+        ("parent-never-ends", [COMPLETE, FAILED]),
+    ],
+)
+def test_a_case(case, expected):
+    workflows = read_document(CASES / case / "policy.yaml")["workflows"]
+    assert endings(CASES / case / "spans.jsonl.gz", *workflows) == expected
+
+
+def test_a_coding_agents_tool_works_as_a_branchs_name():
+    workflow = {"name": "claude_code.interaction", "timeout": 900, "branches": ["Bash"]}
+    found = endings(CASES / "claude-code-native/spans.jsonl.gz", workflow)
+    assert found == [FAILED, FAILED, FAILED, STOPPED]
+
+
+def test_a_draft_sets_streams(tmp_path):
+    path = CASES / "streaming-parent-ends-early/spans.jsonl.gz"
+    [workflow] = drafted(tmp_path, path)
+    assert workflow["streams"] is True
+    assert (
+        endings(path, workflow) == endings(path, workflow | {"branches": ["lookup"]}) == [COMPLETE]
+    )
