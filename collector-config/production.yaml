@@ -130,7 +130,7 @@ processors:
             "langfuse.observation.type", "langfuse.observation.level", "smolagents.max_steps",
             "haystack.component.name", "haystack.component.type", "haystack.tool.name",
             "haystack.tool.error", "haystack.agent.max_steps", "haystack.agent.steps_taken",
-            "mastra.span.type", "genkit:type", "genkit:metadata:subtype", "tool_name",
+            "mastra.span.type", "genkit:type", "genkit:metadata:subtype", "tool_name", "span.type",
 
             "db.system.name", "db.system", "db.namespace", "db.name",
             "messaging.system", "messaging.operation.type", "messaging.operation",

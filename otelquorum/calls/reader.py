@@ -73,7 +73,7 @@ class CallReader:
             seen.checks = _evaluate(checks, given)
 
     def read_turn(self, fields: SpanFields, seen: Observation, signs: list[Sign]) -> None:
-        """For a model's span. Of several places with messages, the first that shows a call holds."""
+        """For a model's span. Of its places with messages, the first that shows a call holds."""
         seen.call_id = short_digest(fields.text("call_id"))
         reason = fields.text("finish_reason")
         for source in fields.sources["output_messages"]:

@@ -10,8 +10,8 @@
     - {means: not_failed, event: exception, attributes: {exception.type: '.*ParentCommand'}}
     - {means: not_failed, attributes: {error.type: '.*ParentCommand'}}
     - {means: step, contains: {metadata: '"langgraph_checkpoint_ns": ?"(?P<name>[^"]+)'}}
-    - means: step
-      attributes: {traceloop.association.properties.langgraph_checkpoint_ns: '(?P<name>.+)'}
+    - {means: step, attributes: {/.+\.langgraph_checkpoint_ns/: '(?P<name>.+)'}}
+  caller: /.+\.lc_agent_name/
   result_envelopes:
     - {has: {type: tool, data: .*}, only: true, value: data}
     - {has: {lc: '1', type: constructor, kwargs: .*}, value: kwargs}
@@ -223,8 +223,11 @@
     - {kind: model, attributes: {gen_ai.operation.name: chat|text_completion|generate_content}}
     - {kind: embedding, attributes: {gen_ai.operation.name: embeddings}}
     - {kind: other, attributes: {gen_ai.operation.name: create_agent|plan|retrieval}}
-  result: [gen_ai.tool.call.result, {event: gen_ai\.choice, attribute: message}]
-  arguments: [gen_ai.tool.call.arguments, {event: gen_ai\.tool\.message, attribute: content}]
+  result: [gen_ai.tool.call.result, {event: gen_ai\.choice, attribute: message}, gen_ai.completion]
+  arguments:
+    - gen_ai.tool.call.arguments
+    - {event: gen_ai\.tool\.message, attribute: content}
+    - gen_ai.prompt
   call_id: [gen_ai.tool.call.id, gen_ai.response.id]
   caller: gen_ai.agent.name
   model: gen_ai.request.model
@@ -347,13 +350,13 @@
     # What is left of the spans with an operation is a framework's own.
     - {kind: model, attributes: {gen_ai.operation.name: '(?i).*(chat|completion|generat|response|message).*'}}
     - {kind: internal, attributes: {gen_ai.operation.name: .*}}
-    - {kind: model, attributes: {/gen_ai\.request\.model|llm\.model_name/: .*}}
-    - {kind: model, span: '(?i)(.*[._ ])?(llm|llm[._ ](call|request)|(call|invoke)[._ ](llm|model))'}
+    - {kind: model, attributes: {/gen_ai\.request\.model|llm\.model_name|llm\.\w+\.messages/: .*}}
+    - {kind: model, span: '(?i)(.*[._ ])?(llm|llm[._ ](call|request)|(call|invoke)[._ ](llm|model))|llm:.+|raw_gen_ai_request'}
 
   result: /(?i)(.*[._:])?(span_?)?(outputs?|result|tool_response)/
   arguments: /(?i)(.*[._:])?(span_?)?(inputs?|arguments|args)/
-  input_messages: /(?i)(.*[._:])?(span_?)?((input|prompt|request)([._]messages|s)?)|messages/
-  output_messages: /(?i)(.*[._:])?(span_?)?(output|response)([._]messages|s)?/
+  input_messages: /(?i)(.*[._:])?(span_?)?((input|prompt|request)([._]messages|s)?)|(llm\.\w+\.)?messages/
+  output_messages: /(?i)(.*[._:])?(span_?)?(output|response|choice)([._]messages|s)?/
   call_id: /(?i)(.*[._:])?tool[._]?(call|use)[._]?id/
   subagent: /(.*[._:])?subagent[._](type|name)/
   model: [gen_ai.response.model, ai.model.id]
@@ -377,6 +380,10 @@
     - means: failed
       attributes: {'/(?i)(.*(tool|call|step|task|agent)[._:])?(status|state|outcome)/': '(?i)error|failed|failure'}
     - {means: execution, span: '(?i).*(tool|function)[._ ](execute|exec)|(.*[._ ])?execution|execute'}
+    - means: step_limit
+      attributes:
+        ? /(?i).*((stopped_by|reached|hit)_max_(steps|turns|iterations)|max_(steps|turns|iterations)_(reached|exceeded))/
+        : 'true'
     # A classifier asks for one token, and a forced tool call is a structured answer.
     - {means: finishes, attributes: {gen_ai.request.max_tokens: '1'}}
     - means: answers
@@ -388,6 +395,7 @@
   internal_names:
     - __.*|Unnamed|unknown|Agent workflow|\(merged.*|[Ss]tep \d+|handoff to .*|final_answer
     - Runnable\w+(<.*)?|ChannelWrite.*|\w*PromptTemplate|\w*OutputParser|\w*(Agent|Workflow)\.\w+|\w+\._\w+
+    - \w+Middleware\.\w+|llm:.+
   final_tools:
     - (?i)final_?(answer|result|output|response)\w*|structured_?output|finish|done|end_(conversation|call|turn)
     - (?i)(transfer|handoff)_(back_)?to_\w+|task_complete|attempt_completion

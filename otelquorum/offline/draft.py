@@ -30,6 +30,7 @@ from otelquorum.quorum.times import LATEST, MILLISECOND, MINUTE, format_duration
 _HEADROOM = 3
 _MOST_WORKFLOWS, _MOST_BRANCHES = 200, 50
 _TOLERANCE = DEFAULT_TOLERANCES.clock_tolerance
+_PREBUILT = ("agent", "call_model", "model", "model_request", "should_continue", "tools")
 _HEADER = """\
 # A draft from past traces. They show what did happen; edit this to say what must.
 # Then try it: otelquorum check TRACES --config THIS_FILE
@@ -40,7 +41,7 @@ class Drafter:
     def __init__(self, frameworks: FrameworkTable) -> None:
         self._harvest, self._frameworks = Harvest(), frameworks
         self.item_keys: dict[str, set[str]] = {}
-        self._names: dict[str, tuple[str, ...]] = {}
+        self._names: dict[tuple[str, ...], tuple[str, ...]] = {}
 
     def hear(self, batch: Batch) -> None:
         scan(batch, time.time_ns(), self, self._harvest, frameworks=self._frameworks)
@@ -75,9 +76,10 @@ class Drafter:
     def labels(
         self, names: tuple[str, ...], span_name: str, attributes: Attributes, resource: Values
     ) -> tuple[str, ...]:
-        if (name := names[0]) not in self._names:
-            self._names[name] = (name_label(name),) if self._is_proposable(name) else ()
-        return self._names[name]
+        if names not in self._names:
+            is_proposable = all(map(self._is_proposable, names))
+            self._names[names] = (name_label(names[0]),) if is_proposable else ()
+        return self._names[names]
 
     def checks(self, labels: tuple[str, ...] | None) -> Sequence[Check]:
         return ()
@@ -108,7 +110,7 @@ def _pairs(trace: Chunk) -> Iterator[tuple[str, str]]:
     tree = Tree(trace)
     join_turns(tree, Policy())
     children = tree.children()
-    calls = {key for key, span in tree.spans.items() if span.labels and span.kind}
+    calls = {key for key, span in tree.spans.items() if span.labels and _is_a_call(span)}
     if not calls:
         calls = set(tree.spans)
     elif all(tree.spans[key].kind == "tool" for key in calls):
@@ -125,6 +127,12 @@ def _pairs(trace: Chunk) -> Iterator[tuple[str, str]]:
                 continue
             parent = name
         pending += [(child, parent) for child in children.get(span.span_id, ())]
+
+
+def _is_a_call(span: Observation) -> bool:
+    """A prebuilt agent's graph has the same few nodes, whatever tools they run."""
+    is_prebuilt = "step" in span.signs and span.labels[0].removeprefix(name_label("")) in _PREBUILT
+    return bool(span.kind) and not is_prebuilt
 
 
 def _named_ancestor(tree: Tree, span_id: bytes) -> bytes:

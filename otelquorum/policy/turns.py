@@ -80,6 +80,9 @@ def _conversations(tree: Tree, policy: Policy) -> list[_Conversation]:
     while pending:
         span, own, call, model = pending.pop()
         is_node = "step" in span.signs
+        if span.kind == "model" and span.labels and _is_stamped(span, children, policy):
+            tree.update(span.span_id, kind="", stop_reason=None, requests=None, responses=None)
+            span = tree.spans[span.span_id]
         if span.kind == "model":
             if model:
                 wrapped[model.span_id].append(span)
@@ -116,6 +119,14 @@ def _conversations(tree: Tree, policy: Policy) -> list[_Conversation]:
     return found
 
 
+def _is_stamped(
+    span: Observation, children: dict[bytes, list[Observation]], policy: Policy
+) -> bool:
+    """Some instrumentations write a model call's attributes on the span that made the call."""
+    has_turns = any(child.kind == "model" for child in children.get(span.span_id, ()))
+    return has_turns and policy.workflow_of(span.labels) is not None
+
+
 def _is_twin(outer: Observation, inner: Observation) -> bool:
     """A client library's span may lie beside that of the instrumentation that wraps it."""
     if inner.end > outer.end or inner.parent_id != outer.parent_id:
@@ -131,11 +142,9 @@ def _unwrap_turns(tree: Tree, wrapped: dict[bytes, list[Observation]]) -> None:
     for key, inside in wrapped.items():
         outer, inner = tree.spans[key], tree.spans[max(inside, key=_by_start).span_id]
         tree.update(key, kind="internal", stop_reason=None, requests=None, responses=None)
-        lent: dict[str, Any] = {
-            "failed": inner.failed or outer.failed,
-            "stop_reason": inner.stop_reason or outer.stop_reason,
-        }
+        lent: dict[str, Any] = {"failed": inner.failed or outer.failed}
         if len(inside) == 1:
+            lent["stop_reason"] = inner.stop_reason or outer.stop_reason
             lent["signs"] = (*inner.signs, *outer.signs)
             lent["requests"] = _fuller(inner.requests, outer.requests)
             lent["responses"] = _fuller(inner.responses, outer.responses)

@@ -5,7 +5,6 @@ import gzip
 import re
 from collections import defaultdict
 
-import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
@@ -112,7 +111,8 @@ def test_stripped_captures_hold_nothing_that_was_said_and_their_verdicts_say_so(
             found = list(verdicts([from_protobuf.decode(body)]).values())
             if [verdict.state for verdict in found] != ["complete"]:
                 not_complete[capture.framework] = ["not visible" in v.explanation for v in found]
-    loops = ("anthropic_traceloop", "google_genai", "openai_logfire", "openai_openinference")
+    loops = ("anthropic_traceloop", "bedrock", "google_genai", "litellm")
+    loops += ("openai_logfire", "openai_openinference")
     assert not_complete == {"llama_index_openinference": [], **{name: [True] for name in loops}}
 
 

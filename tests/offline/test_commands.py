@@ -63,7 +63,8 @@ def test_check_reads_stated_facts_with_no_policy_and_never_passes_a_rejected_spa
         )
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+# DSPy's parent has no name of its own, and LiteLLM makes its parent look like a model call.
+@pytest.mark.parametrize("framework", sorted({*FRAMEWORKS} - {"dspy_openinference", "litellm"}))
 def test_a_draft_requires_what_is_in_every_run(framework, tmp_path):
     drafter = Drafter(builtin_table())
     for scenario in ("ok", "concurrent", "retried", "parent_error"):

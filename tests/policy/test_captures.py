@@ -13,17 +13,13 @@ from tests.support.captures import (
     TELLING,
     WORKFLOW,
     body_of,
+    endings_of,
     shuffled_batches,
     span_in,
 )
 from tests.support.daemon import JSON
 from tests.support.facts import at
 from tests.support.helpers import ending, eventually
-
-
-def endings_of(entries, runs):
-    traces = {span_in(entry)["traceId"].lower() for entry in entries}
-    return [each for trace_ids, each in runs if traces & set(trace_ids)]
 
 
 def wrong(sent, runs):
@@ -42,7 +38,7 @@ def runs_in(timeline):
 def test_any_order_any_batches_twice_and_across_a_restart(timeline, framework, stretch):
     timeline.adopt(WORKFLOW)
     chance = random.Random(f"{framework} {stretch}")
-    sent = {c: c.spans(at(-3600), stretch) for c in TELLING if c.framework == framework}
+    sent = {c: c.spans(at(-36_000), stretch) for c in TELLING if c.framework == framework}
     batches = list(
         shuffled_batches([each for entries in sent.values() for each in entries], chance)
     )
@@ -70,18 +66,20 @@ def test_a_slow_run_whose_spans_arrive_as_they_end_raises_no_false_alarm(timelin
         timeline.hear(
             from_json.decode(body_of([entry])), max(timeline.seconds, (end - at(0)) / SECOND)
         )
-    timeline.until(timeline.seconds + 60)
+    timeline.until(timeline.seconds + 3600)
 
     assert wrong(sent, runs_in(timeline)) == {}
     for row in timeline.rows():
         alarms = {state for metric, _, state in row.counted if metric == "unsupported_claims"}
-        assert alarms <= {row.verdict.state}, row.verdict
+        # While another run in its trace is at work, a skipped branch may still be that run's.
+        in_doubt = {"uncertain"} if row.verdict.state == "false_complete" else set()
+        assert alarms <= {row.verdict.state, *in_doubt}, row.verdict
 
 
 def test_through_a_real_daemon_that_is_killed_in_mid_run(start, database_url):
     options = {"database": database_url, "config": POLICY_FILE}
     daemon, chance = start(**options), random.Random(0)
-    sent = {capture: capture.spans(time.time_ns() - 5 * MINUTE) for capture in TELLING}
+    sent = {capture: capture.spans(time.time_ns() - 20 * MINUTE) for capture in TELLING}
     batches = list(
         shuffled_batches([each for entries in sent.values() for each in entries], chance)
     )

@@ -58,9 +58,7 @@ def test_a_last_model_call_that_was_cut_off(finish):
         {"gen_ai.completion.0.finish_reason": "length"},
         {"output.value": '{"choices": [{"finish_reason": "length"}]}'},
         {"output.value": '{"incomplete_details": {"reason": "max_output_tokens"}}'},
-        {
-            "gen_ai.output.messages": '[{"role": "assistant", "parts": [], "finish_reason": "length"}]'
-        },
+        {"gen_ai.output.messages": '[{"role": "assistant", "finish_reason": "length"}]'},
     ],
 )
 def test_where_a_finish_reason_may_be(said):

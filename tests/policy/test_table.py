@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import replace
 
-from tests.support.captures import ALL, BLIND, FRAMEWORKS
+from tests.support.captures import ALL, BLIND, FRAMEWORKS, are_right
 from tests.support.helpers import ROOT
 
 PAGE = ROOT / "docs/frameworks/README.md"
@@ -50,7 +50,8 @@ def render(plain, helped):
     lines += [
         "",
         f"Of {len(ALL)} runs, {sum(plain.values())} come out right from the spans alone, and "
-        f"{sum(helped.values())} with `instrument()`. The rules were tuned on these runs. The rest:",
+        f"{sum(helped.values())} with `instrument()`. The rules were tuned on these runs. "
+        "The rest:",
         "",
         row("why spans alone cannot show it", "runs", "fix"),
         "|---|---|---|",
@@ -61,11 +62,9 @@ def render(plain, helped):
 
 
 def test_the_page_shows_what_each_capture_gives():
-    plain = {capture: capture.is_right(capture.endings()) for capture in ALL}
-    helped = dict(plain)
-    for capture in ALL:
-        if (twin := replace(capture, instrumented=True)).path.exists():
-            helped[capture] = capture.is_right(twin.endings())
+    plain, twins = are_right(ALL), (replace(capture, instrumented=True) for capture in ALL)
+    instrumented = are_right(twin for twin in twins if twin.path.exists())
+    helped = plain | {replace(twin, instrumented=False): ok for twin, ok in instrumented.items()}
 
     assert [str(each) for each in ALL if plain[each] == bool(each.blind_because)] == []
     assert [str(each) for each in ALL if plain[each] and not helped[each]] == []

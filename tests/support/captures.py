@@ -18,6 +18,14 @@ POLICY_FILE = FOLDER / "policy.yaml"
 
 _LONG_AGO = parse_time("2020-01-01T00:00:00Z")  # so that every deadline has passed
 _NO_SHARED_ID = ("agent_framework", "openai_agents_openinference")
+_NO_LIMIT = (
+    "autogen",
+    "mastra_agent",
+    "mlflow",
+    "openai_traceloop",
+    "vercel_ai",
+    "vercel_ai_legacy",
+)
 # The captures whose spans cannot show the truth, by the reason. These labels are model-labelled.
 BLIND = {
     "cancelled": {"agent_framework/cancelled", "openai_agents_openinference/cancelled"},
@@ -39,10 +47,7 @@ BLIND = {
         "openai_agents_openinference/cut_off__chat_completions",
     },
     "forced answer": {"agent_framework/step_limit", "semantic_kernel/step_limit"},
-    "no limit": {
-        f"{name}/step_limit"
-        for name in ("autogen", "mastra_agent", "vercel_ai", "vercel_ai_legacy")
-    },
+    "no limit": {f"{name}/step_limit" for name in _NO_LIMIT},
 }
 
 
@@ -73,12 +78,6 @@ class Capture:
         truths.sort(key=min)
         return len(endings) == len(truths) and all(map(set.__contains__, truths, endings))
 
-    def endings(self):
-        with Court(Settings.model_validate({"workflows": [WORKFLOW]})) as court:
-            court.hear(from_json.decode(body_of(self.spans(_LONG_AGO))))
-            court.close_hearing()
-            return [(run.verdict.state, run.verdict.reason) for run in court.runs()]
-
     def spans(self, start, stretch=1):
         """Each span as its own `resourceSpans` entry, in the order of export, moved to `start`."""
         text = gzip.decompress(self.path.read_bytes()).decode().replace("run-", f"{self}-")
@@ -94,6 +93,22 @@ class Capture:
             for key in ("startTimeUnixNano", "endTimeUnixNano"):
                 span[key] = str(start + (int(span[key]) - origin) * stretch)
         return entries
+
+
+def are_right(captures):
+    """Judges them together, since a scratch database costs more than they do."""
+    sent = {capture: capture.spans(_LONG_AGO) for capture in captures}
+    with Court(Settings.model_validate({"workflows": [WORKFLOW]})) as court:
+        for entries in sent.values():
+            court.hear(from_json.decode(body_of(entries)))
+        court.close_hearing()
+        runs = [(v.trace_ids, (v.state, v.reason)) for v in (run.verdict for run in court.runs())]
+    return {each: each.is_right(endings_of(entries, runs)) for each, entries in sent.items()}
+
+
+def endings_of(entries, runs):
+    traces = {span_in(entry)["traceId"].lower() for entry in entries}
+    return [each for trace_ids, each in runs if traces & set(trace_ids)]
 
 
 def span_in(entry):
