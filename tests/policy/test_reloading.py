@@ -44,6 +44,24 @@ def test_the_daemon_follows_its_file_and_shows_what_never_matches(start, tmp_pat
     assert daemon.metric("runs", state="false_complete") == 2
 
 
+def test_the_daemon_follows_its_framework_rows(start, tmp_path):
+    file = tmp_path / "quorum.yaml"
+    file.write_text(POLICY)
+    daemon = start(config=file)
+
+    def send_run(trace_id):
+        parent = spans.span(name="review", trace_id=trace_id)
+        work = {"parent_span_id": parent.span_id, "end": parent.end_time_unix_nano}
+        daemon.export(parent, spans.span({"acme.action": "tests"}, trace_id=trace_id, **work))
+        return daemon.settled(f"{trace_id.hex()}-{parent.span_id.hex()}")["state"]
+
+    assert send_run(b"1" * 16) == "false_complete"
+    kinds = "{kind: tool, attributes: {acme.action: .*}, name: acme.action}"
+    file.write_text(f"{POLICY}frameworks:\n  - {{name: acme, kinds: [{kinds}]}}\n")
+    eventually(lambda: "reloaded the framework table" in daemon.log)
+    assert send_run(b"2" * 16) == "complete"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -40,6 +40,11 @@ GATED = freeze(
 BOTH = freeze(
     manifest("refund", {"id": "fraud", "before": "refund"}, {"id": "ok", "approval": True})
 )
+EDITED = freeze(
+    manifest(
+        {"id": "tests", "required_if": "edit", "after": "edit"}, {"id": "edit", "required": False}
+    )
+)
 NO = decline("ok", 30)
 QUORUM, MISSING, ORDER = "quorum_met", "missing_required", "out_of_order"
 
@@ -182,6 +187,26 @@ CASES = {
         QUORUM,
         "",
     ),
+    "tested after the last edit": (
+        [EDITED, receipt("tests", 5, **FAILED), receipt("edit"), receipt("tests", 20, started=11)],
+        QUORUM,
+        "",
+    ),
+    "edited after the tests": (
+        [EDITED, receipt("edit", 5), receipt("tests"), receipt("edit", 20)],
+        "stale",
+        "'tests' did not run again after the last 'edit'",
+    ),
+    "a failed edit counts too": (
+        [EDITED, receipt("tests"), receipt("edit", 20, **FAILED)],
+        "stale",
+        "",
+    ),
+    "edited during the tests": (
+        [EDITED, receipt("edit"), receipt("tests", 20, started=5)],
+        "stale",
+        "",
+    ),
     "approved": ([GATED, pause(5), resume(9), receipt("ok"), receipt("send", 20)], QUORUM, ""),
     "declined": ([GATED, NO], "declined", "'lead' declined 'ok'"),
     "declined, and reported as a failure": (
@@ -260,6 +285,11 @@ def test_only_a_deadline_that_passes_in_a_pause_alarms_nobody():
         (
             manifest("a", "b", groups=[{"of": ["a", "b", "a"], "at_least": 3}]),
             "groups[0].at_least: it is 3",
+        ),
+        (manifest({"id": "a", "after": "x"}), "branches[0].after: there is no branch 'x'"),
+        (
+            manifest({"id": "a", "after": "b"}, {"id": "b", "after": ["a"]}),
+            "branches[0].after: it makes a cycle: 'a' after 'b' after 'a'",
         ),
         (manifest("a", groups=[{"of": []}]), "groups[0].at_least"),
         (manifest("a", groups=[{"of": ["z"]}]), "groups[0].of: there is no branch 'z'"),

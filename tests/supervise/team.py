@@ -40,7 +40,9 @@ def is_alive(process):
 class Team(Daemon):
     verb = "supervise"
 
-    def __init__(self, folder, workers=1, lead=False, flags=(), options=None, **settings):
+    def __init__(
+        self, folder, workers=1, lead=False, flags=(), options=None, workflows=(), **settings
+    ):
         self.folder, self.repository, self.memory = folder, folder / "project", folder / "memory"
         if not self.repository.exists():
             make_repository(self.repository)
@@ -53,7 +55,8 @@ class Team(Daemon):
             "agents": [{"name": f"w{n + 1}", **program} for n in range(workers)],
             "lead": program if lead else None,
         }
-        (folder / "team.yaml").write_text(json.dumps({"supervisor": supervisor | settings}))
+        config = {"supervisor": supervisor | settings, "workflows": workflows}
+        (folder / "team.yaml").write_text(json.dumps(config))
         super().__init__(folder, config="team.yaml", **options or {})
         made = folder / ".otelquorum/token"
         self.token = made.read_text().strip() if made.exists() else None
@@ -61,6 +64,10 @@ class Team(Daemon):
     def request(self, method, path, token=None, **options):
         headers = {"Authorization": f"Bearer {token or self.token}"}
         return super().request(method, path, headers=headers, **options)
+
+    def send_grpc(self, body, **options):
+        metadata = [("authorization", f"Bearer {self.token}")]
+        return super().send_grpc(body, metadata=metadata, **options)
 
     def cli(self, *arguments, **options):
         return super().cli(*arguments, cwd=self.folder, **options)
