@@ -19,5 +19,6 @@ RESUME = "otelquorum.resume"
 # A copy of a span that has started and not ended.
 OPEN = "otelquorum.open"
 ERROR_TYPE = "error.type"
+ENVIRONMENT_KEYS = ("deployment.environment.name", "deployment.environment")  # of a resource
 
 MAX_CONTENT = 8 * 2**20  # characters of a result, arguments or messages that the daemon reads

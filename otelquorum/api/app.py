@@ -72,7 +72,7 @@ def _build_api(
     problems.install(api)
     token_in_schema = Depends(HTTPBearer(auto_error=False))  # Guard does the checking
     for routes in (
-        facts.router(health.writer),
+        facts.router(health.writer, scraper.policy),
         acknowledgements.router(health.reader, health.writer),
         runs.router(health.reader, scraper.atlas, health.stopping),
         counts.router(health.reader),

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
+from otelquorum.attributes import ENVIRONMENT_KEYS
 from otelquorum.quorum.facts import (
     MAX_FACTS,
     MAX_ITEMS,
@@ -12,6 +13,7 @@ from otelquorum.quorum.facts import (
     Decline,
     Expansion,
     Freeze,
+    Origin,
     Receipt,
     ReceiptStatus,
 )
@@ -28,8 +30,24 @@ def _not_blank(text: str) -> str:
 Statement = Annotated[Text, AfterValidator(_not_blank)]
 
 
-class FreezeBody(Document):
+class FactBody(Document):
+    """`service` and `environment` say who sends it, as a span's resource would."""
+
     run_id: Name
+    service: Name | None = None
+    environment: Name | None = None
+
+    @property
+    def origin(self) -> Origin | None:
+        is_given = self.service or self.environment
+        return Origin(self.service or "", self.environment or "") if is_given else None
+
+    def resource_attribute(self, key: str) -> str | None:
+        is_environment = key in ENVIRONMENT_KEYS
+        return self.environment if is_environment else {"service.name": self.service}.get(key)
+
+
+class FreezeBody(FactBody):
     manifest: Manifest
     frozen_at: Time | None = None
 
@@ -38,12 +56,12 @@ class FreezeBody(Document):
             at=self.frozen_at or now,
             dated=self.frozen_at is not None,
             received_at=now,
+            origin=self.origin,
             manifest=self.manifest.text,
         )
 
 
-class ReceiptBody(Document):
-    run_id: Name
+class ReceiptBody(FactBody):
     branch_id: Name
     status: ReceiptStatus
     attempt: Attempt = 1
@@ -67,6 +85,7 @@ class ReceiptBody(Document):
             at=at,
             dated=self.observed_at is not None,
             received_at=now,
+            origin=self.origin,
             branch_id=self.branch_id,
             status=self.status,
             started_at=self.started_at or at,
@@ -78,13 +97,12 @@ class ReceiptBody(Document):
         )
 
 
-class MomentBody(Document):
-    run_id: Name
+class MomentBody(FactBody):
     observed_at: Time | None = None
 
     def when(self, now: int) -> dict[str, Any]:
-        dated = self.observed_at is not None
-        return {"at": self.observed_at or now, "dated": dated, "received_at": now}
+        at, dated = self.observed_at or now, self.observed_at is not None
+        return {"at": at, "dated": dated, "received_at": now, "origin": self.origin}
 
 
 class ClaimBody(MomentBody):

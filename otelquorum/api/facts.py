@@ -24,6 +24,7 @@ from otelquorum.api.problems import documented
 from otelquorum.quorum.facts import Pause, Resume
 from otelquorum.runs import amendments
 from otelquorum.runs.ledger import Amendment
+from otelquorum.runs.policy_status import PolicyStatus
 from otelquorum.runs.writer import Writer
 
 _ERRORS = documented(
@@ -35,7 +36,7 @@ _ERRORS = documented(
 _NO_RUN = documented(not_found="No run has that id.")
 
 
-def router(writer: Writer) -> APIRouter:
+def router(writer: Writer, status: PolicyStatus) -> APIRouter:
     routes = APIRouter(route_class=JsonRoute, responses=_ERRORS, tags=["facts"])
     report = partial(routes.post, response_model=views.Run, dependencies=[needs("ingest")])
 
@@ -46,7 +47,8 @@ def router(writer: Writer) -> APIRouter:
     @report("/manifests")
     async def freeze(body: FreezeBody, caller: CallerOf) -> Response:
         """Say what a run owes, before any of it is dispatched."""
-        return await amend(caller, body.run_id, amendments.freeze(body.fact(time.time_ns())))
+        fact = status.policy.with_scope(body.fact(time.time_ns()), body.resource_attribute)
+        return await amend(caller, body.run_id, amendments.freeze(fact))
 
     @report("/receipts")
     async def receipt(body: ReceiptBody, caller: CallerOf) -> Response:

@@ -16,6 +16,7 @@ from otelquorum.quorum.facts import (
     Expansion,
     Flaw,
     Freeze,
+    Origin,
     Pause,
     Receipt,
     ReceiptStatus,
@@ -36,6 +37,11 @@ Timestamp = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 _ITEMS_IN_A_LIST = 20
 
 
+class OriginView(TypedDict):
+    service: str
+    environment: str
+
+
 class ItemView(TypedDict):
     id: str | None
     status: BranchStatus
@@ -49,6 +55,7 @@ class ItemsView(TypedDict):
     needed: int
     some_unnamed: bool
     uncovered: list[ItemView]
+    declared: bool | None  # false: `total` is what was seen, and there may be more
 
 
 class BranchView(TypedDict):
@@ -72,6 +79,8 @@ class RunSummary(TypedDict):
     mode: Mode
     labels: dict[str, str]
     assurance: Assurance
+    sampled: bool
+    replayed: bool
     manifest_version: int | None
     optional_quorum: int
     created_at: Timestamp
@@ -95,6 +104,7 @@ class ReceiptView(TypedDict):
     observed_at: Timestamp
     received_at: Timestamp
     trace_id: str | None
+    origin: OriginView | None
     stop_reason: StopReason | None
     discarded: bool
 
@@ -118,6 +128,8 @@ class ManifestView(TypedDict):
     reason: str | None
     approved_by: str | None
     overrules: list[str]
+    trace_id: str | None
+    origin: OriginView | None
 
 
 class ResolutionView(TypedDict):
@@ -143,6 +155,7 @@ class EventView(TypedDict):
     branch_id: NotRequired[str]
     items: NotRequired[list[str]]
     by: NotRequired[str]
+    origin: OriginView | None
     discarded: bool
 
 
@@ -201,6 +214,8 @@ def summary(row: RunRow, most_items: int | None = _ITEMS_IN_A_LIST) -> RunSummar
         "mode": verdict.mode,
         "labels": verdict.labels,
         "assurance": verdict.assurance,
+        "sampled": verdict.sampled,
+        "replayed": verdict.replayed,
         "manifest_version": verdict.manifest_version,
         "optional_quorum": verdict.optional_quorum,
         "created_at": format_time(row.created_at),
@@ -218,7 +233,7 @@ def detail(record: RunRecord) -> Run:
     discarded = {name for resolution in resolutions for name in resolution.discard}
     # One receipt may have come both in a span and through the API.
     receipts = {fact.id: fact for fact in facts if isinstance(fact, Receipt)}
-    freezes = {f.content(): f for f in reversed(facts) if isinstance(f, Freeze)}
+    freezes = {(f.content(), f.origin): f for f in reversed(facts) if isinstance(f, Freeze)}
     manifests: list[Freeze | Revision]
     manifests = [*freezes.values(), *(fact for fact in facts if isinstance(fact, Revision))]
     return {
@@ -293,6 +308,7 @@ def _receipt(name: str, receipt: Receipt, discarded: bool) -> ReceiptView:
         "observed_at": format_time(receipt.at),
         "received_at": format_time(receipt.received_at),
         "trace_id": receipt.trace_id or None,
+        "origin": _origin(receipt.origin),
         "stop_reason": receipt.stop_reason,
         "discarded": discarded,
     }
@@ -300,7 +316,13 @@ def _receipt(name: str, receipt: Receipt, discarded: bool) -> ReceiptView:
 
 def _event(fact: Expansion | Pause | Resume | Decline, discarded: bool) -> EventView:
     kind, at = type(fact).__name__.lower(), format_time(fact.at)
-    event: EventView = {"kind": kind, "id": fact.id, "at": at, "discarded": discarded}
+    event: EventView = {
+        "kind": kind,
+        "id": fact.id,
+        "at": at,
+        "origin": _origin(fact.origin),
+        "discarded": discarded,
+    }
     if isinstance(fact, Expansion):
         event["branch_id"], event["items"] = fact.branch_id, list(fact.items)
     elif isinstance(fact, Decline):
@@ -329,7 +351,13 @@ def _manifest(fact: Freeze | Revision) -> ManifestView:
         "reason": revision.reason if revision else None,
         "approved_by": revision.approved_by if revision else None,
         "overrules": list(revision.overrules) if revision else [],
+        "trace_id": fact.trace_id or None,
+        "origin": _origin(fact.origin),
     }
+
+
+def _origin(origin: Origin | None) -> OriginView | None:
+    return {"service": origin.service, "environment": origin.environment} if origin else None
 
 
 def optional_time(time: int | None) -> str | None:

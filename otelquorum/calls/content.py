@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 import warnings
 from typing import Any
@@ -60,10 +61,12 @@ def _python_literal(text: str) -> Any:
 def _literal(node: ast.expr | None) -> Any:
     """Unlike `ast.literal_eval`, it takes a repr such as `ValueError('x')` as its text."""
     match node:
+        case ast.Constant(value=int() as number) if number.bit_length() > 4096:
+            return math.inf  # in hex it may be too long to turn into text
         case ast.Constant(value=str() | int() | float() | None as value):
             return value
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
-            return -number
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float())):
+            return -_literal(node.operand)
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return list(map(_literal, items))
         case ast.Dict(keys=keys, values=values):

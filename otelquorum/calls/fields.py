@@ -69,7 +69,12 @@ class SpanFields:
         return int(text) if text.isdecimal() and len(text) <= _LONGEST_NUMBER else 0
 
     def all_attributes(self) -> dict[str, Any]:
-        return {key: self._batch.read_nested(raw) for key, raw in self._attributes.items()}
+        return self._read_all(self._attributes)
+
+    def _read_all(self, attributes: Attributes, prefix: str = "") -> dict[str, Any]:
+        # protobuf hands over a key that is not UTF-8 as bytes.
+        keys = (key for key in attributes if isinstance(key, str) and key.startswith(prefix))
+        return {key.removeprefix(prefix): self._batch.read_nested(attributes[key]) for key in keys}
 
     def meanings(self) -> list[tuple[Meaning, str | None]]:
         """What each rule that applies means, with the name that it speaks of."""
@@ -110,7 +115,7 @@ class SpanFields:
             if not (found := wanted.fullmatch(text_of(event.name))):
                 continue
             if not source.attribute:
-                message = {key: with_blocks(read(raw)) for key, raw in event.attributes.items()}
+                message = {k: with_blocks(v) for k, v in self._read_all(event.attributes).items()}
                 messages.append({"role": found[1] if found.groups() else "assistant"} | message)
             elif source.attribute in event.attributes:
                 content = _extract(source.pattern, read(event.attributes[source.attribute]))
@@ -121,9 +126,7 @@ class SpanFields:
     def _flattened(self, prefix: str) -> Any:
         if self.span.dropped_attributes_count:
             return UNKNOWN  # the SDK's limit on attributes may have taken any message
-        read, attributes = self._batch.read_nested, self._attributes
-        keys = [key for key in attributes if isinstance(key, str) and key.startswith(prefix)]
-        return unflatten({key.removeprefix(prefix): read(attributes[key]) for key in sorted(keys)})
+        return unflatten(dict(sorted(self._read_all(self._attributes, prefix).items())))
 
 
 def _extract(pattern: re.Pattern[str] | None, content: object) -> object:

@@ -81,7 +81,7 @@ class Answer(NamedTuple):
 
 class Reply(NamedTuple):
     requests: list[Request]
-    answered: set[str]  # the ids of those that the provider ran itself
+    answered: dict[str, Response]  # by id, the results of those that the provider ran itself
     finish_reason: str | None
 
 
@@ -89,8 +89,16 @@ def read_reply(output: Any) -> Reply:
     """What a model's output asks for, and why it ended."""
     parts = list(_parts(output, "", 0))
     reasons = (part.reason for part in parts if isinstance(part, Finish))
-    answered = {part.call_id for part in parts if isinstance(part, Response)}
+    answered = {part.call_id: part for part in parts if isinstance(part, Response)}
     return Reply(_distinct(parts), answered, next(reasons, None))
+
+
+def final_text(transcript: Any) -> Any:
+    """The answer with which an agent's messages end, in the form of the GenAI conventions."""
+    match transcript:
+        case [*_, {"role": "assistant", "parts": [*_, {"type": "text", "content": str(text)}]}]:
+            return text
+    return UNKNOWN
 
 
 def requests_by_turn(transcript: Any) -> list[list[Request]]:
@@ -215,7 +223,8 @@ def _as_response(node: dict[str, Any]) -> Response:
     origin = node.get("origin")  # Haystack repeats the request here
     named = origin if isinstance(origin, dict) else node
     content = _first(node, _VALUES)
-    if content is node.get("response") and isinstance(content, dict) and "type" not in node:
+    is_geminis = content is node.get("response") and "type" not in node
+    if is_geminis and isinstance(content, dict) and len(content) == 1:
         content = _first(content, ("result", "output"), content)  # Gemini's must be an object
     is_flagged = says_failed(node) or node.get("type") == "tool-error"
     return Response(_text(named, _IDS), _text(named, _NAMES), content, is_flagged)

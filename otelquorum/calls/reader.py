@@ -1,6 +1,7 @@
 """Fills in an observation from its span's content: the outcome of a call, or a model's turn."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -23,6 +24,7 @@ LabelsOf = Callable[[tuple[str, ...]], tuple[str, ...]]
 ChecksOf = Callable[[tuple[str, ...] | None], Sequence[Check]]
 
 _STOP_KEYS = (*messages.FINISH_KEYS, "exit_reason", "termination_reason", "subtype")
+_CLASS_NAME = re.compile(r"[A-Z]+[a-z][A-Za-z0-9]*")
 _BACKGROUND = "run_in_background"
 
 
@@ -55,7 +57,10 @@ class CallReader:
         is_tool = seen.kind == "tool"
         if is_tool and not seen.labels:
             return
-        result = read_result(fields.content("result"), self._table)
+        content = fields.content("result")
+        if content is UNKNOWN and not is_tool:
+            content = messages.final_text(parse(fields.content("output_messages")))
+        result = read_result(content, self._table)
         if seen.labels:
             seen.result = _reading(result)
             seen.failed = seen.failed or result.is_flagged
@@ -81,11 +86,13 @@ class CallReader:
                 seen.requests = ()
             if output:
                 requests, answered, given = messages.read_reply(output)
-                seen.requests = tuple(self._request(r, r.call_id in answered) for r in requests)
+                seen.requests = tuple(self._request(r, answered.get(r.call_id)) for r in requests)
                 reason = reason or given or ""
                 if requests:
                     break
         finish = self._table.finish(reason[:LONGEST_NAME]) if reason else None
+        if reason and not finish:
+            signs.append("stops")
         if finish == "tool_calls":
             signs.append("wants_calls")
             seen.requests = seen.requests or None
@@ -97,7 +104,7 @@ class CallReader:
                 seen.responses = ()
             if history and (answers := messages.latest_answers(history)):
                 self._read_answers(answers, seen)
-                signs.append("continues")
+                signs.append("continues" if answers[0].is_new else "recalls")
                 break
 
     def _read_answers(self, answers: list[messages.Answer], seen: Observation) -> None:
@@ -134,7 +141,7 @@ class CallReader:
         """Every request of a branch that some turn asked for twice. With no model spans, only the
         agent's transcript tells those from retries."""
         requests = [
-            replace(self._request(request, False), turn=number)
+            replace(self._request(request, None), turn=number)
             for number, turn in enumerate(turns if any(len(turn) > 1 for turn in turns) else ())
             for request in turn
         ]
@@ -142,11 +149,17 @@ class CallReader:
         repeated = {labels for (_, labels), count in counts.items() if count > 1}
         return tuple(each for each in requests if each.labels in repeated) or None
 
-    def _request(self, request: messages.Request, is_answered: bool) -> Request:
+    def _request(self, request: messages.Request, answer: messages.Response | None) -> Request:
         name = self._table.name(request.name[:LONGEST_NAME])
         labels = self._labels(name, request.arguments)
-        needs_no_run = name.is_final or is_answered
-        return Request(short_digest(request.call_id), _digest_of(name), labels, needs_no_run)
+        return Request(
+            short_digest(request.call_id),
+            _digest_of(name),
+            labels,
+            needs_no_run=name.is_final or answer is not None,
+            response=self._response(messages.Answer(answer, request, True)) if answer else None,
+            is_class_name=bool(_CLASS_NAME.fullmatch(name.text)),
+        )
 
     def _response(self, answer: messages.Answer) -> Response | None:
         """None: the policy has no use for it."""
@@ -170,6 +183,7 @@ class CallReader:
             failed=response.is_flagged or result.is_flagged,
             is_empty=response.content is UNKNOWN,
             checks=_evaluate(self._checks_of(labels or None), given),
+            may_be_a_refusal=result.may_be_a_refusal,
         )
 
     def _labels(self, name: CallName, arguments: Any) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 import click
 
-from otelquorum.cli.remote import daemon, now, print_brief
+from otelquorum.cli.remote import daemon, now, origin, print_brief
 from otelquorum.cli.terminal import json_option
 
 
@@ -16,5 +16,5 @@ from otelquorum.cli.terminal import json_option
 def claim(run_id: str, status: str, as_json: bool) -> None:
     """Report the parent's end. A claim is not evidence: `gate` says whether it holds."""
     with daemon() as client:
-        run = client.deliver("claims", run_id=run_id, status=status, observed_at=now())
+        run = client.deliver("claims", run_id=run_id, status=status, observed_at=now(), **origin())
     print_brief(run, as_json)

@@ -2,7 +2,7 @@ from typing import BinaryIO
 
 import click
 
-from otelquorum.cli.remote import daemon, now, print_brief
+from otelquorum.cli.remote import daemon, now, origin, print_brief
 from otelquorum.cli.terminal import json_option
 
 
@@ -37,5 +37,7 @@ def freeze(
 
         manifest = read_manifest(file)
     with daemon() as client:
-        run = client.deliver("manifests", run_id=run_id, manifest=manifest, frozen_at=now())
+        run = client.deliver(
+            "manifests", run_id=run_id, manifest=manifest, frozen_at=now(), **origin()
+        )
     print_brief(run, as_json)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from otelquorum import checks
-from otelquorum.cli.remote import daemon, now, print_brief, seconds
+from otelquorum.cli.remote import daemon, now, origin, print_brief, seconds
 from otelquorum.cli.terminal import Unusable, json_option
 from otelquorum.printable import plain
 
@@ -106,6 +106,7 @@ def receipt(
     with daemon(Unusable) as client:
         run = client.deliver(
             "receipts",
+            **origin(),
             run_id=run_id,
             branch_id=branch_id,
             status=status or "succeeded",

@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import click
 
+from otelquorum.attributes import ENVIRONMENT_KEYS
 from otelquorum.cli.terminal import Failure
 from otelquorum.client import Client, DaemonError
 from otelquorum.printable import plain
@@ -38,6 +39,16 @@ def _supervisors_token() -> str | None:
             if url.hostname in ("127.0.0.1", "localhost", "::1") and url.port == port:
                 return Path(".otelquorum/token").read_text("utf-8-sig")
     return None
+
+
+def origin() -> dict[str, str]:
+    """The environment that OTEL_RESOURCE_ATTRIBUTES names, as a fact's field."""
+    pairs = (
+        pair.partition("=") for pair in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(",")
+    )
+    given = {key.strip(): unquote(value.strip()) for key, _, value in pairs}
+    environment = next(filter(None, map(given.get, ENVIRONMENT_KEYS)), None)
+    return {"environment": environment} if environment else {}
 
 
 def now() -> str:

@@ -158,7 +158,8 @@ def _section(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def _branch_status(branch: dict[str, Any]) -> Text:
     items = branch.get("items")
-    counts = f" ({items['covered']:,} of {items['total']:,} items)" if items else ""
+    seen = " seen" if items and items.get("declared") is False else ""
+    counts = f" ({items['covered']:,} of {items['total']:,} items{seen})" if items else ""
     return Text.assemble(status(branch["status"]), counts)
 
 

@@ -201,7 +201,8 @@
     - {means: resumes, contains: {ai.prompt: '"tool-approval-response"[^{]{0,2000}\]\}\]\}$'}}
     - {means: untraced_approvals, attributes: {ai.prompt: .*}}
   result_envelopes:
-    - {has: {denied: 'true'}, failed: true}
+    - {has: {denied: 'true'}, only: true, failed: true}
+    - {has: {denied: 'true', reason: .*}, only: true, failed: true}
     - {has: {type: text|json|content, value: .*}, only: true, value: value}
     - {has: {type: error-text|error-json|execution-denied}, failed: true}
 
@@ -379,13 +380,16 @@
       attributes: {'/(?i)(.*(tool|call|step|task|agent)[._:])?(success|ok)/': '(?i)false'}
     - means: failed
       attributes: {'/(?i)(.*(tool|call|step|task|agent)[._:])?(status|state|outcome)/': '(?i)error|failed|failure'}
-    - {means: execution, span: '(?i).*(tool|function)[._ ](execute|exec)|(.*[._ ])?execution|execute'}
+    - means: execution
+      span: '(?i).*(tool|function)[._ ](execute|exec)|(.*[._ ])?execution|execute'
+      lacks: [db.system, db.system.name]
     - means: step_limit
       attributes:
         ? /(?i).*((stopped_by|reached|hit)_max_(steps|turns|iterations)|max_(steps|turns|iterations)_(reached|exceeded))/
         : 'true'
     # A classifier asks for one token, and a forced tool call is a structured answer.
     - {means: finishes, attributes: {gen_ai.request.max_tokens: '1'}}
+    - {means: brief, attributes: {gen_ai.request.max_tokens: '\d\d?'}}
     - means: answers
       contains: {/llm\.invocation_parameters|.*model\.parameters/: '"tool_choice": ?\{[^{}]{0,100}(\{[^{}]{0,20})?"name"'}
 
@@ -398,13 +402,13 @@
     - \w+Middleware\.\w+|llm:.+
   final_tools:
     - (?i)final_?(answer|result|output|response)\w*|structured_?output|finish|done|end_(conversation|call|turn)
-    - (?i)(transfer|handoff)_(back_)?to_\w+|task_complete|attempt_completion
+    - (?i)(transfer|handoff)_(back_)?to_[\w-]+|task_complete|attempt_completion
   delegating_tools:
     - (?i)agent|task|sub_?agent|delegate\w*|delegate work to coworker
     - (?i)(run|call|invoke|use|ask|dispatch)_(sub_?)?agent
   subagent_arguments: [subagent_type, subagent_name, subagent, agent_type, agent_name, agent, agent_id, member_id, coworker]
   cut_off_reasons:
-    - (?i)(\w+\.)?(length|model_length|max_(output_)?tokens|model_context_window_exceeded|error)
+    - (?i)(\w+\.)?(length|model_length|max_(output_|completion_)?tokens|incomplete|model_context_window_exceeded|error)
     - (?i)(\w+\.)?(content[-_]filter(ed)?|guardrail_intervened|refusal|safety|recitation|blocklist|prohibited_content|spii)
     - (?i)(\w+\.)?(malformed_(function_call|tool_use|model_output)|unexpected_tool_call)
   step_limit_reasons:
@@ -416,9 +420,10 @@
     - (?i)an error occurred (while|when) (running|executing|invoking|calling) (the )?(tool|function)
     - (?i)error (while |when )?(executing|running|calling|invoking) (the )?(tool|function)
     - (?i)failed to (invoke|execute|run|call) (the )?(tool|function)
-    - (?i)(the )?(tool|function)( call| execution| use)? (failed|(was |has been )?(denied|rejected|cancell?ed|not approved))
+    - (?i)(the )?(tool|function)( call| execution| use)? (failed(?! to (?!execute|run))|(was |has been )?(denied|rejected|cancell?ed|not approved))
     - (?i)(the )?user (denied|rejected|declined|cancell?ed) (the |this )?(tool|function)
-    - (?i)unknown tool\b|<tool_use_error>
+    - (?i)unknown tool\b|<tool_use_error>|(tool|function) \S+ (was )?not found
+    - (?i)the user doesn.t want to (proceed with|take) this
   argument_envelopes:
     - {has: {args: '\[\]', kwargs: .*}, value: kwargs}
     - {has: {kwargs: .*}, only: true, value: kwargs}

@@ -33,6 +33,7 @@ Meaning = Literal[
     # About how an agent stopped
     "step_limit",
     "finishes",
+    "brief",
     "answers",
     "needs_final_tool",
     # About pauses

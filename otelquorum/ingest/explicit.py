@@ -4,16 +4,25 @@ from typing import Any
 
 from otelquorum import attributes as keys
 from otelquorum.ingest.values import BadValue, Values
-from otelquorum.otlp.spans import SPAN_ID_BYTES, STATUS_ERROR, TRACE_ID_BYTES, Attributes, Span
+from otelquorum.otlp.spans import (
+    SPAN_ID_BYTES,
+    STATUS_ERROR,
+    TRACE_ID_BYTES,
+    Attributes,
+    Span,
+    is_sampled,
+)
 from otelquorum.quorum.facts import (
     MAX_ITEMS,
     BadFact,
     Claim,
+    DataLoss,
     Decline,
     Expansion,
     Fact,
     Flaw,
     Freeze,
+    Origin,
     Pause,
     Receipt,
     Resume,
@@ -32,14 +41,22 @@ _TURNS: dict[str, type[Pause | Resume]] = {keys.PAUSED: Pause, keys.RESUMED: Res
 class FactSpan:
     """A span that has at least one of the attributes that make a fact."""
 
-    def __init__(self, span: Span, values: Values, received_at: int) -> None:
+    def __init__(self, span: Span, values: Values, origin: Origin, received_at: int) -> None:
         self._span, self._values, self._received_at = span, values, received_at
+        self._origin = origin
         trace_id = span.trace_id
         self._has_ids = len(trace_id) == TRACE_ID_BYTES and len(span.span_id) == SPAN_ID_BYTES
         self._trace_id = trace_id.hex() if self._has_ids and any(trace_id) else ""
 
     def facts(self) -> list[Fact]:
         """A fact that cannot be read comes as a BadFact."""
+        found = self._stated()
+        if found and is_sampled(self._span):
+            whose = found[0].branch_id if isinstance(found[0], Receipt) else None
+            found.append(DataLoss(cause="sampled", branch_id=whose, **self._dated(found[0].at)))
+        return found
+
+    def _stated(self) -> list[Fact]:
         values = self._values
         found: list[Fact] = []
         if keys.MANIFEST in values.attributes:
@@ -72,9 +89,7 @@ class FactSpan:
             raise InvalidManifest(BAD_IDS, manifest.workflow)
         if (start := start_of(self._span)) is None:
             raise InvalidManifest(bad_time("start"), manifest.workflow)
-        return Freeze(
-            at=start, received_at=self._received_at, trace_id=self._trace_id, manifest=manifest.text
-        )
+        return Freeze(manifest=manifest.text, **self._dated(start))
 
     def _about_branch(self, branch_id: str) -> Expansion | Decline | Receipt:
         if keys.ITEMS in self._values.attributes:
@@ -87,7 +102,11 @@ class FactSpan:
 
     def _when(self) -> dict[str, Any]:
         end, _ = self._ending()
-        return {"at": end, "received_at": self._received_at, "trace_id": self._trace_id}
+        return self._dated(end)
+
+    def _dated(self, at: int) -> dict[str, Any]:
+        sent = {"trace_id": self._trace_id, "origin": self._origin}
+        return {"at": at, "received_at": self._received_at, **sent}
 
     def _receipt(self, branch_id: str) -> Receipt:
         end, failed = self._ending()
@@ -95,6 +114,7 @@ class FactSpan:
             at=end,
             received_at=self._received_at,
             trace_id=self._trace_id,
+            origin=self._origin,
             branch_id=branch_id,
             status="failed" if failed else "succeeded",
             started_at=min(start_of(self._span) or end, end),
@@ -107,12 +127,7 @@ class FactSpan:
 
     def _claim(self) -> Claim:
         end, failed = self._ending()
-        return Claim(
-            at=end,
-            received_at=self._received_at,
-            trace_id=self._trace_id,
-            status="error" if failed else "success",
-        )
+        return Claim(status="error" if failed else "success", **self._dated(end))
 
     def _ending(self) -> tuple[int, bool]:
         """When the span ended, and whether it failed. Its start never stands in for its end:
@@ -139,6 +154,7 @@ class FactSpan:
             dated=start is not None,
             received_at=self._received_at,
             trace_id=self._trace_id,
+            origin=self._origin,
             span_id=self._span.span_id.hex() if self._has_ids else "",
             about=about,
             problem=str(error),

@@ -1,42 +1,31 @@
 """Which of the policy's tests a span passes, at a cost that does not grow with the policy."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
-from fnmatch import translate
 from functools import lru_cache
 
 from otelquorum.ingest.values import Values
 from otelquorum.otlp.spans import Attributes
 from otelquorum.policy.check import Check
-from otelquorum.policy.model import Policy, Test
+from otelquorum.policy.model import Policy, Test, fits
 
 # A result in a message may come with no name. It then gets every check, up to this many.
 MAX_CHECKS_ON_UNNAMED = 100
 
 
-@lru_cache(4096)
-def _glob(pattern: str) -> re.Pattern[str]:
-    # Only `*` is special: names hold brackets and question marks as they are.
-    return re.compile(translate(re.sub(r"([?\[])", r"[\1]", pattern)))
-
-
-def _fits(pattern: str | None, text: str | None) -> bool:
-    if pattern is None:
-        return True
-    if text is None or "*" not in pattern:
-        return text == pattern
-    return bool(_glob(pattern).match(text))
-
-
 class Matcher:
-    """For every version of the policy that a run may still use."""
+    """For every version of the policy that a run may still use, the current one first."""
 
     def __init__(self, policies: Sequence[Policy]) -> None:
         tests = {
             label: test for policy in policies for label, test in policy.tests.items()
         }.values()
+        self.policy = policies[0] if policies else Policy()
         self.item_keys: dict[str, set[str]] = {}
+        for workflow in (workflow for policy in policies for workflow in policy.workflows):
+            if counts := {branch.count for branch in workflow.branches if branch.count}:
+                for test in workflow.parent_tests:
+                    self.item_keys.setdefault(test.label, set()).update(counts)
         self._checks: defaultdict[str, dict[str, Check]] = defaultdict(dict)
         for label, branch in (pair for policy in policies for pair in policy.labelled_branches()):
             if branch.each:
@@ -74,8 +63,8 @@ class Matcher:
         return labels + tuple(
             test.label
             for test in undecided
-            if all(_fits(pattern, values.loosely(key)) for key, pattern in test.attributes.items())
-            and all(_fits(pattern, resource.loosely(key)) for key, pattern in test.resource.items())
+            if all(fits(pattern, values.loosely(key)) for key, pattern in test.attributes.items())
+            and all(fits(pattern, resource.loosely(key)) for key, pattern in test.resource.items())
         )
 
     def _find_checks(self, labels: tuple[str, ...] | None) -> Sequence[Check]:
@@ -98,8 +87,8 @@ class Matcher:
         passed = [
             test
             for test in candidates
-            if (test.name in exact or any(_fits(test.name, name) for name in names))
-            and _fits(test.span, span_name or None)
+            if (test.name in exact or any(fits(test.name, name) for name in names))
+            and fits(test.span, span_name or None)
         ]
         settled = tuple(t.label for t in passed if not t.attributes and not t.resource)
         return settled, tuple(t for t in passed if t.attributes or t.resource)

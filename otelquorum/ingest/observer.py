@@ -16,6 +16,7 @@ from otelquorum.ingest.explicit import BAD_STATUS, bad_time, has_failed, start_o
 from otelquorum.ingest.values import BadValue, Values
 from otelquorum.otlp.spans import (
     FLAG_PARENT_IS_REMOTE,
+    KIND_CLIENT,
     KIND_CONSUMER,
     KIND_SERVER,
     SPAN_ID_BYTES,
@@ -23,8 +24,10 @@ from otelquorum.otlp.spans import (
     Attributes,
     Batch,
     Span,
+    is_sampled,
 )
 from otelquorum.policy.check import Check
+from otelquorum.policy.model import Policy
 from otelquorum.policy.observation import Kind, Observation, Sign
 from otelquorum.quorum.fields import MAX_ATTEMPT, MAX_NAME, MAX_TEXT
 from otelquorum.quorum.times import EARLIEST, LATEST
@@ -40,6 +43,9 @@ class Lens(Protocol):
     def checks(self, labels: tuple[str, ...] | None) -> Sequence[Check]: ...
 
     @property
+    def policy(self) -> Policy: ...
+
+    @property
     def item_keys(self) -> Mapping[str, set[str]]: ...
 
 
@@ -48,7 +54,14 @@ _OBSERVED_KINDS: dict[object, Kind] = {
     kind: kind for kind in ("agent", "tool", "model", "internal")
 }
 # These say nothing of a span that is not observed for another reason.
-_OUTCOMES: tuple[Meaning, ...] = ("failed", "not_failed", "finishes", "answers", "nameless")
+_OUTCOMES: tuple[Meaning, ...] = (
+    "failed",
+    "not_failed",
+    "finishes",
+    "brief",
+    "answers",
+    "nameless",
+)
 # These say nothing of a span that the policy does not name.
 _ABOUT_A_PARENT: tuple[Meaning, ...] = ("begins", "restarts", "same_call")
 
@@ -121,8 +134,13 @@ class Observer:
         is_named = labels or "kept" in signs
         has_messages = seen.requests or seen.responses
         if is_named or seen.caller or (has_messages and any(seen.branch_labels())):
-            seen.service = self._resource.service
-            if span.kind in (KIND_SERVER, KIND_CONSUMER) or span.flags & FLAG_PARENT_IS_REMOTE:
+            origin = self._resource.origin
+            seen.service, seen.environment = origin.service, origin.environment
+            if is_sampled(span):
+                signs.append("sampled")
+            is_served = span.kind in (KIND_SERVER, KIND_CONSUMER)
+            is_plain_request = span.kind == KIND_CLIENT and not seen.kind
+            if is_served or is_plain_request or span.flags & FLAG_PARENT_IS_REMOTE:
                 signs.append("remote")
         if is_named:
             try:
@@ -225,5 +243,5 @@ class Observer:
 
 
 def _digest(text: str) -> str:
-    """Ids and names are only compared, so their values are not stored."""
+    """Longer than a call id's, because a thread's is compared across traces."""
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]

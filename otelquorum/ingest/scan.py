@@ -14,7 +14,7 @@ from otelquorum.ingest.nodes import NodeReader
 from otelquorum.ingest.observer import Lens, Observer
 from otelquorum.ingest.values import BadValue, Values
 from otelquorum.otlp.spans import Batch, Rejections, Span, text_of
-from otelquorum.quorum.facts import BadFact
+from otelquorum.quorum.facts import BadFact, Freeze
 from otelquorum.quorum.fields import MAX_NAME
 from otelquorum.quorum.times import EARLIEST, LATEST
 from otelquorum.refusals import TooLarge
@@ -61,7 +61,7 @@ def scan(
         while count + groups <= MAX_SPANS and (some := list(islice(unread, _SPANS_AT_ONCE))):
             count, last = count + len(some), some[-1]
             columns = Columns.of(some, table, batch.read)
-            columns, stating = _take_facts(harvest, columns, resource, received_at)
+            columns, stating = _take_facts(harvest, columns, resource, received_at, lens)
             if nodes:
                 nodes.read(columns, harvest.seen)
             if observer:
@@ -76,12 +76,12 @@ def scan(
 
 
 def _take_facts(
-    harvest: Harvest, columns: Columns, resource: Values, received_at: int
+    harvest: Harvest, columns: Columns, resource: Values, received_at: int, lens: Lens | None
 ) -> tuple[Columns, list[bool]]:
     """Gives the spans that have good ids, and whether each states a fact."""
     stating = [
         (BRANCH_ID in attributes or PARENT in attributes or MANIFEST in attributes)
-        and _gather(harvest, span, resource.like(attributes), resource, received_at)
+        and _gather(harvest, span, resource.like(attributes), resource, received_at, lens)
         for span, attributes in zip(columns.spans, columns.attributes, strict=True)
     ]
     if (with_ids := columns.with_ids()) is None:
@@ -108,12 +108,19 @@ def _observe(harvest: Harvest, columns: Columns, stating: list[bool], observer: 
 
 
 def _gather(
-    harvest: Harvest, span: Span, values: Values, resource: Values, received_at: int
+    harvest: Harvest,
+    span: Span,
+    values: Values,
+    resource: Values,
+    received_at: int,
+    lens: Lens | None,
 ) -> bool:
     """Says whether the span states any fact."""
-    facts = FactSpan(span, values, received_at).facts()
+    facts = FactSpan(span, values, resource.origin, received_at).facts()
     if not facts:
         return False
+    if lens and isinstance(facts[0], Freeze):
+        facts[0] = lens.policy.with_scope(facts[0], resource.loosely)
     try:
         run_id = (values if RUN_ID in values.attributes else resource).text(RUN_ID)
     except BadValue as error:

@@ -8,7 +8,9 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
+from otelquorum.attributes import ENVIRONMENT_KEYS
 from otelquorum.otlp.spans import Attributes, Value
+from otelquorum.quorum.facts import Origin
 from otelquorum.quorum.fields import MAX_NAME, as_text, check_text, item_name, parse_json
 
 _FLAGS: dict[Value, bool] = {
@@ -49,6 +51,12 @@ class Values:
     def service(self) -> str:
         """Of a resource."""
         return item_name(self.loosely("service.name") or "unknown_service")
+
+    @cached_property
+    def origin(self) -> Origin:
+        """Of a resource."""
+        environment = next(filter(None, map(self.loosely, ENVIRONMENT_KEYS)), "")
+        return Origin(self.service, environment and item_name(environment))
 
     def text(self, key: str, longest: int = MAX_NAME) -> str:
         text = self.optional_text(key, longest)

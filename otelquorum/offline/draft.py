@@ -40,6 +40,7 @@ workflows:"""
 class Drafter:
     def __init__(self, frameworks: FrameworkTable) -> None:
         self._harvest, self._frameworks = Harvest(), frameworks
+        self.policy = Policy()
         self.item_keys: dict[str, set[str]] = {}
         self._names: dict[tuple[str, ...], tuple[str, ...]] = {}
 

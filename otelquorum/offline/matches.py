@@ -27,7 +27,7 @@ class Matches(NamedTuple):
 
 class MatchCounter:
     def __init__(self, policy: Policy, frameworks: FrameworkTable) -> None:
-        self._policy, self._matcher, self._frameworks = policy, Matcher([policy]), frameworks
+        self.policy, self._matcher, self._frameworks = policy, Matcher([policy]), frameworks
         self._spans: Counter[tuple[str, ...]] = Counter()
         self._requests: Counter[tuple[str, ...]] = Counter()
         self.item_keys: dict[str, set[str]] = {}
@@ -41,7 +41,7 @@ class MatchCounter:
                 self._requests.update(request.labels for request in span.requests or ())
 
     def matches(self) -> Iterator[Matches]:
-        for workflow, branch, tests in self._policy.entries():
+        for workflow, branch, tests in self.policy.entries():
             labels = {test.label for test in tests}
             spans = _count(self._spans, labels)
             requests = _count(self._requests, labels) if branch else 0

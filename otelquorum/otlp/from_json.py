@@ -55,6 +55,10 @@ class _Span:
         return (_id(given, SPAN_ID_BYTES) or b"?") if given else b""
 
     @property
+    def trace_state(self) -> str:
+        return _text(self._fields, "traceState")
+
+    @property
     def name(self) -> str:
         return _text(self._fields, "name")
 
@@ -188,7 +192,7 @@ def _read(value: Any) -> Value:
 def _read_nested(value: Any) -> object:
     try:
         return _nested(value)
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, KeyError, RecursionError, TypeError, ValueError):
         return None
 
 

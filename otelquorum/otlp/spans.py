@@ -1,6 +1,7 @@
 """A decoded export, the same for both encodings. Attribute values stay unread until asked for, so
 prompts cost nothing, and a broken one harms no other span."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -15,6 +16,8 @@ STATUS_ERROR = 2
 KIND_SERVER, KIND_CLIENT, KIND_PRODUCER, KIND_CONSUMER = 2, 3, 4, 5
 FLAG_PARENT_IS_REMOTE = 0x200
 TRACE_ID_BYTES, SPAN_ID_BYTES = 16, 8
+# OpenTelemetry's entry, with a rejection threshold or the older power of two that is not 0.
+_SAMPLED = re.compile(r"(?:^|,)\s*ot=(?:[^,;]*;)*(?:th:0*[1-9a-f]|p:0*[1-9])")
 
 
 class Status(Protocol):
@@ -48,6 +51,8 @@ class Span(Protocol):
     def span_id(self) -> bytes: ...
     @property
     def parent_span_id(self) -> bytes: ...
+    @property
+    def trace_state(self) -> str | bytes: ...
     @property
     def name(self) -> str | bytes: ...
     @property
@@ -89,6 +94,11 @@ class Rejections:
 Decoder = Callable[[bytes], Batch]
 # Returns once the facts are committed, or raises a Refusal.
 Export = Callable[[bytes, Decoder], Awaitable[Rejections]]
+
+
+def is_sampled(span: Span) -> bool:
+    """Its trace state says that a sampler kept it with a probability below 1."""
+    return bool(span.trace_state and _SAMPLED.search(text_of(span.trace_state)))
 
 
 def text_of(given: str | bytes) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from otelquorum.policy.segments import Segment, doubt, unmet
-from otelquorum.quorum.facts import BadFact, Claim, Fact, Freeze, Pause, Resume
+from otelquorum.quorum.facts import BadFact, Claim, DataLoss, Fact, Freeze, Pause, Resume
 from otelquorum.quorum.manifest import parse_manifest
+from otelquorum.quorum.origins import are_apart
 
 
 def order(segment: Segment) -> tuple[int, str]:
@@ -17,7 +18,7 @@ def continues(earlier: Segment, later: Segment, tolerance: int) -> bool:
     cover the next turn's."""
     if later.thread is None or later.thread != earlier.thread:
         return False
-    if earlier.end > later.start + tolerance:
+    if earlier.end > later.start + tolerance or are_apart(earlier.origin, later.origin):
         return False
     if later.opening == "restarts":
         return True
@@ -33,11 +34,12 @@ def continues(earlier: Segment, later: Segment, tolerance: int) -> bool:
 
 def chains_of(segments: Iterable[Segment], tolerance: int) -> list[list[Segment]]:
     chains: list[list[Segment]] = []
-    latest: dict[str | None, list[Segment]] = {}
+    latest: dict[str | None, dict[str, list[Segment]]] = {}  # by thread, then by environment
     for segment in sorted(segments, key=order):
-        chain = latest.get(segment.thread)
-        if chain is None or not continues(chain[-1], segment, tolerance):
-            chain = latest[segment.thread] = []
+        of_thread = latest.setdefault(segment.thread, {})
+        continued = (each for each in of_thread.values() if continues(each[-1], segment, tolerance))
+        if (chain := next(continued, None)) is None:
+            chain = of_thread[segment.environment] = []
             chains.append(chain)
         chain.append(segment)
     return chains
@@ -57,7 +59,7 @@ def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) ->
             fact
             for segment in chain
             for fact in segment.facts
-            if isinstance(fact, BadFact) or fact.branch_id in manifest.branch_ids
+            if isinstance(fact, BadFact | DataLoss) or fact.branch_id in manifest.branch_ids
         ]
         facts += [
             Freeze(manifest=manifest.text, presumed=first.presumed, **_at_start(first)),
@@ -69,7 +71,8 @@ def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) ->
             facts.append(Pause(**_at_end(last)))
         elif last.ending != "open":
             stop_reason = last.stop_reason if last.ending == "success" else None
-            facts.append(Claim(status=last.ending, stop_reason=stop_reason, **_at_end(last)))
+            said: dict[str, Any] = {"stop_reason": stop_reason, "presumed": last.streams}
+            facts.append(Claim(status=last.ending, **said, **_at_end(last)))
         if first.opening in ("resumes", "restarts") and last.ending == "success":
             problem = "its parent resumes a pause that no span has shown"
             facts += [doubt(first, problem, name) for name in unmet(manifest, reports, first.start)]
@@ -85,4 +88,5 @@ def _at_end(segment: Segment) -> dict[str, Any]:
 
 
 def _dated(segment: Segment, at: int, received_at: int) -> dict[str, Any]:
-    return {"at": at, "received_at": received_at, "trace_id": segment.trace_id, "derived": True}
+    sent = {"trace_id": segment.trace_id, "origin": segment.origin}
+    return {"at": at, "received_at": received_at, "derived": True, **sent}

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any
 
@@ -21,6 +22,7 @@ _TOKEN = re.compile(
     r"|\.\s*(?P<macro>all|exists|exists_one|map|filter)\s*\(\s*(?P<variable>\w+)"
     r"|\.\s*\w+|(?P<word>\w+)|(?P<bracket>[()])"
 )
+_NOT_IN_CEL = re.compile("[\0\ud800-\udfff]")
 _PROBLEM = re.compile(r"<input>:(?P<line>\d+):(?P<column>\d+): (?P<what>.*)")
 
 
@@ -46,7 +48,7 @@ class Check:
         try:
             if self._rescanned and self._work(variables) > MAX_RESCANNED:
                 return None
-            outcome = self._program.eval(data=_without_nul(variables)).value()
+            outcome = self._program.eval(data=_as_cel(variables)).value()
         except Exception:
             return None
         return outcome if isinstance(outcome, bool) else None
@@ -101,10 +103,13 @@ def _describe(message: str) -> str:
     return f"{what}, at {line}column {found['column']}{hint}"
 
 
-def _without_nul(value: Any) -> Any:
-    """The library ends a text at its first NUL, which would hide the rest from the check."""
+def _as_cel(value: Any) -> Any:
+    """The library ends a text at its first NUL, which would hide the rest from the check. It
+    refuses a whole value for one lone surrogate, or one integer beyond 64 bits."""
     if isinstance(value, str):
-        return value.replace("\0", "\ufffd")
+        return _NOT_IN_CEL.sub("\ufffd", value)
+    if isinstance(value, int) and value.bit_length() > 63:
+        return float(Decimal(value))
     if isinstance(value, dict):
-        return {key: _without_nul(item) for key, item in value.items()}
-    return [_without_nul(item) for item in value] if isinstance(value, list) else value
+        return {_as_cel(key): _as_cel(item) for key, item in value.items()}
+    return [_as_cel(item) for item in value] if isinstance(value, list) else value

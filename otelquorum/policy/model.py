@@ -1,13 +1,17 @@
 """A `workflows:` entry, as users write it."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+import re
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import translate
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Self
 
+from msgspec.structs import replace
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from otelquorum.policy.check import Check, compile_check
+from otelquorum.quorum.facts import Freeze
 from otelquorum.quorum.fields import (
     Document,
     Duration,
@@ -26,6 +30,7 @@ from otelquorum.quorum.manifest import (
     Labels,
     Manifest,
     Mode,
+    parse_manifest,
     validate_manifest,
 )
 from otelquorum.quorum.times import LATEST, SECOND
@@ -34,6 +39,20 @@ MAX_WORKFLOWS = 10_000
 
 
 _Patterns = dict[Name, Annotated[Text, BeforeValidator(scalar_as_text)]]
+
+
+@lru_cache(4096)
+def _glob(pattern: str) -> re.Pattern[str]:
+    # Only `*` is special: names hold brackets and question marks as they are.
+    return re.compile(translate(re.sub(r"([?\[])", r"[\1]", pattern)))
+
+
+def fits(pattern: str | None, text: str | None) -> bool:
+    if pattern is None:
+        return True
+    if text is None or "*" not in pattern:
+        return text == pattern
+    return bool(_glob(pattern).match(text))
 
 
 class Test(Document):
@@ -86,6 +105,7 @@ class PolicyBranch(Branch):
     id: Word
     evidence: Evidence = "span"
     match: _AnyOf | None = None
+    count: Name | None = None  # the parent's attribute with the number of items
     check: Annotated[Text, BeforeValidator(scalar_as_text), AfterValidator(_compiles)] | None = None
 
     @cached_property
@@ -131,6 +151,9 @@ class Workflow(Document):
         for index, branch in enumerate(self.branches):
             if branch.each is True:
                 raise KeyProblem(f"branches[{index}].each", "name the span attribute of an item")
+            if branch.count and not branch.each:
+                problem = "it counts items, so the branch needs `each`"
+                raise KeyProblem(f"branches[{index}].count", problem)
         for test in self.parent or [Test(name=self.name)]:
             if clash := self.branches_by_label.get(test.label):
                 raise ValueError(f"the branch {clash[0]!r} matches the same spans as its parent")
@@ -140,7 +163,7 @@ class Workflow(Document):
     def manifest(self) -> Manifest:
         owed = self.model_dump(include={"timeout", "optional_quorum", "groups", "labels", "mode"})
         branches = [
-            branch.model_dump(exclude={"match", "check"}, exclude_unset=True)
+            branch.model_dump(exclude={"match", "check", "count"}, exclude_unset=True)
             | {"evidence": "receipt" if branch.check else branch.evidence}
             for branch in self.branches
         ]
@@ -273,6 +296,20 @@ class Policy(Document):
                 *((branch.id, branch.tests) for branch in workflow.branches),
             ]
         ]
+
+    def with_scope(self, freeze: Freeze, resource: Callable[[str], str | None]) -> Freeze:
+        """Marks a stated freeze whose workflow has entries here, but only for other resources."""
+        scopes = self._scopes and self._scopes.get(parse_manifest(freeze.manifest).workflow)
+        if scopes and not any(all(fits(p, resource(k)) for k, p in s.items()) for s in scopes):
+            return replace(freeze, out_of_scope=True)
+        return freeze
+
+    @cached_property
+    def _scopes(self) -> dict[str, list[dict[str, str]]]:
+        scopes: dict[str, list[dict[str, str]]] = {}
+        for workflow in self.workflows:
+            scopes.setdefault(workflow.name, []).append(workflow.resource)
+        return {name: each for name, each in scopes.items() if all(each)}
 
     def workflow_of(self, labels: tuple[str, ...]) -> Workflow | None:
         """Of the entries whose parent the span is, the most narrowly scoped, and then the first."""

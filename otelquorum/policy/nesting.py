@@ -92,7 +92,7 @@ def nest(tree: Tree, policy: Policy) -> tuple[list[Parent], list[Untaken]]:
                 if not any(activity is each for each in entered):
                     activity.last_call_at = max(activity.last_call_at, span.start)
             owners = entered
-        if span.kind == "model" or span.stop_reason:
+        if span.kind in ("model", "agent") or span.stop_reason or "delegates" in span.signs:
             for activity in owners:
                 activity.note(span)
 

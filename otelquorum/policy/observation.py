@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from otelquorum.quorum.facts import StopReason
+from otelquorum.quorum.facts import Origin, StopReason
 
 Sign = Literal[
     "pauses",  # this call ended in a pause
@@ -29,13 +29,17 @@ Sign = Literal[
     "never_retried",  # its framework runs a tool once for each request
     "rejected",  # a person refused the tool call above it
     "wants_calls",  # this model call ended in order to call tools
-    "continues",  # this model call's input holds a tool's result
+    "continues",  # this model call's input ends in a tool's result
+    "recalls",  # its input holds only older results
+    "stops",  # this model call has a finish reason that asks for nothing more
+    "brief",  # this model call asks for few tokens
     "answers",  # the calls that this model call requests are its answer, and need not run
     "final",  # a tool by which an agent ends on purpose
     "needs_final_tool",  # this agent has finished only if such a tool ran
     "untraced_approvals",  # on a resume, this agent runs the approved calls with no span
     "delegates",  # a tool that runs a sub-agent, which may outlive it
-    "remote",  # its parent span is another process's
+    "sampled",  # its trace state says so
+    "remote",  # its parent span is another process's, or it is a plain request to one
     # The rest are derived, and never stored.
     "from_messages",  # no span shows this call
     "inconclusive",  # it was requested, and its result could not be read
@@ -49,16 +53,6 @@ ROOT = bytes(8)
 LINK_BYTES = 16
 
 
-class Request(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
-    """A tool call that a model's output asks for. Ids and names are digests, and 0 is none."""
-
-    call_id: int
-    name: int
-    labels: tuple[str, ...] = ()
-    needs_no_run: bool = False  # it ends the agent on purpose, or the provider ran it
-    turn: int = 0  # in an agent's own transcript, the number of the turn that asked
-
-
 class Response(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
     """A tool call's result, in a model's input."""
 
@@ -70,6 +64,19 @@ class Response(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True,
     failed: bool = False
     is_empty: bool = False  # its content was not recorded
     checks: dict[str, bool] | None = None
+    may_be_a_refusal: bool = False
+
+
+class Request(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
+    """A tool call that a model's output asks for. Ids and names are digests, and 0 is none."""
+
+    call_id: int
+    name: int
+    labels: tuple[str, ...] = ()
+    needs_no_run: bool = False  # it ends the agent on purpose, or the provider ran it
+    turn: int = 0  # in an agent's own transcript, the number of the turn that asked
+    response: Response | None = None  # if the provider ran it
+    is_class_name: bool = False  # as a structured answer has
 
 
 class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -109,6 +116,11 @@ class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     max_steps: int = 0
     steps_taken: int = 0
     turn: bytes | None = None  # derived: the model call that requested it beside other calls
+    environment: str = ""  # set with `service`
+
+    @property
+    def origin(self) -> Origin | None:
+        return Origin(self.service, self.environment) if self.service else None
 
     @property
     def has_failed(self) -> bool:

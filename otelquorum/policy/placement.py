@@ -1,17 +1,21 @@
 """Repairs a broken tree: gives a stray call to the one run that can own it, and presumes the parent
 of orphaned calls."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 from otelquorum.policy.model import Policy, Workflow
 from otelquorum.policy.observation import ROOT, Observation
+from otelquorum.policy.outcomes import SpansByOutcome
 from otelquorum.policy.tree import Tree
 from otelquorum.quorum.times import LATEST
 
 _DEEPEST_ANCESTOR = 32
+_MOST_OWNERS_TRIED = 64  # with more agents at work around a stray call, none gets it
 
 
 class _Loose(NamedTuple):
@@ -27,6 +31,30 @@ class _Candidate(NamedTuple):
     span: Observation
     workflow: Workflow | None  # None: the policy does not know it
     until: int
+
+
+class _Orphans(NamedTuple):
+    """The missing spans under which the calls of one presumed run lie."""
+
+    workflow: Workflow
+    anchors: list[bytes]
+    branches: set[str]
+
+
+class _RunTimes:
+    def __init__(self, agents: list[_Candidate]) -> None:
+        # For each workflow, each run's start, and the latest end of the runs so far.
+        self._times: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        for agent in agents:
+            times = self._times[id(agent.workflow)]
+            until = max(_while_streaming(agent, None).until, times[-1][1] if times else 0)
+            times.append((agent.span.start, until))
+
+    def enclose(self, workflow: Workflow, orphan: Observation) -> bool:
+        """Then the orphan may be that run's, below a span that was lost."""
+        times = self._times[id(workflow)]
+        started = bisect_right(times, (orphan.start, LATEST * 2))
+        return started > 0 and orphan.start <= times[started - 1][1]
 
 
 @dataclass(slots=True)
@@ -81,28 +109,38 @@ def _place_strays(
 ) -> list[_Loose]:
     """A stream's work often loses its context, and runs beside its agent. Gives the calls that
     no agent can own."""
-    waiting: defaultdict[bytes, list[_Candidate]] = defaultdict(list)  # the latest first
+    under: defaultdict[bytes, list[_Candidate]] = defaultdict(list)  # the latest first
     for agent in reversed(agents):
         for ancestor in tree.ancestor_ids(agent.span, _DEEPEST_ANCESTOR):
-            later = waiting[ancestor]
+            later = under[ancestor]
             later.append(_while_streaming(agent, later[-1] if later else None))
-    active: defaultdict[bytes, list[_Candidate]] = defaultdict(list)
+    waiting = {anchor: list(under.get(anchor, ())) for anchor in {each.anchor for each in loose}}
+    active: defaultdict[bytes, list[tuple[int, bytes, _Candidate]]] = defaultdict(list)  # heaps
+    contested: defaultdict[bytes, list[Observation]] = defaultdict(list)
     with_turns, unowned = tree.ancestors_of_turns(), []
     for each in loose:
         span, anchor = each
-        later, owners = waiting.get(anchor, []), active[anchor]
+        later, owners = waiting[anchor], active[anchor]
         while later and later[-1].span.start <= span.start:
-            owners.append(later.pop())
-        owners[:] = [owner for owner in owners if span.start <= owner.until]
+            agent = later.pop()
+            heappush(owners, (agent.until, agent.span.span_id, agent))
+        while owners and owners[0][0] < span.start:
+            heappop(owners)
         if not owners:
             unowned.append(each)
             continue
-        able = [owner for owner in owners if _can_own(owner, span, with_turns)]
-        if len(able) == 1 and able[0].workflow:
+        tried = owners[:_MOST_OWNERS_TRIED]
+        able = [owner for _, _, owner in tried if _can_own(owner, span, with_turns)]
+        if len(able) == 1 and able[0].workflow and len(tried) == len(owners):
             tree.above[span.span_id] = able[0].span.span_id
-        else:
-            for owner in able:
-                placement.contested[owner.span.span_id].append(span)
+        elif able or len(tried) < len(owners):
+            contested[anchor].append(span)
+    for anchor, spans in contested.items():
+        strays = SpansByOutcome(spans)
+        for agent in under[anchor]:
+            near = strays.examples(agent.span.start, agent.until)
+            own = (span for span in near if _can_own(agent, span, with_turns))
+            placement.contested[agent.span.span_id] += own
     return unowned
 
 
@@ -120,7 +158,9 @@ def _can_own(agent: _Candidate, stray: Observation, with_turns: set[bytes]) -> b
     if stray.caller is not None and set(stray.caller).isdisjoint(agent.span.labels):
         return agent.workflow is None
     if stray.kind == "model" and not stray.labels:
-        return agent.span.span_id not in with_turns  # else it is a side call, such as for a title
+        may_be_its_turn = agent.span.kind == "agent" or stray.requests or "continues" in stray.signs
+        # Else it is a side call, such as for a title.
+        return bool(may_be_its_turn) and agent.span.span_id not in with_turns
     return not (agent.workflow and stray.labels) or bool(agent.workflow.branches_of(stray.labels))
 
 
@@ -134,25 +174,38 @@ def _presume_parents(
 ) -> None:
     """A killed or hung parent exports no span, but the calls that ended before it do."""
     # What is missing above an agent that did arrive was filtered out, or is still at work.
-    shared = {
-        key
-        for each in agents
-        for key in tree.ancestor_ids(each.span, _DEEPEST_ANCESTOR)
-        if each.workflow
-    }
+    below: defaultdict[bytes, list[Observation]] = defaultdict(list)
+    for each in (each for each in agents if each.workflow):
+        for key in tree.ancestor_ids(each.span, _DEEPEST_ANCESTOR):
+            below[key].append(each.span)
     by_anchor: defaultdict[bytes, list[Observation]] = defaultdict(list)
     for span, anchor in unowned:
-        if tree.is_missing(anchor) and anchor not in shared and "remote" not in span.signs:
+        if span.caller and not tree.is_missing(anchor):  # it names its agent, so look further up
+            anchor = tree.above[span.span_id]
+        if tree.is_missing(anchor) and "remote" not in span.signs:
             by_anchor[anchor].append(span)
 
-    groups: dict[int, tuple[Workflow, list[bytes]]] = {}
+    groups: list[_Orphans] = []
+    latest: dict[int, _Orphans] = {}
+    runs = _RunTimes(agents)
     for anchor, orphans in by_anchor.items():
         workflow = _identify(orphans, policy)
-        if workflow and not any(_encloses(agent, workflow, orphans[0]) for agent in agents):
-            # The parent's unfinished steps are missing too, so one run has several anchors.
-            groups.setdefault(id(workflow), (workflow, []))[1].append(anchor)
+        if not workflow or runs.enclose(workflow, orphans[0]):
+            continue
+        if not all(workflow.branches_of(span.labels) for span in below[anchor]):
+            continue
+        # The parent's unfinished steps are missing too, so one run may have several anchors. A
+        # branch that comes under a second anchor is another run's.
+        branches = workflow.branches_of(label for span in orphans for label in span.labels)
+        group = latest.get(id(workflow))
+        if group is None or not branches.isdisjoint(group.branches):
+            groups.append(group := _Orphans(workflow, [], set()))
+            latest[id(workflow)] = group
+        group.anchors.append(anchor)
+        group.branches.update(branches)
+        orphans += below[anchor]
 
-    for workflow, anchors in groups.values():
+    for workflow, anchors, _ in groups:
         orphans = [span for anchor in anchors for span in by_anchor[anchor]]
         due_at = _quiet_since(orphans) + workflow.timeout
         if now <= due_at:
@@ -187,13 +240,6 @@ def _call_labels(spans: Iterable[Observation]) -> Iterator[tuple[str, ...]]:
         yield from (request.labels for request in span.requests or ())
 
 
-def _encloses(agent: _Candidate, workflow: Workflow, orphan: Observation) -> bool:
-    """Then the orphan may be that run's, below a span that was lost."""
-    if agent.workflow is not workflow:
-        return False
-    return agent.span.start <= orphan.start <= _while_streaming(agent, None).until
-
-
 def _quiet_since(orphans: list[Observation]) -> int:
     """Orphans that do not name their agent may be those of another, with a longer life. So the
     timeout counts from the last of them."""
@@ -214,5 +260,6 @@ def _stand_in(workflow: Workflow, span_id: bytes, orphans: list[Observation]) ->
         signs=("presumed",),
         is_open=True,
         service=max(span.service for span in orphans),
+        environment=max(span.environment for span in orphans),
         kind="agent",
     )

@@ -1,5 +1,6 @@
 """The facts that one call of a branch gives: as a rule, a receipt."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,16 +10,19 @@ from otelquorum.policy.nesting import Call, Parent
 from otelquorum.policy.observation import Observation
 from otelquorum.quorum.facts import (
     BadFact,
+    DataLoss,
     Decline,
     Expansion,
     Flaw,
+    ItemCount,
     Receipt,
     Sighting,
     StopReason,
 )
 from otelquorum.quorum.manifest import Branch
 
-Report = Receipt | Expansion | Decline | Sighting | BadFact
+Report = Receipt | Expansion | ItemCount | Decline | Sighting | DataLoss | BadFact
+_WHOLE_NUMBER = re.compile(r"\s*([0-9]{1,15})(?:\.0*)?\s*")
 
 
 def facts_of_call(call: Call, workflow: Workflow, trace_id: str) -> Iterator[Report]:
@@ -50,6 +54,23 @@ def started_items(parent: Parent, trace_id: str) -> Iterator[Expansion]:
                 yield Expansion(branch_id=branch.id, items=(item,), **_at_start(span, trace_id))
 
 
+def item_counts(parent: Parent, trace_id: str) -> Iterator[ItemCount]:
+    for branch in (each for each in parent.workflow.branches if each.count):
+        texts = (span.items.get(branch.count or "", "") for span in parent.spans if span.items)
+        numbers = (int(found[1]) for text in texts if (found := _WHOLE_NUMBER.fullmatch(text)))
+        when = _at_start(parent.spans[0], trace_id)
+        yield ItemCount(branch_id=branch.id, count=max(numbers, default=None), **when)
+
+
+def sampling(parent: Parent, trace_id: str) -> Iterator[DataLoss]:
+    first = parent.spans[0]
+    if "sampled" in first.signs:
+        yield DataLoss(cause="sampled", **_at_start(first, trace_id))
+        return
+    for name in sorted({c.branch_id for c in parent.calls if "sampled" in c.spans[0].signs}):
+        yield DataLoss(cause="sampled", branch_id=name, **_at_start(first, trace_id))
+
+
 def unreadable(
     spans: list[Observation], about: Flaw, trace_id: str, branch_id: str | None = None
 ) -> list[BadFact]:
@@ -72,6 +93,7 @@ def _at_start(span: Observation, trace_id: str) -> dict[str, Any]:
         "received_at": span.received_at,
         "trace_id": trace_id,
         "derived": True,
+        "origin": span.origin,
     }
 
 
@@ -92,6 +114,9 @@ def _receipts(
     if not failed and ("pauses" in latest.signs or any(span.is_open for span in spans)):
         return
     stop_reason: StopReason | None = None if failed else call.activity.stop_reason
+    is_answered = outermost.result == "ok" or passed
+    if outermost.kind == "tool" and is_answered and not call.activity.is_an_agent:
+        stop_reason = None  # a tool may use a model, and handle its failure
     succeeded = not failed and not stop_reason and passed is not False
     is_unshown = "inconclusive" in outermost.signs
     last, last_turn = outermost, call.activity.last_turn
@@ -102,6 +127,7 @@ def _receipts(
         "received_at": last.received_at,
         "trace_id": trace_id,
         "derived": True,
+        "origin": outermost.origin,
         "branch_id": branch.id,
         "item": item,
         "status": "succeeded" if succeeded else "failed",

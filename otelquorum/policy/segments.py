@@ -2,7 +2,6 @@
 between them."""
 
 import hashlib
-from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
@@ -10,19 +9,28 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from otelquorum.policy.holes import Holes
 from otelquorum.policy.model import Policy, PolicyBranch, Workflow
-from otelquorum.policy.nesting import Call, Parent, Untaken, nest
-from otelquorum.policy.observation import ROOT, Chunk, Observation, Sign
+from otelquorum.policy.nesting import Call, Parent, nest
+from otelquorum.policy.observation import Chunk, Observation, Sign
 from otelquorum.policy.placement import place_loose_calls
-from otelquorum.policy.receipts import Report, facts_of_call, started_items, unreadable
+from otelquorum.policy.receipts import (
+    Report,
+    facts_of_call,
+    item_counts,
+    sampling,
+    started_items,
+    unreadable,
+)
 from otelquorum.policy.sightings import Sightings
 from otelquorum.policy.tree import Tree
 from otelquorum.policy.turns import join_turns
 from otelquorum.quorum.coverage import Coverage
 from otelquorum.quorum.dossier import Dossier
-from otelquorum.quorum.facts import BadFact, Freeze, StopReason
+from otelquorum.quorum.facts import BadFact, Freeze, Origin, StopReason
 from otelquorum.quorum.manifest import Manifest
 from otelquorum.quorum.states import DEFAULT_TOLERANCES, BranchStatus
+from otelquorum.quorum.times import LATEST
 
 MAX_TRACE_SPANS = 1_000_000
 
@@ -53,6 +61,12 @@ class Segment(msgspec.Struct, kw_only=True, omit_defaults=True):
     stop_reason: StopReason | None = None
     presumed: bool = False  # its parent's span never arrived
     kept_since: int = 0  # when the first span arrived that is still kept of its trace
+    environment: str = ""
+    streams: bool = False
+
+    @property
+    def origin(self) -> Origin | None:
+        return Origin(self.service, self.environment) if self.service else None
 
 
 class Derived(NamedTuple):
@@ -69,7 +83,7 @@ def segments_of(trace_id: str, trace: Chunk, policy: Policy, tolerance: int, now
     join_turns(tree, policy)
     parents, untaken = nest(tree, policy)
 
-    orphans = sorted((each for each in untaken if each.top != ROOT), key=_start_of)
+    holes = Holes(tree, parents, untaken)
     sightings = Sightings(trace_id, [each.span for each in untaken])
     kept_since = min((each.received_at for each in trace.observations), default=0)
     segments, unseen, due_times = [], [], [placement.due_at]
@@ -77,15 +91,18 @@ def segments_of(trace_id: str, trace: Chunk, policy: Policy, tolerance: int, now
         segment = _sum_up(trace_id, parent, tree)
         segment.kept_since = kept_since
         deadline = min(segment.start, segment.start_received_at) + parent.workflow.timeout
-        if parent.workflow.streams and now < deadline and _is_streaming(parent, segment, tree):
+        if parent.workflow.streams and now < deadline and _is_streaming(parent, segment, holes):
             segment.ending = "open"
             due_times.append(deadline)
         if segment.ending != "open":
-            nearby = _orphans_near(segment, orphans, tolerance)
-            # An orphan below the same missing ancestor as the parent is not inside the parent.
-            lost = [span for span, top in nearby if top != parent.top]
+            lost = holes.orphaned_branches(
+                parent, segment.start - tolerance, segment.end + tolerance
+            )
             _add_doubts(parent, segment, lost, placement.contested[segment.span_ids[0]], tree)
         if absent := _absent(parent, segment):
+            if holes.has_one_in(parent, segment.start, segment.end):
+                problem = "its trace lacks a span whose children did arrive"
+                segment.facts += [doubt(segment, problem, branch.id) for branch in absent]
             seen = list(sightings.of(parent, absent))
             segment.facts += seen
             told = {each.branch_id for each in seen}
@@ -122,17 +139,12 @@ def _absent(parent: Parent, segment: Segment) -> list[PolicyBranch]:
     return [workflow.by_id[name] for name in missing if name not in called]
 
 
-def _is_streaming(parent: Parent, segment: Segment, tree: Tree) -> bool:
+def _is_streaming(parent: Parent, segment: Segment, holes: Holes) -> bool:
     """Whether more of a stream's spans are to be expected. No span marks its end, so a run that
     would be bad waits until its spans show one."""
     if segment.ending != "success":
         return False
-    if parent.has_open_descendant or any(
-        tree.is_missing(tree.above[top.span_id])
-        and tree.above[top.span_id] != parent.top
-        and top.start >= segment.start
-        for top in tree.tops()
-    ):
+    if parent.has_open_descendant or holes.has_one_in(parent, segment.start, LATEST):
         return True
     is_bad = segment.stop_reason or _gaps(parent.workflow.manifest, segment.facts, segment.start)
     if not is_bad or parent.activity.has_answered:
@@ -149,6 +161,7 @@ def doubt(segment: Segment, problem: str, branch_id: str | None = None) -> BadFa
         received_at=segment.end_received_at,
         trace_id=segment.trace_id,
         derived=True,
+        origin=segment.origin,
         about="ancestry",
         problem=problem,
         branch_id=branch_id,
@@ -159,8 +172,7 @@ def _gaps(manifest: Manifest, facts: Sequence[Report], start: int) -> dict[str, 
     """The branches that keep these facts from covering the manifest, by the verdict's own rules."""
     dossier = Dossier([Freeze(at=start, received_at=start, manifest=manifest.text), *facts])
     coverage = Coverage(dossier, start, DEFAULT_TOLERANCES.clock_tolerance)
-    candidates = (branch for shortfall in coverage.shortfalls for branch in shortfall.candidates)
-    return {branch.id: branch.status for branch in (*coverage.owed, *candidates)}
+    return {branch.id: branch.status for branch in coverage.gaps}
 
 
 def unmet(manifest: Manifest, facts: Sequence[Report], start: int) -> list[str]:
@@ -182,7 +194,8 @@ def _sum_up(trace_id: str, parent: Parent, tree: Tree) -> Segment:
     thread = run_id or next(filter(None, threads), None)
     facts = [f for call in parent.calls for f in facts_of_call(call, parent.workflow, trace_id)]
     if parent.workflow.manifest.can_grow:
-        facts += started_items(parent, trace_id)
+        facts += [*started_items(parent, trace_id), *item_counts(parent, trace_id)]
+    facts += sampling(parent, trace_id)
     facts += unreadable(parent.spans, "claim", trace_id)
     key = f"{parent.workflow.name}\0{thread}".encode()
     return Segment(
@@ -202,6 +215,8 @@ def _sum_up(trace_id: str, parent: Parent, tree: Tree) -> Segment:
         steps=_steps(parent.calls) if thread else {},
         held_steps=_steps(call for call in parent.calls if call.holds.is_held),
         service=first.service,
+        environment=first.environment,
+        streams=parent.workflow.streams,
         stop_reason=parent.activity.stop_reason,
         presumed="presumed" in first.signs,
     )
@@ -268,15 +283,6 @@ def _steps(calls: Iterable[Call]) -> dict[str, list[str]]:
         if "step" in call.spans[0].signs and call.spans[0].peer:
             steps[call.branch_id].append(call.spans[0].peer)
     return {branch_id: sorted(peers) for branch_id, peers in steps.items()}
-
-
-def _orphans_near(segment: Segment, orphans: list[Untaken], tolerance: int) -> list[Untaken]:
-    first = bisect_left(orphans, segment.start - tolerance, key=_start_of)
-    return orphans[first : bisect_right(orphans, segment.end + tolerance, key=_start_of)]
-
-
-def _start_of(orphan: Untaken) -> int:
-    return orphan.span.start
 
 
 def _in_doubt(

@@ -53,6 +53,9 @@ class Tree:
     def is_missing(self, span_id: bytes) -> bool:
         return span_id != ROOT and span_id not in self.spans and span_id not in self._links
 
+    def has_orphaned_link(self) -> bool:
+        return any(map(self.is_missing, self._links.values()))
+
     def ancestor_ids(self, span: Observation, most: int) -> list[bytes]:
         """Observed or not, up to ROOT or the first that has not arrived."""
         found = [span.parent_id]

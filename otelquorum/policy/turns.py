@@ -59,6 +59,7 @@ def join_turns(tree: Tree, policy: Policy) -> None:
             by_turn = _match_responses(conversation.turns)
             _record_calls(tree, list(_approved_calls(conversation)), conversation.turns[0])
             unrequested = _match_spans(conversation, by_turn)
+            _fail_refused_calls(by_turn)
             for turn, requested in zip(conversation.turns, by_turn, strict=True):
                 _record_calls(tree, requested, turn)
             _mark_calls_never_run(tree, conversation, by_turn, unrequested)
@@ -190,6 +191,8 @@ def _match_responses(turns: list[Observation]) -> list[list[_Requested]]:
 
         by_turn.append([_Requested(turn, request) for request in turn.requests or ()])
         for requested in by_turn[-1]:
+            if requested.request.response:
+                requested.response, requested.next_turn = requested.request.response, turn
             by_name[requested.request.name].append(requested)
             if requested.request.call_id:
                 by_id[requested.request.call_id].append(requested)
@@ -284,6 +287,14 @@ def _next_named(by_names: dict[object, deque[_Requested]], call: Observation) ->
     return None
 
 
+def _fail_refused_calls(by_turn: list[list[_Requested]]) -> None:
+    """Where tools have spans, an answer with no span may be the framework's own refusal."""
+    requests = [each for of_one_turn in by_turn for each in of_one_turn]
+    for each in requests if any(each.spans for each in requests) else ():
+        if not each.spans and each.response and each.response.may_be_a_refusal:
+            each.response = replace(each.response, result="error")
+
+
 def _record_calls(tree: Tree, of_one_turn: list[_Requested], beside: Observation) -> None:
     shared = Counter(label for each in of_one_turn for label in each.labels)
     for number, requested in enumerate(of_one_turn):
@@ -331,7 +342,7 @@ def _call_from_messages(requested: _Requested, number: int) -> Observation | Non
         return None
     is_shown = response is not None and (response.failed or not response.is_empty)
     signs: tuple[Sign, ...] = ("from_messages",) if is_shown else ("from_messages", "inconclusive")
-    start = turn.end + 1  # after any call whose result this turn had
+    start = turn.end + (next_turn is not turn)  # after any call whose result this turn had
     call = Observation(
         hashlib.sha256(turn.span_id + number.to_bytes(4)).digest()[: len(turn.span_id)],
         turn.parent_id,
@@ -340,6 +351,8 @@ def _call_from_messages(requested: _Requested, number: int) -> Observation | Non
         max(turn.received_at, next_turn.received_at),
         requested.request.labels,
         signs=signs,
+        service=turn.service,
+        environment=turn.environment,
         kind="tool",
     )
     return replace(call, **_outcome(call, response)) if response else call
@@ -356,6 +369,12 @@ def _mark_calls_never_run(
         return
     last_call = max((call.start for call in conversation.calls), default=0)
     places_with_calls: set[bytes] = set()
+    # A structured answer is requested by its class's name, but so are some frameworks' tools.
+    has_such_tools = any(
+        each.request.is_class_name and (each.spans or each.response or each.request.labels)
+        for requested in by_turn
+        for each in requested
+    )
     for turn, requested in zip(turns, by_turn, strict=True):
         place, is_last = tree.above[turn.span_id], turn is turns[-1]
         if turn.requests is None:
@@ -372,7 +391,10 @@ def _mark_calls_never_run(
             or (turn.responses is None and bool(places_with_calls))
             or _is_an_agents_own(turn, owner, tree)
         )
-        if never_ran and is_in_loop and not turn.stop_reason and "answers" not in turn.signs:
+        is_answer = "answers" in turn.signs or (
+            len(requested) == 1 and requested[0].request.is_class_name and not has_such_tools
+        )
+        if never_ran and is_in_loop and not turn.stop_reason and not is_answer:
             tree.update(turn.span_id, stop_reason="call_never_ran")
         if requested or "wants_calls" in turn.signs:
             places_with_calls.add(place)
@@ -390,8 +412,16 @@ def _not_run(of_one_turn: list[_Requested], conversation: _Conversation) -> Iter
     """Those with no span, after which the model was not called again."""
     for each in of_one_turn:
         is_answered = each.request.call_id in conversation.answered
-        if not (each.spans or each.next_turn or each.request.needs_no_run or is_answered):
+        if not (each.spans or _went_on(each) or each.request.needs_no_run or is_answered):
             yield each
+
+
+def _went_on(requested: _Requested) -> bool:
+    """A later call with a fresh prompt, as for a title, does not continue a loop."""
+    later = requested.next_turn
+    if later is None or requested.response or "continues" not in requested.turn.signs:
+        return later is not None
+    return later.responses is None or not {"continues", "recalls"}.isdisjoint(later.signs)
 
 
 def _is_at_step_limit(agent: Observation, conversation: _Conversation) -> bool:

@@ -3,15 +3,19 @@
 from math import inf
 from typing import NamedTuple
 
-from otelquorum.quorum.facts import Claim, Receipt
+from otelquorum.quorum.facts import Claim, Origin, Receipt
 from otelquorum.quorum.manifest import Branch
 from otelquorum.quorum.states import BranchStatus
+from otelquorum.quorum.times import SECOND
 
 _NOT_DONE = ("missing", "stale", "failed")
+_TOLERANCES_BETWEEN_SERVICES = 4  # they read different clocks
+_EXPORT_DELAY = 5 * SECOND  # of OpenTelemetry's batch span processor
 
 
 class Setting(NamedTuple):
-    earliest: int  # the freeze is after any receipt before this
+    frozen_at: int
+    origin: Origin | None  # the parent's
     claim: Claim | None
     now: int
     tolerance: int
@@ -28,7 +32,7 @@ def judge_branch(
     branch: Branch, receipts: list[Receipt], setting: Setting, order: Order
 ) -> tuple[BranchStatus, list[Receipt]]:
     """Gives the status, and the successes that it rests on."""
-    _, claim, now, tolerance = setting
+    _, _, claim, now, tolerance = setting
     predecessor, successor = order
     objection, speaking = _hear(branch, receipts, setting, predecessor)  # steps 1 to 3
     if objection:
@@ -51,11 +55,35 @@ def judge_branch(
             return "out_of_order", speaking
 
     if claim and claim.status == "success":  # step 7
-        in_time = [r for r in receipts if r.at <= claim.at + tolerance]
+        in_time = [r for r in receipts if _is_in_time(r, claim, tolerance)]
         if len(in_time) < len(receipts) and not _is_done(branch, in_time, setting, predecessor):
             return "late", speaking
 
     return "covered", speaking
+
+
+def is_current(receipt: Receipt, setting: Setting) -> bool:
+    """It is not older than the freeze. A span inside its parent cannot be, whatever its clock."""
+    early = setting.frozen_at - receipt.at
+    if early <= setting.tolerance or receipt.derived:
+        return True
+    allowed = _TOLERANCES_BETWEEN_SERVICES * setting.tolerance
+    return early <= allowed and _is_remote(receipt, setting.origin)
+
+
+def _is_in_time(receipt: Receipt, claim: Claim, tolerance: int) -> bool:
+    late = receipt.at - claim.at
+    if late <= tolerance or not _is_remote(receipt, claim.origin):
+        return late <= tolerance
+    # A receipt that arrived before its own date has a clock that is ahead, so its arrival counts.
+    claim_ahead = max(0, claim.at - claim.received_at)
+    if receipt.at - receipt.received_at > claim_ahead + tolerance:
+        late = min(late, receipt.received_at - _EXPORT_DELAY - (claim.at - claim_ahead))
+    return late <= _TOLERANCES_BETWEEN_SERVICES * tolerance
+
+
+def _is_remote(receipt: Receipt, parent: Origin | None) -> bool:
+    return bool(parent and receipt.origin and receipt.origin.service != parent.service)
 
 
 def _is_done(
@@ -89,7 +117,7 @@ def _hear(
     branch: Branch, receipts: list[Receipt], setting: Setting, predecessor: Receipt | None
 ) -> tuple[BranchStatus | None, list[Receipt]]:
     """Steps 1 to 3: the status that they give, or else the successes that speak."""
-    current = [r for r in receipts if r.at >= setting.earliest]
+    current = [r for r in receipts if is_current(r, setting)]
     if not current:
         return "stale" if any(r.status == "succeeded" for r in receipts) else "missing", []
 

@@ -4,7 +4,7 @@ owed: even a discarded receipt still shows that its item exists, or that its bra
 from collections import defaultdict
 from typing import NamedTuple
 
-from otelquorum.quorum.branch import Order, Setting, is_proven, judge_branch
+from otelquorum.quorum.branch import Order, Setting, is_current, is_proven, judge_branch
 from otelquorum.quorum.dossier import Dossier
 from otelquorum.quorum.facts import Receipt
 from otelquorum.quorum.items import sum_up
@@ -33,14 +33,14 @@ class Coverage:
         if dossier.manifest is None or dossier.frozen_at is None:
             return
         self._dossier = dossier
-        self._setting = Setting(dossier.frozen_at - tolerance, dossier.claim, now, tolerance)
+        self._setting = Setting(dossier.frozen_at, dossier.origin, dossier.claim, now, tolerance)
         self._receipts: defaultdict[str, list[Receipt]] = defaultdict(list)
         for receipt in dossier.receipts:
             self._receipts[receipt.branch_id].append(receipt)
         self._seen: defaultdict[str, list[Receipt]] = defaultdict(list)
         if dossier.manifest.can_grow:
             for fact in dossier.facts:
-                if isinstance(fact, Receipt) and fact.at >= self._setting.earliest:
+                if isinstance(fact, Receipt) and is_current(fact, self._setting):
                     self._seen[fact.branch_id].append(fact)
         self.branches = [self._judge(branch) for branch in dossier.manifest.branches]
         if dossier.manifest.optional_quorum or dossier.manifest.groups:
@@ -50,6 +50,11 @@ class Coverage:
     def owed(self) -> list[BranchVerdict]:
         """The required branches that are not covered."""
         return [b for b in self.branches if b.required and b.status != "covered"]
+
+    @property
+    def gaps(self) -> list[BranchVerdict]:
+        """Those, and the members of each quorum that is not met."""
+        return [*self.owed, *(b for shortfall in self.shortfalls for b in shortfall.candidates)]
 
     def _judge(self, branch: Branch) -> BranchVerdict:
         receipts, items = self._receipts[branch.id], None
@@ -95,7 +100,8 @@ class Coverage:
             if receipt.item in by_item:
                 by_item[receipt.item].append(receipt)
         statuses = {item: self._status(branch, own, order) for item, own in by_item.items() if item}
-        return sum_up(branch, statuses, declared, by_item.get(None, []))
+        counts = self._dossier.counts.get(branch.id, [])
+        return sum_up(branch, statuses, declared, counts, by_item.get(None, []))
 
     def _order(self, branch: Branch) -> Order:
         """Any attempt counts, good or bad."""

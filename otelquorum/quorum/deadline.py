@@ -21,7 +21,8 @@ def _goings_on(dossier: Dossier) -> list[int]:
 
 
 def deadline_of(dossier: Dossier, max_pause: int) -> int | None:
-    """During a pause, this is the deadline if the pause lasts as long as it may."""
+    """A pause that nobody has ended gets `max_pause`. One that did end counts in full, however
+    long it was, so that a late approval leaves time for the work."""
     if dossier.manifest is None or dossier.frozen_at is None:
         return None
     if dossier.missed:
@@ -38,5 +39,5 @@ def deadline_of(dossier: Dossier, max_pause: int) -> int | None:
             if next_ending == len(endings):
                 return deadline + max_pause
             running_since = endings[next_ending]
-            deadline += min(running_since - paused_at, max_pause)
+            deadline += running_since - paused_at
     return deadline

@@ -6,11 +6,14 @@ from otelquorum.quorum.facts import (
     Acknowledgement,
     BadFact,
     Claim,
+    DataLoss,
     Decline,
     Expansion,
     Fact,
     Freeze,
+    ItemCount,
     Missed,
+    Origin,
     Pause,
     Receipt,
     Resolution,
@@ -23,6 +26,7 @@ from otelquorum.quorum.states import State
 from otelquorum.quorum.times import SECOND
 
 _PAUSE_FOLLOWS_WITHIN = 10 * SECOND
+_NO_ORIGIN = Origin()
 
 
 class Dossier:
@@ -40,6 +44,8 @@ class Dossier:
         self.resumes: list[int] = []
         self.declared: dict[str, set[str]] = {}
         self.started: dict[str, set[str]] = {}  # items that the policy saw, with no receipt yet
+        self.counts: dict[str, list[int | None]] = {}
+        self.losses: list[DataLoss] = []
         self.declines: list[Decline] = []
         self.sightings: list[Sighting] = []
         self.missed: Missed | None = None
@@ -59,6 +65,10 @@ class Dossier:
                 self.bad.append(fact)
             elif isinstance(fact, Sighting):
                 self.sightings.append(fact)
+            elif isinstance(fact, DataLoss):
+                self.losses.append(fact)
+            elif isinstance(fact, ItemCount):
+                self.counts.setdefault(fact.branch_id, []).append(fact.count)
             else:
                 self._file(fact)
 
@@ -130,11 +140,19 @@ class Dossier:
         return min([freeze.at for freeze in self.freezes] + bad or starts)
 
     @property
+    def origin(self) -> Origin | None:
+        """The parent's."""
+        if self.claim and self.claim.origin:
+            return self.claim.origin
+        return max(((f.at, f.origin) for f in self.freezes if f.origin), default=(0, None))[1]
+
+    @property
     def workflow(self) -> str | None:
         if self.manifest:
             return self.manifest.workflow
         return min((bad.workflow for bad in self.bad if bad.workflow), default=None)
 
 
-def _claim_order(claim: Claim) -> tuple[int, bool, str, int]:
-    return claim.at, claim.status == "success", claim.stop_reason or "", -claim.received_at
+def _claim_order(claim: Claim) -> tuple[int, bool, str, int, Origin]:
+    said = claim.at, claim.status == "success", claim.stop_reason or ""
+    return *said, -claim.received_at, claim.origin or _NO_ORIGIN

@@ -26,6 +26,15 @@ MAX_FACTS = 250_000
 MAX_ITEMS = 100_000
 
 
+class Origin(
+    msgspec.Struct, frozen=True, order=True, array_like=True, omit_defaults=True, gc=False
+):
+    """Who sent a fact: its resource's `service.name` and `deployment.environment.name`."""
+
+    service: str = ""
+    environment: str = ""
+
+
 class _Fact(
     msgspec.Struct,
     frozen=True,
@@ -40,6 +49,7 @@ class _Fact(
     trace_id: str | None = None  # None: it came through the API
     dated: bool = True  # False: it came with no time, and `at` is its arrival
     derived: bool = False  # by the policy, which takes it back if later spans say otherwise
+    origin: Origin | None = None
 
     def content(self) -> tuple[Hashable, ...]:
         """What the fact says, apart from when."""
@@ -52,7 +62,8 @@ class _Fact(
     def identity(self) -> Hashable:
         """Equal for a fact and its repeat."""
         reading = self.reading() if self.derived else None
-        return (type(self), self.dated and self.at, self.trace_id, self.content(), reading)
+        sender = self.trace_id or self.origin
+        return (type(self), self.dated and self.at, sender, self.content(), reading)
 
     @property
     def id(self) -> str:
@@ -64,6 +75,7 @@ class _Fact(
 class Freeze(_Fact, kw_only=True, frozen=True):
     manifest: str
     presumed: bool = False  # the parent's span never arrived, and orphaned spans stand for it
+    out_of_scope: bool = False  # the policy has this workflow, but for other resources
 
     def content(self) -> tuple[Hashable, ...]:
         return (parse_manifest(self.manifest).digest,)
@@ -107,6 +119,7 @@ class Receipt(_Fact, kw_only=True, frozen=True):
 class Claim(_Fact, kw_only=True, frozen=True):
     status: ClaimStatus
     stop_reason: StopReason | None = None
+    presumed: bool = False  # it is a stream's, whose end no span marks
 
     def content(self) -> tuple[Hashable, ...]:
         return (self.status,)
@@ -125,6 +138,16 @@ class Expansion(_Fact, kw_only=True, frozen=True):
         return (self.branch_id, self.items)
 
 
+class ItemCount(_Fact, kw_only=True, frozen=True):
+    """How many items a fan-out owes, by the attribute that the policy's `count` names."""
+
+    branch_id: str
+    count: int | None  # None: the parent lacks that attribute
+
+    def content(self) -> tuple[Hashable, ...]:
+        return (self.branch_id, self.count)
+
+
 class Decline(_Fact, kw_only=True, frozen=True):
     """A person refused a branch that needs approval."""
 
@@ -139,11 +162,22 @@ class Sighting(_Fact, kw_only=True, frozen=True):
     """A sign of a missing branch that is no evidence. It changes only the explanation."""
 
     branch_id: str
-    how: Literal["outside_parent", "other_trace", "requested", "no_messages"]
-    where: str = ""  # the id of the span, or of the other trace
+    how: Literal["outside_parent", "other_trace", "other_environment", "requested", "no_messages"]
+    where: str = ""  # the id of the span or of the other trace, or the other environment
 
     def content(self) -> tuple[Hashable, ...]:
         return (self.branch_id, self.how, self.where)
+
+
+class DataLoss(_Fact, kw_only=True, frozen=True):
+    """A known cause for which some of the run's facts may be absent."""
+
+    cause: Literal["sampled", "restored"]
+    branch_id: str | None = None  # None: any branch, and the parent
+    whole_traces: bool = False  # other runs are lost, and this one lacks nothing for it
+
+    def content(self) -> tuple[Hashable, ...]:
+        return (self.cause, self.branch_id, self.whole_traces)
 
 
 class Missed(_Fact, kw_only=True, frozen=True):
@@ -210,4 +244,5 @@ class Acknowledgement(_Fact, kw_only=True, frozen=True):
 
 # What an agent can say of its run.
 Stated = Freeze | Expansion | Receipt | Pause | Resume | Decline | Claim
-Fact = Stated | Sighting | Missed | BadFact | Revision | Resolution | Acknowledgement
+Inferred = ItemCount | Sighting | DataLoss | Missed | BadFact
+Fact = Stated | Inferred | Revision | Resolution | Acknowledgement

@@ -23,6 +23,7 @@ def sum_up(
     branch: Branch,
     statuses: Mapping[str, BranchStatus],
     declared: set[str] | None,
+    counts: list[int | None],
     unnamed: list[Receipt],
 ) -> tuple[BranchStatus, Items]:
     """`statuses` has every item that was declared or reported. Items beyond a declaration can
@@ -35,17 +36,21 @@ def sum_up(
     ]
     counted += [ItemVerdict(None, "failed")] * len({r.id for r in unnamed if r.status == "failed"})
     tally = Counter(item.status for item in counted)
-    needed = branch.items_needed(len(counted))
+    count = max((each for each in counts if each is not None), default=None)
+    total = max(len(counted), count or 0)
+    tally["missing"] += total - len(counted)
+    needed = branch.items_needed(total)
     uncovered = [item for item in counted if item.status != "covered"]
-    items = Items(len(counted), tally["covered"], needed, bool(unnamed), uncovered)
+    is_declared = declared is not None or count is not None
+    items = Items(total, tally["covered"], needed, bool(unnamed), uncovered, is_declared)
 
     if tally["conflict"]:
         return "conflict", items
     # A shortfall is blamed on the worst status that, with those above it, uses up the slack.
-    slack = max(0, len(counted) - needed)
+    slack = max(0, total - needed)
     for status in _WORST_FIRST:
         slack -= tally[status]
         if slack < 0:
             return status, items
-    is_known = declared is not None or (branch.each is not True and bool(counted))
+    is_known = is_declared or (branch.each is not True and not counts and bool(counted))
     return "covered" if is_known and items.covered >= needed else "missing", items

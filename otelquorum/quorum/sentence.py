@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from otelquorum.quorum.coverage import Coverage
 from otelquorum.quorum.deadline import is_paused
 from otelquorum.quorum.dossier import Dossier
-from otelquorum.quorum.facts import MAX_FACTS, MAX_ITEMS, Receipt, Sighting, StopReason
+from otelquorum.quorum.facts import MAX_FACTS, MAX_ITEMS, Origin, Receipt, Sighting, StopReason
 from otelquorum.quorum.manifest import Branch
 from otelquorum.quorum.states import (
     BranchStatus,
@@ -40,9 +40,11 @@ _STOPS: dict[StopReason, str] = {
 _SIGHTINGS = {
     "outside_parent": "{branch} ran only outside the parent, as span {where}",
     "other_trace": "{branch} has no span in this trace, though one of its name began trace {where}",
+    "other_environment": "{branch} reported only from the environment {where!r}",
     "requested": "{branch} was requested, but no span or message shows its result",
     "no_messages": "{branch} was not visible, as the model spans hold no messages",
 }
+_LOST = "the work never ran, or its spans were lost or never flushed"
 _CURES: dict[Reason, str] = {
     "required_failed": "a successful retry, then a claim of success, would clear it",
     "stale": "a fresh receipt, then a claim of success, would clear it",
@@ -60,11 +62,14 @@ def explain(
     state: State, reason: Reason, dossier: Dossier, coverage: Coverage, tolerances: Tolerances
 ) -> str:
     branches = coverage.branches
+    if reason in ("sampled", "restored"):
+        return _data_loss(reason, coverage)
     if state == "uncertain":
         return _doubt(reason, dossier, branches, tolerances)
     if reason == "quorum_met":
         if state == "complete":
-            return f"The parent claimed success, and {_covered(branches)}{_unseen(branches)}."
+            caveats = _caveats(dossier, branches)
+            return f"The parent claimed success, and {_covered(branches)}{caveats}."
         return f"So far {_covered(branches)}; the parent's claim of success would complete it."
     if reason == "stopped_early" and dossier.claim and dossier.claim.stop_reason:
         return (
@@ -101,11 +106,17 @@ def explain(
         )
     if not gaps:
         return (
-            f"{_opening(reason, dossier)} the parent never ended, though {_covered(branches)}; "
-            "a claim of success would clear it."
+            f"{_opening(reason, dossier)} the parent never ended (or its last span was lost or "
+            f"never flushed), though {_covered(branches)}; a claim of success would clear it."
         )
     cure = _CURES["out_of_order" if coverage.is_breached and state != "unverified" else reason]
     return f"{_opening(reason, dossier)} {gaps}; {cure}."
+
+
+def for_origin(explanation: str, origin: Origin, parents: int) -> str:
+    where = " in ".join(repr(part) for part in (origin.service, origin.environment) if part)
+    rest = explanation[0].lower() + explanation[1:]
+    return f"This id is shared by {parents} parents, and for that of {where}, {rest}"
 
 
 def names(ids: list[str], joint: str = "and") -> str:
@@ -135,14 +146,34 @@ def _opening(reason: Reason, dossier: Dossier) -> str:
 
 def _covered(branches: list[BranchVerdict]) -> str:
     covered = names([b.id for b in branches if b.status == "covered"])
+    for branch in branches[:_NAMES_SHOWN]:
+        if branch.status == "covered" and branch.items and not branch.items.declared:
+            seen = f"the {branch.items.total:,} seen, as no total was declared"
+            covered += f" (of the items of {branch.id!r}, {seen})"
     if unnamed := [b.id for b in branches if b.items and b.items.some_unnamed]:
         covered += f" (but for the reports of {names(unnamed)} that name no item)" * bool(covered)
     return f"the evidence covers {covered}" if covered else "nothing became due"
 
 
-def _unseen(branches: list[BranchVerdict]) -> str:
+def _caveats(dossier: Dossier, branches: list[BranchVerdict]) -> str:
     unseen = [b.id for b in branches if b.status == "covered" and not b.result_visible]
-    return f"; the results of {names(unseen)} were not visible in the spans" if unseen else ""
+    said = f"; the results of {names(unseen)} were not visible in the spans" if unseen else ""
+    if any(loss.cause == "sampled" for loss in dossier.losses):
+        said += "; the workflow's spans are sampled, so other runs go unjudged"
+    return said
+
+
+def _data_loss(reason: Reason, coverage: Coverage) -> str:
+    lacking = _wanted(coverage) or "the parent's end"
+    if reason == "sampled":
+        return (
+            f"Nothing was heard of {lacking}, but the spans are sampled, so that proves nothing; "
+            "send the daemon this workflow's spans before any sampling."
+        )
+    return (
+        f"Nothing was heard of {lacking}, but the database was restored from a backup, which may "
+        "lack those facts; sending them again would clear it."
+    )
 
 
 def _wanted(coverage: Coverage) -> str:
@@ -167,8 +198,9 @@ def _gaps(dossier: Dossier, coverage: Coverage) -> str:
         if b.items or rules[b.id].required_if or b.status == "out_of_order" or b.id in details
     ]
     told = {b.id for b in special[:_NAMES_SHOWN]}
+    is_from_spans = any(fact.trace_id for fact in dossier.facts)
     clauses = [
-        clause.format(names(ids))
+        clause.format(names(ids)) + f" ({_LOST})" * (status == "missing" and is_from_spans)
         for status, clause in _GAPS.items()
         if (ids := [b.id for b in owed if b.status == status and b.id not in told])
     ]
@@ -217,14 +249,19 @@ def _special_gap(branch: BranchVerdict, rule: Branch, detail: str | None) -> str
         clause = f"{branch.id!r} covered {covered} of the {items.needed:,} needed"
         if not items.total and not items.needed:
             clause = f"{branch.id!r} reported no item"
+        if items.total and not items.declared:
+            clause += " of those seen"
         if items.uncovered:
             to_blame_first = sorted(items.uncovered, key=lambda item: item.status != branch.status)
             clause += f", lacking {_items(to_blame_first)}"
         if items.some_unnamed:
             what = "an item" if rule.each is True else f"the attribute {rule.each!r}"
             clause += f" (a report without {what} covers nothing)"
-        elif rule.each is True and items.covered >= items.needed:
-            clause = f"the items of {branch.id!r} were never declared"
+        elif not items.declared and items.covered >= items.needed:
+            if rule.each is True:
+                clause = f"the items of {branch.id!r} were never declared"
+            elif items.total:
+                clause = f"the parent lacks the attribute that counts the items of {branch.id!r}"
     if branch.status == "out_of_order":
         return f"{branch.id!r} had not ended when {names(list(rule.before), 'or')} started"
     if rule.required_if:
@@ -267,7 +304,7 @@ def _doubt(
                 "could cover for new work; run that work under a new run id."
             )
         case "clock_untrusted":
-            return _future(dossier, tolerances)
+            return _future(dossier, branches, tolerances)
         case "unknown_branch":
             return (
                 f"The manifest does not list {_sorted_names(unknown_branches(dossier))}; "
@@ -320,8 +357,8 @@ def _disputed(dossier: Dossier) -> str:
     return _sorted_names(differing) or "the workflow, the time allowed, a quorum or the labels"
 
 
-def _future(dossier: Dossier, tolerances: Tolerances) -> str:
-    facts = future_facts(dossier, tolerances)
+def _future(dossier: Dossier, branches: list[BranchVerdict], tolerances: Tolerances) -> str:
+    facts = future_facts(dossier, branches, tolerances)
     ahead = f"more than {format_duration(tolerances.max_clock_ahead)} in the future"
     if others := {type(fact).__name__.lower() for fact in facts if not isinstance(fact, Receipt)}:
         return (

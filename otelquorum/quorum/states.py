@@ -27,6 +27,8 @@ Reason = Literal[
     "unknown_ancestry",
     "invalid_fact",
     "too_many_facts",
+    "sampled",
+    "restored",
     "never_started",
     "required_failed",
     "declined",
@@ -83,7 +85,8 @@ class Items(msgspec.Struct, frozen=True, gc=False):
     covered: int
     needed: int
     some_unnamed: bool  # a receipt named no item, so it covered nothing
-    uncovered: list[ItemVerdict]
+    uncovered: list[ItemVerdict]  # not those that only a count tells of
+    declared: bool | None = None  # False: `total` is what was seen, and there may be more
 
 
 class BranchVerdict(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):

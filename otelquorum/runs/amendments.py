@@ -16,6 +16,7 @@ from otelquorum.quorum.facts import (
     Stated,
 )
 from otelquorum.quorum.manifest import Manifest, parse_manifest
+from otelquorum.quorum.origins import facts_for
 from otelquorum.quorum.sentence import names
 from otelquorum.quorum.states import BAD_STATES, Tolerances
 from otelquorum.quorum.times import format_time
@@ -42,7 +43,8 @@ def freeze(fact: Freeze) -> Amendment:
     def admit(stored: list[Fact], tolerances: Tolerances) -> list[Fact]:
         if any(fact.identity() == known.identity() for known in stored):
             return []
-        before, after = Dossier(stored), Dossier([*stored, fact])
+        own = facts_for(fact.origin, [*stored, fact])
+        before, after = Dossier(each for each in own if each is not fact), Dossier(own)
         digest = parse_manifest(fact.manifest).digest
         if before.manifest and digest not in before.accepted:
             raise Conflict(

@@ -7,10 +7,12 @@ from typing import Any
 import msgspec
 
 from otelquorum.client import DaemonError
-from otelquorum.quorum.facts import Claim, Fact, Freeze, Receipt, Resolution, Revision
+from otelquorum.quorum.facts import Claim, Fact, Freeze, Origin, Receipt, Resolution, Revision
+from otelquorum.quorum.origins import facts_for
 from otelquorum.quorum.times import LATEST, parse_time
 from otelquorum.quorum.verdict import Verdict, judge
 from otelquorum.sdk.delivery import SHORT_WAIT, delivery
+from otelquorum.sdk.fact_spans import own_origin
 
 # Behind a Collector, another process's receipt may still be in a batch.
 _RELAY_WAIT, _RELAY_POLL = 2.0, 0.1
@@ -36,7 +38,8 @@ def require_quorum(run_id: str, said: Sequence[Fact]) -> None:
 
     def objection(facts: list[Fact]) -> QuorumNotMet | None:
         now = time.time_ns()
-        verdict = judge([*facts, Claim(at=now, received_at=now, status="success")], now)
+        claim = Claim(at=now, received_at=now, status="success", origin=own_origin())
+        verdict = judge(facts_for(claim.origin, [*facts, claim]), now)
         if verdict.state == "complete" or verdict.reason == "declined":
             return None
         explanation = verdict.explanation.replace("The parent claimed", "The parent would claim", 1)
@@ -47,7 +50,7 @@ def require_quorum(run_id: str, said: Sequence[Fact]) -> None:
 
 def require_branch(run_id: str, branch_id: str, said: Sequence[Fact]) -> None:
     def objection(facts: list[Fact]) -> QuorumNotMet | None:
-        verdict = judge(facts, time.time_ns())
+        verdict = judge(facts_for(own_origin(), facts), time.time_ns())
         status = next((b.status for b in verdict.branches if b.id == branch_id), None)
         if status == "covered":
             return None
@@ -98,8 +101,9 @@ def _doubt(known: dict[str, Any] | None) -> QuorumNotMet | None:
 def _merge(said: Sequence[Fact], known: dict[str, Any]) -> list[Fact]:
     """An earlier process may have frozen the run first, and an operator may have revised it."""
     discard = tuple(name for each in known["resolutions"] for name in each["discard"])
+    origin = own_origin()
     return [
-        *said,
+        *(msgspec.structs.replace(fact, origin=origin) for fact in said),
         *map(_manifest, known["manifests"]),
         *map(_receipt, known["receipts"]),
         *map(_event, known["events"]),
@@ -107,17 +111,22 @@ def _merge(said: Sequence[Fact], known: dict[str, Any]) -> list[Fact]:
     ]
 
 
+def _sender(view: dict[str, Any]) -> dict[str, Any]:
+    origin = view.get("origin")
+    return {"origin": origin and Origin(**origin), "trace_id": view.get("trace_id")}
+
+
 def _event(view: dict[str, Any]) -> Fact:
     at = parse_time(view["at"])
     own = {key: view[key] for key in ("kind", "branch_id", "items", "by") if key in view}
     fact: Fact = msgspec.convert(own | {"at": at, "received_at": at}, Fact)
-    return fact
+    return msgspec.structs.replace(fact, **_sender(view))
 
 
 def _manifest(view: dict[str, Any]) -> Freeze | Revision:
     at, text = parse_time(view["at"]), msgspec.json.encode(view["manifest"]).decode()
     if view["version"] == 1:
-        return Freeze(at=at, received_at=at, manifest=text)
+        return Freeze(at=at, received_at=at, manifest=text, **_sender(view))
     same = {key: view[key] for key in ("version", "reason", "approved_by")}
     return Revision(
         at=at, received_at=at, manifest=text, overrules=tuple(view["overrules"]), **same
@@ -131,4 +140,5 @@ def _receipt(view: dict[str, Any]) -> Receipt:
         received_at=parse_time(view["received_at"]),
         started_at=parse_time(view["started_at"]),
         **{key: view[key] for key in same},
+        **_sender(view),
     )

@@ -16,7 +16,8 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
 
 from otelquorum import attributes as keys
-from otelquorum.quorum.facts import Claim, Decline, Expansion, Freeze, Pause, Resume, Stated
+from otelquorum.quorum.facts import Claim, Decline, Expansion, Freeze, Origin, Pause, Resume, Stated
+from otelquorum.quorum.fields import item_name
 
 _SCOPE = InstrumentationScope("otelquorum")
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -74,13 +75,25 @@ def _to_span(letter: FactLetter) -> ReadableSpan:
         name=f"otelquorum.{type(fact).__name__.lower()}",
         context=SpanContext(letter.trace_id, new_id(64), is_remote=False, trace_flags=_SAMPLED),
         parent=letter.parent,
-        resource=getattr(trace.get_tracer_provider(), "resource", None) or _default_resource(),
+        resource=_resource(),
         attributes={key: value for key, value in attributes.items() if value is not None},
         status=Status(StatusCode.ERROR if failed else StatusCode.UNSET),
         start_time=started_at,
         end_time=fact.at,
         instrumentation_scope=_SCOPE,
     )
+
+
+def own_origin() -> Origin:
+    """What the daemon will read from this process's resource."""
+    attributes = _resource().attributes
+    environment = next(filter(None, map(attributes.get, keys.ENVIRONMENT_KEYS)), "")
+    service = item_name(str(attributes.get("service.name") or "unknown_service"))
+    return Origin(service, item_name(str(environment)) if environment else "")
+
+
+def _resource() -> Resource:
+    return getattr(trace.get_tracer_provider(), "resource", None) or _default_resource()
 
 
 @cache

@@ -227,3 +227,51 @@ def test_a_presumed_run_is_withdrawn_if_its_parent_was_another_agent(hear, timel
     assert timeline.count("unacknowledged_runs", "incomplete") == 1
     assert hear(agent("support", 0, LATER)) == []
     assert timeline.count("unacknowledged_runs", "incomplete") == 0
+
+
+NAMING = {"gen_ai.agent.name": "review"}
+
+
+def test_orphans_that_name_their_agent_are_found_below_other_spans_and_beside_inner_runs():
+    failed = tool("review/phase/tests", more=NAMING, failed=True)
+    assert endings([span("review/phase", 1, 3), failed], now=LATER) == [FAILED]
+    inner = [agent("review/docs", 1, 3), tool("review/docs/lint"), tool("review/tests", 4, 5)]
+    outer, _ = sorted(
+        verdicts(inner, TWO, workflow("lint", name="docs"), now=LATER),
+        key=lambda v: v.workflow != "review",
+    )
+    assert (outer.reason, [b.status for b in outer.branches]) == (
+        "deadline_expired",
+        ["covered"] * 2,
+    )
+
+
+def test_two_killed_parents_do_not_cover_for_each_other():
+    sent = [tool("review#1/tests", failed=True), tool("review#2/tests", 10, 12)]
+    assert endings(sent, now=LATER) == [FAILED, EXPIRED]
+
+
+def test_a_database_request_of_a_branchs_name_makes_no_run():
+    assert endings([span("request/tests", kind=3)], now=LATER) == []
+
+
+def test_a_stream_has_not_ended_with_a_model_call_that_shows_nothing():
+    assert endings([agent(end=1), chat("review/chat", 5)], STREAMS) == [WAITING]
+
+
+@pytest.mark.parametrize("child", [span, lambda path: chat(path, 3)], ids=["plain", "model"])
+def test_a_hole_in_the_trace_is_no_false_completion(child):
+    sent = [agent(), tool("review/tests"), child("review/docs/inner")]
+    [verdict] = verdicts(sent, TWO)
+    assert (verdict.state, verdict.reason, verdict.alarming) == (*UNPLACED, False)
+    assert "lacks a span whose children did arrive" in verdict.explanation
+    assert endings([*sent, span("review/docs")], TWO) == [COMPLETE]
+    assert endings([*sent[:2], child("review/x/inner"), span("review/x")], TWO) == [SKIPPED]
+
+    sent[1] = tool("review/tests", failed=True)
+    assert [each.alarming for each in verdicts(sent, TWO)] == [True]
+
+
+def test_spans_of_a_caller_that_is_not_traced_are_no_hole():
+    sent = [PARENT, span("gateway/auth"), span("request/log")]
+    assert endings(sent) == [SKIPPED]

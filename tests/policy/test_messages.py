@@ -337,3 +337,36 @@ def test_no_shape_of_json_is_a_fault(reply, history):
     sent = [chat("review/chat", 0, history, reply), chat("review/chat#2", 5, history, reply)]
     parent = agent(more={"output.value": history})
     assert len(verdicts([parent, *sent, tool("review/tests", result=history)])) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "ending"),
+    [("Blocked by a guardrail.", FAILED), ("That is not allowed.", FAILED), ("3 passed", COMPLETE)],
+)
+def test_an_answer_with_no_span_may_be_a_refusal_where_other_tools_have_spans(text, ending):
+    sent = [agent(), *loop([("lint", "ok"), ("tests", text)])]
+    assert endings(sent) == [COMPLETE]
+    assert endings([*sent, tool("review/lint", 2, 3, call_id="call-0-0")]) == [ending]
+
+
+@pytest.mark.parametrize(
+    "response", [{"success": False, "output": "2 failed"}, {"error": "timeout", "result": None}]
+)
+def test_a_gemini_result_keeps_its_other_keys(response):
+    call = {"role": "model", "parts": [{"function_call": {"name": "tests", "args": {}}}]}
+    result = {
+        "role": "user",
+        "parts": [{"function_response": {"name": "tests", "response": response}}],
+    }
+    sent = [chat("review/chat", 0, [], [call]), chat("review/chat#2", 5, [call, result], [])]
+    assert endings([agent(), *sent]) == [FAILED]
+
+
+@pytest.mark.parametrize(
+    ("result", "ending"), [({"failed": 0}, COMPLETE), ({"error": "x"}, FAILED)]
+)
+def test_a_call_that_the_provider_ran(result, ending):
+    parts = asks(("c", "tests"))["parts"] + answers("c", result)["parts"]
+    assert endings(
+        [agent(), chat("review/chat", 0, [], [{"role": "assistant", "parts": parts}])]
+    ) == [ending]

@@ -9,6 +9,11 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from otelquorum.attributes import MAX_CONTENT
 from otelquorum.calls.content import UNKNOWN, parse
+from otelquorum.ingest.matcher import Matcher
+from otelquorum.ingest.scan import scan
+from otelquorum.otlp import from_json, from_protobuf
+from otelquorum.policy.model import Policy
+from tests.support import spans
 from tests.support.agents import (
     COMPLETE,
     FAILED,
@@ -18,6 +23,7 @@ from tests.support.agents import (
     endings,
     explanation,
     loop,
+    says,
     tool,
     verdicts,
     workflow,
@@ -249,3 +255,56 @@ def test_json_and_pythons_text_of_it_parse_alike(value):
 def test_every_cut_of_an_object_is_unknown(value, data):
     text = json.dumps(value)
     assert parse(text[: data.draw(st.integers(1, len(text) - 1))]) is UNKNOWN
+
+
+def text(said):
+    return {"type": "text", "text": said}
+
+
+@pytest.mark.parametrize(
+    ("result", "ending"),
+    [
+        ({"content": [text("Ran it")], "structuredContent": {"success": False}}, FAILED),
+        ({"content": [], "structuredContent": {"result": "Error: no runner"}}, FAILED),
+        ({"content": [text("Error: no runner"), text("A hint")]}, FAILED),
+        (["Error: an entry of the log", "Another"], COMPLETE),
+        ({"claim": 7, "denied": True}, COMPLETE),
+        ("Function failed to converge in 0 of 40 cases", COMPLETE),
+    ],
+)
+def test_wrappers_and_what_only_looks_like_one(result, ending):
+    assert endings([agent(), tool("review/tests", result=result)]) == [ending]
+
+
+def test_an_agents_result_is_its_last_message():
+    def answering(said):
+        more = {"gen_ai.output.messages": json.dumps([says(json.dumps(said))])}
+        return [agent(), agent("review/tests", 1, 5, more)]
+
+    assert endings(answering({"error": "no access"})) == [FAILED]
+    checked = workflow({"id": "tests", "check": "result.failed == 0"})
+    assert endings(answering({"failed": 0, "id": 2**70, "cut": "\ud83d"}), checked) == [COMPLETE]
+
+
+def test_a_handled_database_statement_is_not_the_tools_execution():
+    statement = span("review/tests/EXECUTE", 1, 2, {"db.system.name": "mssql"}, failed=True)
+    assert endings([agent(), tool("review/tests"), statement]) == [COMPLETE]
+
+
+def test_content_that_cannot_be_read_loses_no_other_span():
+    checked = workflow("docs", {"id": "tests", "check": "attributes['x'] == 1"})
+    matcher = Matcher([Policy.model_validate({"workflows": [checked]})])
+    turn = chat("review/chat", 0)
+    turn.events.add(name="gen_ai.choice", attributes=[{"key": "KEY__"}])
+    sent = [
+        turn,
+        tool("review/tests", more={"KEY__": "1"}),
+        tool("review/docs", result="{'denied': 0x" + "f" * 4000 + "}"),
+        tool("review/docs#2", more={"gen_ai.tool.call.result": 7}),
+    ]
+    for batch in (
+        from_protobuf.decode(spans.to_protobuf(sent).replace(b"KEY__", b"KEY\xff\xfe")),
+        from_json.decode(spans.to_json(sent).replace(b'"intValue": "7"', b'"intValue": 1e999')),
+    ):
+        [trace] = scan(batch, 1, matcher).arrivals.traces.values()
+        assert len(trace.observations) == len(sent)

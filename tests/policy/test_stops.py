@@ -179,3 +179,47 @@ def test_it_needs_a_person_and_heals_if_the_missing_span_comes(timeline):
 
     timeline.hear(from_protobuf.decode(spans.to_protobuf([tool("review/lookup", 7, 8)])))
     assert timeline.endings() == [COMPLETE]
+
+
+USER = says("Review it.", "user")
+LOOP = [agent(), *loop([("tests", "ok")])[:1]]
+HISTORY = [USER, asks(("call-0-0", "tests")), answers("call-0-0", "ok")]
+
+
+@pytest.mark.parametrize(
+    ("side", "ending"),
+    [
+        ({"finish": "stop"}, COMPLETE),
+        ({"failed": True}, COMPLETE),
+        ({"finish": "length", "more": {"gen_ai.request.max_tokens": 12}}, COMPLETE),
+        ({"finish": "length"}, STOPPED),
+    ],
+)
+def test_a_call_with_a_fresh_prompt_after_the_loop(side, ending):
+    title = chat("review/chat#title", 20, [says("Name it.", "user")], [says("A review")], **side)
+    answered = chat("review/chat#1", 10, HISTORY, [says("Done.")], "stop")
+    assert endings([*LOOP, answered, title]) == [ending]
+    for reply, finish in [(says("Do"), "length"), (asks(("c", "fix")), "tool_calls")]:
+        assert endings([*LOOP, chat("review/chat#1", 10, HISTORY, [reply], finish), title]) == [
+            STOPPED
+        ]
+
+
+def test_the_loser_of_a_request_that_was_sent_twice():
+    won = chat("review/chat#1", 10, HISTORY, [says("Done.")], "stop")
+    assert endings([*LOOP, won, chat("review/chat#2", 10.2, HISTORY, failed=True)]) == [COMPLETE]
+
+
+def test_a_request_by_a_class_name_is_an_answer_unless_tools_have_such_names():
+    report = chat("review/chat#1", 10, HISTORY, [asks(("c", "ReviewReport"))], "tool_calls")
+    assert endings([*LOOP, report]) == [COMPLETE]
+    sent = [agent(), *loop([("tests", "ok"), ("Read", "")], [("Bash", "")])[:-1]]
+    assert endings([*sent, tool("review/Read", 2, 3, call_id="call-0-1")]) == [STOPPED]
+
+
+@pytest.mark.parametrize("inner", [{"failed": True}, {"finish": "length"}])
+def test_a_tool_may_handle_its_own_model_call_but_not_its_agents(inner):
+    answered = tool("review/tests", 1, 9, {"failed": 0})
+    assert endings([agent(), answered, chat("review/tests/chat", 2, **inner)]) == [COMPLETE]
+    helper = [agent("review/tests/helper", 1, 9), chat("review/tests/helper/chat", 2, **inner)]
+    assert endings([agent(), answered, *helper]) == [FAILED]

@@ -74,7 +74,7 @@ def test_a_verdict_holds_until_its_evidence_ages_or_its_deadline(now, until):
         ([OWED, pause(901), resume(930)], 900),
         ([OWED, pause(10), claim(60)], 950),
         ([OWED, pause(10)], 900 + LONG_PAUSE),
-        ([OWED, pause(10), resume(2 * LONG_PAUSE)], 900 + LONG_PAUSE),
+        ([OWED, pause(10), resume(2 * LONG_PAUSE)], 890 + 2 * LONG_PAUSE),
         ([freeze(manifest("a", deadline=format_time(at(500)))), pause(10), resume(30)], 500),
     ],
 )

@@ -102,7 +102,7 @@ function Lane({ lane, run, scale }) {
       <span class="status"><${Badge} ...${words} /></span>
       <div class="track">
         ${isAbsent && html`<span class="gap ${words.tone}" style=${scale.between(scale.zero, Math.max(scale.zero, scale.due))}><span>${absence}</span></span>`}
-        ${hasItems && html`<span class="tally">${count(items.covered)} of ${plural(items.total, "item")} covered; ${count(items.needed)} needed</span>`}
+        ${hasItems && html`<span class="tally">${count(items.covered)} of ${plural(items.total, "item")}${items.declared === false ? " seen are" : ""} covered; ${count(items.needed)} needed</span>`}
         ${rows.map((row) => html`<div class="attempts">${row.map((receipt) => html`<${Attempt} key=${receipt.id} receipt=${receipt} scale=${scale} />`)}</div>`)}
       </div>
     </div>

@@ -1,0 +1,78 @@
+"""Keeps apart the parents that share a run id, such as staging's and production's."""
+
+from itertools import permutations
+
+from otelquorum.quorum.facts import Claim, Fact, Freeze, Origin, Receipt, Sighting
+
+_SPELLINGS = {"prod": "production", "prd": "production", "stage": "staging", "dev": "development"}
+
+
+def environment_of(origin: Origin | None) -> str:
+    """In one spelling. It is empty if the sender named none."""
+    name = origin.environment.lower() if origin else ""
+    return _SPELLINGS.get(name, name)
+
+
+def are_apart(one: Origin | None, other: Origin | None) -> bool:
+    """They name different environments."""
+    return len({environment_of(one), environment_of(other)} - {""}) > 1
+
+
+def split_by_parent(facts: list[Fact]) -> list[tuple[Origin | None, list[Fact]]]:
+    """Gives the facts that speak for each parent. The origin is None if there is only one."""
+    if len({fact.origin for fact in facts} - {None}) <= 1:
+        return [(None, facts)]
+    speakers: list[Fact] = [f for f in facts if isinstance(f, Freeze) and f.origin]
+    speakers = speakers or [f for f in facts if isinstance(f, Claim) and f.origin]
+    first: dict[Origin, Fact] = {}
+    for fact in sorted(speakers, key=lambda fact: (fact.at, fact.trace_id or "")):
+        first.setdefault(fact.origin or Origin(), fact)
+    if not first:
+        return [(None, facts)]
+    claims = [fact for fact in facts if isinstance(fact, Claim)]
+    if any(_are_rivals(one, other, claims) for one, other in permutations(first.values(), 2)):
+        return [(each, _facts_for(each, set(first) - {each}, facts)) for each in sorted(first)]
+    return [(None, _facts_for(max(first, key=environment_of), set(), facts))]
+
+
+def facts_for(origin: Origin | None, facts: list[Fact]) -> list[Fact]:
+    """Those that speak for the parent with this origin, or all if it is none of several."""
+    parts = dict(split_by_parent(facts))
+    return parts.get(origin) or parts.get(None, facts)
+
+
+def _are_rivals(earlier: Fact, later: Fact, claims: list[Claim]) -> bool:
+    """A parent that takes over from one that failed or died is no rival."""
+    if are_apart(earlier.origin, later.origin):
+        return True
+    if earlier.at > later.at or (earlier.trace_id and earlier.trace_id == later.trace_id):
+        return False
+    return isinstance(earlier, Freeze) and any(
+        claim.origin == earlier.origin and (claim.status == "success" or claim.at > later.at)
+        for claim in claims
+    )
+
+
+def _facts_for(parent: Origin, rivals: set[Origin], facts: list[Fact]) -> list[Fact]:
+    own = environment_of(parent)
+    taken = {environment_of(rival) for rival in rivals} - {own, ""}
+    # A shared service may name another environment. Then its trace shows whom it worked for.
+    traces = {fact.trace_id for fact in facts if fact.origin == parent and fact.trace_id}
+    kept: list[Fact] = []
+    for fact in facts:
+        other = environment_of(fact.origin)
+        if fact.origin in rivals or other in taken:
+            continue
+        if not own or other in ("", own) or fact.trace_id in traces:
+            kept.append(fact)
+        elif isinstance(fact, Receipt):
+            kept.append(
+                Sighting(
+                    at=fact.at,
+                    received_at=fact.received_at,
+                    branch_id=fact.branch_id,
+                    how="other_environment",
+                    where=other,
+                )
+            )
+    return kept
