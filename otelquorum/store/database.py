@@ -37,6 +37,7 @@ class Database:
         except CannotStart:
             self.close()
             raise
+        engines.keep_private(self._engine)
         self._statements = Statements(self._engine.dialect)
 
     @contextmanager

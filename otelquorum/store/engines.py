@@ -2,10 +2,11 @@
 
 import os
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from otelquorum.refusals import CannotStart
@@ -14,6 +15,8 @@ from otelquorum.refusals import CannotStart
 _LOCK_WAIT_SECONDS = 3
 _POOL = {"pool_size": 6, "max_overflow": 6, "pool_timeout": _LOCK_WAIT_SECONDS}
 _URL_FORMS = "use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME"
+_OWNER_ONLY = 0o600
+_SET_EACH_TIME = "settings"  # the key, in a connection's `info`, of what starts each transaction
 
 
 def create(database: str, durable: bool) -> Engine:
@@ -38,6 +41,17 @@ def label(engine: Engine) -> str:
     return url.set(drivername=url.get_backend_name(), query={}).render_as_string()
 
 
+def keep_private(engine: Engine) -> None:
+    """Closes SQLite's files to other users, if all of them may read them. A mode such as 0640 is
+    someone's choice, and stays. Call it once the database is known to be ours."""
+    if engine.name == "sqlite":
+        path = os.path.realpath(engine.url.database or "")
+        for file in (Path(path + suffix) for suffix in ("", "-wal", "-shm")):
+            with suppress(OSError):  # it is absent, or not ours to change
+                if file.stat().st_mode & 0o007:
+                    file.chmod(_OWNER_ONLY)
+
+
 def _sqlite(url: URL, durable: bool) -> Engine:
     if not url.database or ":memory:" in url.database:
         raise CannotStart("SQLite needs a file, as in sqlite:///otelquorum.db: facts must last")
@@ -56,6 +70,12 @@ def _sqlite(url: URL, durable: bool) -> Engine:
         hide_parameters=True,
         **_POOL,
     )
+
+    @event.listens_for(engine, "do_connect")
+    def _create_file(*_: object) -> None:
+        # SQLite would make it readable by all. It gives `-wal` and `-shm` the mode of this file.
+        with suppress(OSError):  # it exists, or SQLite will say what is wrong
+            Path(os.path.realpath(path)).touch(_OWNER_ONLY, exist_ok=False)
 
     @event.listens_for(engine, "connect")
     def _configure(connection: Any, _: object) -> None:
@@ -88,15 +108,32 @@ def _postgresql(url: URL) -> Engine:
         **_POOL,
     )
 
-    @event.listens_for(engine, "connect")
-    def _configure(connection: Any, _: object) -> None:
-        connection.execute(f"SET lock_timeout = '{_LOCK_WAIT_SECONDS}s'")
-        # A frozen replica must not keep its runs locked against the others.
-        connection.execute("SET idle_in_transaction_session_timeout = '120s'")
-        connection.execute(
-            "SELECT set_config('synchronous_commit', 'on', false) "
-            "WHERE current_setting('synchronous_commit') = 'off'"
-        )
-        connection.commit()
-
+    event.listen(engine, "connect", _configure_postgresql)
+    event.listen(engine, "begin", _configure_transaction)
     return engine
+
+
+def _configure_postgresql(connection: Any, record: Any) -> None:
+    backend, durability = connection.execute(
+        "SELECT pg_backend_pid(), current_setting('synchronous_commit')"
+    ).fetchone()
+    settings = [
+        f"lock_timeout = '{_LOCK_WAIT_SECONDS}s'",
+        # A frozen replica must not keep its runs locked against the others.
+        "idle_in_transaction_session_timeout = '120s'",
+    ]
+    if durability == "off":
+        settings.append("synchronous_commit = on")
+    # A pooler makes up the process id that it gives its clients. It may run each transaction in
+    # another session, which other programs share, so nothing may outlast a transaction.
+    if backend != connection.info.backend_pid:
+        connection.prepare_threshold = None
+        record.info[_SET_EACH_TIME] = "; ".join(f"SET LOCAL {each}" for each in settings)
+    else:
+        connection.execute("; ".join(f"SET {each}" for each in settings))
+    connection.commit()
+
+
+def _configure_transaction(connection: Connection) -> None:
+    if settings := connection.info.get(_SET_EACH_TIME):
+        connection.exec_driver_sql(settings)
