@@ -32,7 +32,8 @@ exporters:
           insecure: true
         timeout: 30s
         # A replica's own queue would be in memory, and lost when the replica leaves. So a
-        # failure goes back to the queue above, which routes it anew.
+        # failure goes back to the queue above, which sends the whole batch again: the healthy
+        # replicas ignore the repeat, and the failed one's traces move only when DNS drops it.
         sending_queue:
           enabled: false
         retry_on_failure:

@@ -15,7 +15,7 @@ from otelquorum.graph.series import ANSWER, Edge, kind_of, name_of
 from otelquorum.store.graph import GraphTables
 
 MAX_EDGES = 1000  # each is 26 series
-_PREFIX = "traces_service_graph_request"
+EDGE_PREFIX = "traces_service_graph_request"
 _LABELS = ("client", "server", "connection_type")
 _BOUNDS = [0.1 * 2**power for power in (-4, -2, 0, 1, 2, 3, 4, 5, 7)]  # edges of the sketch's bins
 _LAST_BINS = bin_of(np.array(_BOUNDS) * 999.9)
@@ -34,11 +34,11 @@ class EdgeMetrics(Collector):
         self._reached = np.concatenate([[0], np.cumsum(self._sketch.values[:, 0])])
 
     def collect(self) -> Iterator[Metric]:
-        requests = CounterMetricFamily(_PREFIX, "Requests along an edge.", labels=_LABELS)
-        failed = CounterMetricFamily(f"{_PREFIX}_failed", "Those that failed.", labels=_LABELS)
+        requests = CounterMetricFamily(EDGE_PREFIX, "Requests along an edge.", labels=_LABELS)
+        failed = CounterMetricFamily(f"{EDGE_PREFIX}_failed", "Those that failed.", labels=_LABELS)
         client, server = (
             HistogramMetricFamily(
-                f"{_PREFIX}_{side}_seconds", f"As the {side} saw them.", labels=_LABELS
+                f"{EDGE_PREFIX}_{side}_seconds", f"As the {side} saw them.", labels=_LABELS
             )
             for side in ("client", "server")
         )

@@ -13,6 +13,10 @@ from otelquorum.refusals import Overloaded, Refusal, Unavailable, Unread
 from otelquorum.transport import MAX_REQUEST_BYTES, MIB
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
+_OTHER_SIGNALS = (
+    "opentelemetry.proto.collector.metrics.v1.MetricsService",
+    "opentelemetry.proto.collector.logs.v1.LogsService",
+)
 # A message's size is known only once it is whole, so this bounds the memory before the budget can.
 _RECEIVED_AT_ONCE = 3
 _LONGEST_TURN = 0.5  # a slow sender then goes on without holding up the others
@@ -52,8 +56,14 @@ class GrpcReceiver:
         # the wire, the message is read only when we ask for it.
         export: grpc.RpcMethodHandler[bytes, bytes]
         export = grpc.stream_unary_rpc_method_handler(self._export)
+        refuse: grpc.RpcMethodHandler[bytes, bytes]
+        refuse = grpc.stream_unary_rpc_method_handler(_refuse_other_signal)
+        handlers = {_SERVICE: export} | dict.fromkeys(_OTHER_SIGNALS, refuse)
         self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(_SERVICE, {"Export": export})]
+            [
+                grpc.method_handlers_generic_handler(service, {"Export": handler})
+                for service, handler in handlers.items()
+            ]
         )
         await self.set_ready(True)
         await self._server.start()
@@ -108,6 +118,18 @@ class GrpcReceiver:
         if not isinstance(body, bytes):
             raise _why_unread(context.time_remaining())
         return body
+
+
+async def _refuse_other_signal(
+    _: object, context: "grpc.aio.ServicerContext[bytes, bytes]"
+) -> bytes:
+    """SDKs send metrics and logs unasked, and grpcio would only say "Method not found"."""
+    context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+    context.set_details(
+        "otelquorum takes only traces: set OTEL_METRICS_EXPORTER=none and OTEL_LOGS_EXPORTER=none, "
+        "or send those elsewhere"
+    )
+    return b""
 
 
 def _why_unread(seconds_left: float | None) -> Refusal:

@@ -8,6 +8,7 @@ from collections import deque
 
 from otelquorum.metrics.scrape import Scraper
 from otelquorum.outbound.peer import Peer, Undelivered
+from otelquorum.outbound.priority import prioritised
 from otelquorum.outbound.write_request import STALE, Labels, bodies, samples_of
 from otelquorum.quorum.times import MILLISECOND, SECOND
 from otelquorum.settings.outbound import RemoteWrite
@@ -15,6 +16,7 @@ from otelquorum.settings.outbound import RemoteWrite
 log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.25, 30.0, 120.0
+_LOOKBACK_MILLISECONDS = 300_000  # after that, a series has ended with no marker
 _HEADERS = {
     "Content-Encoding": "snappy",
     "Content-Type": "application/x-protobuf",
@@ -33,7 +35,7 @@ class RemoteWriter:
         self._common = {"job": settings.job, "instance": settings.instance or instance}
         self._unsent: deque[bytes] = deque()
         self._series: set[Labels] = set()
-        self._ended: set[Labels] = set()  # until the receiver has been told
+        self._ended: dict[Labels, int] = {}  # with when, until the receiver has been told
         self._stamp = 0
         self._failure: str | None = None
 
@@ -43,9 +45,12 @@ class RemoteWriter:
             if time.monotonic() >= next_reading:
                 next_reading = time.monotonic() + self._interval
                 await self._read()
+            unsent = len(self._unsent)
             try:
                 await self._send()
             except Undelivered as failure:
+                if len(self._unsent) < unsent:  # it is throttled, not down: health must not wait
+                    backoff = 0
                 backoff = min(max(2 * backoff, _FIRST_BACKOFF), _LONGEST_BACKOFF)
                 asked = min(failure.retry_after, _LONGEST_RETRY_AFTER)
                 await asyncio.sleep(max(backoff * random.uniform(0.75, 1), asked))
@@ -60,9 +65,17 @@ class RemoteWriter:
 
         def encode() -> list[bytes]:
             samples = samples_of(families, self._common)
-            self._ended = (self._ended | self._series) - samples.keys()
+            ended = self._ended | dict.fromkeys(self._series, self._stamp)
+            self._ended = {
+                labels: stamp
+                for labels, stamp in ended.items()
+                if labels not in samples and self._stamp - stamp < _LOOKBACK_MILLISECONDS
+            }
             self._series = set(samples)
-            return bodies(samples | dict.fromkeys(self._ended, STALE), self._stamp)
+            own, edges = prioritised(samples | dict.fromkeys(self._ended, STALE))
+            of_edges = bodies(edges, self._stamp)
+            random.shuffle(of_edges)  # so that under a rate limit each has its turn
+            return bodies(own, self._stamp) + of_edges
 
         self._unsent = deque(await asyncio.to_thread(encode))
 

@@ -160,6 +160,16 @@ def test_other_signals_and_methods_are_refused(one_daemon):
     assert one_daemon.request("GET", "/v1/traces").status == 405
 
 
+@pytest.mark.parametrize("service", ["metrics.v1.MetricsService", "logs.v1.LogsService"])
+def test_another_signal_over_grpc_is_told_how_to_stop_and_is_no_lost_export(one_daemon, service):
+    before = one_daemon.metric("exports_refused_total")
+    with grpc.insecure_channel(one_daemon.grpc) as channel, pytest.raises(grpc.RpcError) as error:
+        channel.unary_unary(f"/opentelemetry.proto.collector.{service}/Export")(b"", timeout=60)
+    assert error.value.code() == grpc.StatusCode.UNIMPLEMENTED
+    assert "OTEL_METRICS_EXPORTER=none" in error.value.details()
+    assert one_daemon.metric("exports_refused_total") == before
+
+
 def padded_to(size):
     overhead = len(to_protobuf([span({"prompt": "x" * (size - 1000)})])) - (size - 1000)
     return to_protobuf([span({"prompt": "x" * (size - overhead)})])

@@ -1,5 +1,7 @@
 import math
 import ssl
+import time
+from collections import Counter
 from itertools import pairwise
 
 import cramjam
@@ -7,13 +9,16 @@ import pytest
 import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
+from otelquorum.outbound.priority import prioritised
 from otelquorum.outbound.write_request import WriteRequest
 from otelquorum.refusals import CannotStart
 from otelquorum.settings import load_settings
 from tests.support import spans
+from tests.support.facts import at
 from tests.support.helpers import eventually, manifest
 from tests.support.prometheus import Prometheus
 from tests.support.sink import Sink
+from tests.support.world import CLIENT, encoded, span
 
 
 def pushing(url, interval="200ms", **more):
@@ -28,7 +33,15 @@ def skip_security(daemon, run_id, **fields):
 
 
 def series_in(post):
-    return WriteRequest.FromString(bytes(cramjam.snappy.decompress_raw(post.body))).timeseries
+    return decoded(post.body)
+
+
+def decoded(body):
+    return WriteRequest.FromString(bytes(cramjam.snappy.decompress_raw(body))).timeseries
+
+
+def label_of(series, name):
+    return next((label.value for label in series.labels if label.name == name), None)
 
 
 def test_prometheus_gets_what_a_scrape_would(start, tmp_path):
@@ -139,6 +152,47 @@ def test_a_series_that_ends_in_an_outage_is_marked_stale_after_it(start):
         sink.status = 204
         eventually(lambda: values(sink.accepted[-1:], "new"), 60)
         assert math.isnan(values(sink.accepted, "old")[-1])
+
+
+def test_under_a_rate_limit_health_and_alarms_arrive_and_every_edge_has_its_turn(start):
+    requests = Counter()
+
+    def two_requests_a_reading(body):
+        stamp = decoded(body)[0].samples[0].timestamp
+        requests[stamp] += 1
+        return 204 if requests[stamp] <= 2 else 429
+
+    def arrived(name, label="__name__"):
+        every = (series for post in sink.accepted for series in series_in(post))
+        return {label_of(each, label) for each in every if label_of(each, "__name__") == name}
+
+    with Sink(400) as sink:
+        daemon, now = start(environment=pushing(sink.url)), (time.time_ns() - at(0)) / 1e9
+        daemon.send_grpc(
+            encoded([span("a", CLIENT, {"db.system": f"d{n}"}, start=now) for n in range(200)])
+        )
+        eventually(lambda: b"database:d199" in daemon.request("GET", "/metrics").data)
+        skip_security(daemon, "r")
+        sink.status = two_requests_a_reading
+        eventually(lambda: arrived("otelquorum_last_alarm_timestamp_seconds"), 60)
+        assert arrived("otelquorum_build_info")
+        assert arrived("otelquorum_remote_write_failures_total")
+        eventually(lambda: len(arrived("traces_service_graph_request_total", "server")) == 200, 180)
+
+
+def test_health_goes_before_alarms_and_alarms_before_a_workflow_s_other_series():
+    def series(name, **labels):
+        return tuple({"__name__": name, **labels}.items())
+
+    edge = series("traces_service_graph_request_total", client="a", server="b")
+    wanted = [
+        series("otelquorum_remote_write_failures_total"),
+        series("otelquorum_last_alarm_timestamp_seconds", workflow="w"),
+        series("otelquorum_false_complete_total", workflow="w"),
+        series("otelquorum_facts_dropped_total", service="s"),
+    ]
+    own, edges = prioritised(dict.fromkeys([edge, *reversed(wanted)], 1))
+    assert (list(own), list(edges)) == (wanted, [edge])
 
 
 def test_a_target_that_hangs_holds_up_neither_ingest_nor_the_stop(start):

@@ -15,7 +15,7 @@ class Posted(NamedTuple):
 
 
 class Sink:
-    """`status` None never answers."""
+    """`status` None never answers. It may be a function of the request's body."""
 
     def __init__(self, status=204, tls=None):
         self.status, self.reply_headers, self.posts = status, {}, []
@@ -25,6 +25,7 @@ class Sink:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body, status = self.rfile.read(int(self.headers["Content-Length"])), sink.status
+                status = status(body) if callable(status) else status
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 sink.posts.append(Posted(self.path, headers, body, status, time.monotonic()))
                 if status is None:
