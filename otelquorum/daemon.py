@@ -20,7 +20,6 @@ from otelquorum.features import Builder, Chore, Feature, Parts
 from otelquorum.graph.atlas import Atlas
 from otelquorum.graph.keeper import Keeper
 from otelquorum.graph.recorder import Recorder
-from otelquorum.ingest.lag import Lag
 from otelquorum.ingest.pipeline import Pipeline
 from otelquorum.ingest.watch import PolicyWatch
 from otelquorum.investigate import feature as investigator
@@ -58,7 +57,8 @@ async def serve(settings: Settings, file: Path | None, *more: Builder) -> None:
         closing(Database(settings.database.get_secret_value())) as database,
     ):
         log.info("otelquorum %s, on %s", version("otelquorum"), database.label)
-        writer = Writer(Ledger(database, settings.rules))
+        ledger = Ledger(database, settings.rules)
+        writer = Writer(ledger)
         public_url = settings.public_url or listeners.url
         health = Health(Reader(database, writer.catch_up), writer)
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -67,9 +67,7 @@ async def serve(settings: Settings, file: Path | None, *more: Builder) -> None:
         atlas = Atlas([(edge.source, edge.target) for edge in settings.graph.edges])
         keeper = Keeper(recorder, database, writer)
         metrics.registry.register(DroppedMetrics(recorder))
-        pipeline = Pipeline(
-            writer, metrics, recorder, Lag(settings.rules.patience), settings.framework_table
-        )
+        pipeline = Pipeline(writer, metrics, recorder, settings.framework_table)
         status = PolicyStatus(settings.policy)
         watch = PolicyWatch(file, lambda: load_rules(file), status)
         intake = Intake(pipeline.export, Budget(), pipeline.on_refusal)
@@ -106,7 +104,7 @@ async def serve(settings: Settings, file: Path | None, *more: Builder) -> None:
 
         if database.was_in_use:
             writer.disturb()
-        await _prepare(pipeline, status.policy, keeper)
+        await _prepare(ledger, pipeline, status.policy, keeper)
         if database.was_in_use:
             writer.disturb()  # again, as that may have taken long, and no export was heard
         _stop_on_signals(health.stopping)
@@ -129,8 +127,9 @@ async def serve(settings: Settings, file: Path | None, *more: Builder) -> None:
     log.info("stopped")
 
 
-async def _prepare(pipeline: Pipeline, policy: Policy, keeper: Keeper) -> None:
+async def _prepare(ledger: Ledger, pipeline: Pipeline, policy: Policy, keeper: Keeper) -> None:
     try:
+        await asyncio.to_thread(ledger.recover_from_clock)
         await pipeline.adopt(policy)
         await keeper.tidy()
     except Unavailable as error:

@@ -474,3 +474,48 @@ tests:
               summary: No span has ever matched the policy of typo
               description: If this workflow has run, the policy misnames its parent, and its runs are not judged.
               runbook: docs/runbook.md#otelquorumpolicymatchesnothing
+
+  - name: A stamp from a clock that was a day ahead hides no later alarm
+    interval: 1m
+    input_series:
+      - series: otelquorum_last_alarm_timestamp_seconds{job="q", workflow="pay", alarm="false_complete"}
+        values: _x2 86500x27 1790x29 3590x60
+    promql_expr_test:
+      - expr: sum by (settled_at) (count_over_time(ALERTS{alertname="OtelquorumFalseCompletion"}[2h]))
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{settled_at="1970-01-02 00:01:40 +0000 UTC"}', value: 10}
+          - {labels: '{settled_at="1970-01-01 00:29:50 +0000 UTC"}', value: 10}
+          - {labels: '{settled_at="1970-01-01 00:59:50 +0000 UTC"}', value: 10}
+
+  - name: Sampled runs give one warning for their workflow, for an hour after the last
+    interval: 1m
+    input_series:
+      - {series: 'otelquorum_blind_runs_total{job="q", instance="a", workflow="w", cause="sampled"}', values: 0x4 20+20x9 200x200}
+      - {series: 'otelquorum_blind_runs_total{job="q", instance="b", workflow="w", cause="sampled"}', values: _x5 20+20x9 200x200}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: OtelquorumBlindRuns}
+      - eval_time: 30m
+        alertname: OtelquorumBlindRuns
+        exp_alerts:
+          - exp_labels: {job: q, workflow: w, cause: sampled, severity: warning}
+            exp_annotations:
+              summary: otelquorum does not get all the spans of w (sampled)
+              description: In the last hour some of its runs could not be judged in full, so a false completion may go unseen.
+              runbook: docs/runbook.md#otelquorumblindruns
+      - {eval_time: 80m, alertname: OtelquorumBlindRuns}
+
+  - name: A clock that stays wrong
+    interval: 1m
+    input_series:
+      - {series: 'otelquorum_clock_seconds{job="q", instance="a"}', values: 0+60x19 4800+60x30}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: OtelquorumClockWrong}
+      - eval_time: 31m
+        alertname: OtelquorumClockWrong
+        exp_alerts:
+          - exp_labels: {job: q, instance: a, severity: warning}
+            exp_annotations:
+              summary: The clock of otelquorum at a is off by 1h 0m 0s
+              description: It may expire runs early, or distrust the times of their spans.
+              runbook: docs/runbook.md#otelquorumclockwrong

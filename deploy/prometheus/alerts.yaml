@@ -32,9 +32,9 @@ groups:
 
       - record: otelquorum:overdue:runs
         expr: |
-          max by (job, workflow, state) (
+          sum by (job, workflow, state) (max by (job, workflow, state, label_set) (
             otelquorum_unacknowledged_runs{state="incomplete"} or otelquorum_runs{state="ready_to_finalize"}
-          )
+          ))
 
       # It stands still in a stall, and until the alerts that were held have had their turn.
       - record: otelquorum:overdue_before_stall:runs
@@ -68,16 +68,20 @@ groups:
           ) > time() - 1440 * 60
 
       # An alarm is news for 10 minutes from when it is first seen, however late that is. The rule
-      # looks back as far as an alarm can be old, so no outage makes it news twice. The last clause
-      # is for a workflow that gains or loses `severity: critical`: two equal alerts fail a whole rule.
+      # looks back as far as an alarm can be old, so no outage makes it news twice. A stamp in the
+      # future, from a clock that was wrong, must not hide later ones, so it only hides itself.
+      # The last clause is for a workflow that gains or loses `severity: critical`: two equal alerts
+      # fail a whole rule.
       - record: otelquorum:alarm_new:timestamp
         expr: |
-          max_over_time(otelquorum:alarm_seen:timestamp[10m])
-          unless max_over_time(otelquorum:alarm_seen:timestamp[10m])
-            <= on (job, workflow, alarm, branch) group_left ()
-            max by (job, workflow, alarm, branch) (max_over_time(otelquorum:alarm_seen:timestamp[1d] offset 10m))
-          unless max_over_time(otelquorum:alarm_seen:timestamp{severity=""}[10m])
-            == ignoring (severity) max_over_time(otelquorum:alarm_seen:timestamp{severity="critical"}[10m])
+          max without () (last_over_time(otelquorum:alarm_seen:timestamp[10m]))
+          unless last_over_time(otelquorum:alarm_seen:timestamp[10m])
+            <= on (job, workflow, alarm, branch, label_set) group_left ()
+            (max by (job, workflow, alarm, branch, label_set) (max_over_time(otelquorum:alarm_seen:timestamp[1d] offset 10m)) <= time())
+          unless last_over_time(otelquorum:alarm_seen:timestamp[10m])
+            == last_over_time(otelquorum:alarm_seen:timestamp[1d] offset 10m)
+          unless last_over_time(otelquorum:alarm_seen:timestamp{severity=""}[10m])
+            == ignoring (severity) last_over_time(otelquorum:alarm_seen:timestamp{severity="critical"}[10m])
 
       # `settled_at` makes each event an alert of its own. Without it, Alertmanager would say nothing
       # of a second bad run while the first one's alert is open. It also rules out `for`.
@@ -148,6 +152,20 @@ groups:
           description: In the last 30 minutes this was true of over 5% of at least 100 verdicts.
           runbook: docs/runbook.md#otelquorumunsupportedclaimratio
           runs: *runs
+
+      # The second clause is for a series that is born with its first run.
+      - alert: OtelquorumBlindRuns
+        expr: |
+          group without (instance, pod, node, severity) (
+            increase(otelquorum_blind_runs_total[1h]) > 0
+            or (otelquorum_blind_runs_total > 0 unless last_over_time(otelquorum_blind_runs_total[1d] offset 1h))
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: otelquorum does not get all the spans of {{ $labels.workflow }} ({{ $labels.cause }})
+          description: In the last hour some of its runs could not be judged in full, so a false completion may go unseen.
+          runbook: docs/runbook.md#otelquorumblindruns
 
       - alert: OtelquorumNoSpans
         expr: otelquorum:stall:seconds
@@ -232,6 +250,16 @@ groups:
           summary: Spans reach otelquorum {{ $value | humanizeDuration }} late
           description: Verdicts and their alerts are late too.
           runbook: docs/runbook.md#otelquorumingestlag
+
+      - alert: OtelquorumClockWrong
+        expr: abs(otelquorum_clock_seconds - timestamp(otelquorum_clock_seconds)) > 2 * 60
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The clock of otelquorum at {{ $labels.instance }} is off by {{ $value | humanizeDuration }}
+          description: It may expire runs early, or distrust the times of their spans.
+          runbook: docs/runbook.md#otelquorumclockwrong
 
       - alert: OtelquorumPolicyMatchesNothing
         expr: min without (instance, pod, node, severity) (last_over_time(otelquorum_policy_unmatched{branch="(parent)"}[15m])) == 1

@@ -1,6 +1,5 @@
 """The route that closes bad runs. Their verdicts stay as they are."""
 
-import time
 from typing import Self
 
 from fastapi import APIRouter
@@ -11,6 +10,7 @@ from otelquorum.api.bodies import Statement
 from otelquorum.api.guard import CallerOf
 from otelquorum.api.json_route import JsonRoute
 from otelquorum.api.problems import documented
+from otelquorum.clock import clock
 from otelquorum.quorum.facts import Disposition
 from otelquorum.quorum.fields import Document, Name, Time
 from otelquorum.quorum.states import Reason, State
@@ -64,7 +64,7 @@ def router(reader: Reader, writer: Writer) -> APIRouter:
 
         async def close(rows: list[RunRow]) -> None:
             if rows and not body.dry_run:
-                said = (body.disposition, body.reason, caller.signed(body.by), time.time_ns())
+                said = (body.disposition, body.reason, caller.signed(body.by), clock.now())
                 await writer.record(amendments.acknowledge(rows, *said))
             result["count"] += len(rows)
             result["run_ids"] += [row.run_id for row in rows[: _IDS_SHOWN - len(result["run_ids"])]]

@@ -1,6 +1,5 @@
 """The routes that count runs. No count scans them."""
 
-import time
 from collections import Counter, defaultdict
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from typing_extensions import TypedDict
 
 from otelquorum.api.views import Timestamp
 from otelquorum.api.windows import Blank, Window
+from otelquorum.clock import clock
 from otelquorum.quorum.states import BAD_STATES
 from otelquorum.quorum.times import DAY, HOUR, MINUTE, SECOND, format_time
 from otelquorum.runs.counting import RUNS, UNACKNOWLEDGED_RUNS
@@ -65,7 +65,7 @@ def router(reader: Reader) -> APIRouter:
     @routes.get("/counts")
     async def get_counts(query: Annotated[Window, Query()]) -> Counts:
         """Each workflow's runs by state: all of them, or those opened in a window."""
-        start, end = query.in_periods(time.time_ns())
+        start, end = query.in_periods(clock.now())
         rows = await reader.read(
             lambda s: s.periods.run_counts(start or 0, end or _FOREVER, _FOREVER)
         )
@@ -78,7 +78,7 @@ def router(reader: Reader) -> APIRouter:
     async def get_overview(query: Annotated[OverviewQuery, Query()]) -> Overview:
         """Verdicts over time and the branches most often uncovered, by default for the last day
         and 20 workflows."""
-        now = time.time_ns()
+        now = clock.now()
         start, end = query.in_periods(now)
         end = end or (now // PERIOD + 1) * PERIOD
         start = min(end - PERIOD - DAY if start is None else start, end - PERIOD)

@@ -1,6 +1,5 @@
 """The routes that add a fact to a run. Each answers, after the commit, with the run."""
 
-import time
 from functools import partial
 
 import msgspec
@@ -21,6 +20,7 @@ from otelquorum.api.bodies import (
 from otelquorum.api.guard import CallerOf, needs
 from otelquorum.api.json_route import JsonRoute
 from otelquorum.api.problems import documented
+from otelquorum.clock import clock
 from otelquorum.quorum.facts import Pause, Resume
 from otelquorum.runs import amendments
 from otelquorum.runs.ledger import Amendment
@@ -36,6 +36,12 @@ _ERRORS = documented(
 _NO_RUN = documented(not_found="No run has that id.")
 
 
+def _now(body: FreezeBody | ReceiptBody | MomentBody) -> int:
+    if sent := body.frozen_at if isinstance(body, FreezeBody) else body.observed_at:
+        clock.compare([sent])
+    return clock.now()
+
+
 def router(writer: Writer, status: PolicyStatus) -> APIRouter:
     routes = APIRouter(route_class=JsonRoute, responses=_ERRORS, tags=["facts"])
     report = partial(routes.post, response_model=views.Run, dependencies=[needs("ingest")])
@@ -47,48 +53,44 @@ def router(writer: Writer, status: PolicyStatus) -> APIRouter:
     @report("/manifests")
     async def freeze(body: FreezeBody, caller: CallerOf) -> Response:
         """Say what a run owes, before any of it is dispatched."""
-        fact = status.policy.with_scope(body.fact(time.time_ns()), body.resource_attribute)
+        fact = status.policy.with_scope(body.fact(_now(body)), body.resource_attribute)
         return await amend(caller, body.run_id, amendments.freeze(fact))
 
     @report("/receipts")
     async def receipt(body: ReceiptBody, caller: CallerOf) -> Response:
         """Report one attempt at one branch."""
-        return await amend(caller, body.run_id, amendments.report(body.fact(time.time_ns())))
+        return await amend(caller, body.run_id, amendments.report(body.fact(_now(body))))
 
     @report("/claims")
     async def claim(body: ClaimBody, caller: CallerOf) -> Response:
         """Report the parent's end."""
-        return await amend(caller, body.run_id, amendments.report(body.fact(time.time_ns())))
+        return await amend(caller, body.run_id, amendments.report(body.fact(_now(body))))
 
     @report("/expansions")
     async def expand(body: ExpansionBody, caller: CallerOf) -> Response:
         """Declare items of a fan-out, before they are dispatched."""
-        return await amend(caller, body.run_id, amendments.report(body.fact(time.time_ns())))
+        return await amend(caller, body.run_id, amendments.report(body.fact(_now(body))))
 
     @report("/pauses")
     async def pause(body: MomentBody, caller: CallerOf) -> Response:
         """Report that the parent waits for a person."""
-        return await amend(
-            caller, body.run_id, amendments.report(Pause(**body.when(time.time_ns())))
-        )
+        return await amend(caller, body.run_id, amendments.report(Pause(**body.when(_now(body)))))
 
     @report("/resumes")
     async def resume(body: MomentBody, caller: CallerOf) -> Response:
         """Report that the parent goes on."""
-        return await amend(
-            caller, body.run_id, amendments.report(Resume(**body.when(time.time_ns())))
-        )
+        return await amend(caller, body.run_id, amendments.report(Resume(**body.when(_now(body)))))
 
     @report("/declines")
     async def decline(body: DeclineBody, caller: CallerOf) -> Response:
         """Report that a person refused a branch that needs approval."""
-        return await amend(caller, body.run_id, amendments.report(body.fact(time.time_ns())))
+        return await amend(caller, body.run_id, amendments.report(body.fact(_now(body))))
 
     @routes.post("/revisions", response_model=views.Run, responses=_NO_RUN)
     async def revise(body: RevisionBody, caller: CallerOf) -> Response:
         """Put a new version of the manifest in force. The first freeze time stays."""
         revision = amendments.revise(
-            body.run_id, body.manifest, body.reason, caller.signed(body.approved_by), time.time_ns()
+            body.run_id, body.manifest, body.reason, caller.signed(body.approved_by), clock.now()
         )
         return await amend(caller, body.run_id, revision)
 
@@ -96,7 +98,7 @@ def router(writer: Writer, status: PolicyStatus) -> APIRouter:
     async def resolve(body: ResolutionBody, caller: CallerOf) -> Response:
         """Leave the named receipts or bad facts out of the verdict. They stay on record."""
         resolution = amendments.resolve(
-            body.run_id, body.discard, body.reason, caller.signed(body.approved_by), time.time_ns()
+            body.run_id, body.discard, body.reason, caller.signed(body.approved_by), clock.now()
         )
         return await amend(caller, body.run_id, resolution)
 

@@ -1,7 +1,6 @@
 """The routes that read runs."""
 
 import asyncio
-import time
 from typing import Annotated, Self
 
 import msgspec
@@ -14,6 +13,7 @@ from otelquorum.api.guard import needs
 from otelquorum.api.problems import documented
 from otelquorum.api.waiting import WaitQuery
 from otelquorum.api.windows import Blank, Window
+from otelquorum.clock import clock
 from otelquorum.graph.atlas import Atlas
 from otelquorum.graph.suspects import suspects
 from otelquorum.quorum.fields import Name
@@ -68,7 +68,7 @@ def router(reader: Reader, atlas: Atlas, stopping: asyncio.Event) -> APIRouter:
     async def list_runs(query: Annotated[ListQuery, Query()]) -> Response:
         """Runs, newest first, 50 by default. Pass `next` as `cursor` for the page after."""
         limit, before = query.limit or 50, int(query.cursor) if query.cursor else None
-        rows = await reader.newest(query.among(time.time_ns()), before, limit + 1)
+        rows = await reader.newest(query.among(clock.now()), before, limit + 1)
         page: views.RunPage = {
             "runs": [views.summary(row) for row in rows[:limit]],
             "here": str(rows[0].id + 1) if rows else None,
@@ -93,7 +93,7 @@ def router(reader: Reader, atlas: Atlas, stopping: asyncio.Event) -> APIRouter:
         run = views.detail(record)
         # Not for a run under way: its gaps are only work still to come.
         if record.row.verdict.state in BAD_STATES:
-            verdict, now = record.row.verdict, time.time_ns()
+            verdict, now = record.row.verdict, clock.now()
             found = await reader.read(lambda stored: suspects(atlas, stored.graph, verdict, now))
             run["hypotheses"] = views.by_branch(found)
         return Response(msgspec.json.encode(run), media_type="application/json")

@@ -3,6 +3,7 @@
 import logging
 import time
 
+from otelquorum.clock import clock
 from otelquorum.frameworks.table import FrameworkTable
 from otelquorum.graph.recorder import Recorder
 from otelquorum.ingest.lag import Lag
@@ -14,6 +15,7 @@ from otelquorum.policy.model import Policy
 from otelquorum.quorum.times import MINUTE, SECOND
 from otelquorum.refusals import Refusal, Unavailable
 from otelquorum.runs.marks import BLIND, HEARD, MATCHED
+from otelquorum.runs.watermarks import progress_of
 from otelquorum.runs.writer import Writer
 from otelquorum.transport import off_loop_if_large
 
@@ -28,11 +30,11 @@ class Pipeline:
         writer: Writer,
         metrics: ProcessMetrics,
         graph: Recorder,
-        lag: Lag,
         frameworks: FrameworkTable,
     ) -> None:
-        self._writer, self._metrics, self._graph, self._lag = writer, metrics, graph, lag
-        metrics.ingest_lag.set_function(lambda: lag.worst_seconds(time.time_ns()))
+        self._writer, self._metrics, self._graph = writer, metrics, graph
+        self._lag = Lag()
+        metrics.ingest_lag.set_function(lambda: self._lag.worst_seconds(clock.now()))
         self._quiet_until = 0.0
         self._version, self._is_blind = 0, True
         self._matcher: Matcher | None = None
@@ -48,16 +50,14 @@ class Pipeline:
             self._writer.note(BLIND, self._blind_at)
 
     async def export(self, body: bytes, decode: Decoder) -> Rejections:
-        now, harvest, matcher = time.time_ns(), Harvest(), self._matcher
-        harvest.arrivals.policy = self._version
-        names, frameworks = self._graph.names, self.frameworks
-        await off_loop_if_large(
-            len(body), lambda: scan(decode(body), now, matcher, harvest, names, frameworks)
-        )
-        for mark, at in self._lag.note(harvest.ends, now).items():
-            self._writer.note(mark, at)
+        now, harvest = await self._scan(body, decode)
+        if clock.compare(harvest.ends.values()):
+            now, harvest = await self._scan(body, decode)
         if harvest.arrivals:
             await self._writer.record(harvest.arrivals)
+        if harvest.ends:
+            self._writer.note_progress(progress_of(harvest.ends, now))
+            self._lag.note(now - min(harvest.ends.values()), now)
         self._graph.add(harvest.seen)
         self._note_matches(harvest, now)
         self._metrics.spans_received.inc(harvest.spans)
@@ -67,6 +67,15 @@ class Pipeline:
         self._metrics.spans_rejected.inc(rejections.spans)
         self._warn("rejected %s", rejections.message)
         return rejections
+
+    async def _scan(self, body: bytes, decode: Decoder) -> tuple[int, Harvest]:
+        now, harvest, matcher = clock.now(), Harvest(), self._matcher
+        harvest.arrivals.policy = self._version
+        names, frameworks = self._graph.names, self.frameworks
+        await off_loop_if_large(
+            len(body), lambda: scan(decode(body), now, matcher, harvest, names, frameworks)
+        )
+        return now, harvest
 
     def on_refusal(self, refusal: Refusal) -> None:
         self._metrics.exports_refused.labels(refusal.cause).inc()
@@ -84,7 +93,7 @@ class Pipeline:
             self._note(MATCHED + label, now, every=MINUTE)
 
     def _note(self, mark: str, now: int, every: int) -> None:
-        if now - self._noted_at.get(mark, 0) > every:
+        if abs(now - self._noted_at.get(mark, 0)) > every:
             self._noted_at[mark] = now
             self._writer.note(mark, now)
 

@@ -14,7 +14,7 @@ from otelquorum.ingest.nodes import NodeReader
 from otelquorum.ingest.observer import Lens, Observer
 from otelquorum.ingest.values import BadValue, Values
 from otelquorum.otlp.spans import Batch, Rejections, Span, text_of
-from otelquorum.quorum.facts import BadFact, Freeze
+from otelquorum.quorum.facts import BadFact, Freeze, Origin
 from otelquorum.quorum.fields import MAX_NAME
 from otelquorum.quorum.times import EARLIEST, LATEST
 from otelquorum.refusals import TooLarge
@@ -30,7 +30,7 @@ class Harvest:
     spans: int = 0
     arrivals: Arrivals = field(default_factory=Arrivals)
     seen: Seen = field(default_factory=Seen)
-    ends: dict[str, int] = field(default_factory=dict)  # of each service's last span
+    ends: dict[Origin, int] = field(default_factory=dict)  # of each service's last span
     problems: Counter[str] = field(default_factory=Counter)  # one for each rejected span
 
     def rejections(self) -> Rejections:
@@ -70,7 +70,7 @@ def scan(
             raise TooLarge(f"the request has over {MAX_SPANS:,} spans: send smaller batches")
         # Exporters send spans in the order of their ends.
         if last and EARLIEST <= (end := last.end_time_unix_nano) < LATEST:
-            harvest.ends[resource.service] = max(end, harvest.ends.get(resource.service, 0))
+            harvest.ends[resource.origin] = max(end, harvest.ends.get(resource.origin, 0))
     harvest.spans += count
     return harvest
 

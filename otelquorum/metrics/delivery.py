@@ -26,6 +26,9 @@ class DeliveryMetrics(Collector):
             "When any replica last acknowledged a span, to within 10 s.",
             self.marks[HEARD] / SECOND if HEARD in self.marks else None,
         )
+        yield GaugeMetricFamily(
+            "otelquorum_clock_seconds", "The time by which this daemon judges.", self.now / SECOND
+        )
         oldest = min(filter(None, (self.now, self.due.inbox, self.due.derivation, self.due.review)))
         yield GaugeMetricFamily(
             "otelquorum_judging_delay_seconds",

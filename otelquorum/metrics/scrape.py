@@ -1,7 +1,6 @@
 """One reading of every metric, for `/metrics` and for remote write."""
 
 import asyncio
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from otelquorum.clock import clock
 from otelquorum.graph.atlas import Atlas
 from otelquorum.metrics.delivery import DeliveryMetrics
 from otelquorum.metrics.graph import EdgeMetrics
@@ -58,7 +58,7 @@ class Scraper:
     def _read(self, stored: Snapshot) -> list[Collector]:
         marks, queue = stored.marks(), stored.notices
         return [
-            StoredMetrics(stored.counters(), stored.labels()),
+            StoredMetrics(stored.counters(), stored.label_sets()),
             PolicyMetrics(self.policy, marks),
             DeliveryMetrics(
                 marks,
@@ -66,7 +66,7 @@ class Scraper:
                 stored.count_set_aside(),
                 queue.count(),
                 queue.oldest(),
-                time.time_ns(),
+                clock.now(),
             ),
             TaskMetrics(stored.tasks),
             EdgeMetrics(self.atlas, stored.graph),

@@ -10,9 +10,9 @@ from prometheus_client.registry import Collector
 from otelquorum.quorum.states import BAD_STATES, BRANCH_STATUSES, OPEN_STATES, STATES
 from otelquorum.quorum.times import SECOND
 from otelquorum.runs import counting
-from otelquorum.store.rows import CounterKey
+from otelquorum.store.rows import CounterKey, LabelSet
 
-WorkflowLabels = dict[str, dict[str, str]]
+_LabelsByKey = dict[str, dict[str, str]]
 
 _ENDINGS = tuple(state for state in STATES if state not in OPEN_STATES)
 
@@ -67,6 +67,12 @@ _METRICS = (
         known_from=counting.SHADOW_VERDICTS,
     ),
     _Declared(
+        counting.BLIND_RUNS,
+        "Settled runs whose spans were sampled, had a hole, or were lost in a restore.",
+        ("workflow", "cause"),
+        counting.BLIND_CAUSES,
+    ),
+    _Declared(
         counting.UNACKNOWLEDGED_RUNS,
         "Settled bad runs that nobody has acknowledged.",
         ("workflow", "state"),
@@ -103,38 +109,52 @@ class StoredMetrics(Collector):
     """One reading of the counters."""
 
     values: dict[CounterKey, int]
-    labels: WorkflowLabels
+    label_sets: dict[str, LabelSet]
 
     def collect(self) -> Iterator[Metric]:
         known: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
         for series in self.values:
             known[series.metric].add((series.workflow, series.branch))
+        labels = self._labels({key for key, _ in known[counting.RUNS]})
         for declared in _METRICS:
-            yield self._family(declared, sorted(known[declared.known_from]))
-        yield self._alarms()
+            yield self._family(declared, sorted(known[declared.known_from]), labels)
+        yield self._alarms(labels)
 
-    def _family(self, declared: _Declared, known: list[tuple[str, str]]) -> Metric:
+    def _labels(self, keys: set[str]) -> _LabelsByKey:
+        """A workflow's further sets of labels get `label_set` too, so that a query can add them up
+        without knowing their names."""
+        found, workflows = {}, set()
+        for key in sorted(keys):
+            workflow, labels = self.label_sets.get(key) or (key, {})
+            further = {"label_set": key.rpartition("#")[2]} if workflow in workflows else {}
+            found[key] = {"workflow": workflow, **labels, **further}
+            workflows.add(workflow)
+        return found
+
+    def _family(
+        self, declared: _Declared, known: list[tuple[str, str]], labels: _LabelsByKey
+    ) -> Metric:
         """Every series of a known workflow is there from 0: `increase()` misses one born at 1."""
         family = declared.family(
             f"otelquorum_{declared.stored_as}", declared.help, labels=declared.labels
         )
         for owner, branch in known:
-            labels = self.labels.get(owner) if "workflow" in declared.labels else None
+            own = labels.get(owner) if "workflow" in declared.labels else None
             for outcome in declared.outcomes:
                 value = self.values.get(CounterKey(declared.stored_as, owner, branch, outcome), 0)
                 family.add_metric([label for label in (owner, branch, outcome) if label], value)
-                if labels:
-                    family.samples[-1].labels.update(labels)
+                if own:
+                    family.samples[-1].labels.update(own)
         return family
 
-    def _alarms(self) -> Metric:
+    def _alarms(self, labels: _LabelsByKey) -> Metric:
         family = GaugeMetricFamily(
             f"otelquorum_{counting.LAST_ALARM}",
             "When a run last settled with this alarm, and this required branch not covered.",
             labels=("workflow", "alarm", "branch"),
         )
-        for (metric, workflow, branch, alarm), at in self.values.items():
+        for (metric, key, branch, alarm), at in self.values.items():
             if metric == counting.LAST_ALARM:
-                family.add_metric([workflow, alarm, *filter(None, [branch])], at / SECOND)
-                family.samples[-1].labels.update(self.labels.get(workflow, {}))
+                family.add_metric([key, alarm, *filter(None, [branch])], at / SECOND)
+                family.samples[-1].labels.update(labels.get(key, {}))
         return family

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import msgspec
 
+from otelquorum.clock import clock
 from otelquorum.outbound.peer import TIMEOUT_SECONDS, Peer, Undelivered
 from otelquorum.quorum.times import DAY, MINUTE, SECOND, format_time
 from otelquorum.refusals import Unavailable
@@ -43,7 +44,7 @@ class WebhookSender:
         while True:
             delivered = 0
             with suppress(Unavailable):
-                if await self._reader.peek(lambda s: s.notices.is_any_due(time.time_ns())):
+                if await self._reader.peek(lambda s: s.notices.is_any_due(clock.now())):
                     delivered = await self._send_some()
             if not delivered:
                 await asyncio.sleep(_POLL_SECONDS)
@@ -79,7 +80,7 @@ class WebhookSender:
         return None
 
     async def _write(self, work: Callable[[Notices, int], T]) -> T:
-        return await self._writer.transact(lambda tx: work(tx.notices, time.time_ns()))
+        return await self._writer.transact(lambda tx: work(tx.notices, clock.now()))
 
 
 def _finish(

@@ -22,14 +22,13 @@ def can_settle(verdict: Verdict, now: int) -> bool:
     return verdict.claim is not None or (verdict.deadline is not None and now > verdict.deadline)
 
 
-def settles_at(verdict: Verdict, since: int, disturbed_at: int, patience: Patience) -> int:
-    """`since`: when this state and claim began to stand. `disturbed_at`: the last sign that
-    exporters have more to send, such as a restart, a retryable refusal or a late span."""
+def settles_at(verdict: Verdict, since: int, expected_until: int, patience: Patience) -> int:
+    """`since`: when this state and claim began to stand. `expected_until`: until when more of the
+    run's spans are likely, as after a restart or from a service that is late."""
     if verdict.state == "complete" and not verdict.from_spans:
         return since
     backlog = 0
     if verdict.claimed_at is not None and verdict.claim_received_at is not None:
         backlog = max(0, verdict.claim_received_at - verdict.claimed_at)
-    quiet = since + patience.settle + backlog
-    resent = disturbed_at + patience.resend
-    return min(max(quiet, resent), since + patience.max_hold)
+    quiet = since + (patience.resend if verdict.open_ended else patience.settle) + backlog
+    return min(max(quiet, expected_until), since + patience.max_hold)

@@ -65,6 +65,12 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     sampled: bool = False
     replayed: bool = False
     open_ended: bool = False  # nothing says that its last span has come
+    scheduled: bool = False
+
+    @property
+    def missed(self) -> bool:
+        """It stands for a run that a schedule missed, so it has no sender."""
+        return self.reason == "never_started" or self.scheduled
 
 
 def judge(facts: Iterable[Fact], now: int, tolerances: Tolerances = DEFAULT_TOLERANCES) -> Verdict:
@@ -132,6 +138,7 @@ def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdic
         out_of_scope=bool(dossier.freezes) and all(f.out_of_scope for f in dossier.freezes),
         sampled=any(loss.cause == "sampled" for loss in dossier.losses),
         replayed=replayed,
+        scheduled=dossier.missed is not None,
         open_ended=_is_open_ended(state, dossier, branches),
     )
 

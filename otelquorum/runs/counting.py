@@ -1,5 +1,7 @@
 """What a settled run adds to the counters. A run is counted at most once in each series."""
 
+from collections.abc import Iterator
+
 from otelquorum.quorum.states import OPEN_STATES, BranchVerdict
 from otelquorum.quorum.verdict import Verdict
 from otelquorum.store.rows import UNKNOWN_WORKFLOW, Counted, RunRow
@@ -12,6 +14,7 @@ UNSUPPORTED_CLAIMS = "unsupported_claims"
 UNCOVERED_BRANCHES = "uncovered_branches"
 MISSED_RUNS = "missed_runs"
 SHADOW_VERDICTS = "shadow_verdicts"
+BLIND_RUNS = "blind_runs"
 UNACKNOWLEDGED_RUNS = "unacknowledged_runs"
 LAST_ALARM = "last_alarm_timestamp_seconds"  # stored in nanoseconds
 # These are for each service.
@@ -23,11 +26,12 @@ BRANCH_LABELS = "branch_labels"
 SERVICES = "services"
 
 MISSED_REASONS = ("deadline_expired", "never_started")
+BLIND_CAUSES = ("sampled", "broken_trace", "restored")
 OTHER = "(other)"  # the label of every name past a cap
 
 
 def workflow_label(run: RunRow) -> str:
-    return OTHER if run.is_folded else run.verdict.workflow or UNKNOWN_WORKFLOW
+    return OTHER if run.is_folded else run.series or run.verdict.workflow or UNKNOWN_WORKFLOW
 
 
 def gaps_of(verdict: Verdict) -> list[BranchVerdict]:
@@ -36,13 +40,24 @@ def gaps_of(verdict: Verdict) -> list[BranchVerdict]:
     return [branch for branch in branches if branch.required and branch.status != "covered"]
 
 
+def _blind_causes(verdict: Verdict) -> Iterator[str]:
+    if verdict.sampled:
+        yield "sampled"
+    if verdict.reason == "unknown_ancestry":
+        yield "broken_trace"
+    if verdict.reason == "restored":
+        yield "restored"
+
+
 def newly_counted(settled: Verdict, counted: frozenset[Counted]) -> set[Counted]:
     state = settled.state
-    if state == "ready_to_finalize" and settled.mode != "shadow":
+    if state == "ready_to_finalize" and settled.mode != "shadow" and not settled.replayed:
         return {(LAST_ALARM, "", "never_finalized")} - counted
     if state in OPEN_STATES:
         return set()
     owed: set[Counted] = {(SHADOW_VERDICTS if settled.mode == "shadow" else VERDICTS, "", state)}
+    if settled.mode != "shadow" and not settled.replayed:
+        owed.update((BLIND_RUNS, "", cause) for cause in _blind_causes(settled))
     if not settled.alarming:
         return owed - counted
     gaps = gaps_of(settled)

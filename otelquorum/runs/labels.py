@@ -1,5 +1,6 @@
 """Which names become metric labels. Names made for one run must not flood Prometheus."""
 
+import hashlib
 from collections.abc import Iterable
 
 from otelquorum.quorum.manifest import Branch
@@ -8,9 +9,11 @@ from otelquorum.runs import counting
 from otelquorum.runs.counting import OTHER
 from otelquorum.runs.rules import Caps
 from otelquorum.runs.tally import Tally
-from otelquorum.store.rows import CounterKey
+from otelquorum.store.rows import CounterKey, LabelSet
+from otelquorum.store.writes import Transaction
 
 MAX_BRANCH_LABELS = 200  # for each workflow
+MAX_LABEL_SETS = 20  # for each workflow
 MAX_SERVICES = 1000
 _SHARES = 3  # all services together get this many times the cap of one
 
@@ -26,7 +29,30 @@ class Labels:
         self._branches: dict[str, set[str]] = {}  # of each workflow that has series
         self._services: set[str] = set()
         self.in_policy: set[str] = set()  # workflows that need no room, and keep their labels
-        self.of_workflows: dict[str, dict[str, str]] = {}  # as last stored
+        self._label_sets: dict[str, dict[str, dict[str, str]]] = {}  # by workflow, then by key
+
+    def key_for(self, wanted: LabelSet, transaction: Transaction) -> tuple[str, bool]:
+        """The key in the counters of a workflow's series with these labels, and whether the labels
+        have yet to be stored. With a key for each set, staging cannot relabel production."""
+        workflow, labels = wanted
+        if key := _key_with(labels, self._label_sets.get(workflow, {})):
+            return key, False
+        stored = {key: each.labels for key, each in transaction.label_sets(workflow).items()}
+        known = self._label_sets.setdefault(workflow, {workflow: {}})
+        known |= stored
+        if key := _key_with(labels, known):
+            return key, False
+        if len(known) <= MAX_LABEL_SETS:
+            digest = hashlib.sha256(repr(sorted(labels.items())).encode()).hexdigest()
+            key = f"{workflow} #{len(known):02}-{digest[:8]}"  # in order, and apart on replicas
+        else:  # a label changes with every run, so the most similar set gives way
+            others = sorted(known.keys() - {workflow})
+            key = max(others, key=lambda each: len(known[each].items() & labels.items()))
+        known[key] = labels
+        return key, True
+
+    def forget_label_sets(self, workflow: str) -> None:
+        self._label_sets.pop(workflow, None)
 
     def service(self, name: str, tally: Tally) -> str:
         if name not in self._services:
@@ -80,12 +106,16 @@ class Labels:
         """After a rollback, what was introduced may not be stored."""
         self._branches.clear()
         self._services.clear()
-        self.of_workflows.clear()
+        self._label_sets.clear()
 
     def _of(self, workflow: str, tally: Tally) -> set[str]:
         if workflow not in self._branches:
             self._branches[workflow] = set(tally.branches(counting.UNCOVERED_BRANCHES, workflow))
         return self._branches[workflow]
+
+
+def _key_with(labels: dict[str, str], known: dict[str, dict[str, str]]) -> str | None:
+    return next((key for key, each in known.items() if each == labels), None)
 
 
 def _takes_room(metric: str, service: str, cap: int, tally: Tally) -> bool:

@@ -1,16 +1,17 @@
 """The ways in which a run changes: spans arrive, the API amends it, or time passes."""
 
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Literal, TypeVar
 
+from otelquorum.clock import clock as daemon_clock
 from otelquorum.policy.chains import facts_of
 from otelquorum.policy.model import Policy
-from otelquorum.quorum.facts import MAX_FACTS, Fact, Freeze
+from otelquorum.quorum.facts import MAX_FACTS, Fact, Freeze, Origin
+from otelquorum.quorum.settling import can_settle
 from otelquorum.quorum.states import Tolerances
-from otelquorum.quorum.times import SECOND
+from otelquorum.quorum.times import HOUR, MINUTE, SECOND
 from otelquorum.refusals import Conflict, DatabaseDown, Invalid, NotFound
 from otelquorum.runs.admission import Admission
 from otelquorum.runs.arrivals import Arrivals
@@ -21,9 +22,11 @@ from otelquorum.runs.observing import store_observations
 from otelquorum.runs.policies import Adopted, Policies
 from otelquorum.runs.posting import Posting
 from otelquorum.runs.record import RunRecord, read_run
-from otelquorum.runs.retention import purge
+from otelquorum.runs.retention import purge, purge_services
 from otelquorum.runs.rules import Rules
 from otelquorum.runs.schedules import adopt_schedules, has_started_after_all, missed_runs
+from otelquorum.runs.sources import SourceLearner
+from otelquorum.runs.watermarks import Progress, advance
 from otelquorum.store.database import Contended, Database
 from otelquorum.store.rows import RunRow, TraceRow
 from otelquorum.store.writes import Transaction
@@ -36,17 +39,20 @@ _SWEEP_SIZE, _REVIEW_SIZE = 400, 1000
 _PURGE_SIZE = 1000
 _BETWEEN_PURGES = _A_WHILE = 2 * SECOND
 _TRIES_WHEN_CONTENDED = 10
+_CLOCK_WENT_BACK = MINUTE  # replicas' clocks may differ by less
 
 
 class Ledger:
     """Each step is one transaction. One thread makes all the calls."""
 
     def __init__(
-        self, database: Database, rules: Rules, clock: Callable[[], int] = time.time_ns
+        self, database: Database, rules: Rules, clock: Callable[[], int] = daemon_clock.now
     ) -> None:
         self.database, self._rules, self.clock = database, rules, clock
         self._labels = Labels(rules.caps)
-        self._purge_at = 0
+        self._learner = SourceLearner()
+        self._purge_at = self._purge_services_at = self._swept_at = 0
+        self.watermark_seconds = rules.patience.settle / SECOND / 15  # between two updates
         self.is_at_rest = False  # the last sweep found nothing due for a while
         self.inbox = Inbox(self._transact, self._record, clock)
         self._policies = Policies(rules.tolerances.max_pause)
@@ -75,7 +81,7 @@ class Ledger:
             adopted = self._policies.adopt(policy, transaction.traces, self.clock())
             self._labels.in_policy = {workflow.name for workflow in policy.workflows}
             adopt_schedules(policy, transaction, self.clock())
-            posting = Posting(transaction, self._rules, self._labels, self.clock())
+            posting = self._posting(transaction, self.clock())
             for workflow in policy.workflows:
                 posting.introduce(workflow.manifest)
             posting.write()
@@ -86,6 +92,9 @@ class Ledger:
 
     def sweep(self) -> bool:
         """Does some of what is due, and says whether more may be."""
+        if self.clock() + _CLOCK_WENT_BACK < self._swept_at:
+            self.recover_from_clock()
+        self._swept_at = self.clock()
         with self.database.read() as snapshot:
             due = snapshot.next_due()
         self.inbox.sweep(due.inbox)
@@ -106,7 +115,29 @@ class Ledger:
             is_behind = self._transact(lambda tx: purge(tx, self._rules.retention, now))
             self._purge_at = now if is_behind else now + _BETWEEN_PURGES
             more |= is_behind
+        if self._purge_services_at <= now:
+            self._transact(partial(purge_services, now=now))
+            self._purge_services_at = now + HOUR
         return more
+
+    def recover_from_clock(self) -> None:
+        """Undoes the times that a clock which was ahead has stored, if there are any."""
+
+        def work(transaction: Transaction) -> bool:
+            if not transaction.has_times_after(self.clock() + _CLOCK_WENT_BACK):
+                return False
+            now = self.clock()
+            posting = self._posting(transaction, now)
+            runs = transaction.lock_runs_created_after(now, _REVIEW_SIZE)
+            for run in runs:
+                posting.backdate(run)
+            posting.write()
+            transaction.bring_times_back(now)
+            return bool(runs)
+
+        self._purge_at = self._purge_services_at = 0
+        while self._transact(work):
+            pass
 
     def derive(self, until: int) -> bool:
         """Derives the facts of some changed traces, and says whether there were any."""
@@ -133,6 +164,12 @@ class Ledger:
 
     def mark(self, times: Mapping[str, int]) -> None:
         self._transact(lambda transaction: transaction.move_marks(times))
+
+    def advance_watermarks(self, news: Mapping[Origin, Progress]) -> None:
+        self._transact(lambda transaction: advance(transaction, news, self._rules.patience))
+
+    def _posting(self, transaction: Transaction, now: int) -> Posting:
+        return Posting(transaction, self._rules, self._labels, self._learner, now)
 
     def _derive(self, transaction: Transaction, traces: list[TraceRow], until: int) -> bool:
         if not traces:
@@ -170,7 +207,7 @@ class Ledger:
         `kept_since`, the facts are all that the policy now derives for each run."""
         runs = transaction.lock_runs(services)
         stored, now = transaction.facts_of(runs.values()), self.clock()
-        posting = Posting(transaction, self._rules, self._labels, now)
+        posting = self._posting(transaction, now)
         gate = Admission(
             transaction, services, posting.tally, self._rules.caps, now, source == "api"
         )
@@ -200,12 +237,14 @@ class Ledger:
         due = transaction.next_due()
         until = min(filter(None, (self.clock(), due.inbox, due.derivation)))
         runs, now = transaction.lock_due_runs(until, _REVIEW_SIZE), self.clock()
-        posting = Posting(transaction, self._rules, self._labels, now)
+        posting = self._posting(transaction, now)
         # One replica may have shed a run's facts while another opened it.
         run_ids = (run.run_id for run in runs)
         gate = Admission(transaction, run_ids, posting.tally, self._rules.caps, now)
         stale = {
-            run.id: run for run in runs if gate.is_remembered(run.run_id) or not _holds(run, now)
+            run.id: run
+            for run in runs
+            if gate.is_remembered(run.run_id) or not _holds(run, now) or posting.may_lack_facts(run)
         }
         stored = transaction.facts_of(stale.values())
         for run in runs:
@@ -232,11 +271,12 @@ class Ledger:
             raise
         except Exception:
             self._labels.forget()
+            self._learner.forget()
             raise
 
 
 def _holds(run: RunRow, now: int) -> bool:
     """It is due only because it may settle, so its facts need no new reading."""
     verdict = run.verdict
-    is_settling = run.standing_since is not None and not run.settled
+    is_settling = run.standing_since is not None and not run.settled and can_settle(verdict, now)
     return is_settling and now <= (verdict.valid_until or now) and verdict.reason != "never_started"

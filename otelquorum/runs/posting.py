@@ -8,28 +8,38 @@ from msgspec.structs import replace
 from otelquorum.quorum.facts import MAX_FACTS, BadFact, Fact, Freeze
 from otelquorum.quorum.manifest import Manifest, parse_manifest
 from otelquorum.quorum.times import LATEST
-from otelquorum.quorum.verdict import judge
+from otelquorum.quorum.verdict import Verdict, judge
 from otelquorum.runs.counting import LAST_ALARM, RUNS, newly_counted, workflow_label
+from otelquorum.runs.delivery import Delivery
 from otelquorum.runs.labels import Labels
-from otelquorum.runs.marks import BACKLOG, DISTURBED
 from otelquorum.runs.notices import notice_for, standing_announcement
 from otelquorum.runs.rules import Rules
-from otelquorum.runs.standing import stand
+from otelquorum.runs.sources import SourceLearner
+from otelquorum.runs.standing import Standing, stand
 from otelquorum.runs.tally import Tally
 from otelquorum.store.codec import encode
-from otelquorum.store.rows import CounterKey, RunRow, Transition
+from otelquorum.store.rows import CounterKey, LabelSet, RunRow, Source, Transition
 from otelquorum.store.writes import Transaction
 
 
 class Posting:
     """Make it after the runs are locked, so that `now` is later than their last change."""
 
-    def __init__(self, transaction: Transaction, rules: Rules, labels: Labels, now: int) -> None:
+    def __init__(
+        self,
+        transaction: Transaction,
+        rules: Rules,
+        labels: Labels,
+        learner: SourceLearner,
+        now: int,
+    ) -> None:
         self._transaction, self._rules, self._labels, self._now = transaction, rules, labels, now
-        self._marks = transaction.marks_among(BACKLOG, DISTURBED)
+        self._delivery = Delivery(transaction, rules.patience, now)
+        self._learner = learner
+        self._sources: list[Source] = []
         self._opened: list[RunRow] = []
         self._updated: list[tuple[RunRow, RunRow]] = []
-        self._relabelled: dict[str, dict[str, str]] = {}
+        self._relabelled: dict[str, LabelSet] = {}
         self._rewritten: list[int] = []
         self._withdrawn: list[int] = []
         self._facts: list[tuple[int, int, list[Fact]]] = []
@@ -79,7 +89,8 @@ class Posting:
         """Starts a workflow's series at 0 before its first run."""
         self.tally.add(CounterKey(RUNS, manifest.workflow, "", "waiting"), 0)
         self._labels.introduce(manifest.workflow, manifest.branches, "", self.tally)
-        self._relabel(manifest.workflow, manifest.labels)
+        self._relabelled[manifest.workflow] = LabelSet(manifest.workflow, manifest.labels)
+        self._labels.forget_label_sets(manifest.workflow)
 
     def reconsider(self, run: RunRow, stored: list[Fact], arrived: Iterable[Fact]) -> None:
         """Judges the run again even if nothing is new."""
@@ -87,12 +98,20 @@ class Posting:
 
     def let_stand(self, run: RunRow) -> None:
         """For a verdict that still holds, and may now settle."""
-        rules = self._rules
-        settled, since, due_at = stand(
-            run.verdict, run, run.service, self._now, self._marks, rules.patience
-        )
+        settled, since, due_at = self._stand(run.verdict, run)
         row = replace(run, settled=settled, standing_since=since, due_at=due_at)
         self._updated.append((run, self._enter(row, run)))
+
+    def may_lack_facts(self, run: RunRow) -> bool:
+        """Then it must be judged again before it settles."""
+        return not run.is_firm and bool(self._delivery.losses(run.verdict, run.created_at))
+
+    def backdate(self, run: RunRow) -> None:
+        """For a run that was opened while the clock was ahead."""
+        row = replace(run, created_at=self._now, backdated=True)
+        self.tally.move(run, -1)
+        self.tally.move(row, 1)
+        self._updated.append((run, row))
 
     def write(self) -> None:
         self._transaction.delete_runs(self._withdrawn)
@@ -104,6 +123,7 @@ class Posting:
         self._transaction.set_labels(self._relabelled)
         self._transaction.notices.add(self._notices, self._now)
         self.tally.write()
+        self._transaction.sources.set(self._sources)
 
     def _review(self, run: RunRow, facts: list[Fact]) -> None:
         self._updated.append((run, self._judge(run.id, run.run_id, run.service, run, facts)))
@@ -122,7 +142,16 @@ class Posting:
     ) -> RunRow:
         now, old = self._now, before.verdict if before else None
         verdict = judge(facts, now, self._rules.tolerances)
-        standing = stand(verdict, before, service, now, self._marks, self._rules.patience)
+        standing = self._stand(verdict, before)
+        created_at = before.created_at if before else now
+        if standing.settled and not (before and before.is_firm):
+            known = len(facts)
+            facts = self._add_facts(key, facts, self._delivery.losses(verdict, created_at))
+            if len(facts) > known:
+                verdict = judge(facts, now, self._rules.tolerances)
+                standing = self._stand(verdict, before)
+        if verdict.replayed:
+            created_at = verdict.frozen_at or created_at
 
         changes = before.changes if before else 0
         if old is None or (old.state, old.reason) != (verdict.state, verdict.reason):
@@ -133,7 +162,7 @@ class Posting:
         row = RunRow(
             id=key,
             run_id=run_id,
-            created_at=before.created_at if before else now,
+            created_at=created_at,
             verdict=verdict,
             settled=standing.settled,
             standing_since=standing.since,
@@ -141,14 +170,21 @@ class Posting:
             changes=changes,
             counted=before.counted if before else frozenset(),
             service=service,
-            open_facts=len(facts) if standing.since is None else 0,
+            # One with no manifest has no deadline, so it would count against the caps for ever.
+            open_facts=len(facts) if standing.since is None and verdict.deadline else 0,
             is_folded=False,
             kept_from=max(now, verdict.deadline or 0),
             announced=before.announced if before else None,
+            backdated=verdict.replayed or bool(before and before.backdated),
         )
         if verdict.workflow is not None:
             self._label(verdict.workflow, row, before, facts)
+            if standing.since is not None and not row.is_folded:
+                self._sources += self._learner.learn(verdict, facts, self._transaction, now)
         return self._enter(row, before)
+
+    def _stand(self, verdict: Verdict, before: RunRow | None) -> Standing:
+        return stand(verdict, before, self._now, self._delivery, self._rules.patience)
 
     def _enter(self, run: RunRow, before: RunRow | None) -> RunRow:
         if run.settled:
@@ -162,21 +198,27 @@ class Posting:
         return run
 
     def _label(self, workflow: str, run: RunRow, before: RunRow | None, facts: list[Fact]) -> None:
-        verdict, old = run.verdict, before.verdict if before else None
-        if before and before.verdict.workflow == workflow:
-            run.is_folded = before.is_folded
+        verdict = run.verdict
+        if before and (before.verdict.workflow, before.verdict.labels) == (
+            workflow,
+            verdict.labels,
+        ):
+            run.is_folded, run.series = before.is_folded, before.series
         else:
-            run.is_folded = not self._labels.admits(workflow, run.service, self.tally)
+            key, is_new = workflow, False
+            # A policy's runs have their policy's labels, and an older policy's must not return.
+            is_policys = workflow in self._labels.in_policy and not verdict.out_of_scope
+            if not is_policys and not any(fact.derived for fact in facts):
+                wanted = LabelSet(workflow, verdict.labels)
+                key, is_new = self._labels.key_for(wanted, self._transaction)
+            run.is_folded = not self._labels.admits(key, run.service, self.tally)
+            if run.is_folded:
+                self._labels.forget_label_sets(workflow)
+            elif key != workflow:
+                run.series = key
+                if is_new:
+                    self._relabelled[key] = LabelSet(workflow, verdict.labels)
         self._labels.introduce(workflow_label(run), verdict.branches, run.service, self.tally)
-        # A policy's runs have their policy's labels, and an older policy's must not return.
-        is_new = verdict.labels and (old is None or old.labels != verdict.labels)
-        is_own = is_new and not run.is_folded and workflow not in self._labels.in_policy
-        if is_own and not any(fact.derived for fact in facts):
-            self._relabel(workflow, verdict.labels)
-
-    def _relabel(self, workflow: str, labels: dict[str, str]) -> None:
-        if self._labels.of_workflows.get(workflow) != labels:
-            self._labels.of_workflows[workflow] = self._relabelled[workflow] = labels
 
     def _count(self, run: RunRow) -> None:
         workflow, new = workflow_label(run), newly_counted(run.verdict, run.counted)

@@ -33,3 +33,9 @@ def purge(transaction: Transaction, retention: Retention, now: int) -> bool:
     if forgotten:
         transaction.move_marks({FORGOTTEN: max(forgotten)})
     return len(runs) >= _MOST_RUNS or len(forgotten) == 4 * _MOST_RUNS
+
+
+def purge_services(transaction: Transaction, now: int) -> None:
+    """Forgets the services that have not been heard from for long."""
+    transaction.sources.purge(now - REMEMBERED_FOR)
+    transaction.watermarks.purge(now - REMEMBERED_FOR)

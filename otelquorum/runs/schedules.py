@@ -33,7 +33,7 @@ def missed_runs(transaction: Transaction, now: int) -> Iterator[tuple[str, list[
         workflow = Workflow.model_validate_json(row.entry)
         assert workflow.expect is not None
         every, grace = workflow.expect.every, workflow.expect.grace
-        runs = _real_runs(transaction, workflow.name, workflow.mode)
+        runs = _real_runs(transaction, workflow.name, workflow.mode, row.since)
         since = max([row.since, *(_start(run) for run in runs)])
         due_at = since + every + grace
         if due_at <= now < due_at + workflow.timeout and _is_at_work(
@@ -58,27 +58,36 @@ def missed_runs(transaction: Transaction, now: int) -> Iterator[tuple[str, list[
 
 def has_started_after_all(missed: RunRow, facts: list[Fact], transaction: Transaction) -> bool:
     """Its spans were still on their way when it was found missing."""
-    runs = _real_runs(transaction, missed.verdict.workflow, missed.verdict.mode)
-    windows = (fact for fact in facts if isinstance(fact, Missed))
+    windows = [fact for fact in facts if isinstance(fact, Missed)]
+    since = min(each.since for each in windows)
+    runs = _real_runs(transaction, missed.verdict.workflow, missed.verdict.mode, since)
     return any(each.since < _start(run) <= each.at for each in windows for run in runs)
 
 
 def remember_starts(purged: list[RunRow], transaction: Transaction) -> None:
     """A schedule may be longer than retention."""
-    real = sorted((run for run in purged if run.verdict.reason != "never_started"), key=_start)
+    real = sorted(filter(_is_a_start, purged), key=_start)
     starts = {run.verdict.workflow: _start(run) for run in real if run.verdict.workflow}
     for row in transaction.schedules.lock_all() if starts else ():
         if starts.get(row.workflow, 0) > row.since:
             transaction.schedules.move(row.workflow, starts[row.workflow], row.due_at)
 
 
-def _real_runs(transaction: Transaction, workflow: str | None, mode: Mode) -> list[RunRow]:
-    newest = transaction.newest_runs(RunFilter(workflow=workflow), None, _RUNS_LOOKED_AT)
-    return [
-        run
-        for run in newest
-        if run.verdict.reason != "never_started" and run.verdict.mode in (mode, "alert")
-    ]
+def _real_runs(
+    transaction: Transaction, workflow: str | None, mode: Mode, since: int
+) -> list[RunRow]:
+    """The newest that count as starts. Any number from another scope may have come after them."""
+    among, before = RunFilter(workflow=workflow, start=since), None
+    found: list[RunRow] = []
+    while not found and (page := transaction.newest_runs(among, before, _RUNS_LOOKED_AT)):
+        found = [run for run in page if _is_a_start(run) and run.verdict.mode in (mode, "alert")]
+        before = page[-1].id
+    return found
+
+
+def _is_a_start(run: RunRow) -> bool:
+    verdict = run.verdict
+    return not verdict.missed and not verdict.out_of_scope
 
 
 def _start(run: RunRow) -> int:

@@ -1,11 +1,10 @@
 """How long a run's verdict has stood, whether it has settled, and when to look at it again."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from otelquorum.quorum.settling import Patience, can_settle, settles_at
 from otelquorum.quorum.verdict import Verdict
-from otelquorum.runs.marks import DISTURBED, LATE, REACHED
+from otelquorum.runs.delivery import Delivery
 from otelquorum.store.rows import RunRow
 
 
@@ -16,12 +15,7 @@ class Standing(NamedTuple):
 
 
 def stand(
-    verdict: Verdict,
-    before: RunRow | None,
-    service: str,
-    now: int,
-    marks: Mapping[str, int],
-    patience: Patience,
+    verdict: Verdict, before: RunRow | None, now: int, delivery: Delivery, patience: Patience
 ) -> Standing:
     changes_at = None if verdict.valid_until is None else verdict.valid_until + 1
     if not can_settle(verdict, now):
@@ -30,17 +24,17 @@ def stand(
     since = now
     if before and before.standing_since is not None and _stands(before.verdict, verdict):
         if before.settled:
-            return Standing(True, before.standing_since, changes_at)
+            return Standing(True, min(before.standing_since, now), changes_at)
         # While a run was overdue the daemon was away, and heard nothing. Were that time to
         # count against max_hold, a long outage would end in alerts for spans still queued.
-        since = before.standing_since + max(0, now - (before.due_at or now))
+        since = min(before.standing_since + max(0, now - (before.due_at or now)), now)
 
-    disturbed_at = marks.get(DISTURBED, 0)
-    if marks.get(REACHED + service, since) < since:  # its service's spans are not yet up to here
-        disturbed_at = max(disturbed_at, marks.get(LATE + service, 0))
-    firm_at = settles_at(verdict, since, disturbed_at, patience)
+    firm_at = settles_at(verdict, since, 0, patience)
     if firm_at <= now:
-        return Standing(True, since, changes_at)
+        firm_at = settles_at(verdict, since, delivery.expected_until(verdict), patience)
+        if firm_at <= now:
+            return Standing(True, since, changes_at)
+        firm_at = min(firm_at, now + patience.settle)  # a watermark may pass it sooner
     return Standing(False, since, min(firm_at, changes_at or firm_at))
 
 

@@ -4,14 +4,13 @@ from collections import Counter, defaultdict
 from itertools import islice
 
 from otelquorum.runs import counting
-from otelquorum.runs.counting import OTHER
 from otelquorum.store.periods import PERIOD, Cell
 from otelquorum.store.rows import UNKNOWN_WORKFLOW, CounterKey, RunRow
 from otelquorum.store.writes import Transaction
 
 _GAPS_OF_A_RUN = 200
-# A run's workflow, whether that is folded, its state, its period, and whether it needs a person.
-_Place = tuple[str | None, bool, str, int, bool]
+# A run's workflow, its key in the counters, its state, its period, and whether it needs a person.
+_Place = tuple[str | None, str, str, int, bool]
 
 
 class Tally:
@@ -55,7 +54,9 @@ class Tally:
         verdict, period = run.verdict, run.created_at // PERIOD
         is_bad = run.settled and verdict.alarming
         needs_person = is_bad and run.needs_person
-        self._places[verdict.workflow, run.is_folded, verdict.state, period, needs_person] += by
+        self._places[
+            verdict.workflow, counting.workflow_label(run), verdict.state, period, needs_person
+        ] += by
         if run.open_facts and run.service:
             self._totals[counting.OPEN_RUNS, run.service] += by
             self._totals[counting.OPEN_FACTS, run.service] += by * run.open_facts
@@ -67,13 +68,12 @@ class Tally:
     def write(self) -> None:
         amounts, cells = self._amounts, self._cells
         amounts.update({CounterKey(*key): amount for key, amount in self._totals.items()})
-        for (workflow, is_folded, state, period, needs_person), amount in self._places.items():
+        for (workflow, label, state, period, needs_person), amount in self._places.items():
             if amount:
-                label = OTHER if is_folded else workflow or UNKNOWN_WORKFLOW
                 amounts[CounterKey(counting.RUNS, label, "", state)] += amount
                 if needs_person:
                     amounts[CounterKey(counting.UNACKNOWLEDGED_RUNS, label, "", state)] += amount
                 cells[period * PERIOD, workflow or UNKNOWN_WORKFLOW, "", state] += amount
         self._transaction.add_to_counters(amounts)
-        self._transaction.raise_counters(self._moments)
+        self._transaction.stamp_counters(self._moments)
         self._transaction.add_to_periods(cells)

@@ -5,7 +5,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,12 +13,16 @@ from functools import partial
 from typing import Any, TypeVar
 
 from otelquorum.policy.model import Policy
+from otelquorum.quorum.facts import Origin
+from otelquorum.quorum.times import MILLISECOND
 from otelquorum.refusals import DatabaseDown, Overloaded, Refusal, Stopping, Unavailable
 from otelquorum.runs.arrivals import Arrivals
+from otelquorum.runs.labels import MAX_SERVICES
 from otelquorum.runs.ledger import Amendment, Ledger
 from otelquorum.runs.marks import DISTURBED
 from otelquorum.runs.policies import Adopted
 from otelquorum.runs.record import RunRecord
+from otelquorum.runs.watermarks import Progress
 from otelquorum.store.writes import Transaction
 
 log = logging.getLogger(__name__)
@@ -33,7 +37,7 @@ _LONGEST_QUEUE_WAIT = 4.0
 _LONGEST_COMMIT = 5.0
 _LONGEST_COMMIT_PER_FACT = 0.001
 _FACTS_OF_A_HUGE_RUN = 50_000
-_LONGEST_ABSENCE = 2.5
+_LONGEST_ABSENCE = 2500 * MILLISECOND
 _STALLED_AFTER = 300.0
 
 
@@ -51,6 +55,9 @@ class Writer:
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._stopping = False
         self._notes: dict[str, int] = {}
+        self._progress: dict[Origin, Progress] = {}
+        self._progress_lock = threading.Lock()
+        self._progress_stored_at = 0.0
         self._disturbed_at = self._marked_at = 0
         self._turned_at = time.monotonic()
         self.outage: str | None = None
@@ -74,6 +81,15 @@ class Writer:
     def note(self, mark: str, at: int) -> None:
         """Moves a mark, with a sweep to come."""
         self._notes[mark] = at
+
+    def note_progress(self, news: Mapping[Origin, Progress]) -> None:
+        """Queues updates of services' watermarks. A sweep stores them."""
+        with self._progress_lock:
+            for origin, progress in news.items():
+                if earlier := self._progress.get(origin):
+                    self._progress[origin] = earlier.followed_by(progress)
+                elif len(self._progress) < MAX_SERVICES:
+                    self._progress[origin] = progress
 
     async def adopt(self, policy: Policy) -> Adopted:
         adopted: Adopted = await self._submit(
@@ -126,7 +142,8 @@ class Writer:
             raise DatabaseDown("the database is not answering") from None
 
     def _run(self) -> None:
-        next_sweep, swept_at = 0.0, time.time()  # the monotonic clock stops in a laptop's sleep
+        clock = self._ledger.clock  # the monotonic one stops in a laptop's sleep
+        next_sweep, swept_at = 0.0, clock()
         while not (self._stopping and self._jobs.empty()):
             self._turned_at = time.monotonic()
             jobs = self._take(max(0.0, next_sweep - self._turned_at))
@@ -140,12 +157,13 @@ class Writer:
                 next_sweep = min(next_sweep, self._turned_at + _SWEEP_INTERVAL)
             is_due = time.monotonic() >= next_sweep or (exports and self._ledger.inbox.is_full)
             if is_due and not self._stopping:
-                if time.time() - swept_at > _LONGEST_ABSENCE:
+                if clock() - swept_at > _LONGEST_ABSENCE:
                     self.disturb()  # we were paused or held up, and exports are waiting
-                swept_at = time.time()
+                swept_at = clock()
                 next_sweep = self._sweep() + time.monotonic()
         with suppress(Unavailable):
             self._store_notes()
+            self._store_progress()
 
     def _take(self, timeout: float) -> list[_Job]:
         jobs: list[_Job] = []
@@ -170,6 +188,8 @@ class Writer:
         """Gives the seconds until the next sweep."""
         try:
             self._store_notes()
+            if time.monotonic() - self._progress_stored_at >= self._ledger.watermark_seconds:
+                self._store_progress()
             if self._attempt(self._ledger.sweep):
                 return 0.0
             return _SWEEP_INTERVAL_AT_REST if self._ledger.is_at_rest else _SWEEP_INTERVAL
@@ -183,9 +203,16 @@ class Writer:
                 if self._notes[mark] == at:
                     del self._notes[mark]
 
+    def _store_progress(self) -> None:
+        with self._progress_lock:
+            news, self._progress = self._progress, {}
+        if news:
+            self._progress_stored_at = time.monotonic()
+            self._attempt(lambda: self._ledger.advance_watermarks(news))
+
     def _attempt(self, work: Callable[[], Any]) -> Any:
         try:
-            if (disturbed_at := self._disturbed_at) > self._marked_at:
+            if (disturbed_at := self._disturbed_at) != self._marked_at:
                 self._ledger.mark({DISTURBED: disturbed_at})
                 self._marked_at = disturbed_at
             result = work()

@@ -22,7 +22,7 @@ def encode(value: object) -> str:
 
 def decode_run(columns: Sequence[Any]) -> RunRow:
     key, run_id, created_at, verdict, settled, standing_since, due_at, changes, *rest = columns
-    counted, service, open_facts, is_folded, kept_from, announced = rest
+    counted, service, open_facts, is_folded, kept_from, announced, series, backdated = rest
     return RunRow(
         id=key,
         run_id=run_id,
@@ -38,4 +38,6 @@ def decode_run(columns: Sequence[Any]) -> RunRow:
         is_folded=bool(is_folded),
         kept_from=kept_from,
         announced=announced,
+        series=series,
+        backdated=bool(backdated),
     )

@@ -32,6 +32,13 @@ class Compiler:
     def insert(self, table: Table) -> sqlite.Insert | postgresql.Insert:
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
+    def upsert(self, table: Table) -> str:
+        """Inserts a whole row, or replaces the one with its key."""
+        insert = self.insert(table)
+        values = {c.name: insert.excluded[c.name] for c in table.c if not c.primary_key}
+        replacing = insert.on_conflict_do_update(index_elements=[*table.primary_key], set_=values)
+        return self.sql(replacing, *table.c.keys())
+
     def among(self, column: ColumnElement[Any]) -> ColumnElement[bool]:
         """Takes any number of values as one parameter: see `Driver.many`."""
         if self.is_sqlite:

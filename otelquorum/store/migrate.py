@@ -16,6 +16,7 @@ from sqlalchemy.exc import OperationalError
 from otelquorum.refusals import CannotStart
 from otelquorum.store.engines import label
 from otelquorum.store.locks import MIGRATION_LOCK
+from otelquorum.store.restores import mark_if_restored
 
 T = TypeVar("T")
 
@@ -69,6 +70,7 @@ def _upgrade(engine: Engine) -> bool:
             )
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
+        mark_if_restored(connection)
     return bool(current)
 
 

@@ -14,7 +14,15 @@ from otelquorum.store.graph import GraphTables
 from otelquorum.store.investigations import Investigations
 from otelquorum.store.notices import Notices
 from otelquorum.store.periods import Periods
-from otelquorum.store.rows import UNKNOWN_WORKFLOW, CounterKey, Due, RunFilter, RunRow, Transition
+from otelquorum.store.rows import (
+    UNKNOWN_WORKFLOW,
+    CounterKey,
+    Due,
+    LabelSet,
+    RunFilter,
+    RunRow,
+    Transition,
+)
 from otelquorum.store.schema import (
     counters,
     facts,
@@ -125,18 +133,31 @@ class Snapshot:
             query = query.where(runs.c.id < before)
         if among.gap:
             query = query.where(_has_gap(*among.gap))
+        # These are separate queries, because an OR would lose the index.
+        queries = [query.where(*each) for each in self._in_window(among.start, among.end)]
+        unnamed = queries if among.workflow == UNKNOWN_WORKFLOW else []
+        if among.workflow:
+            queries = [each.where(runs.c.workflow == among.workflow) for each in queries]
+        queries += [each.where(runs.c.workflow.is_(None)) for each in unnamed]
+        found = {row.id: row for each in queries for row in self._connection.execute(each)}
+        return [decode_run(found[key]) for key in sorted(found, reverse=True)[:limit]]
+
+    def _in_window(self, start: int | None, end: int | None) -> list[list[ColumnElement[bool]]]:
+        """The conditions for runs whose keys follow time, and those for backdated runs."""
+        usual: list[ColumnElement[bool]] = []
+        backdated: list[ColumnElement[bool]] = [
+            runs.c.backdated.is_not(None),
+            runs.c.created_at.between(start or 0, (end or 2**62) - 1),
+        ]
         # The times are hidden from the planner, which would sort a window's every run.
-        if among.start is not None:
-            first = self._key_near(among.start - _CLOCKS_APART)
-            query = query.where(runs.c.created_at + 0 >= among.start, runs.c.id >= first)
-        if among.end is not None:
-            last = self._key_near(among.end + _CLOCKS_APART)
-            query = query.where(runs.c.created_at + 0 < among.end, runs.c.id < last)
-        queries = [query.where(runs.c.workflow == among.workflow) if among.workflow else query]
-        if among.workflow == UNKNOWN_WORKFLOW:  # apart, because an OR would lose the index
-            queries.append(query.where(runs.c.workflow.is_(None)))
-        found = [decode_run(row) for each in queries for row in self._connection.execute(each)]
-        return sorted(found, key=lambda run: -run.id)[:limit]
+        if start is not None:
+            usual += [
+                runs.c.created_at + 0 >= start,
+                runs.c.id >= self._key_near(start - _CLOCKS_APART),
+            ]
+        if end is not None:
+            usual += [runs.c.created_at + 0 < end, runs.c.id < self._key_near(end + _CLOCKS_APART)]
+        return [usual, backdated] if usual else [usual]
 
     def newest_in_inbox(self) -> int | None:
         key: int | None = self._connection.scalar(_NEWEST_IN_INBOX)
@@ -157,9 +178,12 @@ class Snapshot:
         found = self._connection.execute(query.group_by(counters.c.outcome).having(total > 0))
         return {outcome: int(value) for outcome, value in found}
 
-    def labels(self) -> dict[str, dict[str, str]]:
-        found = self._connection.execute(select(workflows))
-        return {workflow: json.loads(labels) for workflow, labels in found}
+    def label_sets(self, workflow: str | None = None) -> dict[str, LabelSet]:
+        """By their keys in the counters."""
+        name = func.coalesce(workflows.c.name, workflows.c.workflow)
+        query = select(workflows.c.workflow, name, workflows.c.labels)
+        found = self._connection.execute(query.where(name == workflow) if workflow else query)
+        return {key: LabelSet(owner, json.loads(labels)) for key, owner, labels in found}
 
     def marks(self) -> dict[str, int]:
         return {name: at for name, at in self._connection.execute(select(marks))}  # noqa: C416
@@ -169,8 +193,8 @@ class Snapshot:
 
     def _key_near(self, time: int) -> int:
         """That of the first run opened from then on."""
-        query = select(runs.c.id).where(runs.c.created_at >= time).order_by(runs.c.created_at)
-        return self._connection.scalar(query.limit(1)) or 2**62
+        query = select(runs.c.id).where(runs.c.created_at >= time, runs.c.backdated.is_(None))
+        return self._connection.scalar(query.order_by(runs.c.created_at).limit(1)) or 2**62
 
 
 def _has_gap(branch: str, status: str) -> ColumnElement[bool]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from otelquorum.policy.segments import Segment
+from otelquorum.quorum.facts import Origin
 from otelquorum.quorum.states import Reason, State
 from otelquorum.quorum.verdict import Verdict
 
@@ -37,6 +38,8 @@ class RunRow(msgspec.Struct, kw_only=True):
     is_folded: bool  # its workflow found no room for series of its own
     kept_from: int  # retention counts from here: its deadline, or a later change
     announced: State | None  # the bad state that the webhook last gave
+    series: str | None = None  # its key in the counters, if that is not its workflow's name
+    backdated: bool = False  # `created_at` is out of order with `id`
 
     @property
     def needs_person(self) -> bool:
@@ -53,6 +56,27 @@ class Transition(NamedTuple):
     state: State
     reason: Reason
     explanation: str
+
+
+class Watermark(NamedTuple):
+    reached: int  # the end of the service's newest span
+    heard_at: int
+    lag: int  # the worst in the period of `heard_at`
+    earlier_lag: int  # and in the one before
+
+
+class Source(NamedTuple):
+    workflow: str
+    branch: str
+    origin: Origin
+    first_seen_at: int
+    seen_at: int
+    ratio: float | None  # the share of its spans that a sampler keeps
+
+
+class LabelSet(NamedTuple):
+    workflow: str
+    labels: dict[str, str]
 
 
 class Tombstone(NamedTuple):

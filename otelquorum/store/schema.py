@@ -4,6 +4,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Double,
     Index,
     Integer,
     LargeBinary,
@@ -47,6 +48,9 @@ runs = Table(
     Column("kept_from", BigInteger, nullable=False, server_default="0"),
     Column("announced", Text),
     Column("traces", Text, nullable=False, server_default=""),  # how its trace ids begin
+    Column("series", Text),  # its key in `counters`, if that is not its workflow's name
+    Column("backdated", Integer),  # 1 if `created_at` is out of order with `id`, else NULL
+    _partial_index("runs_backdated", "created_at", "backdated", where_set="backdated"),
     # A search for a trace scans this narrow index. One by trace id would cost ingest a page a run.
     Index("runs_by_time", "created_at", "id", "traces"),
     Index("runs_by_age", "state", "kept_from"),
@@ -219,12 +223,38 @@ schedules = Table(
     Index("schedules_due", "due_at"),
 )
 
-# The labels, as JSON, that each workflow's series carry.
+# The labels, as JSON, of each key in `counters`. A workflow has a key for each set of labels.
 workflows = Table(
     "workflows",
     metadata,
     Column("workflow", _Key, primary_key=True),
     Column("labels", Text, nullable=False),
+    Column("name", _Key),  # the workflow's, if the key is not that
+)
+
+# How far each service's spans have come, and how late they arrive.
+watermarks = Table(
+    "watermarks",
+    metadata,
+    Column("service", _Key, primary_key=True),
+    Column("environment", _Key, primary_key=True),
+    Column("reached", BigInteger, nullable=False),
+    Column("heard_at", BigInteger, nullable=False),
+    Column("lag", BigInteger, nullable=False),
+    Column("earlier_lag", BigInteger, nullable=False),
+)
+
+# The services from which each branch's receipts have come. The branch "" is the parent.
+sources = Table(
+    "sources",
+    metadata,
+    Column("workflow", _Key, primary_key=True),
+    Column("branch", _Key, primary_key=True),
+    Column("service", _Key, primary_key=True),
+    Column("environment", _Key, primary_key=True),
+    Column("first_seen_at", BigInteger, nullable=False),
+    Column("seen_at", BigInteger, nullable=False),
+    Column("ratio", Double),
 )
 
 # What the graph measures. Numbers are never used twice, because old steps still hold them.

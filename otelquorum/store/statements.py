@@ -1,7 +1,8 @@
 """The statements of the write path."""
 
-from sqlalchemy import Dialect, bindparam, delete, select, update
+from sqlalchemy import ColumnElement, Dialect, bindparam, delete, literal_column, select, update
 
+from otelquorum.quorum.times import MINUTE
 from otelquorum.store.driver import Compiler
 from otelquorum.store.schema import (
     chunks,
@@ -14,8 +15,10 @@ from otelquorum.store.schema import (
     periods,
     runs,
     segments,
+    sources,
     tombstones,
     traces,
+    watermarks,
     workflows,
 )
 
@@ -24,6 +27,11 @@ _FROM_VERDICT = ("workflow", "state", "unacknowledged", "traces")
 RUN_COLUMNS = [column for column in runs.c if column.name not in _FROM_VERDICT]
 _CHANGING = ["verdict", "settled", "standing_since", "due_at", "changes", "counted", "open_facts"]
 _TRACE_CHANGING = ["policy", "spans", "has_match", "has_parent", "due_at"]
+
+
+def _replaces(new: ColumnElement[int], old: ColumnElement[int]) -> ColumnElement[bool]:
+    """Replicas may commit their times out of order. One far ahead was set by a wrong clock."""
+    return (new > old) | (old - new > literal_column(str(MINUTE)))
 
 
 class Statements:
@@ -51,10 +59,7 @@ class Statements:
         self.lock_due = due.limit(bindparam("most")).with_for_update(skip_locked=True)
         self.facts_of = sql(select(facts.c.run, facts.c.fact).where(among(facts.c.run)))
         self.mark = sql(select(marks.c.at).where(marks.c.name == bindparam("name")))
-        is_backlog = (marks.c.name >= bindparam("first")) & (marks.c.name < bindparam("end"))
-        self.marks_between = sql(
-            select(marks).where(is_backlog | (marks.c.name == bindparam("name")))
-        )
+        self.marks_named = sql(select(marks).where(among(marks.c.name)))
         is_series = [column == bindparam(column.name) for column in counters.primary_key]
         self.counter = sql(select(counters.c.value).where(*is_series))
 
@@ -64,7 +69,7 @@ class Statements:
         # SQLite rewrites the index entries of every column that is set, changed or not.
         one_run = update(runs).where(runs.c.id == bindparam("run"))
         self.update_runs = sql(one_run, *_CHANGING)
-        self.update_runs_and_state = sql(one_run, *runs.c.keys()[3:])
+        self.update_runs_and_state = sql(one_run, *runs.c.keys()[2:])
         self.delete_runs = sql(delete(runs).where(among(runs.c.id)))
         self.delete_facts = sql(delete(facts).where(among(facts.c.run)))
         self.delete_history = sql(delete(history).where(among(history.c.run)))
@@ -83,34 +88,26 @@ class Statements:
                 set_={"value": periods.c.value + count.excluded.value},
             )
         )
-        self.raise_counters = sql(
+        self.stamp_counters = sql(
             add.on_conflict_do_update(
                 index_elements=list(counters.primary_key),
                 set_={"value": add.excluded.value},
-                where=add.excluded.value > counters.c.value,
+                where=_replaces(add.excluded.value, counters.c.value),
             )
         )
         self.tombstones_of = sql(select(tombstones).where(among(tombstones.c.digest)))
-        stone = compiler.insert(tombstones)
-        self.set_tombstones = sql(
-            stone.on_conflict_do_update(
-                index_elements=[tombstones.c.digest],
-                set_={name: stone.excluded[name] for name in tombstones.c.keys()[1:]},
-            ),
-            *tombstones.c.keys(),
-        )
-        label = compiler.insert(workflows)
-        self.set_labels = sql(
-            label.on_conflict_do_update(
-                index_elements=[workflows.c.workflow], set_={"labels": label.excluded.labels}
-            )
-        )
+        self.set_tombstones = compiler.upsert(tombstones)
+        self.set_labels = compiler.upsert(workflows)
+        self.watermarks_of = sql(select(watermarks).where(among(watermarks.c.service)))
+        self.set_watermarks = compiler.upsert(watermarks)
+        self.sources_of = sql(select(sources).where(sources.c.workflow == bindparam("workflow")))
+        self.set_sources = compiler.upsert(sources)
         move = compiler.insert(marks)
         self.move_mark = sql(
             move.on_conflict_do_update(
                 index_elements=[marks.c.name],
                 set_={"at": move.excluded.at},
-                where=move.excluded.at > marks.c.at,
+                where=_replaces(move.excluded.at, marks.c.at),
             )
         )
 

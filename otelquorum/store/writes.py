@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select, update
 
 from otelquorum.quorum.facts import Fact
 from otelquorum.store.codec import TRACE_PREFIX, TRACES_INDEXED, decode_facts, decode_run, encode
@@ -11,9 +11,10 @@ from otelquorum.store.driver import Driver
 from otelquorum.store.inbox import Inbox
 from otelquorum.store.periods import Cell, period_rows
 from otelquorum.store.reads import Snapshot
-from otelquorum.store.rows import CounterKey, RunRow, Transition
+from otelquorum.store.rows import CounterKey, LabelSet, RunRow, Transition
 from otelquorum.store.schedules import Schedules
-from otelquorum.store.schema import counters, runs
+from otelquorum.store.schema import counters, marks, notices, runs, schedules, traces
+from otelquorum.store.sources import Sources, Watermarks
 from otelquorum.store.statements import RUN_COLUMNS, Statements
 from otelquorum.store.tombstones import Tombstones
 from otelquorum.store.traces import Traces
@@ -30,6 +31,8 @@ class Transaction(Snapshot):
         self.traces = Traces(self._driver, statements)
         self.inbox = Inbox(self._driver, statements)
         self.tombstones = Tombstones(self._driver, statements)
+        self.watermarks = Watermarks(self._driver, statements)
+        self.sources = Sources(self._driver, statements)
 
     def lock_runs(self, run_ids: Iterable[str]) -> dict[str, RunRow]:
         rows = map(decode_run, self._driver.fetch(self._sql.lock_runs, self._driver.many(run_ids)))
@@ -58,7 +61,7 @@ class Transaction(Snapshot):
     def insert_runs(self, rows: Iterable[RunRow]) -> None:
         """Fails the transaction with `Contended` if another replica has just made one of them."""
         values = [
-            (run.id, run.run_id, run.created_at, *_everything(run))
+            (run.id, run.run_id, *_everything(run))
             for run in sorted(rows, key=lambda run: run.run_id)
         ]
         self._driver.each(self._sql.insert_runs, values)
@@ -89,9 +92,9 @@ class Transaction(Snapshot):
     def add_to_periods(self, amounts: Mapping[Cell, int]) -> None:
         self._driver.each(self._sql.add_to_periods, period_rows(amounts))
 
-    def raise_counters(self, values: Mapping[CounterKey, int]) -> None:
+    def stamp_counters(self, values: Mapping[CounterKey, int]) -> None:
         rows = [(*key, value) for key, value in sorted(values.items())]
-        self._driver.each(self._sql.raise_counters, rows)
+        self._driver.each(self._sql.stamp_counters, rows)
 
     def counter(self, series: CounterKey) -> int:
         found = self._driver.fetch(self._sql.counter, *series)
@@ -101,21 +104,40 @@ class Transaction(Snapshot):
         of_workflow = (counters.c.metric == metric) & (counters.c.workflow == workflow)
         return set(self._connection.scalars(select(counters.c.branch).where(of_workflow)))
 
-    def set_labels(self, labels: Mapping[str, Mapping[str, str]]) -> None:
-        rows = [(workflow, encode(each)) for workflow, each in sorted(labels.items())]
+    def set_labels(self, by_key: Mapping[str, LabelSet]) -> None:
+        rows = [(key, encode(by_key[key].labels), by_key[key].workflow) for key in sorted(by_key)]
         self._driver.each(self._sql.set_labels, rows)
 
     def mark(self, name: str) -> int:
         found = self._driver.fetch(self._sql.mark, name)
         return int(found[0][0]) if found else 0
 
-    def marks_among(self, prefix: str, name: str) -> dict[str, int]:
-        """Those whose names have the prefix, and one more."""
-        end = prefix[:-1] + chr(ord(prefix[-1]) + 1)
-        return dict(map(tuple, self._driver.fetch(self._sql.marks_between, prefix, end, name)))
+    def marks_named(self, *names: str) -> dict[str, int]:
+        found = self._driver.fetch(self._sql.marks_named, self._driver.many(names))
+        return dict(map(tuple, found))
 
     def move_marks(self, times: Mapping[str, int]) -> None:
         self._driver.each(self._sql.move_mark, sorted(times.items()))
+
+    def has_times_after(self, time: int) -> bool:
+        latest = (func.max(runs.c.created_at), func.max(marks.c.at))
+        return any((self._connection.scalar(select(each)) or 0) > time for each in latest)
+
+    def lock_runs_created_after(self, time: int, most: int) -> list[RunRow]:
+        query = select(*RUN_COLUMNS).where(runs.c.created_at > time).limit(most).with_for_update()
+        return [decode_run(row) for row in self._connection.execute(query)]
+
+    def bring_times_back(self, now: int) -> None:
+        """Makes all that was stamped or scheduled by a clock that was ahead due now."""
+        ahead = schedules.c.since - now
+        for statement in (
+            update(traces).where(traces.c.due_at > now).values(due_at=now),
+            update(runs).where(runs.c.standing_since > now).values(due_at=now),
+            update(marks).where(marks.c.at > now).values(at=now),
+            update(notices).where(notices.c.due_at > now).values(due_at=now),
+            update(schedules).where(ahead > 0).values(since=now, due_at=schedules.c.due_at - ahead),
+        ):
+            self._connection.execute(statement)
 
     def delete_facts(self, keys: list[int]) -> None:
         self._driver.for_all(self._sql.delete_facts, keys)
@@ -129,12 +151,13 @@ def _steady(run: RunRow) -> tuple[object, ...]:
     """What most changes leave alone. Nearly all of it is indexed."""
     verdict = run.verdict
     indexed = verdict.workflow, verdict.state, verdict.trace_ids, run.needs_person, run.kept_from
-    return indexed, run.is_folded, run.announced
+    return indexed, run.is_folded, run.announced, run.series, run.created_at
 
 
 def _everything(run: RunRow) -> tuple[object, ...]:
     verdict = run.verdict
     return (
+        run.created_at,
         verdict.workflow,
         verdict.state,
         *_changing(run)[:-1],
@@ -145,6 +168,8 @@ def _everything(run: RunRow) -> tuple[object, ...]:
         run.kept_from,
         run.announced,
         " ".join([each[:TRACE_PREFIX] for each in verdict.trace_ids[:TRACES_INDEXED]]),
+        run.series,
+        1 if run.backdated else None,
     )
 
 

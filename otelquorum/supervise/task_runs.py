@@ -1,11 +1,11 @@
 """A task's run. The supervisor writes its manifest, receipts and claims; no agent does."""
 
 import asyncio
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 
 from otelquorum.checks.outcome import Outcome
+from otelquorum.clock import clock
 from otelquorum.quorum.dossier import Dossier
 from otelquorum.quorum.facts import Acknowledgement, Claim, Fact, Freeze, Pause, Receipt, Resume
 from otelquorum.quorum.manifest import Manifest, validate_manifest
@@ -30,7 +30,7 @@ class TaskRuns:
 
     async def freeze(self, run_id: str, terms: Terms, deadline: int) -> None:
         """For a task that a person has sent back, this is a revision."""
-        manifest, now = self._manifest(terms, deadline), time.time_ns()
+        manifest, now = self._manifest(terms, deadline), clock.now()
         first = amendments.freeze(Freeze(at=now, received_at=now, manifest=manifest.text))
         again = amendments.revise(run_id, manifest, "The task was started again.", _SENDER, now)
 
@@ -55,7 +55,7 @@ class TaskRuns:
         """One attempt's receipts, and then the claim or a pause for a person, all at one time.
         None is for a branch of which nothing was found."""
         await self._let_settle(run_id)
-        now = time.time_ns()
+        now = clock.now()
 
         def admit(stored: list[Fact], _: Tolerances) -> list[Fact]:
             if not (manifest := Dossier(stored).manifest):
@@ -76,7 +76,7 @@ class TaskRuns:
 
     async def give_up(self, run_id: str, cancelled_by: str | None = None) -> None:
         """A false claim stays the run's last word. What a person cancelled needs no person."""
-        now = time.time_ns()
+        now = clock.now()
 
         def fail(stored: list[Fact], _: Tolerances) -> list[Fact]:
             if not stored:
@@ -101,7 +101,7 @@ class TaskRuns:
         while (row := (await self._reader.run(run_id)).row).verdict.claim == "success":
             if row.settled or row.verdict.state not in BAD_STATES:
                 return
-            left = ((row.due_at or 0) - time.time_ns()) / SECOND
+            left = ((row.due_at or 0) - clock.now()) / SECOND
             await asyncio.sleep(min(max(left, _SHORTEST_WAIT), _LONGEST_WAIT))
 
     async def _amend(self, run_id: str, amendment: Amendment) -> Verdict:

@@ -109,4 +109,4 @@ BY_API = freeze(manifest("a"), **API)
     ],
 )
 def test_when_a_verdict_settles(facts, disturbed, settled):
-    assert settles_at(judge(facts, at(100)), at(100), at(disturbed), Patience()) == at(settled)
+    assert settles_at(judge(facts, at(100)), at(100), at(disturbed + 60), Patience()) == at(settled)

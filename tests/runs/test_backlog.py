@@ -5,12 +5,8 @@ from collections import defaultdict
 
 import pytest
 
-from otelquorum.ingest.lag import Lag
 from otelquorum.otlp.from_protobuf import decode
-from otelquorum.quorum.settling import Patience
 from otelquorum.quorum.times import SECOND
-from otelquorum.runs.labels import MAX_SERVICES
-from otelquorum.runs.marks import DISTURBED
 from tests.support import spans
 from tests.support.facts import at
 from tests.support.helpers import manifest
@@ -68,16 +64,6 @@ def test_no_false_alarm_while_spans_are_steadily_twenty_minutes_late(timeline):
     check(timeline)
 
 
-def test_one_services_slow_clock_does_not_hold_up_the_others(timeline):
-    for seconds in range(0, 200, 5):
-        late = spans.to_protobuf([spans.span(end=at(seconds - 3600))], {"service.name": "slow"})
-        timeline.hear(decode(late), seconds)
-        if seconds == 180:
-            run = [spans.freeze("r", manifest(), end=at(170)), spans.claim("r", end=at(180))]
-            timeline.hear(decode(spans.to_protobuf(run)))
-    assert timeline.until(196).settled
-
-
 def test_the_lag_is_exported(start):
     daemon = start()
     assert daemon.metric("ingest_lag_seconds") == 0
@@ -86,9 +72,3 @@ def test_the_lag_is_exported(start):
     late.end_time_unix_nano -= 1200 * SECOND
     daemon.export(late)
     assert 1200 <= daemon.metric("ingest_lag_seconds") < 1500
-
-
-def test_a_backlog_is_seen_however_many_services_have_had_one():
-    lag = Lag(Patience())
-    lag.note({f"job-{n}": at(0) for n in range(MAX_SERVICES)}, at(100))
-    assert lag.note({"new": at(5000)}, at(6000))[DISTURBED] == at(6000)

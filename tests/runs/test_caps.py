@@ -56,7 +56,7 @@ def test_receipts_are_capped_and_repeats_are_not_shed(timeline_with):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_shedding_never_changes_a_verdict_except_into_doubt(timeline_with, seed):
-    timeline, chance = timeline_with(caps=Caps(open_runs=3, receipts=6)), random.Random(seed)
+    timeline, chance = timeline_with(caps=Caps(open_runs=1, receipts=4)), random.Random(seed)
     sent = [(f"r{n}", fact) for n in range(20) for fact in (freeze(ONE), receipt("a"), claim())]
     sent += [(f"r{n}", receipt("a", status="failed")) for n in range(0, 20, 2)]
     for run_id, fact in chance.sample(sent, len(sent)):

@@ -93,7 +93,7 @@ def rival_before(statement, path, seconds):
         release.join()
 
 
-@pytest.mark.parametrize(("statement", "seconds"), [("BEGIN", 3.5), ("PRAGMA journal_mode", 0.5)])
+@pytest.mark.parametrize(("statement", "seconds"), [("BEGIN", 3.5), ("PRAGMA journal_mode =", 0.5)])
 def test_a_start_waits_for_another_daemon_at_each_step(tmp_path, statement, seconds):
     path = tmp_path / "shared.db"
     with rival_before(statement, path, seconds), closing(Database(f"sqlite:///{path}")) as database:
@@ -105,7 +105,7 @@ def test_a_start_waits_for_another_daemon_at_each_step(tmp_path, statement, seco
 def test_a_start_gives_up_on_a_file_that_stays_locked(tmp_path, monkeypatch):
     monkeypatch.setattr("otelquorum.store.migrate._START_WAIT_SECONDS", 0)
     path = tmp_path / "shared.db"
-    with rival_before("PRAGMA journal_mode", path, 2), pytest.raises(CannotStart, match="locked"):
+    with rival_before("PRAGMA journal_mode =", path, 2), pytest.raises(CannotStart, match="locked"):
         Database(f"sqlite:///{path}")
 
 

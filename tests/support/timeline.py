@@ -1,4 +1,3 @@
-from otelquorum.ingest.lag import Lag
 from otelquorum.ingest.matcher import Matcher
 from otelquorum.ingest.scan import scan
 from otelquorum.policy.model import Policy
@@ -8,6 +7,7 @@ from otelquorum.runs.ledger import Ledger
 from otelquorum.runs.marks import DISTURBED
 from otelquorum.runs.record import read_run
 from otelquorum.runs.rules import Rules
+from otelquorum.runs.watermarks import progress_of
 from otelquorum.store.database import Database
 from otelquorum.store.rows import CounterKey, RunFilter
 from tests.support.facts import at
@@ -24,7 +24,6 @@ class Timeline:
     def _open(self):
         self.database = Database(self.url)
         self.ledger = Ledger(self.database, self.rules, lambda: at(self.seconds))
-        self.lag = Lag(self.rules.patience)
 
     def send(self, seconds, *facts, run_id="r", service="agent"):
         self.until(seconds)
@@ -47,6 +46,7 @@ class Timeline:
         self.database.close()
         self.seconds = seconds
         self._open()
+        self.ledger.recover_from_clock()
         self.ledger.mark({DISTURBED: at(seconds)})
         self.adopt(*self._workflows)
 
@@ -76,8 +76,7 @@ class Timeline:
         """Takes an export as the daemon does, and lets the policy catch up."""
         self.until(self.seconds if seconds is None else seconds)
         harvest = scan(batch, at(self.seconds), self._matcher)
-        if marks := self.lag.note(harvest.ends, at(self.seconds)):
-            self.ledger.mark(marks)
+        self.ledger.advance_watermarks(progress_of(harvest.ends, at(self.seconds)))
         arrivals = harvest.arrivals
         arrivals.policy = self._version
         self.ledger.record(arrivals)

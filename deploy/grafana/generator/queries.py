@@ -19,12 +19,17 @@ def stored(selector: str, labels: str) -> str:
     return f"max by ({labels}) ({selector})"
 
 
+def total(selector: str, labels: str) -> str:
+    """As `stored`, added up over a workflow's sets of labels."""
+    return f"sum by ({labels}) ({stored(selector, f'{labels}, label_set')})"
+
+
 def gained(selector: str, labels: str, window: str = RANGE, memory: str = "1d") -> str:
     """What a stored counter gained, exactly. `increase()` would miss a series that is born at 1,
     and what happened while one replica gave way to another.
 
     A series that had no sample for `memory` before the window counts from 0.
     """
-    now = stored(f"last_over_time({selector}[{window}])", labels)
-    before = stored(f"last_over_time({selector}[{memory}] offset {window})", labels)
+    now = total(f"last_over_time({selector}[{window}])", labels)
+    before = total(f"last_over_time({selector}[{memory}] offset {window})", labels)
     return f"(clamp_min({now} - {before}, 0) or {now})"

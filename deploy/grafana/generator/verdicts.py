@@ -4,7 +4,7 @@ from grafana_foundation_sdk.builders import dashboard, timeseries
 from grafana_foundation_sdk.models.dashboard import DynamicConfigValue
 
 from .parts import bars, lines, linked, listing, number, workflow_board
-from .queries import RANGE, STEP, WORKFLOW, gained, series, stored
+from .queries import RANGE, STEP, WORKFLOW, gained, series, total
 
 _BY_STATE = "workflow, state"
 _COLOURS = {
@@ -30,9 +30,9 @@ def _coloured(panel: timeseries.Panel) -> timeseries.Panel:
 
 
 def build() -> dashboard.Dashboard:
-    unacknowledged = stored(series("otelquorum_unacknowledged_runs", WORKFLOW), _BY_STATE)
+    unacknowledged = total(series("otelquorum_unacknowledged_runs", WORKFLOW), _BY_STATE)
     is_open = 'state=~"waiting|ready_to_finalize"'
-    open_runs = stored(series("otelquorum_runs", WORKFLOW, is_open), _BY_STATE)
+    open_runs = total(series("otelquorum_runs", WORKFLOW, is_open), _BY_STATE)
     return (
         workflow_board("verdicts", "Verdicts")
         .with_panel(

@@ -50,6 +50,8 @@ const ADVICE = {
   no_manifest: "If the freeze was lost, a revision can say what the run owes.",
   finished_after_claim: "The work is done, but the claim came first. Have the parent claim again, and make it wait for its branches.",
   stopped_early: "Every branch is covered, but the agent gave no full answer. Raise its token or step limit, and run it again.",
+  sampled: "Send the daemon this workflow's spans before any sampling. Until then, a skipped branch cannot be told from a dropped span.",
+  restored: "The backup lacks this run's end. Check the work by hand if it matters.",
   never_started: "Find out why the scheduled job did not start, and run it.",
   paused: "The parent waits for a person to answer it.",
   declined: "A person refused this work. Nothing more is owed, unless that was a mistake.",
@@ -66,6 +68,8 @@ function Verdict({ run }) {
       ${needsPerson(run) && html`<${Badge} label="Needs a person" icon="flag" />`}
       ${run.alarming && !run.settled && html`<${Badge} label="Not settled: spans may still arrive" icon="clock" />`}
       ${run.mode === "shadow" && html`<${Badge} label="Shadow mode: no alert" />`}
+      ${run.sampled && html`<${Badge} label="Sampled: spans may be missing" icon="flag" />`}
+      ${run.replayed && html`<${Badge} label="Replayed: no alert" icon="clock" />`}
     </div>
     <p class="explanation" aria-live="polite">${run.explanation}</p>
     ${closed

@@ -1,0 +1,31 @@
+"""Notices that a database is a restored backup, which lacks what came after it was made."""
+
+import time
+
+from sqlalchemy import Connection, delete, select
+
+from otelquorum.store.schema import marks, runs
+
+RESTORED = "restored"  # the mark: when a copy was first opened
+_TABLE_ID = "postgresql table id"
+
+
+def mark_if_restored(connection: Connection) -> None:
+    if _is_a_copy(connection) and connection.scalar(select(runs.c.id).limit(1)) is not None:
+        _set_mark(connection, RESTORED, time.time_ns())
+
+
+def _is_a_copy(connection: Connection) -> bool:
+    if connection.engine.name == "sqlite":  # a backup has no write-ahead log
+        return connection.exec_driver_sql("PRAGMA journal_mode").scalar() != "wal"
+    # pg_restore makes each table anew, with another object id.
+    now = int(connection.exec_driver_sql("SELECT 'runs'::regclass::oid").scalar_one())
+    before = connection.scalar(select(marks.c.at).where(marks.c.name == _TABLE_ID))
+    if before != now:
+        _set_mark(connection, _TABLE_ID, now)
+    return before not in (None, now)
+
+
+def _set_mark(connection: Connection, name: str, value: int) -> None:
+    connection.execute(delete(marks).where(marks.c.name == name))
+    connection.execute(marks.insert().values(name=name, at=value))
