@@ -37,7 +37,7 @@ from otelquorum.runs.ledger import Ledger
 from otelquorum.runs.policy_status import PolicyStatus
 from otelquorum.runs.reader import Reader
 from otelquorum.runs.writer import Writer
-from otelquorum.settings import Settings, load_rules
+from otelquorum.settings import Settings
 from otelquorum.store.database import Database
 from otelquorum.transport import Budget
 from otelquorum.web.site import Site
@@ -69,7 +69,7 @@ async def serve(settings: Settings, file: Path | None, *more: Builder) -> None:
         metrics.registry.register(DroppedMetrics(recorder))
         pipeline = Pipeline(writer, metrics, recorder, settings.framework_table)
         status = PolicyStatus(settings.policy)
-        watch = PolicyWatch(file, lambda: load_rules(file), status)
+        watch = PolicyWatch(file, health.reader, status)
         intake = Intake(pipeline.export, Budget(), pipeline.on_refusal)
         scraper = Scraper(health.reader, metrics, status, atlas)
         parts = Parts(

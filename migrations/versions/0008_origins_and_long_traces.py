@@ -68,3 +68,23 @@ def _for_traces() -> None:
         *_times("start"),
     )
     op.create_index("lone_spans_by_label", "lone_spans", ["label", "service", "start"])
+
+    op.add_column("traces", sa.Column("pruned_at", sa.BigInteger))
+    op.add_column("segments", sa.Column("ended_at", sa.BigInteger))
+    _partial_index("segments_by_end", "segments", "trace", "ended_at")
+    op.create_table(
+        "trace_spans",
+        *(
+            sa.Column(key, sa.BigInteger, primary_key=True)
+            for key in ("trace", "span_id", "position")
+        ),
+        *_times("parent_id"),
+        sa.Column("policy", sa.Integer, nullable=False),
+        *_times("stored_at"),
+        *(sa.Column(name, sa.BigInteger) for name in ("due_at", "started_at", "ended_at")),
+        sa.Column("observation", sa.LargeBinary),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("trace_spans_by_parent", "trace_spans", ["trace", "parent_id"])
+    _partial_index("trace_spans_by_end", "trace_spans", "trace", "ended_at", "started_at")
+    _partial_index("trace_spans_due", "trace_spans", "trace", "due_at")

@@ -36,18 +36,19 @@ class Pipeline:
         self._lag = Lag()
         metrics.ingest_lag.set_function(lambda: self._lag.worst_seconds(clock.now()))
         self._quiet_until = 0.0
-        self._version, self._is_blind = 0, True
+        self.version = 0  # of the policy
         self._matcher: Matcher | None = None
         self.frameworks = frameworks
         self._noted_at: dict[str, int] = {}
         self._blind_at = 0
 
-    async def adopt(self, policy: Policy) -> None:
-        self._version, in_use = await self._writer.adopt(policy)
+    async def adopt(self, policy: Policy | None) -> Policy:
+        """With no `policy`, it follows the newest that any replica has adopted."""
+        self.version, policy, in_use = await self._writer.adopt(policy)
         self._matcher = Matcher(in_use) if in_use else None
-        self._is_blind = not policy.workflows
         if self._blind_at:
             self._writer.note(BLIND, self._blind_at)
+        return policy
 
     async def export(self, body: bytes, decode: Decoder) -> Rejections:
         now, harvest = await self._scan(body, decode)
@@ -70,7 +71,7 @@ class Pipeline:
 
     async def _scan(self, body: bytes, decode: Decoder) -> tuple[int, Harvest]:
         now, harvest, matcher = clock.now(), Harvest(), self._matcher
-        harvest.arrivals.policy = self._version
+        harvest.arrivals.policy = self.version
         names, frameworks = self._graph.names, self.frameworks
         await off_loop_if_large(
             len(body), lambda: scan(decode(body), now, matcher, harvest, names, frameworks)
@@ -86,7 +87,7 @@ class Pipeline:
     def _note_matches(self, harvest: Harvest, now: int) -> None:
         if harvest.spans:
             self._note(HEARD, now, every=10 * SECOND)
-        if self._is_blind and harvest.spans:
+        if self._matcher is None and harvest.spans:
             self._blind_at = now
             self._note(BLIND, now, every=SECOND)
         for label in harvest.arrivals.labels():

@@ -1,16 +1,17 @@
-"""Keeps the daemon's policy and framework table in step with its file."""
+"""Keeps the daemon's policy and framework table in step with its file, and with other replicas."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from otelquorum.ingest.pipeline import Pipeline
 from otelquorum.refusals import CannotStart, Unavailable
 from otelquorum.runs.policy_status import PolicyStatus
-from otelquorum.settings import Settings
+from otelquorum.runs.reader import Reader
+from otelquorum.settings import load_rules
+from otelquorum.store.reads import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +22,13 @@ _SECONDS_BETWEEN_ADOPTIONS = 3600  # each one lets go of the versions that have 
 class PolicyWatch:
     """It polls the content: editors and Kubernetes replace a file in ways that events miss."""
 
-    def __init__(
-        self, file: Path | None, load: Callable[[], Settings], status: PolicyStatus
-    ) -> None:
-        self._file, self._load, self._status = file, load, status
+    def __init__(self, file: Path | None, reader: Reader, status: PolicyStatus) -> None:
+        self._file, self._reader, self._status = file, reader, status
+        self._own = status.policy  # the file's, which another replica's may have replaced
 
     async def run(self, pipeline: Pipeline) -> None:
         loaded: object = object()  # so that an edit made during the start is not missed
-        previous, adopted_at = self._content(), time.monotonic()
+        previous, refresh_at = self._content(), time.monotonic() + _SECONDS_BETWEEN_ADOPTIONS
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             content = await asyncio.to_thread(self._content)
@@ -37,14 +37,17 @@ class PolicyWatch:
                 if content == previous != loaded:  # twice the same: it is not half written
                     await self._reload(pipeline)
                     loaded = content
-                elif time.monotonic() - adopted_at > _SECONDS_BETWEEN_ADOPTIONS:
-                    await pipeline.adopt(self._status.policy)
-                    adopted_at = time.monotonic()
+                newest = await self._reader.peek(Snapshot.newest_policy)
+                if newest > pipeline.version:
+                    log.info("following version %d of the policy, from another replica", newest)
+                if newest > pipeline.version or time.monotonic() > refresh_at:
+                    self._status.policy = await pipeline.adopt(None)
+                    refresh_at = time.monotonic() + _SECONDS_BETWEEN_ADOPTIONS
             previous = content
 
     async def _reload(self, pipeline: Pipeline) -> None:
         try:
-            settings = await asyncio.to_thread(self._load)
+            settings = await asyncio.to_thread(load_rules, self._file, bool(self._own.workflows))
         except CannotStart as error:
             log.error("the policy stays as it was: %r", str(error))
             self._status.error = str(error)
@@ -53,10 +56,10 @@ class PolicyWatch:
             pipeline.frameworks = settings.framework_table
             log.info("reloaded the framework table: %d rows of yours", len(settings.frameworks))
         policy = settings.policy
-        if policy.text != self._status.policy.text:
-            await pipeline.adopt(policy)
+        if policy.text != self._own.text:
+            self._own = self._status.policy = await pipeline.adopt(policy)
             log.info("reloaded the policy: %d workflows", len(policy.workflows))
-        self._status.policy, self._status.error = policy, None
+        self._status.error = None
 
     def _content(self) -> bytes | None:
         try:

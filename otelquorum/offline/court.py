@@ -32,7 +32,7 @@ class Court:
         tolerances = replace(settings.tolerances, max_clock_ahead=LATEST)
         uncapped = Caps(open_runs=sys.maxsize, receipts=sys.maxsize)
         self._ledger = Ledger(self._database, Rules(tolerances, caps=uncapped))
-        self._version, in_use = self._ledger.adopt(settings.policy)
+        self._version, _, in_use = self._ledger.adopt(settings.policy)
         self._matcher = Matcher(in_use) if in_use else None
         self._harvest = Harvest()
         self.spans = 0

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from otelquorum.policy.check import Check, compile_check
+from otelquorum.policy.observation import Observation
 from otelquorum.quorum.facts import Freeze
 from otelquorum.quorum.fields import (
     Document,
@@ -277,6 +278,12 @@ class Policy(Document):
             label: min(parents.get(label, LATEST), *(workflow.timeout for workflow in workflows))
             for label, workflows in self.owners.items()
         }
+
+    def timeout_of_orphan(self, span: Observation) -> int | None:
+        """If no parent has arrived that long after the span's start, it may have been killed."""
+        timeouts = self.shortest_timeouts
+        labels = (*span.branch_labels(), *(span.caller or ())) if span.service else ()
+        return min((timeouts[label] for label in labels if label in timeouts), default=None)
 
     @cached_property
     def branch_labels(self) -> set[str]:

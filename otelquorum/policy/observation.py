@@ -1,6 +1,7 @@
 """What is kept of a trace until its parents arrive. These classes are a stored format: a new field
 goes last, with a default."""
 
+import struct
 from collections.abc import Iterator
 from typing import Literal
 
@@ -142,6 +143,7 @@ class Chunk(msgspec.Struct, array_like=True):
 
     links: bytearray = msgspec.field(default_factory=bytearray)  # the others' ids and parents' ids
     observations: list[Observation] = msgspec.field(default_factory=list)
+    policy: int = 0  # the version under which they were read; 0: the trace's first
 
     def __len__(self) -> int:
         return len(self.links) // LINK_BYTES + len(self.observations)
@@ -149,3 +151,10 @@ class Chunk(msgspec.Struct, array_like=True):
     def extend(self, other: "Chunk") -> None:
         self.links += other.links
         self.observations += other.observations
+
+    def each_link(self) -> Iterator[tuple[bytes, bytes]]:
+        """A span's id, and its parent's."""
+        return struct.iter_unpack("8s8s", self.links)
+
+    def parent_ids(self) -> dict[bytes, bytes]:
+        return dict(self.each_link()) | {s.span_id: s.parent_id for s in self.observations}

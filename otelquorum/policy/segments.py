@@ -63,6 +63,7 @@ class Segment(msgspec.Struct, kw_only=True, omit_defaults=True):
     kept_since: int = 0  # when the first span arrived that is still kept of its trace
     environment: str = ""
     streams: bool = False
+    policy: int = 0  # the version that derived it
 
     @property
     def origin(self) -> Origin | None:
@@ -108,7 +109,7 @@ def segments_of(trace_id: str, trace: Chunk, policy: Policy, tolerance: int, now
             told = {each.branch_id for each in seen}
             unseen += [(segment, branch) for branch in absent if branch.id not in told]
         if len(trace) >= MAX_TRACE_SPANS:
-            segment.facts.append(doubt(segment, f"its trace has over {MAX_TRACE_SPANS:,} spans"))
+            segment.facts.append(doubt(segment, f"it has over {MAX_TRACE_SPANS:,} spans"))
         segments.append(segment)
     return Derived(segments, min(filter(None, due_times), default=None), unseen)
 

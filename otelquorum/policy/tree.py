@@ -1,6 +1,5 @@
 """A trace's observations, each under its nearest observed ancestor, as far as that can be told."""
 
-import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from operator import attrgetter
@@ -24,7 +23,7 @@ class Tree:
         self._lend_names()
         self._lend_failures()
 
-        self._links: dict[bytes, bytes] = dict(struct.iter_unpack("8s8s", trace.links))
+        self._links: dict[bytes, bytes] = dict(trace.each_link())
         self._parents = dict(self._links)  # shortened as they are climbed
         # An observed span's id; or ROOT; or the id of the ancestor that has not arrived.
         self.above = {

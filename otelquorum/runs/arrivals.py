@@ -35,14 +35,14 @@ class Arrivals(msgspec.Struct):
 
     def take(self, other: "Arrivals") -> None:
         """`other` is of no use afterwards."""
-        # Spans are read for earlier versions too, so the earliest suits them all.
-        if other.traces:
-            self.policy = min(self.policy, other.policy) if self.traces else other.policy
         for run_id, facts in other.facts.items():
             self.add(run_id, facts, other.services.get(run_id, ""))
         for trace_id, chunk in other.traces.items():
+            chunk.policy = chunk.policy or other.policy
             if (known := self.traces.setdefault(trace_id, chunk)) is not chunk:
                 known.extend(chunk)
+                # Spans are read for earlier versions too, so the earliest suits them all.
+                known.policy = min(known.policy, chunk.policy)
 
     def apart(self) -> Iterator["Arrivals"]:
         """One for each run and each trace."""

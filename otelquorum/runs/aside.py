@@ -54,7 +54,8 @@ class Aside:
             for trace in transaction.traces.lock([trace_id]).values():
                 trace.due_at = None
                 transaction.traces.update([trace])
-                first = transaction.traces.contents([trace.id])[trace.id].observations[:1]
+                chunks = transaction.traces.chunks_of([trace.id])[trace.id]
+                first = [span for chunk in chunks for span in chunk.observations][:1]
                 repeats.policy = trace.policy
                 repeats.traces[bytes.fromhex(trace_id)] = Chunk(observations=first)
                 transaction.inbox.add(pack([repeats]), 1, None)

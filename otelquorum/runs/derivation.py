@@ -5,15 +5,25 @@ from collections import defaultdict
 from itertools import accumulate
 
 from otelquorum.policy.chains import continues
-from otelquorum.policy.model import PolicyBranch
-from otelquorum.policy.segments import Segment, segments_of
+from otelquorum.policy.model import Policy, PolicyBranch
+from otelquorum.policy.observation import Chunk
+from otelquorum.policy.segments import Derived, Segment
+from otelquorum.policy.versions import derive
 from otelquorum.quorum.facts import Sighting
+from otelquorum.quorum.times import HOUR
+from otelquorum.runs.excerpts import Excerpt
 from otelquorum.runs.marks import BLIND
+from otelquorum.runs.observing import ALWAYS_LONG, LONG
 from otelquorum.runs.policies import Policies
 from otelquorum.store.rows import SegmentRow, TraceRow
 from otelquorum.store.writes import Transaction
 
 _SPANS_AT_ONCE = 50_000
+_BETWEEN_PRUNES = HOUR
+
+
+def _has_ended(rows: list[SegmentRow]) -> bool:
+    return any(row.segment.ending != "open" for row in rows)
 
 
 def _changed_runs(old: list[SegmentRow], new: list[SegmentRow]) -> set[str]:
@@ -37,11 +47,10 @@ class Derivation:
         arrived by `until` are taken as absent."""
         sizes = list(accumulate(trace.spans for trace in traces))
         traces = traces[: bisect_left(sizes, _SPANS_AT_ONCE) + 1]
-        keys = [trace.id for trace in traces]
-        old, new = self._store.segments_of_traces(keys), self._derive(traces, until)
+        old, new = self._derive(traces, until)
         self._keep_firm_ids(old, new)
         new = [row._replace(run_id=row.segment.own_id) for row in new]
-        self._store.replace_segments(keys, new)
+        self._store.replace_segments(old, new, {trace.id for trace in traces if trace.is_long})
         self._store.update(traces)
 
         self._touched = _changed_runs(old, new)
@@ -59,26 +68,65 @@ class Derivation:
             self._use_first_policy(rows)
         return {run_id: [row.segment for row in rows] for run_id, rows in members.items()}
 
-    def _derive(self, traces: list[TraceRow], until: int) -> list[SegmentRow]:
-        """Also sets when each trace is next due."""
-        contents = self._store.contents([trace.id for trace in traces])
+    def _derive(
+        self, traces: list[TraceRow], until: int
+    ) -> tuple[list[SegmentRow], list[SegmentRow]]:
+        """Gives the stored segments that were derived again, and what they are now. Also sets when
+        each trace is next due."""
+        chunks = self._store.chunks_of([trace.id for trace in traces])
+        stored: defaultdict[int, list[SegmentRow]] = defaultdict(list)
+        for row in self._store.segments_of_traces([t.id for t in traces if not t.is_long]):
+            stored[row.trace].append(row)
         # A parent that was under way while there was no policy has lost some of its branches.
         blind_at = self._transaction.mark(BLIND)
-        rows = []
+        old, new = [], []
         for trace in traces:
-            policy = self._policies.get(trace.policy, self._store)
-            segments, trace.due_at, unseen = segments_of(
-                trace.trace_id, contents[trace.id], policy, self._tolerance, until
-            )
-            trace.has_parent = trace.has_parent or bool(segments)  # a presumed one too
-            for segment, branch in unseen:
+            own, before = chunks[trace.id], stored[trace.id]
+            for chunk in own:
+                chunk.policy = chunk.policy or trace.policy
+            if trace.is_long or trace.spans >= (LONG if _has_ended(before) else ALWAYS_LONG):
+                before, derived = self._derive_in_part(trace, own, until)
+            else:
+                derived = self._segments(trace, own, before, until)
+                trace.due_at = derived.due_at
+            trace.has_parent = trace.has_parent or bool(derived.segments)  # a presumed one too
+            for segment, branch in derived.unseen:
                 self._look_in_other_traces(segment, branch)
-            rows += [
-                SegmentRow(trace.id, trace.policy, "", segment)
-                for segment in segments
+            old += before
+            new += [
+                SegmentRow(trace.id, segment.policy, "", segment)
+                for segment in derived.segments
                 if not segment.start < blind_at < segment.end
             ]
-        return rows
+        return old, new
+
+    def _derive_in_part(
+        self, trace: TraceRow, chunks: list[Chunk], until: int
+    ) -> tuple[list[SegmentRow], Derived]:
+        excerpt = Excerpt(self._store, trace, self._policy, self._tolerance)
+        excerpt.read(chunks, until, self._now)
+        derived = self._segments(trace, excerpt.chunks(), excerpt.old, until)
+        if excerpt.read_further(derived):
+            derived = self._segments(trace, excerpt.chunks(), excerpt.old, until)
+        derived = excerpt.own(derived)
+        trace.due_at = excerpt.finish(derived)
+        if trace.pruned_at is None or abs(self._now - trace.pruned_at) > _BETWEEN_PRUNES:
+            horizon = self._policies.horizon(
+                max([trace.policy, *(c.policy for c in chunks)]), self._store
+            )
+            if trace.is_long:
+                self._store.long_trace(trace.id).prune(self._now - horizon)
+            trace.pruned_at = self._now
+        return excerpt.old, derived
+
+    def _segments(
+        self, trace: TraceRow, chunks: list[Chunk], before: list[SegmentRow], until: int
+    ) -> Derived:
+        pinned = {row.segment.span_ids[0]: row.policy for row in before}
+        return derive(trace.trace_id, chunks, self._policy, pinned, self._tolerance, until)
+
+    def _policy(self, version: int) -> Policy:
+        return self._policies.get(version, self._store)
 
     def _look_in_other_traces(self, segment: Segment, branch: PolicyBranch) -> None:
         """Such a span is only named. Any run that was under way may have started it."""
@@ -143,4 +191,4 @@ class Derivation:
         first = min((row.policy for row in rows), default=0)
         for row in rows:
             if row.policy != first:
-                self._store.derive_again(row.trace, first, self._now)
+                self._store.derive_again(row, first, self._now)

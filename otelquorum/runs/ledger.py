@@ -26,6 +26,7 @@ from otelquorum.runs.retention import purge, purge_services
 from otelquorum.runs.rules import Rules
 from otelquorum.runs.schedules import adopt_schedules, has_started_after_all, missed_runs
 from otelquorum.runs.sources import SourceLearner
+from otelquorum.runs.trace_expiry import expire_traces
 from otelquorum.runs.watermarks import Progress, advance
 from otelquorum.store.database import Contended, Database
 from otelquorum.store.rows import RunRow, TraceRow
@@ -36,7 +37,6 @@ T = TypeVar("T")
 Amendment = Callable[[list[Fact], Tolerances], list[Fact]]
 
 _SWEEP_SIZE, _REVIEW_SIZE = 400, 1000
-_PURGE_SIZE = 1000
 _BETWEEN_PURGES = _A_WHILE = 2 * SECOND
 _TRIES_WHEN_CONTENDED = 10
 _CLOCK_WENT_BACK = MINUTE  # replicas' clocks may differ by less
@@ -76,10 +76,14 @@ class Ledger:
         self.inbox.catch_up()
         return self._transact(work)
 
-    def adopt(self, policy: Policy) -> Adopted:
+    def adopt(self, policy: Policy | None) -> Adopted:
+        """With no `policy`, it follows the newest that any replica has adopted."""
+
         def work(transaction: Transaction) -> Adopted:
             adopted = self._policies.adopt(policy, transaction.traces, self.clock())
-            self._labels.in_policy = {workflow.name for workflow in policy.workflows}
+            self._labels.in_policy = {workflow.name for workflow in adopted.policy.workflows}
+            if policy is None:
+                return adopted
             adopt_schedules(policy, transaction, self.clock())
             posting = self._posting(transaction, self.clock())
             for workflow in policy.workflows:
@@ -110,7 +114,7 @@ class Ledger:
         if due.review is not None and due.review <= now:
             more |= self._transact(self._review_due) == _REVIEW_SIZE
         if due.purge is not None and due.purge <= now:
-            more |= self._transact(lambda tx: tx.traces.purge(now, _PURGE_SIZE)) == _PURGE_SIZE
+            more |= self._transact(lambda tx: expire_traces(tx, self._policies, now))
         if self._purge_at <= now:
             is_behind = self._transact(lambda tx: purge(tx, self._rules.retention, now))
             self._purge_at = now if is_behind else now + _BETWEEN_PURGES
@@ -180,7 +184,10 @@ class Ledger:
         )
 
         def derived(run_id: str, stored: list[Fact]) -> list[Fact]:
-            frozen = (f.manifest for f in stored if isinstance(f, Freeze) and f.derived)
+            # A manifest whose spans have expired stands, even if they are sent again.
+            kept = {segment.start_received_at for segment in segments[run_id]}
+            freezes = (f for f in stored if isinstance(f, Freeze) and f.derived)
+            frozen = (f.manifest for f in freezes if f.received_at not in kept)
             return facts_of(segments[run_id], next(frozen, None), tolerance)
 
         services = {name: each[0].service if each else "" for name, each in segments.items()}

@@ -2,7 +2,6 @@
 
 from otelquorum.policy.model import Policy
 from otelquorum.policy.observation import ROOT, Chunk
-from otelquorum.policy.segments import MAX_TRACE_SPANS
 from otelquorum.quorum.times import LATEST, MILLISECOND, MINUTE
 from otelquorum.runs.arrivals import Arrivals
 from otelquorum.runs.policies import Policies
@@ -10,17 +9,17 @@ from otelquorum.store.rows import LoneSpan, TraceRow
 from otelquorum.store.traces import Traces
 
 # Ancestors end after their branches, so until a match a trace need only outlast a backlog.
-_KEPT_WITH_NO_MATCH = 30 * MINUTE
+KEPT_WITH_NO_MATCH = 30 * MINUTE
+# A trace is long, and gets a row for each span, at the first size if it goes on after a run.
+LONG, ALWAYS_LONG = 500, 200_000
 _EXPIRY_STEP = 5 * MINUTE  # so that most exports leave the index of expiries alone
-# A derivation reads the whole trace, so a large one waits for more of its changes.
+# A derivation reads all of a trace that is not long, so a large one waits for more of its changes.
 _DELAY_PER_SPAN, _LONGEST_DELAY = MILLISECOND // 50, 400 * MILLISECOND
 
 
 def store_observations(arrivals: Arrivals, store: Traces, policies: Policies, now: int) -> None:
     arrived = {trace_id.hex(): chunk for trace_id, chunk in arrivals.traces.items()}
     known = store.lock(arrived)
-    if not policies.get(arrivals.policy, store).workflows:
-        arrived = {trace_id: arrived[trace_id] for trace_id in known}
     keys = iter(store.new_keys(len(arrived) - len(known)))
     opened: list[TraceRow] = []
     prolonged: list[TraceRow] = []
@@ -28,31 +27,32 @@ def store_observations(arrivals: Arrivals, store: Traces, policies: Policies, no
     changed, chunks = [], []
     for trace_id, chunk in arrived.items():
         row = known.get(trace_id)
-        if row is None:
-            row = TraceRow(next(keys), trace_id, arrivals.policy, 0, False, False, None, 0)
-        policy = policies.get(row.policy, store)
-        parents = policy.parents
-        if row.spans >= MAX_TRACE_SPANS:  # its parents still say that it cannot be judged
-            kept = [
-                each for each in chunk.observations if not parents.keys().isdisjoint(each.labels)
-            ]
-            chunk = Chunk(observations=kept)
+        chunk.policy = chunk.policy or arrivals.policy
         if not len(chunk):
             continue
+        if row is None:
+            row = TraceRow(next(keys), trace_id, chunk.policy, 0, False, False, None, 0)
+        policy = policies.get(chunk.policy, store)
         chunks.append((row.id, row.spans, chunk))
 
         labels = {label for each in chunk.observations for label in each.labels}
         row.spans += len(chunk)
-        row.has_parent = bool(row.has_parent) or not parents.keys().isdisjoint(labels)
-        due_at = 0 if row.has_parent else _earliest_timeout(chunk, policy)
+        row.has_parent = bool(row.has_parent) or not (
+            policy.parents.keys().isdisjoint(labels)
+            and policies.get(row.policy, store).parents.keys().isdisjoint(labels)
+        )
+        is_due = row.has_parent or row.spans >= ALWAYS_LONG
+        due_at = 0 if is_due else _earliest_timeout(chunk, policy)
         row.has_match = bool(row.has_match or labels or due_at is not None)
         if due_at is not None:
-            soonest = now + min(row.spans * _DELAY_PER_SPAN, _LONGEST_DELAY)
+            soonest = now + min(_to_read(row, chunk) * _DELAY_PER_SPAN, _LONGEST_DELAY)
             row.due_at = min(max(due_at, soonest), row.due_at or LATEST)
         if labels and not row.has_parent:
             lone += _lone_spans(row.id, chunk, policy)
         needed = now + (
-            policies.horizon(row.policy, store) if row.has_match else _KEPT_WITH_NO_MATCH
+            max(policies.horizon(version, store) for version in {row.policy, chunk.policy})
+            if row.has_match
+            else KEPT_WITH_NO_MATCH
         )
         if row.expires_at >= needed:
             changed.append(row)
@@ -66,15 +66,16 @@ def store_observations(arrivals: Arrivals, store: Traces, policies: Policies, no
     store.insert_lone_spans(lone)
 
 
+def _to_read(trace: TraceRow, chunk: Chunk) -> int:
+    return len(chunk) if trace.is_long else trace.spans
+
+
 def _earliest_timeout(chunk: Chunk, policy: Policy) -> int | None:
     """If no parent has arrived by then, it may have been killed."""
-    timeouts = policy.shortest_timeouts
     times = [
-        min(span.start, span.received_at) + timeouts[label]
+        min(span.start, span.received_at) + timeout
         for span in chunk.observations
-        if span.service
-        for label in (*span.branch_labels(), *(span.caller or ()))
-        if label in timeouts
+        if span.service and (timeout := policy.timeout_of_orphan(span))
     ]
     return min(times, default=None)
 

@@ -1,5 +1,5 @@
-"""The policy's versions. A trace keeps the one under which it was first seen, so that an edit
-never changes a run that is under way."""
+"""The policy's versions. Spans are read for the earlier ones too, so that an edit never changes a
+run that is under way."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,6 +14,7 @@ _VERSIONS_KEPT = 50
 
 class Adopted(NamedTuple):
     version: int
+    policy: Policy
     in_use: list[Policy]  # this version, and each earlier one whose runs may still be under way
 
 
@@ -21,7 +22,7 @@ class Policies:
     def __init__(self, max_pause: int) -> None:
         self._max_pause = max_pause
         self._parsed: dict[int, Policy] = {0: Policy()}
-        self._horizons: dict[int, int] = {}
+        self._longest: dict[int, int] = {}
 
     def get(self, version: int, store: Traces) -> Policy:
         if version not in self._parsed:
@@ -30,19 +31,26 @@ class Policies:
 
     def horizon(self, version: int, store: Traces) -> int:
         """How long after a trace's last span its run may still go on."""
-        if version not in self._horizons:
-            timeouts = [workflow.timeout for workflow in self.get(version, store).workflows]
-            self._horizons[version] = self._max_pause + 2 * max(timeouts, default=0) + HOUR
-        return self._horizons[version]
+        return self._max_pause + self.longest_run(version, store) + HOUR
 
-    def adopt(self, policy: Policy, store: Traces, now: int) -> Adopted:
-        self._parsed, self._horizons = {0: Policy()}, {}
+    def longest_run(self, version: int, store: Traces) -> int:
+        """With no pause. A run that passes its timeout may still end well."""
+        if version not in self._longest:
+            timeouts = [workflow.timeout for workflow in self.get(version, store).workflows]
+            self._longest[version] = 2 * max(timeouts, default=0)
+        return self._longest[version]
+
+    def adopt(self, policy: Policy | None, store: Traces, now: int) -> Adopted:
+        """With no `policy`, it takes the newest that any replica has stored."""
+        self._parsed, self._longest = {0: Policy()}, {}
         rows = store.policies(_VERSIONS_KEPT) or [PolicyRow(0, 0, Policy().text)]
-        if rows[0].policy != policy.text:
+        if policy is None:
+            policy = self.get(rows[0].id, store)
+        elif rows[0].policy != policy.text:
             rows.insert(0, PolicyRow(rows[0].id + 1, now, policy.text))
             store.add_policy(rows[0])
         in_use = [policy]
         for successor, row in pairwise(rows):
             if now < successor.adopted_at + self.horizon(row.id, store):
                 in_use.append(self.get(row.id, store))
-        return Adopted(rows[0].id, [each for each in in_use if each.workflows])
+        return Adopted(rows[0].id, policy, [each for each in in_use if each.workflows])

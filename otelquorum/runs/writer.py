@@ -91,9 +91,9 @@ class Writer:
                 elif len(self._progress) < MAX_SERVICES:
                     self._progress[origin] = progress
 
-    async def adopt(self, policy: Policy) -> Adopted:
+    async def adopt(self, policy: Policy | None) -> Adopted:
         adopted: Adopted = await self._submit(
-            _Job(alone=lambda: self._ledger.adopt(policy)), len(policy.tests)
+            _Job(alone=lambda: self._ledger.adopt(policy)), len(policy.tests) if policy else 0
         )
         return adopted
 

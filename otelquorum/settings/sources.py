@@ -47,8 +47,12 @@ def load_settings(
         raise CannotStart(describe(error.errors())) from None
 
 
-def load_rules(file: Path | None) -> Settings:
-    return Settings.model_validate(_checked_file(file, without=Deployment.model_fields))
+def load_rules(file: Path | None, has_had_workflows: bool = False) -> Settings:
+    """A file that a program is writing is empty for a moment, and must not end the policy."""
+    given = _checked_file(file, without=Deployment.model_fields)
+    if has_had_workflows and given.get("workflows") is None:
+        raise CannotStart(f"{file}: it has no workflows; to end the policy, write `workflows: []`")
+    return Settings.model_validate(given)
 
 
 def load_database(file: Path | None, environment: Mapping[str, str], flag: str | None) -> str:

@@ -24,6 +24,7 @@ class Compiler:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self.is_sqlite = dialect.name == "sqlite"
+        self.parameter = "?" if self.is_sqlite else "%s"
 
     def sql(self, statement: ClauseElement, *columns: str) -> str:
         """The parameters of an INSERT or UPDATE are `columns`, in the table's order."""

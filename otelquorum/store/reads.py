@@ -29,6 +29,7 @@ from otelquorum.store.schema import (
     history,
     inbox,
     marks,
+    policies,
     runs,
     schedules,
     traces,
@@ -58,6 +59,7 @@ _NEXT_DUE = select(
     )
 )
 _NEWEST_IN_INBOX = select(func.max(inbox.c.id)).where(inbox.c.received_at.is_not(None))
+_NEWEST_POLICY = select(func.max(policies.c.id))
 _CLOCKS_APART = 2 * MINUTE  # keys follow time only as closely as the replicas' clocks agree
 _RECENT_RUNS = 5000
 _TRACE_ID = re.compile("[0-9a-fA-F]{32}")
@@ -158,6 +160,9 @@ class Snapshot:
         if end is not None:
             usual += [runs.c.created_at + 0 < end, runs.c.id < self._key_near(end + _CLOCKS_APART)]
         return [usual, backdated] if usual else [usual]
+
+    def newest_policy(self) -> int:
+        return self._connection.scalar(_NEWEST_POLICY) or 0
 
     def newest_in_inbox(self) -> int | None:
         key: int | None = self._connection.scalar(_NEWEST_IN_INBOX)

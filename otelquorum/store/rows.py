@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from otelquorum.policy.observation import Observation
 from otelquorum.policy.segments import Segment
 from otelquorum.quorum.facts import Origin
 from otelquorum.quorum.states import Reason, State
@@ -101,12 +102,27 @@ class PolicyRow(NamedTuple):
 class TraceRow(msgspec.Struct):
     id: int
     trace_id: str
-    policy: int
+    policy: int  # the version under which its first span was read
     spans: int  # as sent, with repeats
     has_match: bool
     has_parent: bool
     due_at: int | None  # when to derive its facts again
     expires_at: int
+    pruned_at: int | None = None  # when its old spans were last deleted
+
+    @property
+    def is_long(self) -> bool:
+        """Its spans have a row each."""
+        return self.pruned_at is not None
+
+
+class SpanRow(NamedTuple):
+    span_id: bytes
+    position: int
+    parent_id: bytes
+    policy: int
+    due_at: int | None
+    seen: Observation | None
 
 
 class LoneSpan(NamedTuple):

@@ -153,7 +153,7 @@ marks = Table(
     Column("at", BigInteger, nullable=False),
 )
 
-# Each version of the policy. A trace keeps the one under which it was first seen.
+# Each version of the policy. The newest is in force on every replica.
 policies = Table(
     "policies",
     metadata,
@@ -162,7 +162,7 @@ policies = Table(
     Column("policy", Text, nullable=False),
 )
 
-# The next four are the policy's working memory. A trace's rows expire together.
+# The next five are the policy's working memory. A trace's rows expire together.
 traces = Table(
     "traces",
     metadata,
@@ -174,6 +174,7 @@ traces = Table(
     Column("has_parent", Boolean, nullable=False),
     Column("due_at", BigInteger),
     Column("expires_at", BigInteger, nullable=False),
+    Column("pruned_at", BigInteger),  # set for a long trace
     Index("traces_by_trace_id", "trace_id", unique=True),
     Index("traces_by_expiry", "expires_at"),
     _partial_index("traces_due", "due_at", where_set="due_at"),
@@ -187,6 +188,27 @@ chunks = Table(
     Column("chunk", LargeBinary, nullable=False),
 )
 
+# A long trace's spans, once they have left their chunks. Ids are signed numbers.
+trace_spans = Table(
+    "trace_spans",
+    metadata,
+    Column("trace", BigInteger, primary_key=True),
+    Column("span_id", BigInteger, primary_key=True),
+    Column("position", BigInteger, primary_key=True),
+    Column("parent_id", BigInteger, nullable=False),
+    Column("policy", Integer, nullable=False),
+    Column("stored_at", BigInteger, nullable=False),
+    Column("due_at", BigInteger),  # when time alone may change what it means
+    # The rest is NULL for a span that the policy does not read.
+    Column("started_at", BigInteger),
+    Column("ended_at", BigInteger),
+    Column("observation", LargeBinary),
+    Index("trace_spans_by_parent", "trace", "parent_id"),
+    _partial_index("trace_spans_by_end", "trace", "ended_at", "started_at", where_set="started_at"),
+    _partial_index("trace_spans_due", "trace", "due_at", where_set="due_at"),
+    sqlite_with_rowid=False,
+)
+
 segments = Table(
     "segments",
     metadata,
@@ -197,6 +219,8 @@ segments = Table(
     Column("start", BigInteger, nullable=False),
     Column("run_id", _Key, nullable=False),
     Column("segment", LargeBinary, nullable=False),
+    Column("ended_at", BigInteger),  # set in a long trace
+    _partial_index("segments_by_end", "trace", "ended_at", where_set="ended_at"),
     Index("segments_by_run_id", "run_id"),
     _partial_index("segments_by_thread", "thread", "start", where_set="thread"),
 )

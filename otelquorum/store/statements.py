@@ -1,6 +1,15 @@
 """The statements of the write path."""
 
-from sqlalchemy import ColumnElement, Dialect, bindparam, delete, literal_column, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Dialect,
+    bindparam,
+    delete,
+    func,
+    literal_column,
+    select,
+    update,
+)
 
 from otelquorum.quorum.times import MINUTE
 from otelquorum.store.driver import Compiler
@@ -17,6 +26,7 @@ from otelquorum.store.schema import (
     segments,
     sources,
     tombstones,
+    trace_spans,
     traces,
     watermarks,
     workflows,
@@ -26,7 +36,7 @@ _FROM_VERDICT = ("workflow", "state", "unacknowledged", "traces")
 # The columns of a RunRow.
 RUN_COLUMNS = [column for column in runs.c if column.name not in _FROM_VERDICT]
 _CHANGING = ["verdict", "settled", "standing_since", "due_at", "changes", "counted", "open_facts"]
-_TRACE_CHANGING = ["policy", "spans", "has_match", "has_parent", "due_at"]
+_TRACE_CHANGING = ["policy", "spans", "has_match", "has_parent", "due_at", "pruned_at"]
 
 
 def _replaces(new: ColumnElement[int], old: ColumnElement[int]) -> ColumnElement[bool]:
@@ -40,6 +50,7 @@ class Statements:
         self.is_sqlite = compiler.is_sqlite
         self._for_runs(compiler)
         self._for_traces(compiler)
+        self._for_long_traces(compiler)
         self._for_inbox(compiler)
 
     def _for_inbox(self, compiler: Compiler) -> None:
@@ -137,6 +148,14 @@ class Statements:
         self.insert_segments = sql(segments.insert())
         self.segments_of_traces = sql(rows.where(among(segments.c.trace)))
         self.segments_of_runs = sql(rows.where(among(segments.c.run_id)))
+        of_trace = segments.c.trace == bindparam("trace")
+        self.segments_with_ids = sql(rows.where(of_trace, among(segments.c.span_id)))
+        ends_after = segments.c.ended_at >= bindparam("first")
+        during = rows.where(of_trace, ends_after, segments.c.start <= bindparam("last"))
+        self.segments_during = sql(during)
+        ended = rows.where(of_trace, segments.c.ended_at < bindparam("first"))
+        self.segment_ended_before = sql(ended.order_by(segments.c.ended_at.desc())) + " LIMIT 1"
+        self.delete_some_segments = sql(delete(segments).where(of_trace, among(segments.c.span_id)))
         self.delete_segments = sql(delete(segments).where(among(segments.c.trace)))
         self.move_segment = sql(
             update(segments).where(
@@ -150,3 +169,19 @@ class Statements:
         later = in_thread.where(segments.c.start > bindparam("start"))
         self.segment_before = sql(earlier.order_by(segments.c.start.desc())) + " LIMIT 1"
         self.segment_after = sql(later.order_by(segments.c.start)) + " LIMIT 1"
+
+    def _for_long_traces(self, compiler: Compiler) -> None:
+        sql, among, span = compiler.sql, compiler.among, trace_spans.c
+        self.insert_trace_spans = sql(trace_spans.insert(), *span.keys())
+        self.delete_trace_spans = sql(delete(trace_spans).where(among(span.trace)))
+        of_trace = span.trace == bindparam("of")
+        columns = span.span_id, span.position, span.parent_id, span.policy, span.due_at
+        rows = select(*columns, span.observation).where(of_trace)
+        self.spans_with_ids = sql(rows.where(among(span.span_id)))
+        self.spans_under = sql(rows.where(among(span.parent_id))) + f" LIMIT {compiler.parameter}"
+        during = span.ended_at >= bindparam("first"), span.started_at <= bindparam("last")
+        self.spans_between = sql(rows.where(*during))
+        self.spans_due = sql(rows.where(span.due_at <= bindparam("until")))
+        self.set_spans_due = sql(update(trace_spans).where(of_trace, among(span.span_id)), "due_at")
+        waiting = of_trace, span.due_at.is_not(None)
+        self.next_span_due = sql(select(func.min(span.due_at)).where(*waiting))

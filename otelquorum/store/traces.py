@@ -1,7 +1,7 @@
 """Queries on the policy's working memory, within a transaction."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -11,8 +11,9 @@ from otelquorum.policy.observation import Chunk
 from otelquorum.policy.segments import Segment
 from otelquorum.store.driver import Driver
 from otelquorum.store.locks import DERIVATION_LOCK
+from otelquorum.store.long_traces import LongTrace
 from otelquorum.store.rows import LoneSpan, PolicyRow, SegmentRow, TraceRow
-from otelquorum.store.schema import policies, traces
+from otelquorum.store.schema import policies, segments, traces
 from otelquorum.store.statements import Statements
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -56,24 +57,41 @@ class Traces:
 
     def update(self, rows: Iterable[TraceRow], with_expiry: bool = False) -> None:
         sql = self._sql.update_traces_and_expiry if with_expiry else self._sql.update_traces
-        last = None if with_expiry else -1
-        self._driver.each(sql, [(*msgspec.structs.astuple(row)[2:last], row.id) for row in rows])
+        values = [
+            (
+                *(r.policy, r.spans, r.has_match, r.has_parent, r.due_at),
+                *[r.expires_at] * with_expiry,
+                r.pruned_at,
+                r.id,
+            )
+            for r in rows
+        ]
+        self._driver.each(sql, values)
 
-    def derive_again(self, key: int, policy: int, now: int) -> None:
-        change = update(traces).where(traces.c.id == key).values(policy=policy, due_at=now)
-        self._driver.connection.execute(change)
+    def derive_again(self, row: SegmentRow, policy: int, now: int) -> None:
+        """Has a segment derived under an earlier version of the policy."""
+        key, execute = row.segment.span_ids[0], self._driver.connection.execute
+        one = (segments.c.trace == row.trace) & (segments.c.span_id == key.hex())
+        execute(update(segments).where(one).values(policy=policy))
+        execute(update(traces).where(traces.c.id == row.trace).values(due_at=now))
+        self.long_trace(row.trace).set_due([key], now)
 
-    def purge(self, now: int, most: int) -> int:
-        keys = [row.id for row in self._lock_oldest(traces.c.expires_at, now, most)]
+    def long_trace(self, key: int) -> LongTrace:
+        return LongTrace(self._driver, self._sql, key)
+
+    def lock_expired(self, now: int, most: int) -> list[TraceRow]:
+        return self._lock_oldest(traces.c.expires_at, now, most)
+
+    def delete(self, keys: Sequence[int]) -> None:
         sql = self._sql
         for each in (
             sql.delete_traces,
             sql.delete_chunks,
+            sql.delete_trace_spans,
             sql.delete_segments,
             sql.delete_lone_spans,
         ):
             self._driver.for_all(each, keys)
-        return len(keys)
 
     def insert_chunks(self, chunks: Iterable[tuple[int, int, Chunk]]) -> None:
         rows = [(trace, position, _pack(chunk)) for trace, position, chunk in chunks]
@@ -87,11 +105,20 @@ class Traces:
         wanted = (label, during.service, during.start, during.end)
         return next((row[0] for row in self._driver.fetch(self._sql.lone_trace, *wanted)), None)
 
-    def contents(self, keys: Sequence[int]) -> Mapping[int, Chunk]:
-        whole: defaultdict[int, Chunk] = defaultdict(Chunk)
+    def chunks_of(self, keys: Sequence[int]) -> Mapping[int, list[Chunk]]:
+        found: defaultdict[int, list[Chunk]] = defaultdict(list)
         for key, packed in self._driver.fetch(self._sql.chunks_of, self._driver.many(keys)):
-            whole[key].extend(_unpack_chunk(packed))
-        return whole
+            found[key].append(_unpack_chunk(packed))
+        return found
+
+    def segments_with_ids(self, key: int, span_ids: Iterable[bytes]) -> list[SegmentRow]:
+        names = self._driver.many(map(bytes.hex, span_ids))
+        return self._segments(self._sql.segments_with_ids, key, names)
+
+    def segments_around(self, key: int, start: int, end: int) -> list[SegmentRow]:
+        """Of a long trace: those under way in that time, and the last to end before it."""
+        during = self._segments(self._sql.segments_during, key, start, end)
+        return during + self._segments(self._sql.segment_ended_before, key, start)
 
     def segments_of_traces(self, keys: Sequence[int]) -> list[SegmentRow]:
         return self._segments(self._sql.segments_of_traces, self._driver.many(keys))
@@ -108,23 +135,29 @@ class Traces:
         found = self._segments(self._sql.segment_after, segment.thread, segment.start)
         return found[0] if found else None
 
-    def replace_segments(self, keys: Sequence[int], rows: Iterable[SegmentRow]) -> None:
-        self._driver.for_all(self._sql.delete_segments, keys)
-        self._driver.each(
-            self._sql.insert_segments,
-            [
-                (
-                    trace,
-                    each.span_ids[0].hex(),
-                    policy,
-                    each.thread,
-                    each.start,
-                    run_id,
-                    _pack(each),
-                )
-                for trace, policy, run_id, each in rows
-            ],
-        )
+    def replace_segments(
+        self, old: Iterable[SegmentRow], new: Iterable[SegmentRow], long: Container[int]
+    ) -> None:
+        """`long` has the keys of the long traces."""
+        names: defaultdict[int, list[str]] = defaultdict(list)
+        for row in old:
+            names[row.trace].append(row.segment.span_ids[0].hex())
+        some = [(trace, self._driver.many(own)) for trace, own in names.items()]
+        self._driver.each(self._sql.delete_some_segments, some)
+        rows = [
+            (
+                trace,
+                s.span_ids[0].hex(),
+                policy,
+                s.thread,
+                s.start,
+                run_id,
+                _pack(s),
+                s.end if trace in long else None,
+            )
+            for trace, policy, run_id, s in new
+        ]
+        self._driver.each(self._sql.insert_segments, rows)
 
     def move_segment(self, row: SegmentRow, run_id: str) -> None:
         key = (row.trace, row.segment.span_ids[0].hex())

@@ -33,9 +33,17 @@ def runs_in(timeline):
     ]
 
 
-@pytest.mark.parametrize("stretch", [1, 1000])
+@pytest.mark.parametrize(
+    ("database_url", "stretch", "as_long"),
+    [("sqlite", 1, False), ("postgresql", 1000, False), ("sqlite", 1000, True)],
+    indirect=["database_url"],
+)
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_any_order_any_batches_twice_and_across_a_restart(timeline, framework, stretch):
+def test_any_order_any_batches_twice_and_across_a_restart(
+    timeline, framework, stretch, as_long, monkeypatch
+):
+    if as_long:
+        monkeypatch.setattr("otelquorum.runs.derivation.ALWAYS_LONG", 0)
     timeline.adopt(WORKFLOW)
     chance = random.Random(f"{framework} {stretch}")
     sent = {c: c.spans(at(-36_000), stretch) for c in TELLING if c.framework == framework}

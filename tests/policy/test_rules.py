@@ -296,8 +296,7 @@ def test_observations_expire_and_a_replay_then_changes_nothing(hear, timeline):
 
 
 def test_a_trace_past_the_limit_is_uncertain(hear, monkeypatch):
-    for module in ("policy.segments", "runs.observing"):
-        monkeypatch.setattr(f"otelquorum.{module}.MAX_TRACE_SPANS", 2)
+    monkeypatch.setattr("otelquorum.policy.segments.MAX_TRACE_SPANS", 2)
     hear(*whole()[:2])
     assert hear(span("review/tests#2", 3, 4, failed=True), whole()[2]) == [UNPLACED]
 

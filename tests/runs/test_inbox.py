@@ -1,9 +1,10 @@
 from contextlib import closing
 
 from otelquorum.otlp.from_protobuf import decode
+from otelquorum.policy import versions
 from otelquorum.policy.segments import segments_of
 from otelquorum.quorum.verdict import judge
-from otelquorum.runs import derivation, posting
+from otelquorum.runs import posting
 from otelquorum.runs.arrivals import Arrivals, pack
 from otelquorum.store.database import Database
 from tests.support.facts import at, claim, freeze, receipt
@@ -54,7 +55,7 @@ def test_a_trace_that_meets_a_fault_of_ours_holds_up_no_other_run(timeline, monk
         assert not any(each.failed for each in trace.observations)
         return segments_of(trace_id, trace, *rest)
 
-    monkeypatch.setattr(derivation, "segments_of", derive_all_but_failures)
+    monkeypatch.setattr(versions, "segments_of", derive_all_but_failures)
     timeline.adopt({"name": "review", "timeout": 900, "branches": ["tests", "security"]})
     timeline.hear(decode(to_protobuf(whole())), 10)
     failure = span("review/tests#again", 3, 4, failed=True)

@@ -1,5 +1,6 @@
 from otelquorum.ingest.matcher import Matcher
 from otelquorum.ingest.scan import scan
+from otelquorum.otlp.from_protobuf import decode
 from otelquorum.policy.model import Policy
 from otelquorum.quorum.times import SECOND
 from otelquorum.runs.arrivals import Arrivals
@@ -11,6 +12,7 @@ from otelquorum.runs.watermarks import progress_of
 from otelquorum.store.database import Database
 from otelquorum.store.rows import CounterKey, RunFilter
 from tests.support.facts import at
+from tests.support.spans import to_protobuf
 
 
 class Timeline:
@@ -67,7 +69,7 @@ class Timeline:
 
     def adopt(self, *workflows):
         self._workflows = workflows
-        self._version, in_use = self.ledger.adopt(
+        self._version, _, in_use = self.ledger.adopt(
             Policy.model_validate({"workflows": list(workflows)})
         )
         self._matcher = Matcher(in_use)
@@ -81,6 +83,11 @@ class Timeline:
         arrivals.policy = self._version
         self.ledger.record(arrivals)
         self.until(self.seconds + 0.01)
+
+    def export(self, *sent, seconds=None, service="agent", environment=None):
+        resource = {"service.name": service, "deployment.environment.name": environment}
+        self.hear(decode(to_protobuf(sent, resource)), seconds)
+        return self.endings()
 
     def rows(self):
         """Every run, the earliest frozen first."""

@@ -1,0 +1,125 @@
+"""A trace that holds a whole session or a worker's loop, with a run for each turn."""
+
+import random
+
+import pytest
+
+from otelquorum.policy import versions
+from otelquorum.policy.segments import segments_of
+from otelquorum.quorum.times import DAY, SECOND
+from tests.support.agents import COMPLETE, EXPIRED, SKIPPED, agent, chat, tool, workflow
+from tests.support.helpers import outside_engine
+from tests.support.timeline import Timeline
+from tests.support.traces import span
+
+TWO = workflow("tests", "docs")
+
+
+def turn(number, ran=("tests", "docs")):
+    path, start = f"session/review#{number}", 2 * number
+    steps = [span(f"{path}/step#{name}", start, start + 1) for name in ran]
+    calls = [tool(f"{path}/step#{name}/{name}", start, start + 1) for name in ran]
+    return [*calls, *steps, agent(path, start, start + 1)]
+
+
+@pytest.fixture
+def read(monkeypatch):
+    """The number of spans in each derivation."""
+    sizes = []
+
+    def counting(trace_id, trace, *rest):
+        sizes.append(len(trace))
+        return segments_of(trace_id, trace, *rest)
+
+    monkeypatch.setattr(versions, "segments_of", counting)
+    return sizes
+
+
+def fill(timeline, first, last):
+    timeline.export(*(each for n in range(first, last) for each in turn(n)), seconds=2 * last)
+    timeline.until(timeline.seconds + 1)
+
+
+def test_a_turn_reads_as_much_of_a_long_trace_as_of_a_short_one(timeline, read):
+    timeline.adopt(TWO)
+    costs = []
+    for first, last in ((0, 150), (152, 1500)):
+        fill(timeline, first, last)
+        fill(timeline, last, last + 1)
+        read.clear()
+        fill(timeline, last + 1, last + 2)
+        costs.append(sum(read))
+    assert 0 < costs[0] == costs[1] < 30
+    assert timeline.endings() == [COMPLETE] * 1502
+
+
+def test_a_late_span_finds_its_old_run_and_the_root_changes_nothing(timeline):
+    timeline.adopt(TWO)
+    late, *rest = turn(0)
+    timeline.export(*rest, seconds=1)
+    fill(timeline, 1, 200)
+    assert timeline.endings() == [SKIPPED] + [COMPLETE] * 199
+    assert timeline.export(late) == [COMPLETE] * 200
+    assert timeline.export(span("session", 0, 400), *turn(0)) == [COMPLETE] * 200
+
+
+def test_settled_runs_stay_when_their_trace_passes_the_limit(timeline, monkeypatch):
+    for module in ("policy.segments", "runs.excerpts"):
+        monkeypatch.setattr(f"otelquorum.{module}.MAX_TRACE_SPANS", 2000)
+    timeline.adopt(TWO)
+    fill(timeline, 0, 20)
+    timeline.until(200)
+    timeline.export(*(span(f"session/poll#{n}", 199, 200) for n in range(3000)))
+    fill(timeline, 110, 111)
+    timeline.until(1000)
+    assert timeline.endings() == [COMPLETE] * 21
+    assert timeline.count("verdicts", "uncertain") == 0
+
+
+def test_a_turn_that_is_killed_is_found_and_old_spans_are_deleted(timeline):
+    timeline.adopt(TWO)
+    fill(timeline, 0, 150)
+    timeline.export(tool("session/review#killed/tests", 302, 303), seconds=303)
+    fill(timeline, 153, 154)
+    timeline.until(1300)
+    assert timeline.endings()[-2:] == [EXPIRED, COMPLETE]
+    for number in (40_000, 60_000):
+        fill(timeline, number, number + 1)
+    with outside_engine(timeline.url).connect() as connection:
+        assert connection.exec_driver_sql("SELECT count(*) FROM trace_spans").scalar() == 10
+    timeline.until(timeline.seconds + 2 * DAY / SECOND)
+    assert len(timeline.endings()) == 154
+
+
+def tangle(chance):
+    """Turns that overlap, skip, fail, stray, outlive their parent or lose a span."""
+    sent = []
+    for number in range(12):
+        path, start = f"session/review#{number}", 4 * number + chance.choice([0, 0, 3])
+        sent += [agent(path, start, start + 3), chat(f"{path}/chat", start, finish="stop")]
+        for name in ("tests", "docs"):
+            place = chance.choice([path, path, f"{path}/step", f"{path}/step", "session"])
+            end = start + chance.choice([2, 2, 2, 5])
+            if chance.random() < 0.9:
+                sent.append(
+                    tool(f"{place}/{name}#{number}", start + 1, end, failed=chance.random() < 0.1)
+                )
+        sent += [span(f"{path}/step", start, start + 2)] * (chance.random() < 0.9)
+    return sent + [span("session", 0, 60)] * (chance.random() < 0.5)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_reading_in_parts_gives_the_verdicts_of_reading_whole(tmp_path, monkeypatch, seed):
+    chance, found = random.Random(seed), []
+    sent = tangle(chance)
+    chance.shuffle(sent)
+    for threshold in (10**9, 0):
+        monkeypatch.setattr("otelquorum.runs.derivation.ALWAYS_LONG", threshold)
+        timeline = Timeline(f"sqlite:///{tmp_path}/{threshold}.db")
+        timeline.adopt(TWO)
+        for first in range(0, len(sent), 5):
+            timeline.export(*sent[first : first + 5], seconds=max(60, timeline.seconds))
+        timeline.until(2000)
+        found.append({row.run_id: row.verdict.reason for row in timeline.rows()})
+        timeline.database.close()
+    assert found[0] == found[1]
