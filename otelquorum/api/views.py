@@ -25,6 +25,7 @@ from otelquorum.quorum.facts import (
     Revision,
     StopReason,
 )
+from otelquorum.quorum.fields import item_name
 from otelquorum.quorum.manifest import Mode
 from otelquorum.quorum.states import Assurance, BranchStatus, Reason, State
 from otelquorum.quorum.times import format_time
@@ -298,7 +299,7 @@ def _receipt(name: str, receipt: Receipt, discarded: bool) -> ReceiptView:
     return {
         "id": name,
         "branch_id": receipt.branch_id,
-        "item": receipt.item,
+        "item": receipt.item and item_name(receipt.item),
         "status": receipt.status,
         "attempt": receipt.attempt,
         "digest": receipt.digest,
@@ -324,7 +325,7 @@ def _event(fact: Expansion | Pause | Resume | Decline, discarded: bool) -> Event
         "discarded": discarded,
     }
     if isinstance(fact, Expansion):
-        event["branch_id"], event["items"] = fact.branch_id, list(fact.items)
+        event["branch_id"], event["items"] = fact.branch_id, list(map(item_name, fact.items))
     elif isinstance(fact, Decline):
         event["branch_id"], event["by"] = fact.branch_id, fact.by
     return event

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from otelquorum.quorum.branch import Order, Setting, is_current, is_proven, judge_branch
 from otelquorum.quorum.dossier import Dossier
 from otelquorum.quorum.facts import Receipt
+from otelquorum.quorum.fields import item_name
 from otelquorum.quorum.items import sum_up
 from otelquorum.quorum.manifest import Branch, Manifest
 from otelquorum.quorum.states import Assurance, BranchStatus, BranchVerdict, Items
@@ -92,13 +93,14 @@ class Coverage:
     ) -> tuple[BranchStatus, Items]:
         declared = self._dossier.declared.get(branch.id)
         started = self._dossier.started.get(branch.id, ())
-        reported = (receipt.item for receipt in self._seen[branch.id])
+        # 0.1.0 stored keys unredacted. The facts stay so, because a resolution names them by id.
+        reported = (r.item and item_name(r.item) for r in self._seen[branch.id])
         by_item: dict[str | None, list[Receipt]] = {
             item: [] for item in (*reported, *(declared or ()), *started)
         }
         for receipt in receipts:
-            if receipt.item in by_item:
-                by_item[receipt.item].append(receipt)
+            if (key := receipt.item and item_name(receipt.item)) in by_item:
+                by_item[key].append(receipt)
         statuses = {item: self._status(branch, own, order) for item, own in by_item.items() if item}
         counts = self._dossier.counts.get(branch.id, [])
         return sum_up(branch, statuses, declared, counts, by_item.get(None, []))

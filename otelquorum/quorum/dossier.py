@@ -21,6 +21,7 @@ from otelquorum.quorum.facts import (
     Revision,
     Sighting,
 )
+from otelquorum.quorum.fields import item_name
 from otelquorum.quorum.manifest import Manifest, parse_manifest
 from otelquorum.quorum.states import State
 from otelquorum.quorum.times import SECOND
@@ -104,7 +105,7 @@ class Dossier:
         elif isinstance(fact, Expansion):
             (self.started if fact.derived else self.declared).setdefault(
                 fact.branch_id, set()
-            ).update(fact.items)
+            ).update(map(item_name, fact.items))
         elif isinstance(fact, Decline):
             self.declines.append(fact)
         elif isinstance(fact, Missed):

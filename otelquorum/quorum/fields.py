@@ -3,11 +3,12 @@
 import difflib
 import hashlib
 import json
+import re
 import reprlib
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, Any
 
 from pydantic import (
@@ -22,7 +23,14 @@ from pydantic import (
     model_validator,
 )
 
-from otelquorum.quorum.times import format_duration, format_time, parse_duration, parse_time
+from otelquorum.quorum import redaction
+from otelquorum.quorum.times import (
+    Unreadable,
+    format_duration,
+    format_time,
+    parse_duration,
+    parse_time,
+)
 
 MAX_NAME = 200
 MAX_TEXT = 2000
@@ -30,6 +38,7 @@ MAX_ATTEMPT = 2**31 - 1
 # In JSON, where each takes far more memory than its text.
 MAX_CONTAINERS, MAX_COMMAS = 6_000_000, 12_000_000
 TOO_DENSE = f"over {MAX_CONTAINERS:,} objects and lists, or {MAX_COMMAS:,} commas"
+_DIGEST_LENGTH, _ENDS_IN_A_DIGEST = 17, re.compile(r"#[0-9a-f]{16}\Z").search
 _PROBLEMS_SHOWN = 5
 _COMPARING_BUDGET = 2 * MAX_NAME**2
 
@@ -87,8 +96,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {reprlib.repr(key)} is repeated")
+        raise ValueError(f"the key {_quoted(key)} is repeated")
     return mapping
+
+
+def _quoted(key: object) -> str:
+    """An error may be stored, and a misplaced value can stand where a key should."""
+    return reprlib.repr(redaction.without_secrets(key[:MAX_NAME]) if isinstance(key, str) else key)
 
 
 def scalar_as_text(value: object) -> object:
@@ -102,17 +116,35 @@ def as_text(value: object) -> str:
 
 
 def item_name(key: object) -> str:
-    """An item's key as it is stored. One too long or too odd, as a URL can be, is shortened and
-    ends in a digest, so that it stays apart from every other."""
+    """An item's key as it is stored. One that is too long or too odd, or that holds a secret, keeps
+    what is safe to show and ends in a digest, so that it stays apart from every other.
+
+    A stored key comes back as it is, and one that 0.1.0 stored gives what its original does.
+    """
     if not isinstance(key, str | int | float) or key == "":
         raise ValueError("an item is a text or a number")
-    text = as_text(key)
+    return _redacted(_storable(as_text(key)))
+
+
+@lru_cache(2**16)  # a run's items are read again each time that it is judged
+def _redacted(text: str) -> str:
+    start = text[:-_DIGEST_LENGTH] if _ENDS_IN_A_DIGEST(text) else text
+    if redaction.without_secrets(start) == start:
+        return text
+    start = redaction.settled(redaction.without_secrets, start, MAX_NAME - _DIGEST_LENGTH)
+    return _with_digest(start, text.encode())
+
+
+def _storable(text: str) -> str:
     try:
         return check_text(text)
     except ValueError:
         whole = text.encode(errors="backslashreplace")
-        start = whole.decode().replace("\0", "")[: MAX_NAME - 17]
-        return f"{start}#{hashlib.sha256(whole).hexdigest()[:16]}"
+        return _with_digest(whole.decode().replace("\0", "")[: MAX_NAME - _DIGEST_LENGTH], whole)
+
+
+def _with_digest(start: str, whole: bytes) -> str:
+    return f"{start}#{hashlib.sha256(whole).hexdigest()[: _DIGEST_LENGTH - 1]}"
 
 
 Item = Annotated[str, PlainValidator(item_name, json_schema_input_type=str | int)]
@@ -155,9 +187,7 @@ class Document(BaseModel):
         for key in given:
             if key not in known:
                 hint = nearest(str(key), known)
-                raise ValueError(
-                    f"unknown key {reprlib.repr(key)}; the nearest valid key is {hint!r}"
-                )
+                raise ValueError(f"unknown key {_quoted(key)}; the nearest valid key is {hint!r}")
         return given
 
 
@@ -168,12 +198,18 @@ class KeyProblem(ValueError):
         super().__init__(f".{path}: {problem}")
 
 
-def describe(errors: Iterable[Mapping[str, Any]]) -> str:
-    """Turns pydantic's errors into `branches[1].max_age: ...`, without echoing the input."""
+def describe(errors: Iterable[Mapping[str, Any]], quotes_values: bool = True) -> str:
+    """Turns pydantic's errors into `branches[1].max_age: ...`. It names keys and branches, and may
+    quote a time or duration that it could not read."""
     problems = []
     for error in errors:
-        path = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:MAX_NAME]}" for p in error["loc"])
+        path = "".join(
+            f"[{p}]" if isinstance(p, int) else f".{redaction.without_secrets(p[:MAX_NAME])}"
+            for p in error["loc"]
+        )
         message = error["msg"].removeprefix("Value error, ")
+        if not quotes_values and isinstance(cause := error.get("ctx", {}).get("error"), Unreadable):
+            message = f"it {cause.problem}"
         joint = ": " if path and not message.startswith(".") else ""
         problems.append(f"{path}{joint}{message}".lstrip("."))
     rest = len(problems) - _PROBLEMS_SHOWN

@@ -222,7 +222,8 @@ def validate_manifest(given: Any) -> Manifest:
     try:
         return Manifest.model_validate(given)
     except ValidationError as error:
-        raise InvalidManifest(describe(error.errors()), _workflow_in(given)) from None
+        problem = describe(error.errors(), quotes_values=False)
+        raise InvalidManifest(problem, _workflow_in(given)) from None
 
 
 def _workflow_in(given: Any) -> str | None:

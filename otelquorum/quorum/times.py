@@ -39,6 +39,14 @@ _LONGEST_TEXT = 64
 _NANOSECOND_DIGITS = re.compile(r"[.,][0-9]{6}([0-9]{1,3})")
 
 
+class Unreadable(ValueError):
+    """Its `problem` does not quote the value, for an error that is stored."""
+
+    def __init__(self, value: str, problem: str) -> None:
+        super().__init__(f"{reprlib.repr(value)} {problem}")
+        self.problem = problem
+
+
 def parse_duration(value: object) -> int:
     """Reads seconds, a `timedelta`, or text such as `250ms` or `1h30m`."""
     if isinstance(value, timedelta):
@@ -64,9 +72,7 @@ def _sum_of_parts(value: str) -> Decimal:
         parts = _PART.findall(text)
         if parts and not _PART.sub("", text) and all(unit in _UNITS for _, unit in parts):
             return sum((Decimal(number) * _UNITS[unit] for number, unit in parts), Decimal())
-    raise ValueError(
-        f"{reprlib.repr(value)} is not a duration: use seconds, or text such as 250ms, 90s or 1h30m"
-    )
+    raise Unreadable(value, "is not a duration: use seconds, or text such as 250ms, 90s or 1h30m")
 
 
 def format_duration(nanoseconds: int) -> str:
@@ -88,7 +94,7 @@ def parse_time(value: object) -> int:
         try:
             moment = datetime.fromisoformat(value.strip().upper())
         except ValueError:
-            raise ValueError(f"{reprlib.repr(value)} is not a time: {advice}") from None
+            raise Unreadable(value, f"is not a time: {advice}") from None
         if digits := _NANOSECOND_DIGITS.search(value):
             extra = int(digits[1].ljust(3, "0"))
     else:
