@@ -6,6 +6,7 @@ import random
 import time
 from collections import deque
 
+from otelquorum.clock import clock
 from otelquorum.metrics.scrape import Scraper
 from otelquorum.outbound.peer import Peer, Undelivered
 from otelquorum.outbound.priority import prioritised
@@ -16,12 +17,18 @@ from otelquorum.settings.outbound import RemoteWrite
 log = logging.getLogger(__name__)
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.25, 30.0, 120.0
-_LOOKBACK_MILLISECONDS = 300_000  # after that, a series has ended with no marker
+_LOOKBACK_MILLISECONDS = 300_000  # a query sees a sample for this long
 _HEADERS = {
     "Content-Encoding": "snappy",
     "Content-Type": "application/x-protobuf",
     "X-Prometheus-Remote-Write-Version": "0.1.0",
 }
+
+
+def next_stamp(last: int, now: int) -> int:
+    """A receiver refuses a stamp that goes back, so a small step of the clock is waited out. After
+    a large one, stamps in the future would hide every series from the rules for as long."""
+    return last + 1 if 0 <= last - now < _LOOKBACK_MILLISECONDS else now
 
 
 class RemoteWriter:
@@ -59,8 +66,7 @@ class RemoteWriter:
                 await asyncio.sleep(next_reading - time.monotonic())
 
     async def _read(self) -> None:
-        # Never backwards, which the receiver would refuse, even if the clock is set back.
-        self._stamp = max(self._stamp + 1, time.time_ns() // MILLISECOND)
+        self._stamp = next_stamp(self._stamp, clock.now() // MILLISECOND)
         families = await self._scraper.families()
 
         def encode() -> list[bytes]:

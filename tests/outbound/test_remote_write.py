@@ -10,6 +10,7 @@ import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
 from otelquorum.outbound.priority import prioritised
+from otelquorum.outbound.remote_write import next_stamp
 from otelquorum.outbound.write_request import WriteRequest
 from otelquorum.refusals import CannotStart
 from otelquorum.settings import load_settings
@@ -193,6 +194,12 @@ def test_health_goes_before_alarms_and_alarms_before_a_workflow_s_other_series()
     ]
     own, edges = prioritised(dict.fromkeys([edge, *reversed(wanted)], 1))
     assert (list(own), list(edges)) == (wanted, [edge])
+
+
+def test_stamps_wait_out_a_small_step_back_of_the_clock_and_follow_a_large_one():
+    now = 10**12
+    lasts = (now - 15_000, now, now + 6000, now + 3_600_000)
+    assert [next_stamp(last, now) - now for last in lasts] == [0, 1, 6001, 0]
 
 
 def test_a_target_that_hangs_holds_up_neither_ingest_nor_the_stop(start):
