@@ -96,7 +96,7 @@ def _ingest(has_graph: bool) -> float:
         for number, export in enumerate(exports):
             harvest = read(from_protobuf.decode(export.body), time.time_ns())
             ledger.record(harvest.arrivals)
-            recorder.add(harvest.seen)
+            recorder.add(harvest.seen, time.time_ns())
             if number % 150 == 0 and (batch := recorder.take()):  # about once a second
                 with database.write() as transaction:
                     recorder.store(batch, transaction.graph, time.time_ns())

@@ -16,7 +16,7 @@ class Replay:
         self.database, self.recorder = Database(url, durable=False), recorder or Recorder()
 
     def hear(self, batch: Batch, now: int) -> None:
-        self.recorder.add(scan(batch, now, names=self.recorder.names).seen)
+        self.recorder.add(scan(batch, now, names=self.recorder.names).seen, now)
 
     @contextmanager
     def stored(self, now: int) -> Iterator[GraphTables]:

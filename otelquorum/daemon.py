@@ -71,7 +71,7 @@ async def serve(settings: Settings, file: Path | None, *more: Builder) -> None:
         status = PolicyStatus(settings.policy)
         watch = PolicyWatch(file, health.reader, status)
         intake = Intake(pipeline.export, Budget(), pipeline.on_refusal)
-        scraper = Scraper(health.reader, metrics, status, atlas)
+        scraper = Scraper(health.reader, metrics, status, atlas, settings.graph.exported_edges)
         parts = Parts(
             settings,
             database,
@@ -121,7 +121,7 @@ async def serve(settings: Settings, file: Path | None, *more: Builder) -> None:
         await listeners.drain()
         keeping.cancel()
         with suppress(TimeoutError):
-            await asyncio.wait_for(keeper.store(), _LAST_WRITE_SECONDS)
+            await asyncio.wait_for(keeper.store(is_last=True), _LAST_WRITE_SECONDS)
         await asyncio.to_thread(writer.stop, _LAST_WRITE_SECONDS)
         _exit_soon()
     log.info("stopped")
@@ -131,7 +131,7 @@ async def _prepare(ledger: Ledger, pipeline: Pipeline, policy: Policy, keeper: K
     try:
         await asyncio.to_thread(ledger.recover_from_clock)
         await pipeline.adopt(policy)
-        await keeper.tidy()
+        await keeper.start()
     except Unavailable as error:
         raise CannotStart(str(error)) from None
 

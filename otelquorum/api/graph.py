@@ -1,6 +1,5 @@
 """The routes of the dependency graph and its hypotheses."""
 
-import time
 from typing import Annotated, Literal
 
 import msgspec
@@ -10,6 +9,7 @@ from typing_extensions import TypedDict
 from otelquorum.api.problems import documented
 from otelquorum.api.views import HypothesisView, hypothesis
 from otelquorum.api.windows import Blank, Window
+from otelquorum.clock import clock
 from otelquorum.graph import formats
 from otelquorum.graph.atlas import BASELINE, Atlas
 from otelquorum.graph.picture import Picture
@@ -71,7 +71,7 @@ def router(reader: Reader, atlas: Atlas) -> APIRouter:
     async def get_graph(query: Annotated[GraphQuery, Query()]) -> Response:
         """Who feeds whom, by default in the last hour. `format` gives Mermaid or DOT text, or the
         frames of Grafana's node graph."""
-        now = time.time_ns()
+        now = clock.now()
         return await reader.read(
             lambda stored: _formatted(
                 atlas.picture(stored.graph, query.since(now), query.end, now=now), query.format
@@ -82,7 +82,7 @@ def router(reader: Reader, atlas: Atlas) -> APIRouter:
     async def get_hypotheses(query: Annotated[HypothesesQuery, Query()]) -> Hypotheses:
         """The likely causes, best first, of what changed in the window (by default the last 5
         minutes) against the `baseline` before it (1h)."""
-        baseline, now = BASELINE if query.baseline is None else query.baseline, time.time_ns()
+        baseline, now = BASELINE if query.baseline is None else query.baseline, clock.now()
         start = query.since(now)
         diagnosis = await reader.read(
             lambda stored: atlas.diagnose(stored.graph, start, query.end, baseline, now=now)

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from otelquorum.graph import timeline
 from otelquorum.graph.catalog import Catalog
 from otelquorum.graph.hypotheses import Hypothesis, concerning, rank
+from otelquorum.graph.names import node_id, redacted_id
 from otelquorum.graph.picture import Picture, draw
-from otelquorum.graph.series import Edge, name_of
+from otelquorum.graph.series import KINDS, Edge, kind_of, name_of
 from otelquorum.graph.survey import Survey
 from otelquorum.quorum.fields import nearest
+from otelquorum.quorum.redaction import UNNAMED
 from otelquorum.quorum.times import HOUR, MINUTE
 from otelquorum.refusals import NotFound
 from otelquorum.store.graph import GraphTables
@@ -30,9 +32,15 @@ class Diagnosis:
     targets: dict[str, list[str]] = field(default_factory=dict)
 
     def named(self, name: str) -> set[str]:
-        """By id, by name, or by a part of a database's name; in any letter case if need be."""
+        """By id, by name, or by a part of a database's name; if need be, in any letter case, or
+        as it was before it was redacted."""
         exact = {node for node in self.nodes if name in spellings(node)}
-        return exact or {n for n in self.nodes if name.lower() in map(str.lower, spellings(n))}
+        if found := exact or {
+            n for n in self.nodes if name.lower() in map(str.lower, spellings(n))
+        }:
+            return found
+        ids = [redacted_id(name)] if kind_of(name) in KINDS else [node_id(k, name) for k in KINDS]
+        return {node for node in ids if name_of(node) != UNNAMED}.intersection(self.nodes)
 
     def about(self, symptom: str) -> list[Hypothesis]:
         if nodes := self.named(symptom):
@@ -49,7 +57,7 @@ class Diagnosis:
 
 class Atlas:
     def __init__(self, declared: Sequence[Edge] = ()) -> None:
-        self.declared = declared
+        self.declared = [(redacted_id(source), redacted_id(target)) for source, target in declared]
         self._known = (0, 0), Catalog(())
 
     def catalog(self, tables: GraphTables) -> Catalog:

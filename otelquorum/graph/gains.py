@@ -40,11 +40,11 @@ class Gains:
 
     def add(self, tables: GraphTables, rivals: Rivals) -> None:
         gains = list(self._of_steps())
-        stored = _read(tables, [TOTALS, HIGHEST_TOTALS])
+        stored = read_sums(tables, [TOTALS, HIGHEST_TOTALS])
         totals = [stored[TOTALS], self._kept]
         for first in range(0, len(gains), STEPS_AT_ONCE):
             some = dict(gains[first : first + STEPS_AT_ONCE])
-            steps = _read(tables, list(some))
+            steps = read_sums(tables, list(some))
             for step, gain in some.items():
                 old = steps[step]
                 if step[0] == FINE.width:  # percentiles are to the minute
@@ -54,10 +54,10 @@ class Gains:
                 if step[0] == HOURS.width:
                     totals += rivals.correction(steps[step])
                     totals += map(Sums.negated, rivals.correction(old))
-            _write(tables, steps)
+            write_sums(tables, steps)
         total = summed(totals)
         highest = Sums._make(map(_higher, stored[HIGHEST_TOTALS], total))
-        _write(tables, {TOTALS: total, HIGHEST_TOTALS: highest})
+        write_sums(tables, {TOTALS: total, HIGHEST_TOTALS: highest})
 
     def _of_steps(self) -> Iterator[tuple[Step, Sums]]:
         times, end = np.union1d(*self._times), self._now + _AHEAD
@@ -75,7 +75,7 @@ class Gains:
         )
 
 
-def _read(tables: GraphTables, steps: list[Step]) -> dict[Step, Sums]:
+def read_sums(tables: GraphTables, steps: list[Step]) -> dict[Step, Sums]:
     figures, sketches = (dict(tables.read_steps(steps, each)) for each in ("figures", "sketch"))
     return {
         step: Sums(
@@ -86,7 +86,7 @@ def _read(tables: GraphTables, steps: list[Step]) -> dict[Step, Sums]:
     }
 
 
-def _write(tables: GraphTables, steps: dict[Step, Sums]) -> None:
+def write_sums(tables: GraphTables, steps: dict[Step, Sums]) -> None:
     tables.write_steps(
         {
             step: (figures.pack(is_exact(step)), sketch.pack(is_exact(step)))

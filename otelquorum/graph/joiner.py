@@ -8,11 +8,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from otelquorum.graph import ancestry
+from otelquorum.graph import ancestry, handover
 from otelquorum.graph.cells import Entries, Ints
 from otelquorum.graph.entries import entries_of, names_its_queue
 from otelquorum.graph.seen import CLIENT, Seen
-from otelquorum.graph.table import Column, Table, matches
+from otelquorum.graph.series import name_of
+from otelquorum.graph.table import Admit, Column, Table, matches
+from otelquorum.runs.counting import OTHER
 
 GENERATION = 25_000  # spans
 # How many generations are kept: of all spans, of those that wait for a parent, of those that sent
@@ -21,7 +23,8 @@ GENERATION = 25_000  # spans
 # requests of 8,192 in flight, which may arrive in any order.
 _RECENT, _WAITING, _SENDERS, _KEYS = 5, 4, 2, 4
 _BETWEEN_FORGETTING = 3
-_ADDRESSES_KEPT = 50_000
+MAX_ADDRESSES = 50_000
+_HANDED_OVER = 0.2  # of what is kept, so that a stop stays quick
 
 
 class Joiner:
@@ -30,22 +33,37 @@ class Joiner:
         self.table = Table(1 + (_RECENT + _WAITING + _SENDERS + _BETWEEN_FORGETTING) * generation)
         self._full_at = 1 + _BETWEEN_FORGETTING * generation
         self._forgotten = np.zeros(0, np.uint64)
-        # The service that answers at each address, or None if several do.
+        self._most_nodes = generation
+        # The service that answers at each address, or None if several do. The one that has been
+        # silent for longest is first.
         self.addresses: dict[str, str | None] = {}
         self.learnt: dict[str, str | None] = {}
         self.abandoned = 0  # spans whose parent had not come when they were forgotten
 
-    def join(self, seen: Seen) -> Iterator[Entries]:
+    def join(self, seen: Seen, admit: Admit) -> Iterator[Entries]:
         """What to add. What is taken back has a negative weight."""
-        columns = self.table.columns_of(seen)
+        if len(self.table.nodes) > self._most_nodes:
+            self.table.forget_unused_nodes()
+            self._most_nodes = len(self.table.nodes) + self._generation
+        columns = self.table.columns_of(seen, admit)
         usable = np.flatnonzero(columns["end"])
         for first in range(0, len(usable), self._generation):
             part = usable[first : first + self._generation]
             if self.table.size + len(part) > self._full_at:
-                self._forget()
+                self._forget(self._generation)
             new = self.table.append(columns, part[self._unknown(columns["key"][part])])
             if len(new):
                 yield self._settle(new)
+
+    def hand_over(self) -> bytes:
+        self._forget(max(1, int(self._generation * _HANDED_OVER)))
+        self.table.forget_unused_nodes()
+        return handover.dump(self.table)
+
+    def take_over(self, packed: bytes) -> None:
+        """Before any span is joined."""
+        handover.load(packed, self.table)
+        self._full_at = self.table.size + _BETWEEN_FORGETTING * self._generation
 
     def _unknown(self, keys: Column) -> Ints:
         order = np.argsort(keys)
@@ -124,9 +142,19 @@ class Joiner:
             zip(t.address[clients].tolist(), t.peer[clients].tolist(), strict=True)
         ):
             address, service = t.addresses.get(key), t.nodes.in_order[node]
-            known = self.addresses.get(address, "") if address else None
-            if address and known not in (service, None) and len(self.addresses) < _ADDRESSES_KEPT:
-                self.addresses[address] = self.learnt[address] = None if known else service
+            if address and name_of(service) != OTHER:
+                self._learn(address, service)
+
+    def _learn(self, address: str, service: str) -> None:
+        addresses, learnt = self.addresses, self.learnt
+        known = addresses.pop(address, "")
+        addresses[address] = service if known in ("", service) else None
+        if addresses[address] != known:
+            learnt[address] = addresses[address]
+        if len(addresses) > MAX_ADDRESSES:
+            for stale in list(addresses)[: len(addresses) - MAX_ADDRESSES * 9 // 10]:
+                addresses.pop(stale, None)
+                learnt.pop(stale, None)
 
     def _guess_peers(self, clients: Ints) -> None:
         t = self.table
@@ -135,8 +163,8 @@ class Joiner:
         peers = np.array([t.nodes[service or ""] for service in services], np.int32)[which]
         t.peer[clients] = np.where(peers > 0, peers, t.node[clients])
 
-    def _forget(self) -> None:
-        t, size, generation = self.table, self.table.size, self._generation
+    def _forget(self, generation: int) -> None:
+        t, size = self.table, self.table.size
         is_kept = t.marked(np.zeros(1, np.int64))
         is_kept[-_RECENT * generation :] = True
         for is_wanted, generations in (

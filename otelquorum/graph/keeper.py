@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from otelquorum.clock import clock
 from otelquorum.graph.recorder import Gathered, Recorder
 from otelquorum.refusals import Unavailable
 from otelquorum.runs.writer import Writer
@@ -21,8 +22,8 @@ class Keeper:
         self._recorder, self._database, self._writer = recorder, database, writer
         self._unstored: Gathered | None = None  # it waits out an outage
 
-    async def tidy(self) -> None:
-        await self._write(self._recorder.tidy)
+    async def start(self) -> None:
+        await self._write(self._recorder.start)
 
     async def run(self) -> None:
         tidied_at = time.monotonic()
@@ -31,14 +32,14 @@ class Keeper:
             await self.store()
             if time.monotonic() - tidied_at > _SECONDS_BETWEEN_TIDYING:
                 with suppress(Unavailable):
-                    await self.tidy()
+                    await self._write(self._recorder.tidy)
                     tidied_at = time.monotonic()
 
-    async def store(self) -> None:
+    async def store(self, is_last: bool = False) -> None:
         with suppress(Unavailable):
             if self._unstored:
                 await self._write(partial(self._recorder.store, self._unstored), self._unstored)
-            self._unstored = batch = self._recorder.take()
+            self._unstored = batch = self._recorder.take(is_last)
             if batch:
                 await self._write(partial(self._recorder.store, batch), batch)
             self._unstored = None
@@ -51,7 +52,7 @@ class Keeper:
                 return
             try:
                 with self._database.write() as transaction:
-                    work(transaction.graph, time.time_ns())
+                    work(transaction.graph, clock.now())
             except Exception:
                 self._recorder.forget()
                 raise

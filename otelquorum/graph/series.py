@@ -19,6 +19,8 @@ OWN = "own"  # its time, less what it spent waiting on its calls
 UNANSWERED = "unanswered"  # its outgoing calls that name no peer and that no span answers
 MEASURES = (*EDGE_MEASURES, ANSWER, GAP, LAG, SERVED, OWN, UNANSWERED)
 
+EXPORTED_EDGES = 1000  # as metrics, by default. Each is 26 series there.
+
 FAILED, REJECTED = 1, 2  # flags. Rejected: the callee said that the request was at fault.
 
 

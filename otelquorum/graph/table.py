@@ -1,7 +1,7 @@
 """The recent spans, a column for each field. Row 0 and node 0 stand for none."""
 
 from array import array
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +14,8 @@ from otelquorum.quorum.times import EARLIEST, LATEST
 
 Column = NDArray[Any]
 K = TypeVar("K", bound=Hashable)
+# Given distinct shapes, and each one's count of spans and latest end, it gives those to store.
+Admit = Callable[[list[Shape], list[int], list[int]], list[Shape]]
 
 _OF_A_SHAPE = (
     "service",
@@ -26,6 +28,7 @@ _OF_A_SHAPE = (
     "address",
     "flags",
 )
+_OF_NODES = ("service", "node", "source", "peer")
 _POINTERS = ("parent", "stuck_at", "holder")
 _ADDRESSES_NAMED = 100_000
 
@@ -73,7 +76,10 @@ class Table:
         self.has_own, self.own = column("?"), column("i8")
         self.lost_calls = column("?")  # so its own time can no longer be worked out
 
-    def columns_of(self, seen: Seen) -> dict[str, Column]:
+    def columns(self) -> dict[str, Column]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+
+    def columns_of(self, seen: Seen, admit: Admit) -> dict[str, Column]:
         """A row for each span with a usable time, and for each of its links."""
         traces = _trace_hashes(_words(seen.trace_ids, 2))
         parents = _words(seen.parent_ids, 1)[:, 0]
@@ -94,7 +100,10 @@ class Table:
             shapes = [*shapes, *more]
         distinct = Numbers[Shape]()
         numbers = np.fromiter(map(distinct.__getitem__, shapes), np.intp, len(shapes))
-        fields = np.array([self._fields(shape) for shape in distinct], np.int64).T
+        latest = np.zeros(len(distinct), np.int64)
+        np.maximum.at(latest, numbers, columns["end"])
+        admitted = admit(distinct.in_order, np.bincount(numbers).tolist(), latest.tolist())
+        fields = np.array([self._fields(shape) for shape in admitted], np.int64).T
         return columns | {
             name: each[numbers] for name, each in zip(_OF_A_SHAPE, fields, strict=True)
         }
@@ -114,13 +123,20 @@ class Table:
         """`rows` are in order, from 0. A pointer to any other becomes none."""
         moved = np.zeros(self.size, np.int32)
         moved[rows] = np.arange(len(rows))
-        for name, values in vars(self).items():
-            if isinstance(values, np.ndarray):
-                values[: len(rows)] = (
-                    moved.take(values[rows]) if name in _POINTERS else values[rows]
-                )
-                values[len(rows) : self.size] = 0
+        for name, values in self.columns().items():
+            values[: len(rows)] = moved.take(values[rows]) if name in _POINTERS else values[rows]
+            values[len(rows) : self.size] = 0
         self.size = len(rows)
+
+    def forget_unused_nodes(self) -> None:
+        """The rest get new numbers."""
+        columns = [getattr(self, name)[: self.size] for name in _OF_NODES]
+        names, self.nodes = self.nodes.in_order, Numbers[str]()
+        moved = np.zeros(len(names), np.int32)
+        for number in np.unique(np.concatenate(columns)).tolist():
+            moved[number] = self.nodes[names[number]]
+        for values in columns:
+            values[:] = moved[values]
 
     def _fields(self, shape: Shape) -> tuple[int, ...]:
         address = hash(shape.address) if shape.address else 0

@@ -3,6 +3,7 @@
 import re
 from array import array
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import compress, count
 from operator import ge
 from urllib.parse import urlsplit
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from otelquorum.attributes import ERROR_TYPE, OPEN
 from otelquorum.frameworks.layout import SpanClass
 from otelquorum.graph import series
-from otelquorum.graph.names import Names
+from otelquorum.graph.names import Names, address_id
 from otelquorum.graph.seen import CLIENT, CONSUMER, LINK, PASSIVE, SERVER, Seen, Shape
 from otelquorum.ingest.columns import Columns
 from otelquorum.ingest.values import Values
@@ -30,10 +31,10 @@ from otelquorum.otlp.spans import (
     text_of,
 )
 from otelquorum.policy.observation import ROOT
-from otelquorum.quorum.fields import item_name
 
 _IDS_BYTES = TRACE_ID_BYTES + SPAN_ID_BYTES
 _MOST_MESSAGES = 100_000
+_LONGEST_HOST = 1000
 
 _DATABASE_SYSTEM = ("db.system.name", "db.system")
 _NEW_DATABASE_SYSTEM = _DATABASE_SYSTEM[0]
@@ -58,7 +59,6 @@ _STATUS = (
 )
 # The request was at fault. A time-out or a rate limit says nothing against it.
 _REJECTION = re.compile(r"4(?!08|29|99)\d\d|3|INVALID_ARGUMENT")
-_GENERATED = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}", re.IGNORECASE)
 
 
 class NodeReader:
@@ -66,7 +66,7 @@ class NodeReader:
 
     def __init__(self, names: Names, resource: Values, scope: str, read: Read) -> None:
         self._names, self._read = names, read
-        self._service = service = names.node("", "service", resource.service)
+        self._service = service = names.service(resource.service)
         self._shapes = names.shapes_of(service)
         self._plain, self._server = Shape(service), Shape(service, SERVER)
         self._is_ours = scope == "otelquorum"
@@ -142,7 +142,7 @@ class NodeReader:
     def _queue(self, attributes: Attributes) -> str:
         if self._first(attributes, _TEMPORARY).lower() == "true" and _QUEUE[0] not in attributes:
             return "(temporary)"
-        return _GENERATED.sub("{id}", self._first(attributes, _QUEUE)[:1000])
+        return self._first(attributes, _QUEUE)
 
     def _messaging(self, span: Span, attributes: Attributes) -> Shape:
         """The direction comes from the operation, and only then from the span's kind."""
@@ -177,7 +177,11 @@ class NodeReader:
             if not host and (url := self._first(attributes, _URL)):
                 host, port = _host_and_port(url)
             if host:
-                node, address = self._call("external", host.lower()).node, _address(host, port)
+                host = host[:_LONGEST_HOST].lower()
+                node, address = (
+                    self._call("external", host).node,
+                    _address(host, port[:_LONGEST_HOST]),
+                )
         return Shape(self._service, CLIENT, node, is_sender=True, address=address)
 
 
@@ -191,8 +195,9 @@ def _links(span: Span, shape: Shape) -> Iterator[tuple[Shape, bytes]]:
                 yield tie, target
 
 
+@lru_cache(4096)
 def _address(host: str, port: str) -> str:
-    return item_name(f"{host.lower()}:{port}")
+    return address_id(f"{host}:{port}")
 
 
 def _host_and_port(url: str) -> tuple[str, str]:

@@ -59,7 +59,7 @@ class Pipeline:
         if harvest.ends:
             self._writer.note_progress(progress_of(harvest.ends, now))
             self._lag.note(now - min(harvest.ends.values()), now)
-        self._graph.add(harvest.seen)
+        self._graph.add(harvest.seen, now)
         self._note_matches(harvest, now)
         self._metrics.spans_received.inc(harvest.spans)
         if not harvest.problems:

@@ -1,20 +1,20 @@
 """The graph's edges, under the names that Grafana's service graph reads; and what it dropped."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from otelquorum.graph.atlas import Atlas
+from otelquorum.graph.catalog import Catalog
 from otelquorum.graph.cells import BINS, COUNT, ERRORS, TIME, bin_of
-from otelquorum.graph.levels import HIGHEST_TOTALS, TOTALS
+from otelquorum.graph.levels import HIGHEST_TOTALS, HOURS, TOTALS, cover
 from otelquorum.graph.recorder import Recorder
 from otelquorum.graph.series import ANSWER, Edge, kind_of, name_of
 from otelquorum.store.graph import GraphTables
 
-MAX_EDGES = 1000  # each is 26 series
+_RECENT_HOURS = 3
 EDGE_PREFIX = "traces_service_graph_request"
 _LABELS = ("client", "server", "connection_type")
 _BOUNDS = [0.1 * 2**power for power in (-4, -2, 0, 1, 2, 3, 4, 5, 7)]  # edges of the sketch's bins
@@ -24,11 +24,13 @@ _LAST_BINS = bin_of(np.array(_BOUNDS) * 999.9)
 class EdgeMetrics(Collector):
     """One reading of the stored totals."""
 
-    def __init__(self, atlas: Atlas, tables: GraphTables) -> None:
+    def __init__(self, atlas: Atlas, tables: GraphTables, now: int, most: int) -> None:
         self._catalog = catalog = atlas.catalog(tables)
         exists = (catalog.totals(tables, [TOTALS])[:, COUNT] > 0).tolist()
-        oldest = catalog.first_rows.items()
-        self._edges = dict(islice((each for each in oldest if exists[each[1]]), MAX_EDGES))
+        self._edges = {edge: row for edge, row in catalog.first_rows.items() if exists[row]}
+        if len(self._edges) > most:
+            busiest = sorted(self._edges.items(), key=_idleness(catalog, tables, now))
+            self._edges = dict(busiest[:most])
         self._totals = catalog.totals(tables, [HIGHEST_TOTALS])
         self._sketch = catalog.sketch(tables, [HIGHEST_TOTALS])
         self._reached = np.concatenate([[0], np.cumsum(self._sketch.values[:, 0])])
@@ -58,6 +60,14 @@ class EdgeMetrics(Collector):
         family.add_metric(labels, buckets, self._totals[row, TIME] / 1000)
 
 
+def _idleness(catalog: Catalog, tables: GraphTables, now: int) -> Callable[[tuple[Edge, int]], int]:
+    """It moves only with a doubling of recent calls, so that edges seldom trade places."""
+    end = (now // HOURS.width + 1) * HOURS.width
+    calls = catalog.totals(tables, cover(end - _RECENT_HOURS * HOURS.width, end))[:, COUNT]
+    rows, counts = catalog.edges_given(calls), calls.clip(0).astype(int).tolist()
+    return lambda each: -int(counts[rows[each[0]]]).bit_length()
+
+
 def _labels(edge: Edge) -> list[str]:
     """A service goes by its name, as in Tempo. Any other node keeps its kind."""
     kinds = list(map(kind_of, edge))
@@ -77,7 +87,7 @@ class DroppedMetrics(Collector):
         dropped = CounterMetricFamily(
             "otelquorum_graph_dropped", "What this process left out of the graph.", labels=["what"]
         )
-        dropped.add_metric(["names"], self._recorder.names.folded)
+        dropped.add_metric(["names"], self._recorder.admission.folded)
         dropped.add_metric(["joins"], self._recorder.joiner.abandoned)
         dropped.add_metric(["figures"], self._recorder.dropped)
         yield dropped

@@ -38,6 +38,7 @@ class Scraper:
     process: ProcessMetrics
     policy: PolicyStatus
     atlas: Atlas
+    exported_edges: int
 
     async def scrape(self) -> bytes:
         return await asyncio.to_thread(generate_latest, _Reading(await self.families()))
@@ -57,7 +58,7 @@ class Scraper:
 
     def _read(self, stored: Snapshot) -> list[Collector]:
         marks, queue = stored.marks(), stored.notices
-        return [
+        parts: list[Collector] = [
             StoredMetrics(stored.counters(), stored.label_sets()),
             PolicyMetrics(self.policy, marks),
             DeliveryMetrics(
@@ -69,5 +70,7 @@ class Scraper:
                 clock.now(),
             ),
             TaskMetrics(stored.tasks),
-            EdgeMetrics(self.atlas, stored.graph),
         ]
+        if self.exported_edges:
+            parts.append(EdgeMetrics(self.atlas, stored.graph, clock.now(), self.exported_edges))
+        return parts

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, SecretStr
 
 from otelquorum.frameworks.rows import Frameworks
 from otelquorum.frameworks.table import FrameworkTable, builtin_table
-from otelquorum.graph.series import KINDS
+from otelquorum.graph.series import EXPORTED_EDGES, KINDS
 from otelquorum.policy.model import Policy, Workflows
 from otelquorum.quorum.fields import Document, Duration, Text
 from otelquorum.quorum.settling import Patience
@@ -44,6 +44,7 @@ class DeclaredEdge(Document):
 
 class GraphSettings(Document):
     edges: list[DeclaredEdge] = Field(default_factory=list)
+    exported_edges: Annotated[int, Field(ge=0)] = EXPORTED_EDGES
 
 
 class Limits(Document):

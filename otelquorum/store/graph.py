@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, func, select, update
 
 from otelquorum.store.driver import Compiler
 from otelquorum.store.locks import GRAPH_LOCK
-from otelquorum.store.schema import graph_addresses, graph_series, graph_steps
+from otelquorum.store.schema import graph_addresses, graph_handovers, graph_series, graph_steps
 
 T = TypeVar("T")
 Step = tuple[int, int]  # its width and its start
@@ -50,6 +50,23 @@ class GraphTables:
             touched = update(graph_series).where(graph_series.c.id.in_(some))
             self._connection.execute(touched.values(used_at=now))
 
+    def series_used_at(self) -> dict[int, int]:
+        return dict(
+            self._connection.execute(select(graph_series.c.id, graph_series.c.used_at)).all()
+        )
+
+    def rename_series(self, key: int, source: str, target: str) -> None:
+        renamed = update(graph_series).where(graph_series.c.id == key)
+        self._connection.execute(renamed.values(source=source, target=target))
+
+    def delete_series(self, keys: Iterable[int]) -> None:
+        for some in _batches(keys, 5000):
+            self._connection.execute(delete(graph_series).where(graph_series.c.id.in_(some)))
+
+    def steps(self) -> list[Step]:
+        found = self._connection.execute(select(graph_steps.c.width, graph_steps.c.start))
+        return [(width, start) for width, start in found]
+
     def read_steps(
         self, steps: Iterable[Step], column: Literal["figures", "sketch"]
     ) -> Iterator[tuple[Step, bytes]]:
@@ -72,8 +89,9 @@ class GraphTables:
             self._connection.execute(upsert, rows)
 
     def addresses(self) -> dict[str, str | None]:
+        """The oldest first."""
         query = select(graph_addresses.c.address, graph_addresses.c.service)
-        return dict(self._connection.execute(query).all())
+        return dict(self._connection.execute(query.order_by(graph_addresses.c.learnt_at)).all())
 
     def set_addresses(self, services: Mapping[str, str | None], now: int) -> None:
         insert = self._compiler.insert(graph_addresses)
@@ -82,6 +100,23 @@ class GraphTables:
         if rows:
             upsert = insert.on_conflict_do_update(index_elements=["address"], set_=new)
             self._connection.execute(upsert, rows)
+
+    def delete_addresses(self, addresses: Iterable[str]) -> None:
+        for some in _batches(addresses, 5000):
+            chosen = graph_addresses.c.address.in_(some)
+            self._connection.execute(delete(graph_addresses).where(chosen))
+
+    def hand_over(self, spans: bytes, now: int) -> None:
+        insert = self._compiler.insert(graph_handovers).on_conflict_do_nothing()
+        self._connection.execute(insert, {"stopped_at": now, "spans": spans})
+
+    def take_over(self, since: int) -> bytes | None:
+        """Deletes and gives the latest, and deletes those that are older than `since`."""
+        stopped_at = graph_handovers.c.stopped_at
+        self._connection.execute(delete(graph_handovers).where(stopped_at < since))
+        latest = select(func.max(stopped_at)).scalar_subquery()
+        taken = delete(graph_handovers).where(stopped_at == latest)
+        return self._connection.execute(taken.returning(graph_handovers.c.spans)).scalar()
 
     def purge(
         self, steps_before: Mapping[int, int], series_before: int, addresses_before: int

@@ -313,6 +313,14 @@ graph_addresses = Table(
     Column("learnt_at", BigInteger, nullable=False),
 )
 
+# The spans that a daemon had yet to join when it stopped. The next one to start takes them.
+graph_handovers = Table(
+    "graph_handovers",
+    metadata,
+    Column("stopped_at", BigInteger, primary_key=True, autoincrement=False),
+    Column("spans", LargeBinary, nullable=False),
+)
+
 investigations = Table(
     "investigations",
     metadata,

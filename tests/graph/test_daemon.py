@@ -3,6 +3,7 @@
 import json
 import time
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from otelquorum.quorum.times import SECOND, format_time
@@ -98,3 +99,32 @@ def test_any_window_gets_an_answer_or_a_reason(one_daemon):
             assert one_daemon.request("GET", f"/api/v1/{path}?{query}").status == status, query
     for baseline in ("0", "3650d"):
         assert "hypotheses" in get(one_daemon, f"hypotheses?baseline={baseline}")
+
+
+@pytest.mark.parametrize("first", ["servers", "clients"])
+def test_a_clean_restart_between_a_call_s_two_spans_loses_no_join(start, database_url, first):
+    daemon, began = start(database=database_url), now()
+    clients = [span("front", CLIENT, {"server.address": "back"}, start=began) for _ in range(50)]
+    servers = [span("back", SERVER, None, client, began) for client in clients]
+    before, after = (servers, clients) if first == "servers" else (clients, servers)
+    daemon.send_grpc(encoded(before))
+    daemon.stop()
+    start(database=database_url).stop()  # one that hears nothing passes them on
+
+    daemon = start(database=database_url)
+    daemon.send_grpc(encoded(after + before[:10]))
+    edges = eventually(
+        lambda: [e for e in get(daemon, "graph")["edges"] if e["target"] == "service:back"]
+    )
+    assert [(edge["source"], edge["requests"]) for edge in edges] == [("service:front", 50)]
+    assert {node["id"]: node["requests"] for node in get(daemon, "graph")["nodes"]} == {
+        "service:front": 50,
+        "service:back": 50,
+    }
+
+
+def test_edge_series_can_be_turned_off(start):
+    daemon = start(environment={"OTELQUORUM_GRAPH_EXPORTED_EDGES": "0"})
+    daemon.send_grpc(encoded([span("a", CLIENT, {"db.system": "d"}, start=now())]))
+    eventually(lambda: get(daemon, "graph")["edges"])
+    assert b"traces_service_graph" not in daemon.request("GET", "/metrics").data

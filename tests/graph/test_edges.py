@@ -4,14 +4,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from otelquorum.graph.admission import MAX_NEW_PER_SERVICE
 from otelquorum.graph.joiner import Joiner
-from otelquorum.graph.names import MAX_NEW_PER_SERVICE
 from otelquorum.graph.recorder import Recorder
 from otelquorum.metrics.graph import EdgeMetrics
 from otelquorum.otlp import from_json
 from tests.support.captures import FRAMEWORKS, Capture, body_of
 from tests.support.facts import at
 from tests.support.world import CLIENT, CONSUMER, PRODUCER, SERVER, Graph, queue, span
+
+ONLY_MODEL_SPANS = {
+    "anthropic_traceloop",
+    "bedrock",
+    "google_genai",
+    "litellm",
+    "openai_logfire",
+    "openai_openinference",
+}
 
 
 @pytest.fixture
@@ -81,8 +90,10 @@ def test_real_frameworks_give_the_same_graph_in_any_order(tmp_path, framework):
                 graph.hear(from_json.decode(body_of([entry])))
             found.append(graph.edges())
     assert found[0] == found[1]
-    if not framework.startswith("langgraph"):  # whose nodes are neither agents nor tools
-        assert any(edge.endswith(":security_review") for edge in found[0])
+    if framework in ONLY_MODEL_SPANS:
+        assert any("->model:" in edge for edge in found[0])
+    elif not framework.startswith("langgraph"):  # whose nodes are neither agents nor tools
+        assert any("security_review" in edge for edge in found[0])
 
 
 def test_each_message_counts_once_whatever_spans_show_it(graph):
@@ -147,8 +158,9 @@ def test_windows_are_exact_to_ten_seconds_and_figures_roll_up_with_age(graph):
 
 def test_ten_thousand_reply_queues_make_a_bounded_graph_and_no_hypothesis(graph):
     graph.send([span("rpc", PRODUCER, queue(f"reply-{n}"), start=n * 0.36) for n in range(10_000)])
-    assert len(graph.picture().nodes) == MAX_NEW_PER_SERVICE + 2
-    assert graph.recorder.names.folded == 10_000 - MAX_NEW_PER_SERVICE
+    admitted = MAX_NEW_PER_SERVICE + 10  # the allowance refills by that many in an hour
+    assert len(graph.picture().nodes) == admitted + 2
+    assert graph.recorder.admission.folded == 10_000 - admitted
     assert graph.diagnose().hypotheses == []
 
 
@@ -214,7 +226,7 @@ def test_a_tool_call_over_mcp_counts_once_for_its_three_spans(graph):
 
 def exported(graph, name):
     with graph.database.read() as stored:
-        families = EdgeMetrics(graph.atlas, stored.graph).collect()
+        families = EdgeMetrics(graph.atlas, stored.graph, at(graph.now), 1000).collect()
         samples = [sample for family in families for sample in family.samples]
     return [each.value for each in samples if each.name == f"traces_service_graph_request_{name}"]
 

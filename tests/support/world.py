@@ -49,7 +49,7 @@ class Graph:
         self.database, self.recorder = self._replay.database, self._replay.recorder
         self.atlas, self.now = Atlas(declared), 3600
         with self.database.write() as transaction:
-            self.recorder.tidy(transaction.graph, at(self.now))
+            self.recorder.start(transaction.graph, at(self.now))
 
     def send(self, sent):
         self.hear(from_protobuf.decode(encoded(sent)))

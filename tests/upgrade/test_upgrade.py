@@ -5,6 +5,7 @@ released code and need no history.
 """
 
 import hashlib
+import re
 import sys
 import tarfile
 import time
@@ -17,7 +18,7 @@ from tests.supervise.team import COMMIT, HONEST, Team
 from tests.support import spans
 from tests.support.facts import at
 from tests.support.helpers import ending, eventually, execute, manifest, outside_engine
-from tests.support.world import encoded, shop
+from tests.support.world import PRODUCER, encoded, queue, shop, span
 
 REVISIONS = {"c063434": "0007"}
 WORKFLOWS = [
@@ -152,6 +153,35 @@ def test_a_released_database_opens_whole_and_its_work_goes_on(released, database
         eventually(lambda: new.get(f"tasks/{held['id']}")["state"] == "done", 60)
         assert new.do(HONEST)["state"] == "done"
         assert "Traceback" not in new.log
+
+
+def test_names_that_a_release_stored_as_they_came_are_redacted_and_still_match(
+    released, start, database_url
+):
+    items = ["ann@example.com", "bob@example.com", "https://b.example/o?sig=" + "hush" * 60]
+    now = (time.time_ns() - at(0)) / SECOND
+    mail = [span("app", PRODUCER, queue(f"users/{name}"), start=now) for name in items[:2]]
+    old = start(database=database_url, environment={"PYTHONPATH": str(released)})
+    old.post("manifests", run_id="r", manifest=manifest({"id": "send", "each": True}))
+    old.post("expansions", run_id="r", branch_id="send", items=items)
+    old.receipt("r", "send", item=items[0])
+    old.receipt("r", "send", item=items[1], status="failed")
+    [failed] = (each for each in old.run("r")["receipts"] if each["status"] == "failed")
+    old.post("resolutions", run_id="r", discard=[failed["id"]], reason="a", approved_by="b")
+    old.send_grpc(encoded(mail))
+    eventually(lambda: b"bob@example.com" in old.request("GET", "/metrics").data)
+    old.stop()
+
+    new = start(database=database_url)
+    for item in items[1:]:
+        new.receipt("r", "send", item=item)
+    new.post("claims", run_id="r", status="success")
+    assert ending(new.settled("r")) == ("complete", "quorum_met")
+    [edge] = new.request("GET", "/api/v1/graph").json()["edges"]
+    assert (edge["target"], edge["requests"]) == ("queue:users/{email}", 2)
+    assert b'server="queue:users/{email}"} 2.0' in new.request("GET", "/metrics").data
+    showing = [key for key, part in new.run("r").items() if re.search("@example|hush", str(part))]
+    assert showing == ["history"], "only the explanations that the release itself wrote"
 
 
 PROGRAM = """
