@@ -34,7 +34,7 @@ def load_settings(
     file: Path | None, environment: Mapping[str, str], flags: Mapping[str, str | None]
 ) -> Settings:
     """Each source is checked alone, so that an error names the source that holds it."""
-    values = _checked_file(file)
+    values = _checked_file(file, _from_file(file) if file else {})
     given = _from_environment(environment)
     given += [(f"--{key}", (key,), flag) for key, flag in flags.items() if flag is not None]
     for name, path, text in given:
@@ -49,10 +49,10 @@ def load_settings(
 
 def load_rules(file: Path | None, has_had_workflows: bool = False) -> Settings:
     """A file that a program is writing is empty for a moment, and must not end the policy."""
-    given = _checked_file(file, without=Deployment.model_fields)
+    given = _from_file(file) if file else {}
     if has_had_workflows and given.get("workflows") is None:
         raise CannotStart(f"{file}: it has no workflows; to end the policy, write `workflows: []`")
-    return Settings.model_validate(given)
+    return Settings.model_validate(_checked_file(file, given, without=Deployment.model_fields))
 
 
 def load_database(file: Path | None, environment: Mapping[str, str], flag: str | None) -> str:
@@ -60,8 +60,9 @@ def load_database(file: Path | None, environment: Mapping[str, str], flag: str |
     return given or load_rules(file).database.get_secret_value()
 
 
-def _checked_file(file: Path | None, without: Container[str] = ()) -> dict[str, Any]:
-    given = _from_file(file) if file else {}
+def _checked_file(
+    file: Path | None, given: dict[str, Any], without: Container[str] = ()
+) -> dict[str, Any]:
     values = {key: value for key, value in given.items() if key not in without}
     return _checked(values, lambda problem: f"{file}: {problem}")
 

@@ -8,15 +8,15 @@ from contextlib import closing
 
 from otelquorum.store.database import Database
 from tests.campaign.exporter import deliver
-from tests.campaign.model import invent
-from tests.campaign.target import MAX_HOLD, SETTLE
+from tests.campaign.model import LATE, invent
+from tests.campaign.target import LAG, MAX_HOLD, SETTLE
 from tests.support.helpers import eventually
 
 _RUNS_PER_WAVE = 50
 _BREACHES = ("facts lost", "wrong verdicts", "not counted", "miscounted", "false alarms", "crashes")
 
 
-def campaign(target, kills, runs, seed):
+def campaign(target, kills, runs, seed, calm_seconds=6 * SETTLE):
     """Gives the figures, and examples of each kind of breach. The seed fixes the runs and the
     faults, but not where a fault strikes."""
     chance, figures, waves = random.Random(seed), Counter(runs=0, kills=kills), []
@@ -24,20 +24,31 @@ def campaign(target, kills, runs, seed):
     def wave(number):
         own = random.Random(f"{seed}/{number}")
         made = [invent(f"run-{number}-{n}", own) for n in range(_RUNS_PER_WAVE)]
-        delivery = deliver(target, [span for _, spans in made for span in spans], own)
-        return [run for run, _ in made], delivery
+        sent = [pair for _, spans in made for pair in spans]
+        late = late_exporters.submit(delayed, [each for each in sent if each[0] == LATE], number)
+        delivery = deliver(target, [each for each in sent if each[0] != LATE], own)
+        return [run for run, _ in made], delivery, late
 
-    with ThreadPoolExecutor(8) as exporters:
+    def delayed(sent, number):
+        time.sleep(LAG)
+        return deliver(target, sent, random.Random(f"{seed}/{number}/late"))
+
+    with ThreadPoolExecutor(512) as late_exporters, ThreadPoolExecutor(8) as exporters:
         for kill in range(1, kills + 1):
             while len(waves) * _RUNS_PER_WAVE < runs * kill / kills:
                 waves.append(exporters.submit(wave, len(waves)))
-            if kill % 5 == 2:
-                fault = target.faults[kill // 5 % len(target.faults)]
+            if kill % 2:
+                fault = target.faults[kill // 2 % len(target.faults)]
                 figures[fault.__name__.replace("_", " ")] += 1
                 fault(chance.uniform(0.5, 4.5))
             time.sleep(chance.uniform(0.1, 1.2))
             target.kill()
-    sent = [each.result() for each in waves]
+        # A restart holds every verdict for a while, so the late service is only tested now.
+        for _ in range(calm_seconds):
+            waves.append(exporters.submit(wave, len(waves)))
+            time.sleep(1)
+    results = (each.result() for each in waves)
+    sent = [(runs, prompt, late.result()) for runs, prompt, late in results]
     eventually(lambda: time.sleep(1) or _has_settled(target), 60 + 3 * MAX_HOLD)
     breaches = _check(target, sent, figures)
     return figures, breaches
@@ -52,11 +63,12 @@ def _has_settled(target):
 def _check(target, sent, figures):
     breaches, counts = {name: [] for name in _BREACHES}, Counter()
     with closing(Database(target.url)) as database, database.read() as stored:
-        for runs, delivery in sent:
-            figures.update(runs=len(runs), retries=delivery.retries)
-            figures["cut connections"] += delivery.cuts
+        for runs, *deliveries in sent:
+            seconds, retries, cuts = zip(*deliveries, strict=True)
+            figures.update(runs=len(runs), retries=sum(retries))
+            figures["cut connections"] += sum(cuts)
             # A verdict may settle on part of its facts only if the rest are this late.
-            is_late = delivery.seconds > (MAX_HOLD if delivery.retries else SETTLE)
+            is_late = max(seconds) > (MAX_HOLD - LAG if any(retries) else SETTLE)
             for run in runs:
                 row, state = stored.run(run.id), run.ending[0]
                 if not row or run.facts not in (None, len(stored.facts(row))):
@@ -69,7 +81,7 @@ def _check(target, sent, figures):
                     breaches["not counted"].append(run)
                 if early := counted - {state}:
                     figures["settled before their facts, past max_hold"] += is_late
-                    breaches["false alarms"] += [] if is_late else [(run, early, delivery)]
+                    breaches["false alarms"] += [] if is_late else [(run, early, deliveries)]
                 counts.update(("verdicts_total", each) for each in (state, *early))
                 counts["runs", state] += 1
     for metric in ("verdicts_total", "runs"):

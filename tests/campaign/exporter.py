@@ -20,11 +20,12 @@ class Delivery(NamedTuple):
     cuts: int
 
 
-def deliver(target, spans, chance):
+def deliver(target, sent, chance):
+    """Each span comes with its service and environment."""
     started, retries, cuts = time.monotonic(), 0, 0
-    chance.shuffle(spans)
+    chance.shuffle(sent)
     parts = chance.randint(1, 5)
-    bodies = [to_protobuf(spans[n::parts]) for n in range(parts)]
+    bodies = [_encode(sent[n::parts]) for n in range(parts)]
     bodies += [body for body in bodies if chance.random() < 0.2]
     for body in chance.sample(bodies, len(bodies)):
         time.sleep(chance.random() * 0.1)
@@ -35,6 +36,16 @@ def deliver(target, spans, chance):
             retries += 1
             time.sleep(0.2)
     return Delivery(time.monotonic() - started, retries, cuts)
+
+
+def _encode(sent):
+    keys = "service.name", "deployment.environment.name"
+    return b"".join(
+        to_protobuf(
+            [span for own, span in sent if own == origin], dict(zip(keys, origin, strict=True))
+        )
+        for origin in sorted({origin for origin, _ in sent})
+    )
 
 
 def _over_http(daemon, body):

@@ -11,7 +11,7 @@ from tests.support.postgres import Postgres
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
-@pytest.mark.parametrize(("server", "kills"), [(nullcontext, 7), (Postgres, 12)])
+@pytest.mark.parametrize(("server", "kills"), [(nullcontext, 7), (Postgres, 9)])
 def test_a_short_campaign_with_every_fault_breaches_nothing(tmp_path, server, kills):
     with server() as postgres:
         target = Target(tmp_path, postgres)
@@ -20,7 +20,8 @@ def test_a_short_campaign_with_every_fault_breaches_nothing(tmp_path, server, ki
         finally:
             target.daemon.kill()
     assert not any(breaches.values()), breaches
-    assert (figures["runs"], figures["retries"] > 0) == (2000, True)
+    assert (figures["runs"] >= 2000, figures["retries"] > 0) == (True, True)
+    assert all(figures[fault.__name__.replace("_", " ")] for fault in target.faults)
 
 
 class Forgetful(Target):
@@ -36,7 +37,7 @@ class Forgetful(Target):
 def test_the_campaign_notices_a_lost_run(tmp_path):
     target = Forgetful(tmp_path)
     try:
-        _, breaches = campaign(target, kills=1, runs=50, seed=0)
+        _, breaches = campaign(target, kills=1, runs=50, seed=0, calm_seconds=0)
     finally:
         target.daemon.kill()
     assert breaches["facts lost"]

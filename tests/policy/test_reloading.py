@@ -1,11 +1,15 @@
 import re
+from contextlib import closing
 
 import pytest
 
 from otelquorum.refusals import CannotStart
 from otelquorum.settings import load_settings
 from tests.support import spans
+from tests.support.agents import COMPLETE, SKIPPED, workflow
 from tests.support.helpers import eventually
+from tests.support.timeline import Timeline
+from tests.support.traces import span, whole
 
 POLICY = "workflows:\n  - name: review\n    timeout: 15m\n    branches: [tests]\n"
 
@@ -83,3 +87,64 @@ def test_a_bad_policy_is_refused_with_its_key(tmp_path, text, message):
     (tmp_path / "quorum.yaml").write_text(text)
     with pytest.raises(CannotStart, match=re.escape(message)):
         load_settings(tmp_path / "quorum.yaml", {}, {})
+
+
+@pytest.mark.parametrize("text", ["", "# A draft\n", "workflows:\n"])
+def test_a_file_that_is_empty_for_a_while_loses_no_run(start, tmp_path, text):
+    file = tmp_path / "quorum.yaml"
+    file.write_text(POLICY)
+    daemon, parent = start(config=file), spans.span(name="review")
+    file.write_text(text)
+    eventually(lambda: daemon.metric("policy_ok") == 0)
+    assert "workflows: []" in daemon.request("GET", "/api/v1/policy").json()["error"]
+    daemon.export(parent)
+    eventually(lambda: daemon.metric("runs", state="false_complete"))
+    file.write_text("workflows: []\n")
+    eventually(lambda: daemon.metric("policy_ok"))
+    assert daemon.request("GET", "/api/v1/policy").json()["entries"] == []
+
+
+def test_a_replica_follows_the_policy_that_another_has_loaded(start, tmp_path, postgres):
+    files, url = [tmp_path / "a.yaml", tmp_path / "b.yaml"], postgres.new_database()
+    for file in files:
+        file.write_text(POLICY)
+    _, other = (start(config=file, database=url) for file in files)
+    files[0].write_text(POLICY.replace("tests", "tests, docs"))
+    eventually(lambda: len(other.request("GET", "/api/v1/policy").json()["entries"]) == 3)
+
+
+ONE, TWO = workflow("tests"), workflow("tests", "docs")
+
+
+@pytest.mark.parametrize("first", ["stale", "current"])
+def test_a_run_is_judged_by_the_oldest_version_that_read_any_of_it(timeline, first):
+    replica = Timeline(timeline.url)
+    with closing(replica.database):
+        replica.adopt(ONE)
+        timeline.adopt(TWO)
+        tests, docs, parent = whole(ran=["tests", "docs"])
+        steps = [(replica, [docs]), (timeline, [tests, parent])]
+        for each, sent in steps if first == "stale" else reversed(steps):
+            each.seconds = max(replica.seconds, timeline.seconds, 10)
+            each.export(*sent)
+    assert timeline.endings() == [COMPLETE]
+
+
+def test_a_new_run_in_an_old_trace_gets_the_new_policy(timeline):
+    timeline.adopt(ONE)
+    timeline.export(
+        *whole("loop/review#1", ran=["tests"]), span("loop/review#2/tests", 8, 9), seconds=10
+    )
+    timeline.adopt(workflow("checks"))
+    renamed = whole("loop/review#3", 3600, 3610, ran=["checks"])
+    assert timeline.export(span("loop/review#2", 7, 20), *renamed, seconds=3610) == [COMPLETE] * 3
+
+
+def test_a_workflow_that_is_left_out_for_a_moment_loses_no_run(timeline):
+    timeline.adopt(TWO)
+    timeline.export(span("review/tests", trace="before"), seconds=3)
+    timeline.adopt()
+    timeline.export(span("review/tests", trace="during"), seconds=4)
+    timeline.adopt(TWO)
+    parents = span("review", 0, 10, trace="before"), span("review", 0, 10, trace="during")
+    assert timeline.export(*parents, seconds=10) == [SKIPPED] * 2

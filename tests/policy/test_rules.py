@@ -13,6 +13,7 @@ from otelquorum.policy.segments import segments_of
 from otelquorum.quorum.verdict import judge
 from otelquorum.runs.marks import BLIND
 from tests.support import spans
+from tests.support.agents import workflow
 from tests.support.facts import at
 from tests.support.helpers import outside_engine
 from tests.support.traces import span, whole
@@ -368,3 +369,25 @@ def test_a_parents_impossible_time_sets_no_deadline(hear, timeline, field, state
     [run] = timeline.rows()
     assert run.verdict.state == state
     assert at(0) <= run.verdict.frozen_at <= at(10)
+
+
+def test_the_way_to_a_slow_branch_is_kept_for_as_long_as_its_run_may_last(hear, timeline):
+    timeline.adopt(workflow("train", timeout="4h"))
+    hear(span("review/enqueue", 0, 1), span("GET", trace="web"), seconds=1)
+    timeline.until(3 * 3600)
+    with outside_engine(timeline.url).connect() as connection:
+        assert connection.exec_driver_sql("SELECT count(*) FROM traces").scalar() == 1
+    assert hear(span("review/enqueue/train", 1, 10_000), span("review", 0, 10_800)) == [COMPLETE]
+
+
+@pytest.mark.parametrize("hours", [26, 20 * 24])
+def test_an_approval_after_any_time_continues_its_run_and_alerts_nobody(hear, timeline, hours):
+    hear(*whole(attributes=THREAD | PAUSES, ran=["tests"]))
+    then = hours * 3600
+    opened = span("review", then, then, THREAD | {"otelquorum.open": True}, "q")
+    hear(opened, seconds=then)
+    assert hear(
+        *whole("review", then, then + 100, THREAD, "q", ["security"]), seconds=then + 100
+    ) == [COMPLETE]
+    timeline.until(then + 1000)
+    assert timeline.count("missed_runs", "deadline_expired") == 0

@@ -121,3 +121,12 @@ def test_a_caller_of_the_api_is_told_and_spans_are_counted(start):
     daemon.export(spans.freeze("c", ONE), spans.freeze("d", ONE))
     assert daemon.metric("facts_dropped_total", service="agent", cause="open_runs") == 1
     assert daemon.metric("open_runs") == 2
+
+
+def test_runs_with_no_manifest_use_up_no_cap(timeline_with):
+    timeline = timeline_with(caps=Caps(open_runs=3, receipts=5))
+    for number in range(10):
+        timeline.send(10, receipt("a"), run_id=f"wrong id {number}")
+    for fact in (receipt("a"), freeze(ONE), claim()):
+        timeline.send(60, fact)
+    assert timeline.row().verdict.state == "complete"

@@ -22,6 +22,7 @@ def test_a_backup_under_load_restores_every_run_acknowledged_before_it(
             if is_done.wait(0.01):
                 return
 
+    daemon.post("manifests", run_id="open", manifest=manifest())
     (sender := threading.Thread(target=load)).start()
     eventually(lambda: len(sent) > 20)
     before, copy = list(sent), tmp_path / "copy of it"
@@ -37,7 +38,17 @@ def test_a_backup_under_load_restores_every_run_acknowledged_before_it(
         assert execute("pg_restore", "--dbname", restored, copy).returncode == 0
     again = start(database=restored)
     assert {again.run(run_id)["state"] for run_id in before} == {"false_complete"}
-    eventually(lambda: again.metric("false_complete_total") == again.metric("runs"))
+    eventually(lambda: again.metric("false_complete_total") == again.metric("runs") - 1)
+
+    # The copy may lack this run's receipts, so it pages nobody. A restart is no restore.
+    again.post("claims", run_id="open", status="success")
+    again.post("manifests", run_id="new", manifest=manifest())
+    doubted = again.settled("open")
+    assert (doubted["reason"], doubted["alarming"]) == ("restored", False)
+    again.stop()
+    again = start(database=restored)
+    again.post("claims", run_id="new", status="success")
+    assert again.settled("new")["state"] == "false_complete"
 
 
 @pytest.mark.parametrize(

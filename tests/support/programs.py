@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -20,3 +21,8 @@ def program(*names, how):
         if found := shutil.which(name, path=os.pathsep.join(folders)):
             return found
     return lacking(f"{names[0]} is not installed ({how})")
+
+
+def library(name, how):
+    found = sorted(Path("/usr/lib").glob(f"*/{name}"))
+    return str(found[0]) if found else lacking(f"{name} is not installed ({how})")
