@@ -11,6 +11,7 @@ import yaml
 from lab import recordings
 from lab.replay import Replay
 from otelquorum.graph.atlas import Atlas
+from otelquorum.graph.series import EXPORTED_EDGES
 from otelquorum.metrics.graph import EdgeMetrics
 from otelquorum.otlp import from_json
 from otelquorum.outbound.write_request import bodies, samples_of
@@ -57,7 +58,7 @@ class Stage(ExitStack):
                     if now - _SCRAPE < end <= now:
                         graph.hear(from_json.decode(json.dumps(export).encode()), now)
                 with graph.stored(now) as tables:
-                    families = EdgeMetrics(Atlas(), tables).collect()
+                    families = EdgeMetrics(Atlas(), tables, now, EXPORTED_EDGES).collect()
                     yield now, samples_of(families, {"job": "otelquorum"})
 
     @cached_property

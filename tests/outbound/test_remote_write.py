@@ -62,9 +62,22 @@ def test_prometheus_gets_what_a_scrape_would(start, tmp_path):
         assert {frozenset(labels.items() - common): value for labels, value in pushed} == scraped
         assert daemon.metric("remote_write_failures_total") == 0
 
-        skip_security(daemon, "s", workflow='re"view\nü', labels={"team": "platform"})
-        eventually(lambda: prometheus.query("otelquorum_false_complete_total == 2"))
-        assert not prometheus.query('{team="release"}'), "series that ended are marked stale"
+
+def policy_with(branch, folder):
+    """Its `otelquorum_policy_unmatched` series ends when the branch is renamed."""
+    new = folder / "new"
+    new.write_text(f"workflows: [{{name: w, timeout: 1h, branches: [{branch}]}}]")
+    return new.replace(folder / "settings")
+
+
+def test_prometheus_drops_a_series_that_ends(start, tmp_path):
+    with Prometheus(tmp_path) as prometheus:
+        environment = pushing(f"{prometheus.url}/api/v1/write")
+        start(config=policy_with("old", tmp_path), environment=environment)
+        eventually(lambda: prometheus.query('otelquorum_policy_unmatched{branch="old"}'))
+        policy_with("new", tmp_path)
+        eventually(lambda: prometheus.query('otelquorum_policy_unmatched{branch="new"}'), 60)
+        assert not prometheus.query('otelquorum_policy_unmatched{branch="old"}')
 
 
 def test_what_happens_in_an_outage_arrives_after_it(start, tmp_path):
@@ -134,21 +147,21 @@ def test_only_what_may_pass_later_is_retried_with_backoff(start, status, is_retr
         assert all(wait >= 0.18 * 2**number for number, wait in enumerate(waits))
 
 
-def test_a_series_that_ends_in_an_outage_is_marked_stale_after_it(start):
-    def values(posts, team):
+def test_a_series_that_ends_in_an_outage_is_marked_stale_after_it(start, tmp_path):
+    def values(posts, branch):
         return [
             series.samples[0].value
             for post in posts
             for series in series_in(post)
-            if any((label.name, label.value) == ("team", team) for label in series.labels)
+            if label_of(series, "__name__") == "otelquorum_policy_unmatched"
+            and label_of(series, "branch") == branch
         ]
 
     with Sink() as sink:
-        daemon = start(environment=pushing(sink.url))
-        skip_security(daemon, "r", labels={"team": "old"})
+        start(config=policy_with("old", tmp_path), environment=pushing(sink.url))
         eventually(lambda: values(sink.accepted[-1:], "old"))
         sink.status = 503
-        skip_security(daemon, "s", labels={"team": "new"})
+        policy_with("new", tmp_path)
         eventually(lambda: values(sink.posts[-1:], "new"), 60)
         sink.status = 204
         eventually(lambda: values(sink.accepted[-1:], "new"), 60)
