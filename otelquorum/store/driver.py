@@ -40,6 +40,11 @@ class Compiler:
         replacing = insert.on_conflict_do_update(index_elements=[*table.primary_key], set_=values)
         return self.sql(replacing, *table.c.keys())
 
+    def using(self, sql: str, table: Table, index: str) -> str:
+        """With no statistics, SQLite would sooner scan by a part of the primary key."""
+        hint = f" INDEXED BY {index}" if self.is_sqlite else ""
+        return sql.replace(f"FROM {table.name}", f"FROM {table.name}{hint}")
+
     def among(self, column: ColumnElement[Any]) -> ColumnElement[bool]:
         """Takes any number of values as one parameter: see `Driver.many`."""
         if self.is_sqlite:

@@ -178,9 +178,12 @@ class Statements:
         columns = span.span_id, span.position, span.parent_id, span.policy, span.due_at
         rows = select(*columns, span.observation).where(of_trace)
         self.spans_with_ids = sql(rows.where(among(span.span_id)))
-        self.spans_under = sql(rows.where(among(span.parent_id))) + f" LIMIT {compiler.parameter}"
+        under = sql(rows.where(among(span.parent_id))) + f" LIMIT {compiler.parameter}"
+        self.spans_under = compiler.using(under, trace_spans, "trace_spans_by_parent")
         during = span.ended_at >= bindparam("first"), span.started_at <= bindparam("last")
-        self.spans_between = sql(rows.where(*during))
+        self.spans_between = compiler.using(
+            sql(rows.where(*during)), trace_spans, "trace_spans_by_end"
+        )
         self.spans_due = sql(rows.where(span.due_at <= bindparam("until")))
         self.set_spans_due = sql(update(trace_spans).where(of_trace, among(span.span_id)), "due_at")
         waiting = of_trace, span.due_at.is_not(None)

@@ -3,12 +3,15 @@
 import random
 
 import pytest
+import sqlalchemy
 
+from otelquorum.otlp.from_protobuf import decode
 from otelquorum.policy import versions
 from otelquorum.policy.segments import segments_of
 from otelquorum.quorum.times import DAY, SECOND
 from tests.support.agents import COMPLETE, EXPIRED, SKIPPED, agent, chat, tool, workflow
 from tests.support.helpers import outside_engine
+from tests.support.spans import to_protobuf
 from tests.support.timeline import Timeline
 from tests.support.traces import span
 
@@ -36,7 +39,8 @@ def read(monkeypatch):
 
 
 def fill(timeline, first, last):
-    timeline.export(*(each for n in range(first, last) for each in turn(n)), seconds=2 * last)
+    sent = [each for number in range(first, last) for each in turn(number)]
+    timeline.hear(decode(to_protobuf(sent)), 2 * last)
     timeline.until(timeline.seconds + 1)
 
 
@@ -51,6 +55,24 @@ def test_a_turn_reads_as_much_of_a_long_trace_as_of_a_short_one(timeline, read):
         costs.append(sum(read))
     assert 0 < costs[0] == costs[1] < 30
     assert timeline.endings() == [COMPLETE] * 1502
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_no_query_scans_a_long_trace(timeline):
+    steps, costs = [], []
+
+    def count_steps(connection, *_):
+        connection.set_progress_handler(lambda: steps.append(1), 100)
+
+    sqlalchemy.event.listen(timeline.database._engine, "checkout", count_steps)
+    timeline.adopt(TWO)
+    for first, last in ((0, 150), (600, 2100)):
+        fill(timeline, first, last)
+        fill(timeline, last + 400, last + 401)
+        steps.clear()
+        fill(timeline, last + 401, last + 402)
+        costs.append(len(steps))
+    assert 0 < costs[1] < 1.5 * costs[0]
 
 
 def test_a_late_span_finds_its_old_run_and_the_root_changes_nothing(timeline):
