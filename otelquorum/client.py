@@ -127,6 +127,11 @@ class Client:
         scheme, _, rest = self._url.partition("://")
         return f"{scheme}://{rest.rpartition('@')[2]}"
 
+    @property
+    def destination(self) -> str:
+        """Equal for clients that reach one daemon as one sender. It holds the token."""
+        return f"{self._url} {self._headers}"
+
     def _json(self, response: urllib3.BaseHTTPResponse) -> dict[str, Any]:
         try:
             reply = response.json()

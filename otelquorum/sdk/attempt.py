@@ -1,6 +1,5 @@
 """One attempt at one branch. Leaving it sends its receipt."""
 
-import asyncio
 import functools
 import inspect
 import logging
@@ -11,9 +10,12 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
 from otelquorum.quorum.facts import Receipt
 from otelquorum.quorum.fields import MAX_ATTEMPT, item_name
-from otelquorum.sdk.block import Block, current_run
+from otelquorum.sdk.block import Block, current_block
 from otelquorum.sdk.delivery import delivery
 from otelquorum.sdk.evidence import Check, Checked, ReceiptEvidence, checked_name
+from otelquorum.sdk.exits import Exit, read_exit
+from otelquorum.sdk.lineage import Task, mark, tasks_since
+from otelquorum.sdk.scope import Scope, open_scope
 
 if TYPE_CHECKING:
     from otelquorum.sdk.handle import RunHandle
@@ -25,7 +27,7 @@ P = ParamSpec("P")
 
 
 class Attempt:
-    """Any exception that leaves it, a cancellation too, makes it a failed attempt."""
+    """An error that leaves it, a cancellation too, makes it a failed attempt."""
 
     def __init__(
         self,
@@ -46,7 +48,8 @@ class Attempt:
         self._item = None if item is None else item_name(item)
         self._block: Block | None = None
         self._started_at: int | None = None
-        self._is_open = False
+        self._is_open = self._has_result = self._owns_scope = False
+        self._tasks: list[Task] = []  # through which it inherited its run
 
     def result(self, value: T, *, check: Checked = ..., verifier: str | None = None) -> T:
         """Attaches the digest of `value`, and returns `value`. `check` is a function of the
@@ -55,6 +58,7 @@ class Attempt:
         self._must_be_open()
         if verifier:
             self._evidence.verifier = checked_name("verifier", verifier)
+        self._has_result = True
         self._evidence.attach(value, (self._check or ...) if check is ... else check)
         return value
 
@@ -67,33 +71,40 @@ class Attempt:
         if self._started_at is not None:
             raise RuntimeError("an attempt is entered once: call branch() again for the next")
         self._started_at, self._is_open = time.time_ns(), True
-        ambient = current_run()
-        self._run = run = self._run or ambient
-        if run is None:
-            log.warning(
-                "otelquorum reports nothing for the branch %r, because it cannot tell its run; "
-                "in a thread, a generator or another process, use run.branch()",
-                self._branch_id,
-            )
+        name, ambient = f"branch {self._branch_id}", current_block()
+        if run := self._run:
+            scope, start = open_scope(run.id), mark()
+            self._owns_scope = scope is None
+            scope = scope or Scope(run.id, None, start, is_run=False)
+            parent = None if ambient and run is ambient.run else run._context
+            self._block = Block(name, run, scope, start, parent)
+        elif ambient is None:
+            self._warn("it cannot tell its run; in a thread, a generator or another process")
         else:
-            parent = None if run is ambient else run._context
-            self._block = Block(f"branch {self._branch_id}", run, parent)
+            start = ambient.start_for_branch()
+            self._tasks = tasks_since(start)
+            if ambient.scope.admits(self._tasks):
+                self._block = Block(name, ambient.run, ambient.scope, start)
+            else:
+                self._warn(f"the run {ambient.run.id!r} has ended; in a task that outlives it")
         return self
 
     def __exit__(
-        self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        if self._finish(kind):
-            delivery.wait_briefly()
+        if self._finish(kind, error):
+            delivery.wait_briefly(for_parent=True)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(
-        self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        if self._finish(kind):
-            await asyncio.to_thread(delivery.wait_briefly)
+        if kind is GeneratorExit:  # a coroutine that is being closed may not await
+            self.__exit__(kind, error, None)
+        elif self._finish(kind, error):
+            await delivery.await_briefly(for_parent=True)
 
     def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
         """Makes each call of `function` an attempt, and what it returns the result."""
@@ -123,18 +134,27 @@ class Attempt:
         if not self._is_open:
             raise RuntimeError("use this inside the branch's `with` block, or nothing is reported")
 
+    def _warn(self, cause: str) -> None:
+        log.warning(
+            "otelquorum reports nothing for the branch %r, because %s, use run.branch()",
+            *(self._branch_id, cause),
+        )
+
     def _fresh(self) -> "Attempt":
         return Attempt(
             self._run, self._branch_id, self._attempt, self._check, self._verifier, self._item
         )
 
-    def _finish(self, raised: type[BaseException] | None) -> bool:
+    def _finish(self, kind: type[BaseException] | None, error: BaseException | None) -> bool:
         """Says whether to wait for delivery: the parent, elsewhere, may be about to claim."""
         self._is_open = False
-        if self._run is None or self._block is None or self._block.is_inherited:
+        block, evidence = self._block, self._evidence
+        if block is None or block.is_inherited:
             return False
-        evidence = self._evidence
-        failure = raised.__name__ if raised else evidence.failure
+        failure = evidence.failure
+        if kind and (how := read_exit(kind, error, is_lent=block.is_lent)) is not Exit.RETURNED:
+            # What follows a stream's last chunk never runs, so only a result shows the work done.
+            failure = failure if how is Exit.STREAM_ENDED and self._has_result else kind.__name__
         now = time.time_ns()
         receipt = Receipt(
             at=now,
@@ -148,9 +168,13 @@ class Attempt:
             verified=evidence.verified and not failure,
             verifier=evidence.verifier,
         )
-        self._run._report(receipt, self._block.span_context)
-        self._block.close(failure)
-        return self._run._is_elsewhere
+        send = functools.partial(block.run._report, receipt, block.span_context)
+        block.scope.report(receipt, send, self._tasks)
+        if self._owns_scope:
+            block.scope.release()
+            block.scope.close(has_claimed=False)
+        block.close(failure)
+        return block.run._is_elsewhere
 
 
 def branch(

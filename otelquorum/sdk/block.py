@@ -1,13 +1,13 @@
 """A block of work in the application's own trace, and the run that is current inside it."""
 
+import gc
 import inspect
 import os
 import sys
 import threading
-from asyncio import current_task
 from contextlib import suppress
 from contextvars import ContextVar
-from types import FrameType
+from types import FrameType, GeneratorType
 from typing import TYPE_CHECKING
 
 from opentelemetry import context, trace
@@ -15,6 +15,8 @@ from opentelemetry.context import Context
 from opentelemetry.trace import SpanContext, StatusCode
 
 from otelquorum.attributes import ERROR_TYPE, RUN_ID
+from otelquorum.sdk.lineage import Mark, mark, running_task
+from otelquorum.sdk.scope import Scope
 
 if TYPE_CHECKING:
     from otelquorum.sdk.handle import RunHandle
@@ -30,10 +32,16 @@ _in_generators: dict[FrameType, "Block"] = {}
 class Block:
     """Its span is for people to look at. It carries no fact, so it may be sampled or cut."""
 
-    def __init__(self, name: str, run: "RunHandle", parent: Context | None = None) -> None:
-        self.run, self.process = run, os.getpid()
+    def __init__(
+        self, name: str, run: "RunHandle", scope: Scope, start: Mark, parent: Context | None = None
+    ) -> None:
+        self.run, self.scope, self.start, self.process = run, scope, start, os.getpid()
         self.outer, self.stepped_by = _current.get(), _stepping()
-        self.generator = _entering_generator()
+        generator = _entering_generator()
+        # A @contextmanager means to lend its context to its caller.
+        caller = generator and generator.f_back
+        self.is_lent = bool(caller and _module(caller) == "contextlib")
+        self.generator = None if self.is_lent else generator
         self.owner = _task_or_thread() if self.generator else None
         self.has_rival = False  # another generator's run has shared its context
         if self.generator:
@@ -55,6 +63,10 @@ class Block:
         """A forked child that leaves its parent's block must not report the parent's end."""
         return os.getpid() != self.process
 
+    def start_for_branch(self) -> Mark:
+        """Code in the generator itself works for its run, whichever task steps it."""
+        return mark() if self.generator and self is _stepping() else self.start
+
     def close(self, failure: str | None) -> None:
         # No tokens: they fail when a generator ends in another context than it began in.
         if _current.get() is self:
@@ -71,7 +83,7 @@ class Block:
         self._span.end()
 
 
-def current_run() -> "RunHandle | None":
+def current_block() -> Block | None:
     """None where it could be the wrong one: a receipt must never cover for another run."""
     block, stepping = _current.get(), _stepping()
     if stepping and not (block and block.stepped_by is stepping and not block.generator):
@@ -82,7 +94,16 @@ def current_run() -> "RunHandle | None":
         if block.outer and block.owner == _task_or_thread():
             block = block.outer  # we are the generator's consumer, in a run of our own
     # A pool's forked worker outlives the run in which it was forked.
-    return block.run if block and not block.is_inherited else None
+    return block if block and not block.is_inherited else None
+
+
+def close_streams() -> None:
+    """Python closes a generator that is still suspended only after the sender has stopped."""
+    if any(not block.is_inherited for block in list(_in_generators.values())):
+        for each in gc.get_objects():
+            if type(each) is GeneratorType and each.gi_frame in _in_generators:
+                with suppress(Exception):  # it runs in another thread, or its clean-up raises
+                    each.close()
 
 
 def _stepping() -> Block | None:
@@ -97,10 +118,7 @@ def _entering_generator() -> FrameType | None:
     frame = sys._getframe(2)
     while frame.f_back and _module(frame).startswith("otelquorum.sdk"):
         frame = frame.f_back
-    if not frame.f_code.co_flags & _GENERATOR:
-        return None
-    # A @contextmanager means to lend its context to its caller.
-    return None if frame.f_back and _module(frame.f_back) == "contextlib" else frame
+    return frame if frame.f_code.co_flags & _GENERATOR else None
 
 
 def _module(frame: FrameType) -> str:
@@ -108,6 +126,4 @@ def _module(frame: FrameType) -> str:
 
 
 def _task_or_thread() -> int:
-    with suppress(RuntimeError):
-        return id(current_task())
-    return threading.get_ident()
+    return id(task) if (task := running_task()) else threading.get_ident()

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from otelquorum.client import DaemonError
+from otelquorum.client import DaemonAway, DaemonError
 from otelquorum.quorum.facts import Claim, Fact, Freeze, Origin, Receipt, Resolution, Revision
 from otelquorum.quorum.origins import facts_for
 from otelquorum.quorum.times import LATEST, parse_time
@@ -33,7 +33,13 @@ class QuorumNotMet(Exception):
         return f"run {self.run_id!r}: {self.explanation}"
 
 
-def require_quorum(run_id: str, said: Sequence[Fact]) -> None:
+def is_covered(said: Sequence[Fact]) -> bool:
+    """Whether these facts alone make a claim of success `complete`."""
+    now = time.time_ns()
+    return judge([*said, Claim(at=now, received_at=now, status="success")], now).state == "complete"
+
+
+def require_quorum(run_id: str, said: Sequence[Fact], patience: float) -> None:
     """A claim of success must be `complete`, or else a quiet `declined`."""
 
     def objection(facts: list[Fact]) -> QuorumNotMet | None:
@@ -45,10 +51,10 @@ def require_quorum(run_id: str, said: Sequence[Fact]) -> None:
         explanation = verdict.explanation.replace("The parent claimed", "The parent would claim", 1)
         return QuorumNotMet(run_id, verdict.state, verdict.reason, _gaps(verdict), explanation)
 
-    _require(run_id, said, objection)
+    _require(run_id, said, objection, patience)
 
 
-def require_branch(run_id: str, branch_id: str, said: Sequence[Fact]) -> None:
+def require_branch(run_id: str, branch_id: str, said: Sequence[Fact], patience: float) -> None:
     def objection(facts: list[Fact]) -> QuorumNotMet | None:
         verdict = judge(facts_for(own_origin(), facts), time.time_ns())
         status = next((b.status for b in verdict.branches if b.id == branch_id), None)
@@ -58,29 +64,42 @@ def require_branch(run_id: str, branch_id: str, said: Sequence[Fact]) -> None:
         explanation = f"The next step needs {branch_id!r}, which is {is_it}."
         return QuorumNotMet(run_id, verdict.state, verdict.reason, _gaps(verdict), explanation)
 
-    _require(run_id, said, objection)
+    _require(run_id, said, objection, patience)
 
 
 def _require(
-    run_id: str, said: Sequence[Fact], object_to: Callable[[list[Fact]], QuorumNotMet | None]
+    run_id: str,
+    said: Sequence[Fact],
+    object_to: Callable[[list[Fact]], QuorumNotMet | None],
+    patience: float,
 ) -> None:
-    """Adds what the daemon knows, such as other processes' receipts, if it answers in time."""
-    give_up_at = time.monotonic() + (_RELAY_WAIT if delivery.route.custom_exporter else 0)
+    """Adds what the daemon knows, such as other processes' receipts. One that does not answer
+    gets `patience` seconds before an objection stands."""
+    started = time.monotonic()
+    relay_wait = _RELAY_WAIT if delivery.route.custom_exporter else 0
     while True:
-        known = _ask_daemon(run_id)
+        try:
+            known = _ask_daemon(run_id)
+            wait = relay_wait if known else 0
+        except DaemonAway:
+            known, wait = None, patience
         objection = _doubt(known) or object_to(_merge(said, known) if known else list(said))
         if objection is None:
             return
-        if known is None or time.monotonic() >= give_up_at:
+        if time.monotonic() - started >= wait:
             raise objection
         time.sleep(_RELAY_POLL)
 
 
 def _ask_daemon(run_id: str) -> dict[str, Any] | None:
-    if not delivery.route.asks or not delivery.outbox.flush(SHORT_WAIT, patient=False):
+    if not delivery.route.asks:
         return None
+    if not delivery.outbox.flush(SHORT_WAIT, patient=False):
+        raise DaemonAway("it has not confirmed the facts")
     try:
         return delivery.route.client.get_run(run_id)
+    except DaemonAway:
+        raise
     except DaemonError:
         return None
 

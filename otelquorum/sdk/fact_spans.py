@@ -28,6 +28,7 @@ class FactLetter(NamedTuple):
     fact: Stated
     trace_id: int
     parent: SpanContext | None  # the application's span for the same work, if it traces
+    resource: Resource | None = None  # another process's, for a fact from the spool
 
     @property
     def group(self) -> str:
@@ -75,7 +76,7 @@ def _to_span(letter: FactLetter) -> ReadableSpan:
         name=f"otelquorum.{type(fact).__name__.lower()}",
         context=SpanContext(letter.trace_id, new_id(64), is_remote=False, trace_flags=_SAMPLED),
         parent=letter.parent,
-        resource=_resource(),
+        resource=letter.resource or own_resource(),
         attributes={key: value for key, value in attributes.items() if value is not None},
         status=Status(StatusCode.ERROR if failed else StatusCode.UNSET),
         start_time=started_at,
@@ -85,14 +86,18 @@ def _to_span(letter: FactLetter) -> ReadableSpan:
 
 
 def own_origin() -> Origin:
-    """What the daemon will read from this process's resource."""
-    attributes = _resource().attributes
+    return origin_of(own_resource())
+
+
+def origin_of(resource: Resource) -> Origin:
+    """What the daemon will read from it."""
+    attributes = resource.attributes
     environment = next(filter(None, map(attributes.get, keys.ENVIRONMENT_KEYS)), "")
     service = item_name(str(attributes.get("service.name") or "unknown_service"))
     return Origin(service, item_name(str(environment)) if environment else "")
 
 
-def _resource() -> Resource:
+def own_resource() -> Resource:
     return getattr(trace.get_tracer_provider(), "resource", None) or _default_resource()
 
 

@@ -26,6 +26,7 @@ from otelquorum.sdk.delivery import delivery
 from otelquorum.sdk.enforce import require_branch
 from otelquorum.sdk.evidence import Check, checked_name
 from otelquorum.sdk.fact_spans import FactLetter, new_id
+from otelquorum.sdk.scope import open_scope
 
 if TYPE_CHECKING:
     from otelquorum.sdk.parent import Run
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 Key = TypeVar("Key", bound=str | int)
 
 _PASS_STANDS_FOR = 1.0  # seconds, so that a `require` for each item does not ask for each
+_RESTART_WAIT = 20.0
 # What this process has said of each run that it has open, through whichever of its handles.
 OPEN_RUNS: dict[str, list[Stated]] = {}
 
@@ -51,6 +53,8 @@ class RunHandle:
         self._context: Context | None = None
         self._span: SpanContext | None = None
         self._opened_by: int | None = None
+        self._opened_at = 0.0
+        self._is_pickled = False
         self._passed: dict[str, tuple[float, int]] = {}
 
     def branch(
@@ -75,6 +79,8 @@ class RunHandle:
             raise ValueError(f"a run may have {MAX_ITEMS:,} items")
         items = tuple(sorted(set(map(item_name, listed))))
         self._say(Expansion(branch_id=self._allowing(branch_id, "each"), items=items, **_now()))
+        if scope := open_scope(self.id):
+            scope.expand(branch_id, items)
         return listed
 
     def require(self, branch_id: str) -> None:
@@ -83,7 +89,10 @@ class RunHandle:
         until, known = self._passed.get(checked_name("branch_id", branch_id), (0.0, 0))
         is_news = any(getattr(fact, "branch_id", None) == branch_id for fact in said[known:])
         if is_news or time.monotonic() > until:
-            require_branch(self.id, branch_id, said)
+            scope = open_scope(self.id)
+            held = scope.held_for_caller() if scope else []
+            facts = [*said, *held, *delivery.collect(self.id)]
+            require_branch(self.id, branch_id, facts, self._patience)
             until = time.monotonic() + _PASS_STANDS_FOR
         self._passed[branch_id] = until, len(said)
 
@@ -108,9 +117,11 @@ class RunHandle:
         """Claims again for a run that has ended, once the work that it lacked is done."""
         if status not in get_args(ClaimStatus):
             raise ValueError("status must be 'success' or 'error'")
+        delivery.collect(self.id)
         self._say(Claim(status=status, **_now()))
 
     def __reduce__(self) -> tuple[Callable[[str], "RunHandle"], tuple[Any, ...]]:
+        self._is_pickled = True
         return join, (self.id,)
 
     def __repr__(self) -> str:
@@ -119,6 +130,14 @@ class RunHandle:
     @property
     def _is_elsewhere(self) -> bool:
         return self._opened_by != os.getpid()
+
+    @property
+    def _patience(self) -> float:
+        """How long to wait for a daemon that is away, and that may hold workers' receipts."""
+        is_shared = self._is_pickled or delivery.forked_at > self._opened_at
+        was_up = (delivery.outbox.confirmed_at or 0) > self._opened_at
+        is_direct = not delivery.route.custom_exporter and not self._is_elsewhere
+        return _RESTART_WAIT if is_shared and was_up and is_direct else 0
 
     def _said(self) -> list[Stated]:
         return OPEN_RUNS.get(self.id, [])
@@ -135,7 +154,7 @@ class RunHandle:
     def _say(self, fact: Stated) -> None:
         self._report(fact, self._span)
         if self._is_elsewhere or delivery.is_worker:
-            delivery.wait_briefly()
+            delivery.wait_briefly(for_parent=self._is_elsewhere)
 
     def _report(self, fact: Stated, parent: SpanContext | None) -> None:
         self._said().append(fact)

@@ -121,7 +121,7 @@ class _Processor(SpanProcessor):
         if isinstance(in_flight, _INTERRUPTIONS) and id(in_flight) != handled:
             more = {keys.ERROR_TYPE: type(in_flight).__name__}
         delivery.send(_Ended(span.context.trace_id, self._ended_copy(span, more)), SPANS_WAITING)
-        if (span.parent is None or span.parent.is_remote) and delivery.is_worker:
+        if (span.parent is None or span.parent.is_remote) and delivery.waits_after_trace:
             delivery.wait_briefly()
 
     def _ended_copy(self, span: ReadableSpan, more: Mapping[str, Any]) -> ReadableSpan:

@@ -23,6 +23,7 @@ CAPACITY = 200_000
 _LARGEST_BATCH = 1024
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _LOSSES_REMEMBERED = 100_000
+_IDLE_EVERY = 5.0
 
 
 class Letter(Protocol):
@@ -38,8 +39,11 @@ class Letter(Protocol):
 
 
 class Outbox:
-    def __init__(self, exporter: Callable[[], SpanExporter]) -> None:
-        self._exporter = exporter
+    def __init__(
+        self, exporter: Callable[[], SpanExporter], when_idle: Callable[[], None] = lambda: None
+    ) -> None:
+        """The sender calls `when_idle` every few seconds while no letter waits."""
+        self._exporter, self._when_idle = exporter, when_idle
         self._letters: deque[Letter] = deque()
         self._changed = threading.Condition()
         self._hurry = threading.Event()
@@ -49,7 +53,11 @@ class Outbox:
         self._runs_with_losses: dict[Hashable, None] = {}
         self._batch_size = _LARGEST_BATCH
         self._warned = False
+        # Each with the count of letters that it waits for.
+        self._patient: deque[tuple[int, Callable[[], None]]] = deque()
+        self._impatient: deque[tuple[int, Callable[[], None]]] = deque()
         self.failing_since: float | None = None
+        self.confirmed_at: float | None = None
 
     def __len__(self) -> int:
         return len(self._letters)
@@ -66,19 +74,41 @@ class Outbox:
                 self._start()
 
     def flush(self, timeout: float, patient: bool = True) -> bool:
+        """As `wait`, and a daemon that has not confirmed them by then counts as away."""
+        if not (is_done := self.wait(timeout, patient)):
+            self.note_slow()
+        return is_done
+
+    def wait(self, timeout: float, patient: bool = True) -> bool:
         """Waits for the facts put so far, and says if none is left. Unless `patient`, it gives up
         at the first failed export."""
         with self._changed:
             goal, failures = self._accepted, self._failures
-            if self._done < goal:
+            # The garbage collector may close a generator's run on the sender's own thread.
+            if self._done < goal and timeout and threading.current_thread() is not self._thread:
                 self._hurry.set()
                 self._changed.wait_for(
                     lambda: self._done >= goal or (not patient and self._failures > failures),
                     timeout,
                 )
-            if self._done < goal:
-                self.note_slow()
             return self._done >= goal
+
+    def then(self, callback: Callable[[], None], patient: bool = True) -> None:
+        """Calls back, from any thread, when `wait` would return."""
+        with self._changed:
+            if self._letters:
+                (self._patient if patient else self._impatient).append((self._accepted, callback))
+                if not patient:
+                    self._hurry.set()
+                return
+        callback()
+
+    def waiting_after(self, count: int) -> tuple[list[Letter], int]:
+        """The letters that wait and are safe to send, less the first `count` that were ever put;
+        and the count to give next time."""
+        with self._changed:
+            newest = list(islice(reversed(self._letters), self._accepted - count))
+            return [each for each in reversed(newest) if not self._is_unsafe(each)], self._accepted
 
     def note_slow(self) -> None:
         """Until an export succeeds, nothing waits for the daemon that need not."""
@@ -104,10 +134,15 @@ class Outbox:
     def _run(self) -> None:
         # Else an instrumented HTTP client would trace each of our exports.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
-        pause = _SHORTEST_PAUSE
+        pause, idle_at = _SHORTEST_PAUSE, 0.0
         while True:
+            if not self._letters and time.monotonic() >= idle_at:
+                with self.sending:
+                    self._when_idle()
+                idle_at = 0.0 if self._letters else time.monotonic() + _IDLE_EVERY
             with self._changed:
-                self._changed.wait_for(lambda: self._letters)
+                if not self._changed.wait_for(lambda: self._letters, _IDLE_EVERY):
+                    continue
             self._hurry.clear()
             with self.sending:
                 sent = self._send_next()
@@ -131,14 +166,18 @@ class Outbox:
                     self._lose(letter, str(error))
         except Exception as error:
             self._note_failure(error, len(batch))
+            _call_back(self._impatient, self._accepted)
             return False
+        _call_back(self._patient, self._done + len(batch))  # before an exit that waits can go on
         with self._changed:
             for _ in batch:
                 self._letters.popleft()
             self._done += len(batch)
             self._batch_size = min(self._batch_size * 2, _LARGEST_BATCH)
-            self._warned, self.failing_since = False, None
+            self._warned, self.failing_since, self.confirmed_at = False, None, time.monotonic()
             self._changed.notify_all()
+        for waiting in (self._patient, self._impatient):
+            _call_back(waiting, self._done)
         return True
 
     def _note_failure(self, error: Exception, sent: int) -> None:
@@ -162,3 +201,8 @@ class Outbox:
     def _is_unsafe(self, letter: Letter) -> bool:
         """What was lost may have been a failure, so its run must not end in success."""
         return letter.may_complete and letter.group in self._runs_with_losses
+
+
+def _call_back(waiting: deque[tuple[int, Callable[[], None]]], done: int) -> None:
+    while waiting and waiting[0][0] <= done:
+        waiting.popleft()[1]()

@@ -2,51 +2,17 @@
 
 import socket
 import subprocess
-import sys
-import textwrap
 
 import pytest
 
 from tests.support.helpers import ending, execute, free_port, unique
 
-PRELUDE = """
-import os, sys, otelquorum
-RUN_ID = sys.argv[1]
-
-def review(**options):
-    return otelquorum.run("review", ["a", "b"], timeout="1m", run_id=RUN_ID, **options)
-
-def deliver(run, name):
-    with run.branch(name) as branch:
-        branch.result(name, check=True)
-"""
 WHOLE_RUN = """
 with review(enforce="enforce" in sys.argv) as run:
     deliver(run, "a")
     deliver(run, "b")
 print("the agent finished")
 """
-
-
-@pytest.fixture
-def script(tmp_path):
-    def write(*parts):
-        path = tmp_path / "agent.py"
-        path.write_text(PRELUDE + "".join(map(textwrap.dedent, parts)))
-        return sys.executable, path
-
-    return write
-
-
-@pytest.fixture
-def play(script, one_daemon):
-    def run(*parts, **environment):
-        run_id = unique()
-        result = execute(*script(*parts), run_id, OTELQUORUM_URL=one_daemon.url, **environment)
-        assert result.returncode == 0, result.stderr
-        return one_daemon.run(run_id), result
-
-    return run
 
 
 @pytest.mark.parametrize("environment", [{}, {"OTEL_SDK_DISABLED": "true"}], ids=str)

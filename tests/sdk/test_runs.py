@@ -52,8 +52,10 @@ def test_nothing_less_covers_it(judged, work, status):
     assert statuses(judged(run)) == {"a": status}
 
 
-@pytest.mark.parametrize("error", [ValueError, SystemExit, KeyboardInterrupt, GeneratorExit])
-def test_any_exception_fails_the_branch_and_the_parent_and_goes_on(judged, error):
+@pytest.mark.parametrize(
+    "error", [ValueError(), SystemExit(1), KeyboardInterrupt(), GeneratorExit()], ids=repr
+)
+def test_an_error_fails_the_branch_and_the_parent_and_goes_on(judged, error):
     run = review()
 
     def work():
@@ -61,7 +63,7 @@ def test_any_exception_fails_the_branch_and_the_parent_and_goes_on(judged, error
             branch.result(1, check=True)
             raise error
 
-    with pytest.raises(error):
+    with pytest.raises(type(error)):
         work()
     assert (statuses(judged(run)), judged(run)["claim"]) == ({"a": "failed"}, "error")
 
