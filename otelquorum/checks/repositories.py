@@ -1,9 +1,9 @@
 """Work that should be in Git."""
 
 import os
-import tempfile
 from pathlib import Path
 
+from otelquorum.checks.checkout import Checkout, Strayed
 from otelquorum.checks.commands import Command, command
 from otelquorum.checks.inert_git import POINT_ELSEWHERE, Folder, Git, GitError
 from otelquorum.checks.outcome import Outcome
@@ -39,7 +39,7 @@ def git(
             _require_clean(tree)
         if test is not None and not (tested := _test(repository, commit, test, timeout)):
             raise _Unmet(f"on a clean checkout of {commit[:12]}, {tested.detail}")
-    except (_Unmet, GitError) as unmet:
+    except (_Unmet, GitError, OSError) as unmet:
         return Outcome("git", False, str(unmet))
     tests = ", and its tests pass" if test is not None else ""
     detail = f"{branch!r} is {count} ahead of {base!r}, at {commit[:12]}, and clean{tests}"
@@ -65,9 +65,21 @@ def _require_clean(tree: str) -> None:
 
 
 def _test(repository: Folder, commit: str, test: Command, timeout: float | None) -> Outcome:
-    source = _git(repository, "rev-parse", "--path-format=absolute", "--git-common-dir")
     env = {name: value for name, value in os.environ.items() if name not in POINT_ELSEWHERE}
-    with tempfile.TemporaryDirectory(prefix="otelquorum-", ignore_cleanup_errors=True) as checkout:
-        _git(checkout, "clone", "--quiet", "--shared", "--no-checkout", source, ".")
-        _git(checkout, "checkout", "--quiet", "--detach", commit)
-        return command(test, cwd=checkout, env=env, timeout=timeout)
+    words = ["/bin/sh", "-c", test] if isinstance(test, str) else test
+    for has_strayed in (False, True):
+        checkout = Checkout(_git)
+        try:
+            checkout.clone(repository)
+            checkout.prepare(commit, has_strayed=has_strayed)
+            outcome = command(
+                [*checkout.wrapper, *words] if checkout.wrapper else test,
+                cwd=checkout.path,
+                env=env | checkout.variables,
+                timeout=timeout,
+            )
+        finally:
+            opened = checkout.close()
+        if not opened:
+            return outcome
+    raise Strayed(f"{opened} was read while it ran")

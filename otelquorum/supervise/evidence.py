@@ -11,8 +11,10 @@ from typing import NamedTuple
 import msgspec
 
 from otelquorum import checks
+from otelquorum.checks.checkout import Checkout, Strayed
 from otelquorum.checks.inert_git import GitError
 from otelquorum.checks.outcome import Outcome, digest_of
+from otelquorum.checks.redirect import FOLDER_PREFIX
 from otelquorum.printable import plain
 from otelquorum.settings.supervisor import CLEAN_TREE, COMMITS, PROTECTED
 from otelquorum.supervise.guard import ABANDONED
@@ -46,15 +48,15 @@ class TaskEvidence(NamedTuple):
 class Examiner:
     def __init__(self, repository: Repository, launcher: Launcher, seconds: float) -> None:
         self._repository, self._launcher, self._seconds = repository, launcher, seconds
-        self._prefix = f"otelquorum-{launcher.mark}-"
-        for left_by_a_crash in Path(tempfile.gettempdir()).glob(f"{self._prefix}*"):
+        self._mark = f"{launcher.mark}-"
+        for left_by_a_crash in Path(tempfile.gettempdir()).glob(f"{FOLDER_PREFIX}{self._mark}*"):
             shutil.rmtree(left_by_a_crash, ignore_errors=True)
 
     async def examine(self, branch: str, base: str, terms: Terms, tree: Path) -> TaskEvidence:
         evidence = await asyncio.to_thread(self._in_git, branch, base, terms, tree)
         if not evidence.commit or not terms.checks:
             return evidence
-        ran = {name: await self._run(c, evidence.commit) for name, c in terms.checks.items()}
+        ran = {n: await self._run(c, evidence.commit, tree.parent) for n, c in terms.checks.items()}
         # The checks took time, in which something may have written to the tree or the branch.
         after = await asyncio.to_thread(self._in_git, branch, base, terms, tree)
         if after.commit != evidence.commit:
@@ -121,26 +123,34 @@ class Examiner:
         names = git(self._repository.path, "diff-tree", *options, base, commit, "--", *among)
         return [name for name in names.split("\0") if name]
 
-    def _check_out(self, commit: str, checkout: Path) -> None:
-        options = ("--quiet", "--shared", "--no-checkout")
+    def _check_out(self, commit: str, checkout: Checkout, desks: Path, has_strayed: bool) -> None:
         with self._repository.lock:
-            git(checkout, "clone", *options, self._repository.path, ".")
-        git(checkout, "checkout", "--quiet", "--detach", commit)
+            checkout.clone(self._repository.path, desks.glob("*/"))
+        checkout.prepare(commit, has_strayed=has_strayed)
 
-    async def _run(self, command: str, commit: str) -> Outcome:
+    async def _run(
+        self, command: str, commit: str, desks: Path, has_strayed: bool = False
+    ) -> Outcome:
         """In a checkout of its own, since one check may rewrite what the next would judge."""
-        checkout = tempfile.TemporaryDirectory(prefix=self._prefix, ignore_cleanup_errors=True)
+        checkout = Checkout(git, self._mark)
         try:
-            await asyncio.to_thread(self._check_out, commit, Path(checkout.name))
-            check = await self._launcher.start(["/bin/sh", "-c", command], Path(checkout.name), {})
+            await asyncio.to_thread(self._check_out, commit, checkout, desks, has_strayed)
+            # Through `env`, or the guard too would import from the checkout.
+            variables = (f"{name}={value}" for name, value in checkout.variables.items())
+            words = [*checkout.wrapper, "/usr/bin/env", *variables, "/bin/sh", "-c", command]
+            check = await self._launcher.start(words, checkout.path, {})
             try:
                 in_time, _ = await asyncio.wait([check.ended], timeout=self._seconds)
             finally:
                 ending = await check.stop()
         finally:
-            await asyncio.to_thread(checkout.cleanup)
+            opened = await asyncio.to_thread(checkout.close)
         if ending.startswith(ABANDONED):  # which says nothing of the work
-            return await self._run(command, commit)
+            return await self._run(command, commit, desks, has_strayed)
+        if opened and has_strayed:
+            raise Strayed(f"{plain(str(opened))} was read while `{command}` ran")
+        if opened:
+            return await self._run(command, commit, desks, has_strayed=True)
         if not in_time:
             ending = f"took more than {self._seconds:g} s (check_timeout)"
         detail = (
