@@ -19,6 +19,7 @@ _OUR_KEYS = {"runs", "run_id", "run_ids", "nodes", "hypotheses", "investigations
 _OUR_KEYS |= {"tasks", "agents", "entries", "permissions"}
 _TLS_FILES = ("OTELQUORUM_CA_FILE", "OTELQUORUM_CERT_FILE", "OTELQUORUM_KEY_FILE")
 _PATIENCE, _RETRY_PAUSE = 5.0, 0.2
+_RESTART = 30.0
 _WAIT_FOR_FIRST_FACT = 30.0
 _LONGEST_POLL = 30.0  # proxies cut longer ones
 
@@ -69,8 +70,10 @@ class Client:
         return run
 
     def deliver(self, collection: str, **fact: Any) -> dict[str, Any]:
-        """Posts a fact that has its time, so that sending it again is safe."""
-        return _retried(lambda: self.post(collection, **fact), _PATIENCE)
+        """Posts a fact that has its time, so that sending it again is safe. One that reports
+        finished work outwaits a restart, since its loss would make a good run look bad."""
+        seconds = _PATIENCE if collection == "manifests" else _RESTART
+        return _retried(lambda: self.post(collection, **fact), seconds)
 
     def list_runs(self, **filters: str | int | bool | None) -> dict[str, Any]:
         return self.get("runs", **filters)
