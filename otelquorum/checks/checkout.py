@@ -70,6 +70,9 @@ class Checkout:
         if sys.platform != "linux":
             return
         copied, copies = _installed_copies(layout, _python_sites(changed))
+        # Bytecode beside a link could pass for that of a source of the same size and second.
+        links = (Path(t, n) for t, names in kept.items() for n in names if "__editable__." in n)
+        copies |= {str(cache): None for each in links for cache in each.glob("**/__pycache__")}
         masked = {"checkout": layout.checkout, "trees": kept, "copies": copies}
         if has_strayed and self._mask(masked):
             return

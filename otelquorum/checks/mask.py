@@ -70,7 +70,7 @@ def main(layout_file: str, *command: str) -> None:
     for copy, source in layout["copies"].items():
         if source:
             _mount(source, Path(copy), None, _MS_BIND)
-        elif Path(copy).is_dir():  # the commit has no such package
+        elif Path(copy).is_dir():  # the commit has nothing in its place
             _mount("tmpfs", Path(copy), b"tmpfs", 0)
         else:
             _mount(os.devnull, Path(copy), None, _MS_BIND)
