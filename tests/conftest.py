@@ -20,7 +20,7 @@ for name in [name for name in os.environ if name.startswith(("OTELQUORUM_", "OTE
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as server:
+    with Postgres("-c fsync=off -c full_page_writes=off") as server:
         yield server
 
 

@@ -17,10 +17,9 @@ from otelquorum.otlp import from_json
 from otelquorum.policy.model import Policy
 from otelquorum.quorum import times
 from otelquorum.quorum.manifest import InvalidManifest, parse_manifest
-from otelquorum.quorum.states import DEFAULT_TOLERANCES
 from otelquorum.quorum.verdict import judge
 from otelquorum.refusals import CannotStart, Refusal
-from otelquorum.settings import load_settings
+from otelquorum.settings import Settings, load_settings
 from otelquorum.store.codec import encode
 from tests.fuzz.damage import ODD, edited, examples, places, spliced
 from tests.fuzz.samples import MANIFEST, POLICY, SETTINGS, SPANS
@@ -75,7 +74,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def court():
-    with Court(Policy.model_validate(POLICY), DEFAULT_TOLERANCES) as court:
+    with Court(Settings.model_validate(POLICY)) as court:
         yield court
 
 

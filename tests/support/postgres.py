@@ -26,6 +26,9 @@ def _programs():
 
 
 class Postgres:
+    def __init__(self, options=""):
+        self._options = options
+
     def __enter__(self):
         self._bin, self.port = _programs(), free_port()
         self._folder = Path(tempfile.mkdtemp(prefix="otelquorum-pg-"))
@@ -43,7 +46,7 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder}"
+        options = f"-p {self.port} -h 127.0.0.1 -k {self._folder} {self._options}"
         self._run("pg_ctl", "start", "--wait", "-l", self._folder / "log", "-o", options)
 
     def crash(self):

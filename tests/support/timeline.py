@@ -24,7 +24,7 @@ class Timeline:
         self._open()
 
     def _open(self):
-        self.database = Database(self.url)
+        self.database = Database(self.url, durable=False)
         self.ledger = Ledger(self.database, self.rules, lambda: at(self.seconds))
 
     def send(self, seconds, *facts, run_id="r", service="agent"):
