@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from lab.replay import scratch_replay
-from otelquorum.graph.atlas import Atlas
-from otelquorum.otlp import from_json
-from otelquorum.quorum.times import HOUR, MINUTE, parse_time
+from otelquorum.common.times import HOUR, MINUTE, parse_time
+from otelquorum.graph.query import GraphQueries
+from otelquorum.otlp import decode_json
 
 
 def first_blamed(folder: Path, case: dict[str, Any]) -> str | None:
@@ -24,9 +24,9 @@ def first_blamed(folder: Path, case: dict[str, Any]) -> str | None:
         for name in (case["baseline_file"], case["fault_file"]):
             with lzma.open(folder / name) as lines:
                 for line in lines:
-                    graph.hear(from_json.decode(line), now)
+                    graph.hear(decode_json.decode(line), now)
         with graph.stored(now) as tables:
-            found = Atlas().diagnose(tables, start, end, MINUTE, now=now).hypotheses
+            found = GraphQueries().diagnose(tables, start, end, MINUTE, now=now).hypotheses
     return found[0].node if found else None
 
 

@@ -8,14 +8,15 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
+from otelquorum.common.times import DAY, HOUR, SECOND
 from otelquorum.quorum.facts import Claim, Fact, Freeze, Receipt
 from otelquorum.quorum.manifest import validate_manifest
-from otelquorum.quorum.times import DAY, HOUR, SECOND
-from otelquorum.runs.arrivals import Arrivals
-from otelquorum.runs.ledger import Ledger
-from otelquorum.runs.record import RunRecord, read_run
-from otelquorum.runs.rules import Rules
-from otelquorum.runs.tally import Tally
+from otelquorum.runs.config import RunConfig
+from otelquorum.runs.counters.buffer import CounterBuffer
+from otelquorum.runs.queries import RunRecord, read_run
+from otelquorum.runs.service import RunService
+from otelquorum.runs.sweeper import Sweeper
+from otelquorum.store.batch import IngestBatch
 from otelquorum.store.database import Database
 
 WORKFLOWS, BRANCHES = 20, ("plan", "tests", "security_review", "report")
@@ -33,17 +34,17 @@ def fill(url: str, runs: int, still_open: int = 0) -> None:
         for first in range(0, runs, _BATCH):
             numbers = range(first, min(runs, first + _BATCH))
             with database.write() as transaction:
-                copies, tally = [], Tally(transaction)
+                copies, tally = [], CounterBuffer(transaction)
                 for number, key in zip(
-                    numbers, transaction.new_run_keys(len(numbers)), strict=True
+                    numbers, transaction.runs.new_keys(len(numbers)), strict=True
                 ):
                     among = models[_ENDED:] if number >= runs - still_open else models[:_ENDED]
                     later = (now - began - 60 * SECOND) * number // runs
                     copies.append(_copy(chance.choice(among), key, number + 1, later, chance))
                     tally.move(copies[-1].row, 1)
-                transaction.insert_runs(each.row for each in copies)
-                transaction.insert_facts((each.row.id, 0, each.facts) for each in copies)
-                transaction.insert_history(
+                transaction.runs.insert(each.row for each in copies)
+                transaction.runs.insert_facts((each.row.id, 0, each.facts) for each in copies)
+                transaction.runs.insert_history(
                     (each.row.id, *change) for each in copies for change in enumerate(each.history)
                 )
                 tally.write()
@@ -80,13 +81,16 @@ def _facts(number: int, at: int, chance: random.Random) -> Iterator[Fact]:
 def _judged(database: Database, began: int, chance: random.Random) -> list[RunRecord]:
     """The models, which are taken out of the database again."""
     found = {f"model-{n}": list(_facts(n, began, chance)) for n in range(_ENDED + _OPEN)}
-    Ledger(database, Rules(), lambda: began + 40 * SECOND).record(Arrivals(dict(found)))
-    Ledger(database, Rules(), lambda: began + HOUR).sweep()
+    RunService(database, RunConfig(), lambda: began + 40 * SECOND).record(IngestBatch(dict(found)))
+    Sweeper(RunService(database, RunConfig(), lambda: began + HOUR)).sweep()
     with database.write() as transaction:
-        models, tally = [read_run(transaction, run_id) for run_id in found], Tally(transaction)
+        models, tally = (
+            [read_run(transaction, run_id) for run_id in found],
+            CounterBuffer(transaction),
+        )
         for model in models:
             tally.move(model.row, -1)
-        transaction.delete_runs([model.row.id for model in models])
+        transaction.runs.delete([model.row.id for model in models])
         tally.write()
     if not all(model.row.settled for model in models[:_ENDED]):
         raise RuntimeError("the models did not settle")

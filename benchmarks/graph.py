@@ -14,14 +14,14 @@ import numpy as np
 from benchmarks import rig, traffic
 from otelquorum.cli.child_daemon import ChildDaemon
 from otelquorum.client import Client
-from otelquorum.graph.cells import BINS, STEP, Cells, Sums, bin_of, timed
-from otelquorum.graph.recorder import Gathered, Recorder
-from otelquorum.graph.series import ANSWER, CALL, GAP, OWN, SERVED
-from otelquorum.ingest.scan import scan
-from otelquorum.otlp import from_protobuf
-from otelquorum.quorum.times import MINUTE
-from otelquorum.runs.ledger import Ledger
-from otelquorum.runs.rules import Rules
+from otelquorum.common.times import MINUTE
+from otelquorum.graph.build.aggregator import Aggregator, Gathered
+from otelquorum.graph.series.measures import ANSWER, CALL, GAP, OWN, SERVED
+from otelquorum.graph.series.sparse import BINS, STEP, Cells, Sums, bin_of, timed
+from otelquorum.ingest.extract import extract
+from otelquorum.otlp import decode_protobuf
+from otelquorum.runs.config import RunConfig
+from otelquorum.runs.service import RunService
 from otelquorum.store.database import Database
 
 _CALLS_PER_STEP = 20
@@ -52,7 +52,7 @@ def fill(path: Path, nodes: int) -> int:
     names += [(m, f"service:s{n}", "") for n in range(nodes) for m in (SERVED, OWN)]
     numbers, slow = np.arange(len(names)), names.index((OWN, _SLOW, ""))
 
-    recorder, now = Recorder(), time.time_ns() // STEP * STEP
+    recorder, now = Aggregator(), time.time_ns() // STEP * STEP
     with closing(Database(f"sqlite:///{path}", durable=False)) as database:
         # Into the future too, so that nothing falls silent while we fill it.
         for minute in range(now - 66 * MINUTE, now + 6 * MINUTE, MINUTE):
@@ -89,14 +89,14 @@ def _ask(daemon: ChildDaemon, nodes: int, edges: int) -> None:
 
 
 def _ingest(has_graph: bool) -> float:
-    exports, recorder = list(traffic.Agents(8000).exports()), Recorder()
-    read = partial(scan, names=recorder.names if has_graph else None)
+    exports, recorder = list(traffic.Agents(8000).exports()), Aggregator()
+    read = partial(extract, names=recorder.names if has_graph else None)
     with rig.scratch_folder() as folder, closing(Database(f"sqlite:///{folder}/db")) as database:
-        ledger, started = Ledger(database, Rules()), time.process_time()
+        runs, started = RunService(database, RunConfig()), time.process_time()
         for number, export in enumerate(exports):
-            harvest = read(from_protobuf.decode(export.body), time.time_ns())
-            ledger.record(harvest.arrivals)
-            recorder.add(harvest.seen, time.time_ns())
+            extracted = read(decode_protobuf.decode(export.body), time.time_ns())
+            runs.record(extracted.batch)
+            recorder.add(extracted.seen, time.time_ns())
             if number % 150 == 0 and (batch := recorder.take()):  # about once a second
                 with database.write() as transaction:
                     recorder.store(batch, transaction.graph, time.time_ns())

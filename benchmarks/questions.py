@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from lab.faults import FAULTS
-from otelquorum.documents import read_document
+from otelquorum.common.yaml_loader import read_document
 from tests.investigate.questions import QUESTIONS, is_right, put
 from tests.investigate.stage import LAB, Stage
 

@@ -17,9 +17,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from benchmarks.exports import Values, template
-from otelquorum.offline.court import Court
-from otelquorum.otlp import from_protobuf
-from otelquorum.quorum.times import MINUTE, SECOND
+from otelquorum.common.times import MINUTE, SECOND
+from otelquorum.offline.evaluator import OfflineEvaluator
+from otelquorum.otlp import decode_protobuf
 from otelquorum.settings import Settings
 
 Message = dict[str, Any]
@@ -60,10 +60,10 @@ def _implied(messages: list[Message], owed: set[str]) -> str:
 
 def _judged(messages: list[Message], owed: set[str]) -> str:
     workflow = {"name": "support", "timeout": "1h", "branches": sorted(owed)}
-    with Court(Settings.model_validate({"workflows": [workflow]})) as court:
-        court.hear(from_protobuf.decode(_export(messages)))
-        court.close_hearing()
-        [run] = court.runs()
+    with OfflineEvaluator(Settings.model_validate({"workflows": [workflow]})) as evaluator:
+        evaluator.ingest(decode_protobuf.decode(_export(messages)))
+        evaluator.finish()
+        [run] = evaluator.runs()
         return run.verdict.state
 
 

@@ -19,9 +19,9 @@ from benchmarks import filled, rig, senders
 from benchmarks.exports import Trace, Values, batched, template
 from benchmarks.measure import measure, postgresql_option, scratch_database
 from benchmarks.traffic import Agents
-from otelquorum import attributes as keys
 from otelquorum.cli.child_daemon import ChildDaemon
 from otelquorum.client import Client
+from otelquorum.common import semconv as keys
 
 _STEADY_RATE = 25_000  # spans a second
 

@@ -25,7 +25,7 @@ from benchmarks.exports import (
     interleaved,
     template,
 )
-from otelquorum import attributes as keys
+from otelquorum.common import semconv as keys
 
 BRANCHES = ("tests", "security_review", "docs", "changelog")
 _SERVICES, _SKIPS_ONE_IN = 4, 20

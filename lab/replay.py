@@ -4,19 +4,19 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from otelquorum.graph.recorder import Recorder
-from otelquorum.ingest.scan import scan
+from otelquorum.graph.build.aggregator import Aggregator
+from otelquorum.ingest.extract import extract
 from otelquorum.otlp.spans import Batch
 from otelquorum.store.database import Database
 from otelquorum.store.graph import GraphTables
 
 
 class Replay:
-    def __init__(self, url: str, recorder: Recorder | None = None) -> None:
-        self.database, self.recorder = Database(url, durable=False), recorder or Recorder()
+    def __init__(self, url: str, recorder: Aggregator | None = None) -> None:
+        self.database, self.recorder = Database(url, durable=False), recorder or Aggregator()
 
     def hear(self, batch: Batch, now: int) -> None:
-        self.recorder.add(scan(batch, now, names=self.recorder.names).seen, now)
+        self.recorder.add(extract(batch, now, names=self.recorder.names).seen, now)
 
     @contextmanager
     def stored(self, now: int) -> Iterator[GraphTables]:

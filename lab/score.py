@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lab.replay import scratch_replay
-from otelquorum.graph.atlas import Atlas
-from otelquorum.graph.hypotheses import Hypothesis
-from otelquorum.otlp import from_json
-from otelquorum.quorum.times import SECOND
+from otelquorum.common.times import SECOND
+from otelquorum.graph.query import GraphQueries
+from otelquorum.graph.rca.hypotheses import Hypothesis
+from otelquorum.otlp import decode_json
 
 # Seconds after the injection at which a person asks. Before 50, silence may only be late spans.
 ASKED_AT = tuple(range(50, 141, 9))
@@ -25,9 +25,9 @@ def replay(recording: Path, asked_at: tuple[int, ...]) -> Iterator[list[Hypothes
         for seconds in asked_at:
             now = injected_at + seconds * SECOND
             while exports and _last_end(exports[-1]) <= now:
-                graph.hear(from_json.decode(exports.pop()), now)
+                graph.hear(decode_json.decode(exports.pop()), now)
             with graph.stored(now) as tables:
-                yield Atlas().diagnose(tables, now=now).hypotheses
+                yield GraphQueries().diagnose(tables, now=now).hypotheses
 
 
 def label_of(recording: Path) -> Path:
@@ -51,5 +51,5 @@ def score(folder: Path) -> Iterator[str]:
 
 
 def _last_end(line: bytes) -> int:
-    groups = from_json.decode(line).groups
+    groups = decode_json.decode(line).groups
     return max(span.end_time_unix_nano for _, _, spans in groups for span in spans)

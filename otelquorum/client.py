@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 
 import urllib3
 
-from otelquorum import tls
+from otelquorum.common import tls
 from otelquorum.quorum.states import OPEN_STATES
 
 DEFAULT_URL = "http://127.0.0.1:4318"

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from otelquorum.quorum.times import SECOND
-from otelquorum.refusals import CannotStart
+from otelquorum.common.errors import StartupError
+from otelquorum.common.times import SECOND
 from otelquorum.settings import load_settings
 from tests.support.helpers import COMMAND, execute
 
@@ -63,15 +63,15 @@ def test_a_file_reads_the_same_however_it_was_saved(load, saved):
     ids=lambda value: str(value)[:20],
 )
 def test_an_error_names_the_file_and_the_key_and_no_secret(load, content, message):
-    with pytest.raises(CannotStart, match=re.escape(message)) as refusal:
+    with pytest.raises(StartupError, match=re.escape(message)) as refusal:
         load(content)
     assert "hunter2" not in str(refusal.value)
 
 
 def test_an_error_names_the_variable_or_the_flag(load):
-    with pytest.raises(CannotStart, match=r"^OTELQUORUM_SETTLE: 'soon'"):
+    with pytest.raises(StartupError, match=r"^OTELQUORUM_SETTLE: 'soon'"):
         load("", {"OTELQUORUM_SETTLE": "soon"})
-    with pytest.raises(CannotStart, match=r"^--http: must be HOST:PORT"):
+    with pytest.raises(StartupError, match=r"^--http: must be HOST:PORT"):
         load("", http="localhost")
 
 

@@ -83,7 +83,6 @@ def _for_traces() -> None:
         *_times("stored_at"),
         *(sa.Column(name, sa.BigInteger) for name in ("due_at", "started_at", "ended_at")),
         sa.Column("observation", sa.LargeBinary),
-        sqlite_with_rowid=False,
     )
     op.create_index("trace_spans_by_parent", "trace_spans", ["trace", "parent_id"])
     _partial_index("trace_spans_by_end", "trace_spans", "trace", "ended_at", "started_at")

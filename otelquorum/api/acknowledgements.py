@@ -6,15 +6,15 @@ from fastapi import APIRouter
 from pydantic import StrictBool, model_validator
 from typing_extensions import TypedDict
 
-from otelquorum.api.bodies import Statement
-from otelquorum.api.guard import CallerOf
+from otelquorum.api.auth import CallerOf
 from otelquorum.api.json_route import JsonRoute
 from otelquorum.api.problems import documented
-from otelquorum.clock import clock
+from otelquorum.api.requests import Statement
+from otelquorum.common.clock import clock
+from otelquorum.common.models import Name, StrictModel, Time
 from otelquorum.quorum.facts import Disposition
-from otelquorum.quorum.fields import Document, Name, Time
 from otelquorum.quorum.states import Reason, State
-from otelquorum.runs import amendments
+from otelquorum.runs import commands
 from otelquorum.runs.reader import Reader
 from otelquorum.runs.writer import Writer
 from otelquorum.store.rows import RunFilter, RunRow
@@ -23,7 +23,7 @@ _PAGE = 500
 _IDS_SHOWN = 1000
 
 
-class Filter(Document):
+class Filter(StrictModel):
     """Of the runs that need a person. With no key, it takes them all."""
 
     workflow: Name | None = None
@@ -32,7 +32,7 @@ class Filter(Document):
     created_before: Time | None = None
 
 
-class AcknowledgementBody(Document):
+class AcknowledgementBody(StrictModel):
     run_id: Name | None = None
     filter: Filter | None = None
     disposition: Disposition
@@ -65,12 +65,12 @@ def router(reader: Reader, writer: Writer) -> APIRouter:
         async def close(rows: list[RunRow]) -> None:
             if rows and not body.dry_run:
                 said = (body.disposition, body.reason, caller.signed(body.by), clock.now())
-                await writer.record(amendments.acknowledge(rows, *said))
+                await writer.record(commands.acknowledge(rows, *said))
             result["count"] += len(rows)
             result["run_ids"] += [row.run_id for row in rows[: _IDS_SHOWN - len(result["run_ids"])]]
 
         if body.run_id is not None:
-            await close([amendments.must_be_bad((await reader.run(body.run_id)).row)])
+            await close([commands.must_be_bad((await reader.run(body.run_id)).row)])
         elif wanted := body.filter:
             among, before = RunFilter(wanted.state, wanted.workflow, unacknowledged=True), None
             while page := await reader.newest(among, before, _PAGE):

@@ -13,18 +13,18 @@ from otelquorum.api import (
     facts,
     graph,
     identity,
-    operations,
     policy,
+    probes,
     problems,
     runs,
 )
-from otelquorum.api.guard import Guard, check_scope
-from otelquorum.features import Feature
+from otelquorum.api.auth import Authenticator, check_scope
+from otelquorum.api.extension import Extension
+from otelquorum.api.health import Health
+from otelquorum.common.errors import RequestError
 from otelquorum.metrics.scrape import Scraper
 from otelquorum.otlp import http_receiver
-from otelquorum.otlp.intake import Intake
-from otelquorum.refusals import Refusal
-from otelquorum.runs.health import Health
+from otelquorum.otlp.handler import ExportHandler
 
 _ERRORS = problems.documented(
     unauthorized="The daemon has a token, and the request lacks it.",
@@ -35,20 +35,27 @@ _ERRORS = problems.documented(
 
 
 def build_app(
-    intake: Intake, health: Health, scraper: Scraper, guard: Guard, features: Sequence[Feature]
+    handler: ExportHandler,
+    health: Health,
+    scraper: Scraper,
+    authenticator: Authenticator,
+    extensions: Sequence[Extension],
 ) -> ASGIApp:
-    more = [identity.router(guard.keyring), *(each for f in features for each in f.routers)]
-    api = _build_api(intake, health, scraper, more)
-    otlp = http_receiver.HttpReceiver(intake, guard.admit)
+    more = [
+        identity.router(authenticator.keyring),
+        *(each for f in extensions for each in f.routers),
+    ]
+    api = _build_api(handler, health, scraper, more)
+    otlp = http_receiver.HttpReceiver(handler, authenticator.admit)
 
     async def listener(scope: Scope, receive: Receive, send: Send) -> None:
         # Exports bypass FastAPI: they have their own error format, and they are the hot path.
         if scope["path"].startswith(http_receiver.PREFIX):
             return await otlp(scope, receive, send)
         try:
-            if scope["path"] not in operations.PROBES:
-                guard.admit(Request(scope))
-        except Refusal as refusal:
+            if scope["path"] not in probes.PROBES:
+                authenticator.admit(Request(scope))
+        except RequestError as refusal:
             return await problems.refused(refusal)(scope, receive, send)
         return await api(scope, receive, send)
 
@@ -56,7 +63,7 @@ def build_app(
 
 
 def _build_api(
-    intake: Intake, health: Health, scraper: Scraper, more: Sequence[APIRouter]
+    handler: ExportHandler, health: Health, scraper: Scraper, more: Sequence[APIRouter]
 ) -> FastAPI:
     api = FastAPI(
         title="otelquorum",
@@ -68,15 +75,15 @@ def _build_api(
         # Else an OTEL_* environment could make the daemon export its own spans to itself.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    api.state.budget = intake.budget
+    api.state.budget = handler.budget
     problems.install(api)
     token_in_schema = Depends(HTTPBearer(auto_error=False))  # Guard does the checking
     for routes in (
         facts.router(health.writer, scraper.policy),
         acknowledgements.router(health.reader, health.writer),
-        runs.router(health.reader, scraper.atlas, health.stopping),
+        runs.router(health.reader, scraper.graph_queries, health.stopping),
         counts.router(health.reader),
-        graph.router(health.reader, scraper.atlas),
+        graph.router(health.reader, scraper.graph_queries),
         policy.router(health.reader, scraper.policy),
         *more,
     ):
@@ -86,5 +93,5 @@ def _build_api(
             responses=_ERRORS,
             dependencies=[token_in_schema, Depends(check_scope)],
         )
-    api.include_router(operations.router(health, scraper))
+    api.include_router(probes.router(health, scraper))
     return api

@@ -7,15 +7,15 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from otelquorum.api.views import Timestamp
+from otelquorum.api.responses import Timestamp
 from otelquorum.api.windows import Blank, Window
-from otelquorum.clock import clock
+from otelquorum.common.clock import clock
+from otelquorum.common.times import DAY, HOUR, MINUTE, SECOND, format_time
 from otelquorum.quorum.states import BAD_STATES
-from otelquorum.quorum.times import DAY, HOUR, MINUTE, SECOND, format_time
-from otelquorum.runs.counting import RUNS, UNACKNOWLEDGED_RUNS
+from otelquorum.runs.counters.rules import RUNS, UNACKNOWLEDGED_RUNS
 from otelquorum.runs.reader import Reader
-from otelquorum.store.periods import PERIOD, RunCount
-from otelquorum.store.reads import Snapshot
+from otelquorum.store.run_counts import PERIOD, RunCount
+from otelquorum.store.snapshot import Snapshot
 
 _STEPS = (PERIOD, 10 * MINUTE, 30 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR)
 _MOST_STEPS = 64
@@ -67,7 +67,7 @@ def router(reader: Reader) -> APIRouter:
         """Each workflow's runs by state: all of them, or those opened in a window."""
         start, end = query.in_periods(clock.now())
         rows = await reader.read(
-            lambda s: s.periods.run_counts(start or 0, end or _FOREVER, _FOREVER)
+            lambda s: s.run_counts.by_state(start or 0, end or _FOREVER, _FOREVER)
         )
         workflows: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for _, workflow, state, runs in rows:
@@ -95,7 +95,7 @@ def _step(length: int) -> int:
 def _overview(stored: Snapshot, start: int, end: int, limit: int) -> Overview:
     step = _step(end - start)
     starts = range(start // step * step, end, step)
-    rows = stored.periods.run_counts(start, end, step)
+    rows = stored.run_counts.by_state(start, end, step)
     by_workflow: defaultdict[str, list[RunCount]] = defaultdict(list)
     for row in rows:
         by_workflow[row[1]].append(row)
@@ -114,7 +114,7 @@ def _overview(stored: Snapshot, start: int, end: int, limit: int) -> Overview:
 
     gaps: defaultdict[str, list[Gap]] = defaultdict(list)
     for name, branch, status, runs in sorted(
-        stored.periods.gap_counts(start, end), key=lambda g: -g[3]
+        stored.run_counts.by_gap(start, end), key=lambda g: -g[3]
     ):
         gaps[name].append({"branch": branch, "status": status, "runs": runs})
     unacknowledged = stored.totals_by_outcome(UNACKNOWLEDGED_RUNS)

@@ -5,9 +5,11 @@ from functools import partial
 import msgspec
 from fastapi import APIRouter, Response
 
-from otelquorum.access import Caller
-from otelquorum.api import views
-from otelquorum.api.bodies import (
+from otelquorum.api import responses
+from otelquorum.api.auth import CallerOf, needs
+from otelquorum.api.json_route import JsonRoute
+from otelquorum.api.problems import documented
+from otelquorum.api.requests import (
     ClaimBody,
     DeclineBody,
     ExpansionBody,
@@ -17,14 +19,12 @@ from otelquorum.api.bodies import (
     ResolutionBody,
     RevisionBody,
 )
-from otelquorum.api.guard import CallerOf, needs
-from otelquorum.api.json_route import JsonRoute
-from otelquorum.api.problems import documented
-from otelquorum.clock import clock
+from otelquorum.common.auth import Caller
+from otelquorum.common.clock import clock
+from otelquorum.policy.state.status import PolicyStatus
 from otelquorum.quorum.facts import Pause, Resume
-from otelquorum.runs import amendments
-from otelquorum.runs.ledger import Amendment
-from otelquorum.runs.policy_status import PolicyStatus
+from otelquorum.runs import commands
+from otelquorum.runs.commands import Command
 from otelquorum.runs.writer import Writer
 
 _ERRORS = documented(
@@ -44,60 +44,60 @@ def _now(body: FreezeBody | ReceiptBody | MomentBody) -> int:
 
 def router(writer: Writer, status: PolicyStatus) -> APIRouter:
     routes = APIRouter(route_class=JsonRoute, responses=_ERRORS, tags=["facts"])
-    report = partial(routes.post, response_model=views.Run, dependencies=[needs("ingest")])
+    report = partial(routes.post, response_model=responses.Run, dependencies=[needs("ingest")])
 
-    async def amend(caller: Caller, run_id: str, amendment: Amendment) -> Response:
-        run = views.detail(await writer.amend(run_id, amendment, caller.name))
+    async def amend(caller: Caller, run_id: str, command: Command) -> Response:
+        run = responses.detail(await writer.execute(run_id, command, caller.name))
         return Response(msgspec.json.encode(run), media_type="application/json")
 
     @report("/manifests")
     async def freeze(body: FreezeBody, caller: CallerOf) -> Response:
         """Say what a run owes, before any of it is dispatched."""
         fact = status.policy.with_scope(body.fact(_now(body)), body.resource_attribute)
-        return await amend(caller, body.run_id, amendments.freeze(fact))
+        return await amend(caller, body.run_id, commands.freeze(fact))
 
     @report("/receipts")
     async def receipt(body: ReceiptBody, caller: CallerOf) -> Response:
         """Report one attempt at one branch."""
-        return await amend(caller, body.run_id, amendments.report(body.fact(_now(body))))
+        return await amend(caller, body.run_id, commands.report(body.fact(_now(body))))
 
     @report("/claims")
     async def claim(body: ClaimBody, caller: CallerOf) -> Response:
         """Report the parent's end."""
-        return await amend(caller, body.run_id, amendments.report(body.fact(_now(body))))
+        return await amend(caller, body.run_id, commands.report(body.fact(_now(body))))
 
     @report("/expansions")
     async def expand(body: ExpansionBody, caller: CallerOf) -> Response:
         """Declare items of a fan-out, before they are dispatched."""
-        return await amend(caller, body.run_id, amendments.report(body.fact(_now(body))))
+        return await amend(caller, body.run_id, commands.report(body.fact(_now(body))))
 
     @report("/pauses")
     async def pause(body: MomentBody, caller: CallerOf) -> Response:
         """Report that the parent waits for a person."""
-        return await amend(caller, body.run_id, amendments.report(Pause(**body.when(_now(body)))))
+        return await amend(caller, body.run_id, commands.report(Pause(**body.when(_now(body)))))
 
     @report("/resumes")
     async def resume(body: MomentBody, caller: CallerOf) -> Response:
         """Report that the parent goes on."""
-        return await amend(caller, body.run_id, amendments.report(Resume(**body.when(_now(body)))))
+        return await amend(caller, body.run_id, commands.report(Resume(**body.when(_now(body)))))
 
     @report("/declines")
     async def decline(body: DeclineBody, caller: CallerOf) -> Response:
         """Report that a person refused a branch that needs approval."""
-        return await amend(caller, body.run_id, amendments.report(body.fact(_now(body))))
+        return await amend(caller, body.run_id, commands.report(body.fact(_now(body))))
 
-    @routes.post("/revisions", response_model=views.Run, responses=_NO_RUN)
+    @routes.post("/revisions", response_model=responses.Run, responses=_NO_RUN)
     async def revise(body: RevisionBody, caller: CallerOf) -> Response:
         """Put a new version of the manifest in force. The first freeze time stays."""
-        revision = amendments.revise(
+        revision = commands.revise(
             body.run_id, body.manifest, body.reason, caller.signed(body.approved_by), clock.now()
         )
         return await amend(caller, body.run_id, revision)
 
-    @routes.post("/resolutions", response_model=views.Run, responses=_NO_RUN)
+    @routes.post("/resolutions", response_model=responses.Run, responses=_NO_RUN)
     async def resolve(body: ResolutionBody, caller: CallerOf) -> Response:
         """Leave the named receipts or bad facts out of the verdict. They stay on record."""
-        resolution = amendments.resolve(
+        resolution = commands.resolve(
             body.run_id, body.discard, body.reason, caller.signed(body.approved_by), clock.now()
         )
         return await amend(caller, body.run_id, resolution)

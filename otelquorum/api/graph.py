@@ -7,14 +7,14 @@ from fastapi import APIRouter, Query, Response
 from typing_extensions import TypedDict
 
 from otelquorum.api.problems import documented
-from otelquorum.api.views import HypothesisView, hypothesis
+from otelquorum.api.responses import HypothesisView, hypothesis
 from otelquorum.api.windows import Blank, Window
-from otelquorum.clock import clock
-from otelquorum.graph import formats
-from otelquorum.graph.atlas import BASELINE, Atlas
-from otelquorum.graph.picture import Picture
-from otelquorum.graph.series import Kind
-from otelquorum.quorum.fields import Duration, Text
+from otelquorum.common.clock import clock
+from otelquorum.common.models import Duration, Text
+from otelquorum.graph import export
+from otelquorum.graph.query import BASELINE, GraphQueries
+from otelquorum.graph.series.measures import Kind
+from otelquorum.graph.snapshot import Picture
 from otelquorum.runs.reader import Reader
 
 _MERMAID, _DOT = "text/plain", "text/vnd.graphviz"
@@ -62,7 +62,7 @@ class Hypotheses(TypedDict):
     hypotheses: list[HypothesisView]
 
 
-def router(reader: Reader, atlas: Atlas) -> APIRouter:
+def router(reader: Reader, graph_queries: GraphQueries) -> APIRouter:
     routes = APIRouter(tags=["graph"])
 
     @routes.get(
@@ -74,7 +74,8 @@ def router(reader: Reader, atlas: Atlas) -> APIRouter:
         now = clock.now()
         return await reader.read(
             lambda stored: _formatted(
-                atlas.picture(stored.graph, query.since(now), query.end, now=now), query.format
+                graph_queries.picture(stored.graph, query.since(now), query.end, now=now),
+                query.format,
             )
         )
 
@@ -85,7 +86,7 @@ def router(reader: Reader, atlas: Atlas) -> APIRouter:
         baseline, now = BASELINE if query.baseline is None else query.baseline, clock.now()
         start = query.since(now)
         diagnosis = await reader.read(
-            lambda stored: atlas.diagnose(stored.graph, start, query.end, baseline, now=now)
+            lambda stored: graph_queries.diagnose(stored.graph, start, query.end, baseline, now=now)
         )
         found = diagnosis.about(query.symptom) if query.symptom else diagnosis.hypotheses
         return {"hypotheses": [hypothesis(each) for each in found]}
@@ -95,8 +96,8 @@ def router(reader: Reader, atlas: Atlas) -> APIRouter:
 
 def _formatted(picture: Picture, form: str) -> Response:
     if form == "mermaid":
-        return Response(formats.mermaid(picture), media_type=_MERMAID)
+        return Response(export.mermaid(picture), media_type=_MERMAID)
     if form == "dot":
-        return Response(formats.dot(picture), media_type=_DOT)
-    plain = formats.node_graph(picture) if form == "grafana" else picture
+        return Response(export.dot(picture), media_type=_DOT)
+    plain = export.node_graph(picture) if form == "grafana" else picture
     return Response(msgspec.json.encode(plain), media_type="application/json")

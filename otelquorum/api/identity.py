@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 from typing_extensions import TypedDict
 
-from otelquorum.access import EVERY_SCOPE, Keyring, Scope
-from otelquorum.api.guard import CallerOf, needs
+from otelquorum.api.auth import CallerOf, needs
+from otelquorum.common.auth import EVERY_SCOPE, Keyring, Scope
 
 
 class Identity(TypedDict):

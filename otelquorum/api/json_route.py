@@ -6,9 +6,15 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
-from otelquorum.quorum.fields import parse_json
-from otelquorum.refusals import Malformed, Unsupported
-from otelquorum.transport import Budget, check_containers, media_type, off_loop_if_large, read_body
+from otelquorum.common.errors import Malformed, Unsupported
+from otelquorum.common.models import parse_json
+from otelquorum.otlp.request_body import (
+    InFlightBytes,
+    check_containers,
+    media_type,
+    off_loop_if_large,
+    read_body,
+)
 
 
 class _ParsedRequest(Request):
@@ -30,7 +36,7 @@ class JsonRoute(APIRoute):
         async def parse_then_handle(request: Request) -> Response:
             if media_type(request) != "application/json":
                 raise Unsupported("send JSON, with the header 'Content-Type: application/json'")
-            budget: Budget = request.app.state.budget
+            budget: InFlightBytes = request.app.state.budget
             with budget.share() as take:
                 body = await read_body(request, take)
                 check_containers(body)

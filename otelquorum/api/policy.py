@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 from typing_extensions import TypedDict
 
-from otelquorum.api.views import Timestamp, optional_time
-from otelquorum.runs.policy_status import PolicyStatus
+from otelquorum.api.responses import Timestamp, optional_time
+from otelquorum.policy.state.status import PolicyStatus
 from otelquorum.runs.reader import Reader
 
 

@@ -9,8 +9,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from otelquorum.quorum.fields import describe
-from otelquorum.refusals import Invalid, Refusal
+from otelquorum.common.errors import Invalid, RequestError
+from otelquorum.common.models import describe
 
 _MEDIA_TYPE = "application/problem+json"
 _SCHEMA = {
@@ -43,13 +43,13 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     return Response(json.dumps(body), status, headers, _MEDIA_TYPE)
 
 
-def refused(refusal: Refusal) -> Response:
+def refused(refusal: RequestError) -> Response:
     return problem(refusal.status, str(refusal), refusal.headers)
 
 
 def install(app: FastAPI) -> None:
-    @app.exception_handler(Refusal)
-    async def _refusal(_: Request, refusal: Refusal) -> Response:
+    @app.exception_handler(RequestError)
+    async def _refusal(_: Request, refusal: RequestError) -> Response:
         return refused(refusal)
 
     @app.exception_handler(RequestValidationError)

@@ -8,15 +8,15 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field, model_validator
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from otelquorum.api import views
-from otelquorum.api.guard import needs
+from otelquorum.api import responses
+from otelquorum.api.auth import needs
+from otelquorum.api.long_poll import WaitQuery
 from otelquorum.api.problems import documented
-from otelquorum.api.waiting import WaitQuery
 from otelquorum.api.windows import Blank, Window
-from otelquorum.clock import clock
-from otelquorum.graph.atlas import Atlas
-from otelquorum.graph.suspects import suspects
-from otelquorum.quorum.fields import Name
+from otelquorum.common.clock import clock
+from otelquorum.common.models import Name
+from otelquorum.graph.query import GraphQueries
+from otelquorum.graph.rca.for_run import suspects
 from otelquorum.quorum.states import BAD_STATES, OPEN_STATES, BranchStatus, State
 from otelquorum.runs.reader import Reader
 from otelquorum.store.rows import RunFilter
@@ -61,16 +61,16 @@ def _has_ended(standing: tuple[str, bool] | None) -> bool:
     return is_settled and state not in OPEN_STATES
 
 
-def router(reader: Reader, atlas: Atlas, stopping: asyncio.Event) -> APIRouter:
+def router(reader: Reader, graph_queries: GraphQueries, stopping: asyncio.Event) -> APIRouter:
     routes = APIRouter(tags=["runs"])
 
-    @routes.get("/runs", response_model=views.RunPage)
+    @routes.get("/runs", response_model=responses.RunPage)
     async def list_runs(query: Annotated[ListQuery, Query()]) -> Response:
         """Runs, newest first, 50 by default. Pass `next` as `cursor` for the page after."""
         limit, before = query.limit or 50, int(query.cursor) if query.cursor else None
         rows = await reader.newest(query.among(clock.now()), before, limit + 1)
-        page: views.RunPage = {
-            "runs": [views.summary(row) for row in rows[:limit]],
+        page: responses.RunPage = {
+            "runs": [responses.summary(row) for row in rows[:limit]],
             "here": str(rows[0].id + 1) if rows else None,
             "next": str(rows[limit - 1].id) if len(rows) > limit else None,
         }
@@ -78,7 +78,7 @@ def router(reader: Reader, atlas: Atlas, stopping: asyncio.Event) -> APIRouter:
 
     @routes.get(
         "/runs/{run_id:text}",
-        response_model=views.Run,
+        response_model=responses.Run,
         dependencies=[needs("read", "ingest")],  # an agent asks how its own run stands
         responses=_NO_RUN,
     )
@@ -88,17 +88,19 @@ def router(reader: Reader, atlas: Atlas, stopping: asyncio.Event) -> APIRouter:
         """One run. `wait` holds the reply, for at most that long, until the verdict is settled
         and not `waiting` or `ready_to_finalize`."""
         if query.wait:
-            await query.until(_has_ended, lambda: reader.standing(run_id), request, stopping)
+            await query.until(_has_ended, lambda: reader.state_of(run_id), request, stopping)
         record = await reader.run(run_id)
-        run = views.detail(record)
+        run = responses.detail(record)
         # Not for a run under way: its gaps are only work still to come.
         if record.row.verdict.state in BAD_STATES:
             verdict, now = record.row.verdict, clock.now()
-            found = await reader.read(lambda stored: suspects(atlas, stored.graph, verdict, now))
-            run["hypotheses"] = views.by_branch(found)
+            found = await reader.read(
+                lambda stored: suspects(graph_queries, stored.graph, verdict, now)
+            )
+            run["hypotheses"] = responses.by_branch(found)
         return Response(msgspec.json.encode(run), media_type="application/json")
 
-    @routes.get("/run", response_model=views.Run, responses=_NO_RUN)
+    @routes.get("/run", response_model=responses.Run, responses=_NO_RUN)
     async def get_run_by_query(run_id: Name, request: Request) -> Response:
         """The same, for a browser, which cannot put the ids `.` and `..` in a path."""
         return await get_run(run_id, WaitQuery(), request)

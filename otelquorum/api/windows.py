@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from otelquorum.quorum.fields import Document, Duration, Time
-from otelquorum.store.periods import PERIOD
+from otelquorum.common.models import Duration, StrictModel, Time
+from otelquorum.store.run_counts import PERIOD
 
 
 def _none_if_empty(value: Any) -> Any:
@@ -23,7 +23,7 @@ Blank = BeforeValidator(_none_if_empty)  # as in ?state=&workflow=
 _QueryTime = Annotated[Time | None, BeforeValidator(_plus_restored)]
 
 
-class Window(Document):
+class Window(StrictModel):
     start: _QueryTime = None
     end: _QueryTime = None
     last: Annotated[Duration | None, Blank] = None  # in place of `start`, by the daemon's clock

@@ -16,8 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from otelquorum.checks import mask, redirect, working_trees
-from otelquorum.checks.inert_git import Folder, Git, GitError, environment_without_secrets
 from otelquorum.checks.redirect import Layout
+from otelquorum.checks.safe_git import Folder, Git, GitError, environment_without_secrets
 from otelquorum.checks.watch import Watch
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from otelquorum.checks.checkout import Checkout, Strayed
 from otelquorum.checks.commands import Command, command
-from otelquorum.checks.inert_git import POINT_ELSEWHERE, Folder, Git, GitError
 from otelquorum.checks.outcome import Outcome
+from otelquorum.checks.safe_git import POINT_ELSEWHERE, Folder, Git, GitError
 
 _git = Git()
 

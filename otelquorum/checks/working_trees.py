@@ -6,9 +6,9 @@ from contextlib import suppress
 from glob import escape
 from pathlib import Path
 
-from otelquorum.checks.inert_git import Folder, Git, GitError
 from otelquorum.checks.mask import BUILT
 from otelquorum.checks.redirect import VERSION_FILE
+from otelquorum.checks.safe_git import Folder, Git, GitError
 
 _CODE = (".py", ".pyc", ".so")
 _SUBMODULE = "160000"

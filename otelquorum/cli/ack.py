@@ -4,9 +4,9 @@ import click
 
 from otelquorum.cli.remote import daemon, print_json, seconds
 from otelquorum.cli.terminal import json_option
-from otelquorum.printable import plain
+from otelquorum.common.sanitize import plain
+from otelquorum.common.times import SECOND, format_time
 from otelquorum.quorum.states import STATES
-from otelquorum.quorum.times import SECOND, format_time
 
 _IDS_SHOWN = 20
 

@@ -11,7 +11,7 @@ import click
 from otelquorum.cli.supervised import print_entries, supervisor
 from otelquorum.cli.terminal import Failure
 from otelquorum.client import Client, DaemonAway, DaemonError
-from otelquorum.printable import plain
+from otelquorum.common.sanitize import plain
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _RECALLED, _PAGE = 20, 1000

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import click
 
-from otelquorum.api.views import summary
+from otelquorum.api.responses import summary
 from otelquorum.cli.terminal import Unusable, config_option, json_option
-from otelquorum.ingest.scan import Harvest
-from otelquorum.offline.court import Court
+from otelquorum.common.errors import DatabaseDown, StartupError
+from otelquorum.ingest.extract import ExtractResult
+from otelquorum.offline.evaluator import OfflineEvaluator
 from otelquorum.offline.junit import write_junit
 from otelquorum.offline.trace_files import BadTraceFile, read_traces
 from otelquorum.quorum.states import State
-from otelquorum.refusals import CannotStart, DatabaseDown
-from otelquorum.settings import load_rules
+from otelquorum.settings import load_file_settings
 
 _RUNS_SHOWN = 100
 
@@ -30,60 +30,60 @@ def check(files: tuple[str, ...], config: Path | None, as_json: bool, junit: Pat
     Exits 0 if every run is complete, 1 if any is not, and 2 for bad input or no run.
     """
     try:
-        settings = load_rules(config)
-        with Court(settings) as court:
-            problem = _hear(court, files)
-            states = Counter(run.verdict.state for run in court.runs())
-            problem = problem or ("" if states else _no_run(court, bool(settings.workflows)))
+        settings = load_file_settings(config)
+        with OfflineEvaluator(settings) as evaluator:
+            problem = _hear(evaluator, files)
+            states = Counter(run.verdict.state for run in evaluator.runs())
+            problem = problem or ("" if states else _no_run(evaluator, bool(settings.workflows)))
             failures = states.total() - states["complete"]
             if junit:
                 with junit.open("w", encoding="utf-8") as file:
-                    write_junit(file, court.runs(), states.total(), failures, problem)
+                    write_junit(file, evaluator.runs(), states.total(), failures, problem)
             if states:
-                _print_json(court) if as_json else _print_table(court, states)
-    except (CannotStart, DatabaseDown, OSError) as error:
+                _print_json(evaluator) if as_json else _print_table(evaluator, states)
+    except (StartupError, DatabaseDown, OSError) as error:
         raise Unusable(str(error)) from None
     if problem:
         raise Unusable(problem)
     raise SystemExit(1 if failures else 0)
 
 
-def _hear(court: Court, files: tuple[str, ...]) -> str:
+def _hear(evaluator: OfflineEvaluator, files: tuple[str, ...]) -> str:
     """Gives what is wrong with the input. The runs in the part that was read are still shown."""
     problem = ""
     try:
         for name in files:
-            before = court.spans
-            read_traces(name, court.hear)
-            if court.spans == before and len(files) > 1:  # a job's traces are lost
+            before = evaluator.spans
+            read_traces(name, evaluator.ingest)
+            if evaluator.spans == before and len(files) > 1:  # a job's traces are lost
                 raise BadTraceFile(f"{name}: it holds no span")
     except BadTraceFile as error:
         problem = str(error)
-    court.close_hearing()
-    if court.problems and not problem:
-        problem = f"rejected {Harvest(problems=court.problems).rejections().message}"
+    evaluator.finish()
+    if evaluator.problems and not problem:
+        problem = f"rejected {ExtractResult(problems=evaluator.problems).rejections().message}"
     return problem
 
 
-def _no_run(court: Court, has_policy: bool) -> str:
+def _no_run(evaluator: OfflineEvaluator, has_policy: bool) -> str:
     advice = "`otelquorum policy check` shows what matched" if has_policy else "give a --config"
-    return f"no run was found in {court.spans:,} spans: {advice}"
+    return f"no run was found in {evaluator.spans:,} spans: {advice}"
 
 
-def _print_json(court: Court) -> None:
+def _print_json(evaluator: OfflineEvaluator) -> None:
     """One run at a time, because a large file has more than memory should hold."""
     separator = '{"runs": [\n'
-    for run in court.runs():
+    for run in evaluator.runs():
         click.echo(separator + json.dumps(summary(run)), nl=False)
         separator = ",\n"
     click.echo('\n], "next": null}')
 
 
-def _print_table(court: Court, states: Counter[State]) -> None:
+def _print_table(evaluator: OfflineEvaluator, states: Counter[State]) -> None:
     from otelquorum.cli import tables
 
     is_short = states.total() <= _RUNS_SHOWN
-    worth_showing = (run for run in court.runs() if is_short or run.verdict.state != "complete")
+    worth_showing = (run for run in evaluator.runs() if is_short or run.verdict.state != "complete")
     tables.print_verdicts([dict(summary(run)) for run in islice(worth_showing, _RUNS_SHOWN)][::-1])
     counts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
     more = "" if is_short else f" (above: up to {_RUNS_SHOWN} that are not complete)"

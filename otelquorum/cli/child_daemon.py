@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from otelquorum.refusals import CannotStart
+from otelquorum.common.errors import StartupError
 
 _READY = re.compile(r"ready: OTLP/gRPC on (\S+), HTTP on (\S+:\d+)[\n\"]")
 _LONGEST_START = 60
@@ -67,6 +67,6 @@ class ChildDaemon:
         give_up_at = time.monotonic() + _LONGEST_START
         while not (ready := _READY.search(self.log)):
             if self.process.poll() is not None or time.monotonic() > give_up_at:
-                raise CannotStart(f"the daemon did not start: {self.log.strip()}")
+                raise StartupError(f"the daemon did not start: {self.log.strip()}")
             time.sleep(0.02)
         return ready[1], ready[2]

@@ -4,8 +4,8 @@ from pathlib import Path
 import click
 
 from otelquorum.cli.terminal import Failure, config_option
-from otelquorum.printable import plain
-from otelquorum.refusals import CannotStart
+from otelquorum.common.errors import StartupError
+from otelquorum.common.sanitize import plain
 from otelquorum.settings import load_database
 from otelquorum.store.backup import BackupFailed, back_up
 
@@ -26,6 +26,6 @@ def backup(file: Path, config: Path | None, database: str | None) -> None:
     """
     try:
         back_up(load_database(config, os.environ, database), file)
-    except (BackupFailed, CannotStart) as error:
+    except (BackupFailed, StartupError) as error:
         raise Failure(str(error)) from None
     click.echo(plain(f"Wrote {file}, {file.stat().st_size:,} bytes."))

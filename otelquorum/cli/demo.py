@@ -21,7 +21,7 @@ from otelquorum.cli.demo_pipeline import StalledPipeline
 from otelquorum.cli.remote import print_json
 from otelquorum.cli.terminal import Failure, json_option
 from otelquorum.client import Client, DaemonError
-from otelquorum.refusals import CannotStart
+from otelquorum.common.errors import StartupError
 
 _ALERTING = "otelquorum_false_complete_total"
 _STOPS = (signal.SIGTERM, signal.SIGHUP)
@@ -55,7 +55,7 @@ def demo(serve: bool | None, as_json: bool) -> None:
         ):
             click.echo(f"Started a daemon; sending spans over gRPC to {daemon.grpc}.", err=True)
             asyncio.run(_show(daemon, serve, as_json))
-    except (CannotStart, DaemonError) as error:
+    except (StartupError, DaemonError) as error:
         raise Failure(str(error)) from None
 
 

@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import Link, Span, SpanKind, set_span_in_context
 
-from otelquorum.quorum.times import MILLISECOND, SECOND
+from otelquorum.common.times import MILLISECOND, SECOND
 
 _SECONDS, _STOPPED_FOR = 400, 60
 _DATABASE = {"db.system.name": "mongodb", "db.namespace": "telemetry"}

@@ -6,7 +6,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from otelquorum.cli.tables import console, first_few, print_table, short_time
-from otelquorum.printable import plain
+from otelquorum.common.sanitize import plain
 
 
 def print_graph(graph: dict[str, Any]) -> None:

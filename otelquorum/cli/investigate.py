@@ -7,7 +7,7 @@ import click
 from otelquorum.cli.remote import daemon, print_json, window_options
 from otelquorum.cli.terminal import Failure, json_option
 from otelquorum.client import Client
-from otelquorum.printable import plain
+from otelquorum.common.sanitize import plain
 
 
 @click.command()

@@ -4,7 +4,7 @@ import json
 from typing import Any, BinaryIO
 
 from otelquorum.cli.terminal import Failure
-from otelquorum.documents import BadDocument, parse_document
+from otelquorum.common.yaml_loader import BadDocument, parse_document
 from otelquorum.quorum.manifest import InvalidManifest, validate_manifest
 
 

@@ -24,14 +24,16 @@ _MOST_SHOWN = 100
 def what_is_owed(run_id: str) -> str:
     """Says what a run still owes and why: its verdict, and each branch that is not covered."""
     run = Client().get_run(run_id)
-    gaps = [branch for branch in run["branches"] if branch["status"] != "covered"]
-    for branch in gaps:
+    uncovered = [branch for branch in run["branches"] if branch["status"] != "covered"]
+    for branch in uncovered:
         del branch.get("items", {}).get("uncovered", [])[_MOST_SHOWN:]
-    gaps.sort(key=lambda branch: not branch["required"])
+    uncovered.sort(key=lambda branch: not branch["required"])
     answer = _brief(run) | {
         key: run[key] for key in ("claim", "deadline", "optional_quorum", "hypotheses")
     }
-    return json.dumps(answer | {"not_covered": gaps[:_MOST_SHOWN], "not_covered_count": len(gaps)})
+    return json.dumps(
+        answer | {"not_covered": uncovered[:_MOST_SHOWN], "not_covered_count": len(uncovered)}
+    )
 
 
 def list_runs(state: State | None = None, workflow: str | None = None) -> str:

@@ -4,13 +4,13 @@ from pathlib import Path
 import click
 
 from otelquorum.cli.terminal import Unusable
+from otelquorum.common.errors import StartupError
+from otelquorum.common.sanitize import plain
 from otelquorum.offline.draft import Drafter
 from otelquorum.offline.matches import MatchCounter
 from otelquorum.offline.trace_files import BadTraceFile, read_traces
 from otelquorum.otlp.spans import Batch
-from otelquorum.printable import plain
-from otelquorum.refusals import CannotStart
-from otelquorum.settings import Settings, load_rules
+from otelquorum.settings import Settings, load_file_settings
 
 
 @click.group()
@@ -27,7 +27,7 @@ def draft(files: tuple[str, ...], config: Path | None) -> None:
     A branch in every run is required, and one in some runs is optional.
     """
     drafter = Drafter(_load(config).framework_table)
-    _read(files, drafter.hear)
+    _read(files, drafter.ingest)
     text = drafter.draft()
     if text is None:
         raise Unusable("these spans show no parent with a branch")
@@ -55,7 +55,7 @@ def check(files: tuple[str, ...], config: str | None) -> None:
         return
 
     counter = MatchCounter(given, settings.framework_table)
-    _read(traces, counter.hear)
+    _read(traces, counter.ingest)
     matches = list(counter.matches())
     for workflow, branch, spans, requests, nearest in matches:
         entry = f"{workflow!r}, " + (f"branch {branch!r}" if branch else "its parent")
@@ -69,8 +69,8 @@ def check(files: tuple[str, ...], config: str | None) -> None:
 
 def _load(config: Path | None) -> Settings:
     try:
-        return load_rules(config)
-    except CannotStart as error:
+        return load_file_settings(config)
+    except StartupError as error:
         raise Unusable(str(error)) from None
 
 

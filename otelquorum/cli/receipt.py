@@ -10,7 +10,7 @@ import click
 from otelquorum import checks
 from otelquorum.cli.remote import daemon, now, origin, print_brief, seconds
 from otelquorum.cli.terminal import Unusable, json_option
-from otelquorum.printable import plain
+from otelquorum.common.sanitize import plain
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from urllib.parse import unquote, urlsplit
 
 import click
 
-from otelquorum.attributes import ENVIRONMENT_KEYS
 from otelquorum.cli.terminal import Failure
 from otelquorum.client import Client, DaemonError
-from otelquorum.printable import plain
+from otelquorum.common.sanitize import plain
+from otelquorum.common.semconv import ENVIRONMENT_KEYS
+from otelquorum.common.times import SECOND, format_time, parse_duration
 from otelquorum.quorum.states import OPEN_STATES
-from otelquorum.quorum.times import SECOND, format_time, parse_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
 

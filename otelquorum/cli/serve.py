@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from otelquorum import logs
 from otelquorum.cli.terminal import Failure, config_option
-from otelquorum.refusals import CannotStart
+from otelquorum.common.errors import StartupError
+from otelquorum.server import logs
 from otelquorum.settings import Settings, load_settings
 from otelquorum.settings.logs import LogSettings
 
@@ -25,7 +25,7 @@ def serve(config: Path | None, **flags: str | None) -> None:
     A flag beats OTELQUORUM_* in the environment, which beats the file.
     """
     with starting(config, flags) as settings:
-        from otelquorum import daemon  # slow to load, so only once the settings are good
+        from otelquorum.server import daemon  # slow to load, so only once the settings are good
 
         asyncio.run(daemon.serve(settings, config))
 
@@ -37,5 +37,5 @@ def starting(config: Path | None, flags: Mapping[str, str | None]) -> Iterator[S
         settings = load_settings(config, os.environ, flags)
         logs.configure(settings)
         yield settings
-    except CannotStart as error:
+    except StartupError as error:
         raise Failure(str(error)) from None

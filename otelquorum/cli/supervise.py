@@ -20,6 +20,6 @@ def supervise(config: Path | None, **flags: str | None) -> None:
     if not sys.platform.startswith("linux"):
         raise Failure("the supervisor needs Linux, to keep hold of all that an agent starts")
     with starting(config, flags) as settings:
-        from otelquorum.supervise import feature
+        from otelquorum.supervise import extension
 
-        asyncio.run(feature.serve(settings, config))
+        asyncio.run(extension.serve(settings, config))

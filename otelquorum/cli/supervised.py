@@ -9,7 +9,7 @@ import click
 from otelquorum.cli.remote import daemon
 from otelquorum.cli.terminal import Failure
 from otelquorum.client import Client, DaemonAway, DaemonError
-from otelquorum.printable import plain
+from otelquorum.common.sanitize import plain
 
 _SPEAKERS = {"person": "you", "prompt": "supervisor"}
 _NOTICES = ("event", "no_answer")

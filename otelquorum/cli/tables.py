@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from otelquorum.printable import plain
+from otelquorum.common.sanitize import plain
 from otelquorum.quorum.states import OPEN_STATES
 
 Run = dict[str, Any]
@@ -217,7 +217,7 @@ def _state(run: Run) -> Text:
 
 
 def _gaps(run: Run) -> str:
-    gaps = [b["id"] for b in run["branches"] if b["required"] and b["status"] != "covered"]
+    gaps = [gap["id"] for gap in run["gaps"]]
     return first_few(gaps) or "-"
 
 

@@ -7,8 +7,8 @@ from otelquorum.cli.remote import daemon, print_json, seconds
 from otelquorum.cli.supervised import indented, print_entries, request_text, supervisor
 from otelquorum.cli.terminal import Failure, json_option
 from otelquorum.client import Client
-from otelquorum.printable import plain
-from otelquorum.task_states import ACTIVE, TaskState
+from otelquorum.common.sanitize import plain
+from otelquorum.common.task_states import ACTIVE, TaskState
 
 _PAGE = 1000
 _SECONDS_BETWEEN_LOOKS = 2.0

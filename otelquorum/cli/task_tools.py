@@ -3,7 +3,7 @@
 import json
 
 from otelquorum.client import Client
-from otelquorum.task_states import TaskState
+from otelquorum.common.task_states import TaskState
 
 
 def add_task(title: str, body: str) -> str:

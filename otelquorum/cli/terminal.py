@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from otelquorum.printable import plain
+from otelquorum.common.sanitize import plain
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the API's JSON.")
 config_option = click.option(

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from otelquorum.quorum.fields import Document, KeyProblem, Name, Word, as_text, at_most
+from otelquorum.common.models import KeyProblem, Name, StrictModel, Word, as_text, at_most
 
 MAX_FRAMEWORKS, MAX_ENTRIES = 100, 200
 ANY_VALUE = ".*"
@@ -89,7 +89,7 @@ Key = Annotated[Name, AfterValidator(_valid_key)]
 OneOrMore = Annotated[tuple[T, ...], at_most(MAX_ENTRIES), BeforeValidator(_as_list)]
 
 
-class Source(Document):
+class Source(StrictModel):
     """A place in a span that may hold a value. A bare text is an attribute's key."""
 
     attribute: Key | None = None
@@ -114,7 +114,7 @@ class Source(Document):
 Sources = OneOrMore[Annotated[Source, BeforeValidator(_as_source)]]
 
 
-class Condition(Document):
+class Condition(StrictModel):
     """It holds for a span if all that is given does."""
 
     span: Regex | None = None  # matches the whole span name
@@ -146,7 +146,7 @@ class Rule(Condition):
     status: Regex | None = None  # is found in the status message
 
 
-class Envelope(Document):
+class Envelope(StrictModel):
     """A JSON object that a framework wraps around a tool's result or arguments."""
 
     has: Annotated[dict[Name, Regex], Field(min_length=1)]
@@ -155,7 +155,7 @@ class Envelope(Document):
     failed: StrictBool = False
 
 
-class Framework(Document):
+class Framework(StrictModel):
     """One row. Of the rows for a span's scope, the first that gives an answer holds."""
 
     name: Word

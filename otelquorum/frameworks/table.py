@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from otelquorum.documents import read_document
-from otelquorum.frameworks.layout import Layout, Merged, SpanClass
+from otelquorum.common.models import MAX_NAME
+from otelquorum.common.yaml_loader import read_document
+from otelquorum.frameworks.classify import Layout, Merged, SpanClass
 from otelquorum.frameworks.rows import Framework, Frameworks, Source, key_pattern
 from otelquorum.otlp.spans import Attributes, Read
-from otelquorum.quorum.fields import MAX_NAME
 
 _MOST_MEMOISED_CHARACTERS = 2_000_000
 _LARGEST_ENTRY_CHARACTERS = 10_000

@@ -1,6 +1,6 @@
 """How late spans arrive, for the metric `otelquorum_ingest_lag_seconds`."""
 
-from otelquorum.quorum.times import SECOND
+from otelquorum.common.times import SECOND
 
 _HALF_MINUTE = 30 * SECOND
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from otelquorum.printable import plain
-from otelquorum.quorum.times import SECOND, format_duration, format_time
+from otelquorum.common.sanitize import plain
+from otelquorum.common.times import SECOND, format_duration, format_time
 
 Source = Literal["graph", "runs", "logs", "metrics", "traces", "panels", "documents"]
 Sign = Literal["active", "stopped", "silent", "failing", "slow", "bad_requests"]

@@ -8,18 +8,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from otelquorum.features import Parts
-from otelquorum.investigate.adviser import Adviser, Ask
-from otelquorum.investigate.answer import answer
-from otelquorum.investigate.backends import Backends, servers
-from otelquorum.investigate.case import Case, Sources
-from otelquorum.investigate.question import Question
-from otelquorum.investigate.report import Report, ReportPage, Summary
-from otelquorum.investigate.steps import investigate
-from otelquorum.investigate.text import as_text
-from otelquorum.investigate.triage import frame
-from otelquorum.quorum.times import HOUR, MINUTE, SECOND, format_time, parse_time
-from otelquorum.refusals import NotFound, OverCap, Refusal, Stopping, Unavailable
+from otelquorum.api.extension import Context
+from otelquorum.common.errors import NotFound, OverCap, RequestError, Stopping, Unavailable
+from otelquorum.common.times import HOUR, MINUTE, SECOND, format_time, parse_time
+from otelquorum.investigate.llm.client import Adviser, Ask
+from otelquorum.investigate.pipeline import investigate
+from otelquorum.investigate.question.model import Question
+from otelquorum.investigate.report.answer import answer
+from otelquorum.investigate.report.model import Report, ReportPage, Summary
+from otelquorum.investigate.report.render import as_text
+from otelquorum.investigate.sources.backends import Backends, servers
+from otelquorum.investigate.state import Case, Sources
+from otelquorum.investigate.steps.triage import frame
 from otelquorum.store.investigations import Investigations
 
 log = logging.getLogger(__name__)
@@ -31,21 +31,21 @@ _SECONDS_BETWEEN_SAVES, _SECONDS_BETWEEN_PURGES, _SECONDS_TO_CLOSE = 0.25, 600, 
 
 
 class Investigator:
-    def __init__(self, parts: Parts, ask: Ask | None) -> None:
-        self._parts, self._settings, self._ask = parts, parts.settings, ask
-        self._servers = servers(parts.settings)
+    def __init__(self, context: Context, ask: Ask | None) -> None:
+        self._context, self._settings, self._ask = context, context.settings, ask
+        self._servers = servers(context.settings)
         self._tasks: set[asyncio.Task[None]] = set()
         self._admitting = asyncio.Lock()
 
     async def open(self, asked: Question, asked_by: str | None) -> Report:
-        parts, model = self._parts, self._settings.model
+        context, model = self._context, self._settings.model
         async with self._admitting:
-            if parts.stopping.is_set():
+            if context.stopping.is_set():
                 raise Stopping("the daemon is stopping")
             if len(self._tasks) >= (most := self._settings.investigations.at_once):
                 raise OverCap(f"{most} investigations are under way (investigations.at_once)")
             now, key = time.time_ns(), secrets.token_hex(8)
-            window, run = await parts.reader.read(lambda stored: frame(asked, stored, now))
+            window, run = await context.reader.read(lambda stored: frame(asked, stored, now))
             report = Report(
                 id=key,
                 question=asked.text,
@@ -54,11 +54,15 @@ class Investigator:
                 asked_at=format_time(now),
                 start=format_time(window.start),
                 end=format_time(window.end),
-                link=f"{parts.public_url}/investigations/{key}",
+                link=f"{context.public_url}/investigations/{key}",
             )
             await self._write(lambda table: self._admit(table, report, now))
             sources = Sources(
-                self._settings, parts.reader, parts.atlas, Backends(self._servers), parts.public_url
+                self._settings,
+                context.reader,
+                context.graph_queries,
+                Backends(self._servers),
+                context.public_url,
             )
             adviser = Adviser(self._ask, model.max_calls if model else 0)
             case = Case(asked, sources, adviser, now, window, run, report.progress.append)
@@ -67,13 +71,17 @@ class Investigator:
         return report.model_copy(deep=True)
 
     async def report(self, key: str) -> Report:
-        text = await self._parts.reader.peek(lambda stored: stored.investigations.report(key))
+        text = await self._context.reader.read(
+            lambda stored: stored.investigations.report(key), "stale"
+        )
         if text is None:
             raise NotFound(f"no investigation has the id {key!r}")
         return _unless_abandoned(Report.model_validate_json(text))
 
     async def newest(self, before: int | None, limit: int) -> ReportPage:
-        rows = await self._parts.reader.peek(lambda s: s.investigations.newest(before, limit + 1))
+        rows = await self._context.reader.read(
+            lambda s: s.investigations.newest(before, limit + 1), "stale"
+        )
         found = [_unless_abandoned(Summary.model_validate_json(text)) for _, text in rows[:limit]]
         cursor = str(rows[limit - 1][0]) if len(rows) > limit else None
         return ReportPage(investigations=found, next=cursor)
@@ -107,7 +115,7 @@ class Investigator:
             _fail(report, "it took too long")
         except asyncio.CancelledError:
             _fail(report, "the daemon stopped")
-        except Refusal as refusal:
+        except RequestError as refusal:
             _fail(report, str(refusal))
         except Exception:
             log.exception("an investigation failed")
@@ -134,7 +142,7 @@ class Investigator:
         await self._write(lambda table: table.replace(report.id, *texts))
 
     async def _write(self, change: Callable[[Investigations], None]) -> None:
-        await self._parts.writer.transact(lambda tx: change(tx.investigations))
+        await self._context.writer.transact(lambda tx: change(tx.investigations))
 
 
 def _stored(report: Report) -> tuple[str, str]:

@@ -7,22 +7,22 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request
 from pydantic import Field
 
-from otelquorum.api.guard import CallerOf, needs
+from otelquorum.api.auth import CallerOf, needs
 from otelquorum.api.json_route import JsonRoute
+from otelquorum.api.long_poll import WaitQuery
 from otelquorum.api.problems import documented
-from otelquorum.api.waiting import WaitQuery
 from otelquorum.api.windows import Blank
+from otelquorum.common.models import StrictModel
 from otelquorum.investigate.investigator import Investigator
-from otelquorum.investigate.question import Notification, Question
-from otelquorum.investigate.report import Report, ReportPage
-from otelquorum.quorum.fields import Document
+from otelquorum.investigate.question.model import Notification, Question
+from otelquorum.investigate.report.model import Report, ReportPage
 
 _REFUSALS = documented(
     not_found="No run has that id.", too_many_requests="A cap in `investigations` is reached."
 )
 
 
-class PageQuery(Document):
+class PageQuery(StrictModel):
     limit: Annotated[Annotated[int, Field(ge=1, le=200)] | None, Blank] = None
     cursor: Annotated[Annotated[str, Field(pattern="^[1-8]?[0-9]{1,18}$")] | None, Blank] = None
 

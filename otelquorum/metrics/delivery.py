@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from otelquorum.quorum.times import SECOND
-from otelquorum.runs.marks import HEARD
+from otelquorum.common.times import SECOND
+from otelquorum.store.marks import LAST_SPAN
 from otelquorum.store.rows import Due
 
 
@@ -24,7 +24,7 @@ class DeliveryMetrics(Collector):
         yield GaugeMetricFamily(
             "otelquorum_last_span_timestamp_seconds",
             "When any replica last acknowledged a span, to within 10 s.",
-            self.marks[HEARD] / SECOND if HEARD in self.marks else None,
+            self.marks[LAST_SPAN] / SECOND if LAST_SPAN in self.marks else None,
         )
         yield GaugeMetricFamily(
             "otelquorum_clock_seconds", "The time by which this daemon judges.", self.now / SECOND

@@ -6,12 +6,12 @@ import numpy as np
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from otelquorum.graph.atlas import Atlas
-from otelquorum.graph.catalog import Catalog
-from otelquorum.graph.cells import BINS, COUNT, ERRORS, TIME, bin_of
-from otelquorum.graph.levels import HIGHEST_TOTALS, HOURS, TOTALS, cover
-from otelquorum.graph.recorder import Recorder
-from otelquorum.graph.series import ANSWER, Edge, kind_of, name_of
+from otelquorum.graph.build.aggregator import Aggregator
+from otelquorum.graph.query import GraphQueries
+from otelquorum.graph.series.index import Catalog
+from otelquorum.graph.series.measures import ANSWER, Edge, kind_of, name_of
+from otelquorum.graph.series.resolutions import HIGHEST_TOTALS, HOURS, TOTALS, cover
+from otelquorum.graph.series.sparse import BINS, COUNT, ERRORS, TIME, bin_of
 from otelquorum.store.graph import GraphTables
 
 _RECENT_HOURS = 3
@@ -24,8 +24,10 @@ _LAST_BINS = bin_of(np.array(_BOUNDS) * 999.9)
 class EdgeMetrics(Collector):
     """One reading of the stored totals."""
 
-    def __init__(self, atlas: Atlas, tables: GraphTables, now: int, most: int) -> None:
-        self._catalog = catalog = atlas.catalog(tables)
+    def __init__(
+        self, graph_queries: GraphQueries, tables: GraphTables, now: int, most: int
+    ) -> None:
+        self._catalog = catalog = graph_queries.catalog(tables)
         exists = (catalog.totals(tables, [TOTALS])[:, COUNT] > 0).tolist()
         self._edges = {edge: row for edge, row in catalog.first_rows.items() if exists[row]}
         if len(self._edges) > most:
@@ -80,7 +82,7 @@ def _labels(edge: Edge) -> list[str]:
 
 
 class DroppedMetrics(Collector):
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Aggregator) -> None:
         self._recorder = recorder
 
     def collect(self) -> Iterator[Metric]:

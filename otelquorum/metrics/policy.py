@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from otelquorum.runs.policy_status import PolicyStatus
+from otelquorum.policy.state.status import PolicyStatus
 
 
 class PolicyMetrics(Collector):

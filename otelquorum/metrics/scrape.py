@@ -8,18 +8,18 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from otelquorum.clock import clock
-from otelquorum.graph.atlas import Atlas
+from otelquorum.common.clock import clock
+from otelquorum.common.errors import DatabaseDown
+from otelquorum.graph.query import GraphQueries
 from otelquorum.metrics.delivery import DeliveryMetrics
 from otelquorum.metrics.graph import EdgeMetrics
 from otelquorum.metrics.policy import PolicyMetrics
 from otelquorum.metrics.process import ProcessMetrics
 from otelquorum.metrics.stored import StoredMetrics
 from otelquorum.metrics.tasks import TaskMetrics
-from otelquorum.refusals import DatabaseDown
-from otelquorum.runs.policy_status import PolicyStatus
+from otelquorum.policy.state.status import PolicyStatus
 from otelquorum.runs.reader import Reader
-from otelquorum.store.reads import Snapshot
+from otelquorum.store.snapshot import Snapshot
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -37,7 +37,7 @@ class Scraper:
     reader: Reader
     process: ProcessMetrics
     policy: PolicyStatus
-    atlas: Atlas
+    graph_queries: GraphQueries
     exported_edges: int
 
     async def scrape(self) -> bytes:
@@ -47,7 +47,7 @@ class Scraper:
         """Without the database, its metrics are left out: zeros would read as a reset, and the
         return to the true values as new events."""
         try:
-            parts, is_up = await self.reader.glance(self._read), True
+            parts, is_up = await self.reader.read(self._read, "best_effort"), True
         except DatabaseDown:
             parts, is_up = [PolicyMetrics(self.policy, None)], False
         up = GaugeMetricFamily(
@@ -57,9 +57,9 @@ class Scraper:
         return await asyncio.to_thread(lambda: [up, *(m for part in parts for m in part.collect())])
 
     def _read(self, stored: Snapshot) -> list[Collector]:
-        marks, queue = stored.marks(), stored.notices
+        marks, queue = stored.marks.all(), stored.notifications
         parts: list[Collector] = [
-            StoredMetrics(stored.counters(), stored.label_sets()),
+            StoredMetrics(stored.counter_values(), stored.label_sets()),
             PolicyMetrics(self.policy, marks),
             DeliveryMetrics(
                 marks,
@@ -72,5 +72,7 @@ class Scraper:
             TaskMetrics(stored.tasks),
         ]
         if self.exported_edges:
-            parts.append(EdgeMetrics(self.atlas, stored.graph, clock.now(), self.exported_edges))
+            parts.append(
+                EdgeMetrics(self.graph_queries, stored.graph, clock.now(), self.exported_edges)
+            )
         return parts

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from otelquorum.common.times import SECOND
 from otelquorum.quorum.states import BAD_STATES, BRANCH_STATUSES, OPEN_STATES, STATES
-from otelquorum.quorum.times import SECOND
-from otelquorum.runs import counting
+from otelquorum.runs.counters import rules
 from otelquorum.store.rows import CounterKey, LabelSet
 
 _LabelsByKey = dict[str, dict[str, str]]
@@ -24,82 +24,82 @@ class _Declared:
     labels: tuple[str, ...]
     outcomes: tuple[str, ...]  # the values of the label after `workflow` and `branch`
     family: type[CounterMetricFamily | GaugeMetricFamily] = CounterMetricFamily
-    known_from: str = counting.RUNS  # a series of this metric starts the workflow's at 0
+    known_from: str = rules.RUNS  # a series of this metric starts the workflow's at 0
 
 
 _METRICS = (
     _Declared(
-        counting.FALSE_COMPLETE,
+        rules.FALSE_COMPLETE,
         "Settled runs whose parent claimed success while work that it owed was not covered.",
         ("workflow",),
         ("",),
     ),
     _Declared(
-        counting.UNSUPPORTED_CLAIMS,
+        rules.UNSUPPORTED_CLAIMS,
         "Settled runs that claimed success in any state but complete.",
         ("workflow", "state"),
         BAD_STATES,
     ),
     _Declared(
-        counting.VERDICTS,
+        rules.VERDICTS,
         "Settled runs that reached a state other than waiting and ready_to_finalize.",
         ("workflow", "state"),
         _ENDINGS,
     ),
     _Declared(
-        counting.UNCOVERED_BRANCHES,
+        rules.UNCOVERED_BRANCHES,
         "Settled runs that ended with this required branch not covered.",
         ("workflow", "branch", "status"),
         tuple(status for status in BRANCH_STATUSES if status != "covered"),
-        known_from=counting.UNCOVERED_BRANCHES,
+        known_from=rules.UNCOVERED_BRANCHES,
     ),
     _Declared(
-        counting.MISSED_RUNS,
+        rules.MISSED_RUNS,
         "Settled runs that passed their deadline with no claim, or never started.",
         ("workflow", "reason"),
-        counting.MISSED_REASONS,
+        rules.MISSED_REASONS,
     ),
     _Declared(
-        counting.SHADOW_VERDICTS,
+        rules.SHADOW_VERDICTS,
         "Settled runs in shadow mode, which the other counters leave out.",
         ("workflow", "state"),
         _ENDINGS,
-        known_from=counting.SHADOW_VERDICTS,
+        known_from=rules.SHADOW_VERDICTS,
     ),
     _Declared(
-        counting.BLIND_RUNS,
+        rules.BLIND_RUNS,
         "Settled runs whose spans were sampled, had a hole, or were lost in a restore.",
         ("workflow", "cause"),
-        counting.BLIND_CAUSES,
+        rules.BLIND_CAUSES,
     ),
     _Declared(
-        counting.UNACKNOWLEDGED_RUNS,
+        rules.UNACKNOWLEDGED_RUNS,
         "Settled bad runs that nobody has acknowledged.",
         ("workflow", "state"),
         BAD_STATES,
         GaugeMetricFamily,
     ),
     _Declared(
-        counting.RUNS,
+        rules.RUNS,
         "Stored runs, by their state now, settled or not.",
         ("workflow", "state"),
         STATES,
         GaugeMetricFamily,
     ),
     _Declared(
-        counting.OPEN_RUNS,
+        rules.OPEN_RUNS,
         "A service's runs that have no claim, and are not past their deadline.",
         ("service",),
         ("",),
         GaugeMetricFamily,
-        known_from=counting.OPEN_RUNS,
+        known_from=rules.OPEN_RUNS,
     ),
     _Declared(
-        counting.FACTS_DROPPED,
+        rules.FACTS_DROPPED,
         "Facts that were not stored: their service was over a cap, or their run was purged.",
         ("service", "cause"),
         ("open_runs", "receipts", "purged"),
-        known_from=counting.OPEN_RUNS,
+        known_from=rules.OPEN_RUNS,
     ),
 )
 
@@ -115,7 +115,7 @@ class StoredMetrics(Collector):
         known: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
         for series in self.values:
             known[series.metric].add((series.workflow, series.branch))
-        labels = self._labels({key for key, _ in known[counting.RUNS]})
+        labels = self._labels({key for key, _ in known[rules.RUNS]})
         for declared in _METRICS:
             yield self._family(declared, sorted(known[declared.known_from]), labels)
         yield self._alarms(labels)
@@ -149,12 +149,12 @@ class StoredMetrics(Collector):
 
     def _alarms(self, labels: _LabelsByKey) -> Metric:
         family = GaugeMetricFamily(
-            f"otelquorum_{counting.LAST_ALARM}",
+            f"otelquorum_{rules.LAST_ALARM}",
             "When a run last settled with this alarm, and this required branch not covered.",
             labels=("workflow", "alarm", "branch"),
         )
         for (metric, key, branch, alarm), at in self.values.items():
-            if metric == counting.LAST_ALARM:
+            if metric == rules.LAST_ALARM:
                 family.add_metric([key, alarm, *filter(None, [branch])], at / SECOND)
                 family.samples[-1].labels.update(labels.get(key, {}))
         return family

@@ -10,12 +10,12 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otelquorum.api.views import RunSummary, summary
-from otelquorum.offline.court import Court
-from otelquorum.otlp import from_protobuf
+from otelquorum.api.responses import RunSummary, summary
+from otelquorum.offline.evaluator import OfflineEvaluator
+from otelquorum.otlp import decode_protobuf
 from otelquorum.sdk import instrumentation
 from otelquorum.sdk.delivery import Route, delivery
-from otelquorum.settings import Settings, load_rules
+from otelquorum.settings import Settings, load_file_settings
 
 Config = str | PathLike[str] | Mapping[str, Any] | None
 
@@ -51,12 +51,12 @@ class Quorum:
         if isinstance(given, Mapping):
             settings = Settings.model_validate(given)
         else:
-            settings = load_rules(Path(given) if given else None)
-        with Court(settings) as court:
+            settings = load_file_settings(Path(given) if given else None)
+        with OfflineEvaluator(settings) as evaluator:
             for body in self._recorder.exports:
-                court.hear(from_protobuf.decode(body))
-            court.close_hearing()
-            return [summary(row) for row in court.runs()][::-1]
+                evaluator.ingest(decode_protobuf.decode(body))
+            evaluator.finish()
+            return [summary(row) for row in evaluator.runs()][::-1]
 
     def assert_complete(self, config: Config = None) -> None:
         """Fails unless there is a run, and every run is complete."""

@@ -9,23 +9,23 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from otelquorum.common.models import check_text
+from otelquorum.common.times import LATEST, MILLISECOND, MINUTE, format_duration
 from otelquorum.frameworks.table import FrameworkTable
-from otelquorum.ingest.scan import Harvest, scan
-from otelquorum.ingest.values import Values
+from otelquorum.ingest.extract import ExtractResult, extract
 from otelquorum.offline.patterns import Patterns, Times
 from otelquorum.otlp.spans import Attributes, Batch
-from otelquorum.policy.chains import chains_of
-from otelquorum.policy.check import Check
-from otelquorum.policy.model import Policy, name_label
-from otelquorum.policy.observation import Chunk, Observation
-from otelquorum.policy.segments import Segment, segments_of
-from otelquorum.policy.tree import Tree
-from otelquorum.policy.turns import join_turns
+from otelquorum.otlp.values import Values
+from otelquorum.policy.core.check import Check
+from otelquorum.policy.core.model import Policy, name_rule_id
+from otelquorum.policy.core.observation import Observation, TraceFragment
+from otelquorum.policy.core.segments import Segment, segments_of
+from otelquorum.policy.core.stitch import chains_of
+from otelquorum.policy.core.tree import Tree
+from otelquorum.policy.core.turns import join_turns
 from otelquorum.quorum.facts import Receipt
-from otelquorum.quorum.fields import check_text
 from otelquorum.quorum.manifest import parse_manifest
 from otelquorum.quorum.states import DEFAULT_TOLERANCES
-from otelquorum.quorum.times import LATEST, MILLISECOND, MINUTE, format_duration
 
 _HEADROOM = 3
 _MOST_WORKFLOWS, _MOST_BRANCHES = 200, 50
@@ -39,16 +39,16 @@ workflows:"""
 
 class Drafter:
     def __init__(self, frameworks: FrameworkTable) -> None:
-        self._harvest, self._frameworks = Harvest(), frameworks
+        self._extracted, self._frameworks = ExtractResult(), frameworks
         self.policy = Policy()
         self.item_keys: dict[str, set[str]] = {}
         self._names: dict[tuple[str, ...], tuple[str, ...]] = {}
 
-    def hear(self, batch: Batch) -> None:
-        scan(batch, time.time_ns(), self, self._harvest, frameworks=self._frameworks)
+    def ingest(self, batch: Batch) -> None:
+        extract(batch, time.time_ns(), self, self._extracted, frameworks=self._frameworks)
 
     def draft(self) -> str | None:
-        heard = self._harvest.arrivals.traces
+        heard = self._extracted.batch.traces
         traces = {trace_id: _without_model_labels(trace) for trace_id, trace in heard.items()}
         children: defaultdict[str, set[str]] = defaultdict(set)
         seen: Counter[str] = Counter()
@@ -74,15 +74,15 @@ class Drafter:
         lines = [line for name in sorted(runs) for line in _entry(name, runs[name])]
         return "\n".join([_HEADER, *lines, ""]) if lines else None
 
-    def labels(
+    def rule_ids(
         self, names: tuple[str, ...], span_name: str, attributes: Attributes, resource: Values
     ) -> tuple[str, ...]:
         if names not in self._names:
             is_proposable = all(map(self._is_proposable, names))
-            self._names[names] = (name_label(names[0]),) if is_proposable else ()
+            self._names[names] = (name_rule_id(names[0]),) if is_proposable else ()
         return self._names[names]
 
-    def checks(self, labels: tuple[str, ...] | None) -> Sequence[Check]:
+    def checks(self, rule_ids: tuple[str, ...] | None) -> Sequence[Check]:
         return ()
 
     def _is_proposable(self, name: str) -> bool:
@@ -92,26 +92,26 @@ class Drafter:
             return False
 
 
-def _without_model_labels(trace: Chunk) -> Chunk:
+def _without_model_labels(trace: TraceFragment) -> TraceFragment:
     """No draft requires a model call or a framework's own step. Were they named, they would also
     hide from their parent how it stopped."""
     spans = [
-        replace(span, labels=())
-        if span.kind in ("model", "internal") and "names_parent" not in span.signs
+        replace(span, rule_ids=())
+        if span.kind in ("model", "internal") and "names_parent" not in span.markers
         else span
         for span in trace.observations
     ]
-    return Chunk(trace.links, spans)
+    return TraceFragment(trace.parent_edges, spans)
 
 
-def _pairs(trace: Chunk) -> Iterator[tuple[str, str]]:
+def _pairs(trace: TraceFragment) -> Iterator[tuple[str, str]]:
     """Each outermost call, with the next calls inside it. In a trace that shows no framework's
     calls, every span counts as one. Where it shows tools but no agent, their nearest named
     ancestor is the parent, as with a hand-written loop."""
     tree = Tree(trace)
     join_turns(tree, Policy())
     children = tree.children()
-    calls = {key for key, span in tree.spans.items() if span.labels and _is_a_call(span)}
+    calls = {key for key, span in tree.spans.items() if span.rule_ids and _is_a_call(span)}
     if not calls:
         calls = set(tree.spans)
     elif all(tree.spans[key].kind == "tool" for key in calls):
@@ -121,8 +121,8 @@ def _pairs(trace: Chunk) -> Iterator[tuple[str, str]]:
     ]
     while pending:
         span, parent = pending.pop()
-        if span.labels and span.span_id in calls:
-            name = span.labels[0].removeprefix(name_label(""))
+        if span.rule_ids and span.span_id in calls:
+            name = span.rule_ids[0].removeprefix(name_rule_id(""))
             if parent is not None and name != parent:
                 yield parent, name
                 continue
@@ -132,13 +132,15 @@ def _pairs(trace: Chunk) -> Iterator[tuple[str, str]]:
 
 def _is_a_call(span: Observation) -> bool:
     """A prebuilt agent's graph has the same few nodes, whatever tools they run."""
-    is_prebuilt = "step" in span.signs and span.labels[0].removeprefix(name_label("")) in _PREBUILT
+    is_prebuilt = (
+        "step" in span.markers and span.rule_ids[0].removeprefix(name_rule_id("")) in _PREBUILT
+    )
     return bool(span.kind) and not is_prebuilt
 
 
 def _named_ancestor(tree: Tree, span_id: bytes) -> bytes:
     at = tree.above[span_id]
-    while at in tree.spans and not tree.spans[at].labels:
+    while at in tree.spans and not tree.spans[at].rule_ids:
         at = tree.above[at]
     return at
 

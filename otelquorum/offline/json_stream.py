@@ -1,125 +1,114 @@
-"""Reads OTLP/JSON of any size in small requests: one to a line, one document, or a list of them."""
+"""Reads OTLP/JSON of any size as small requests: one to a line, one document, or a list of them."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import Any, TextIO
 
-from otelquorum.otlp.from_json import PARSER
-from otelquorum.otlp.protobuf_pieces import MAX_SPAN_BYTES, PIECE_BYTES
-from otelquorum.refusals import Malformed, TooLarge
+import ijson
 
-# At each depth, the key of the list to go into, and of what the list's items belong to.
+from otelquorum.common.errors import Malformed
+from otelquorum.otlp.decode_json import PARSER
+
+PARSED_WHOLE = 16 * 2**20  # characters; more is streamed, which is several times slower
+
+_SPACE = re.compile(r"[\s\ufeff]*")
+_HAS_LINES = re.compile(r'[\s\ufeff]*\{.*(\}\s*?(\n|$)|\n[\s\ufeff]*\{"resourceSpans"|\Z)')
+# At each depth, the key of the list to go into, and of what that list's items belong to.
 _LISTS = ("resourceSpans", "scopeSpans", "spans")
 _OWNERS = (None, "resource", "scope")
-_SPACE = re.compile(r"[\s\ufeff]*")
-_TOO_LARGE = object()
+_Events = Iterator[tuple[str, Any]]
 
 
 class JsonStream:
     def __init__(self, file: TextIO) -> None:
-        self._file, self._text, self._at = file, "", 0
-        self._lines_passed, self._is_last = 0, False
+        self._file = file
+        self.line: int | None = 1  # where the current request, or the error, is; None if unknown
 
     def requests(self) -> Iterator[Any]:
-        while first := self._peek():
-            if first == "[":
-                for _ in self._items("[", "]"):
-                    yield from self._pieces(0)
+        has_lines = _HAS_LINES.match(self._file.read(PARSED_WHOLE))
+        self._file.seek(0)
+        read, number = self._file.readline if has_lines else self._file.read, 1
+        while text := read(PARSED_WHOLE):
+            self.line = number
+            if len(text) < PARSED_WHOLE or (has_lines and text.endswith("\n")):
+                yield from self._parse(text.rstrip(), number)
             else:
-                yield from self._pieces(0)
+                self.line = number if has_lines else None
+                yield from _stream(_Rest(text, read, bool(has_lines)))
+            number += 1
 
-    @property
-    def line(self) -> int:
-        return self._line_of(self._at)
+    def _parse(self, text: str, first_line: int) -> Iterator[Any]:
+        at = counted = 0
+        while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+            self.line, counted = (self.line or 0) + text.count("\n", counted, at), at
+            try:
+                value, at = PARSER.raw_decode(text, at)
+            except RecursionError:
+                raise Malformed("the JSON is nested too deeply") from None
+            except json.JSONDecodeError as error:
+                self.line = first_line + error.lineno - 1
+                problem = error.msg.removesuffix(" at")
+                raise Malformed(f"it is cut off or not valid JSON ({problem})") from None
+            yield from value if isinstance(value, list) else [value]
 
-    def _pieces(self, depth: int) -> Iterator[Any]:
-        """The next value, whole if it is small, or else once for each item of its list."""
-        if depth == len(_LISTS):
-            yield self._value()
-        elif (whole := self._try_value(PIECE_BYTES)) is not _TOO_LARGE:
-            yield whole
+
+class _Rest:
+    """A line or a file whose start has been read, as the UTF-8 stream that ijson takes."""
+
+    def __init__(self, start: str, read: Callable[[int], str], is_line: bool) -> None:
+        self._unread, self._read, self._is_line = start.lstrip("\ufeff"), read, is_line
+        self._has_ended = False
+
+    def read(self, size: int) -> bytes:
+        if not size or self._has_ended:
+            return b""
+        text, self._unread = self._unread or self._read(size), ""
+        self._has_ended = self._is_line and text.endswith("\n")
+        return text.encode(errors="replace")
+
+
+def _stream(source: _Rest) -> Iterator[Any]:
+    events: _Events = ijson.basic_parse(source, multiple_values=True)
+    try:
+        for event, value in events:
+            if event not in ("start_array", "end_array"):
+                yield from _split(event, value, events, 0)
+    except ijson.JSONError:  # its message quotes the content
+        raise Malformed("it is cut off or not valid JSON") from None
+    except RecursionError:
+        raise Malformed("the JSON is nested too deeply") from None
+
+
+def _split(event: str, value: Any, events: _Events, depth: int) -> Iterator[Any]:
+    """Yields the object that starts with this event, once for each span inside it."""
+    if depth == len(_LISTS) or event != "start_map":
+        yield _build(event, value, events)
+        return
+    fields: dict[str, Any] = {}
+    has_yielded = False
+    while (key := next(events)[1]) is not None:
+        event, value = next(events)
+        if key == _LISTS[depth] and event == "start_array":
+            while (item := next(events))[0] != "end_array":
+                yield from (fields | {key: [part]} for part in _split(*item, events, depth + 1))
+            has_yielded = True
+        elif has_yielded and key == _OWNERS[depth]:
+            raise Malformed(f"in a document this large, {key} must come before its spans")
         else:
-            rest: dict[str, Any] = {}
-            has_yielded = False
-            for _ in self._items("{", "}"):
-                key = str(self._value())
-                self._expect(":")
-                if key == _LISTS[depth] and self._peek() == "[":
-                    for _ in self._items("[", "]"):
-                        yield from (rest | {key: [piece]} for piece in self._pieces(depth + 1))
-                    has_yielded = True
-                elif has_yielded and key == _OWNERS[depth]:
-                    raise Malformed(f"in a document this large, {key} must come before its spans")
-                else:
-                    rest[key] = self._value()
-            if not has_yielded:
-                yield rest
-
-    def _items(self, opening: str, closing: str) -> Iterator[None]:
-        self._expect(opening)
-        if self._peek() != closing:
-            yield
-            while self._peek() == ",":
-                self._at += 1
-                yield
-        self._expect(closing)
-
-    def _expect(self, character: str) -> None:
-        if self._peek() != character:
-            raise self._error(f"expected {character!r}", self._at)
-        self._at += 1
-
-    def _value(self) -> Any:
-        for most in (PIECE_BYTES, MAX_SPAN_BYTES):
-            if (value := self._try_value(most)) is not _TOO_LARGE:
-                return value
-        raise TooLarge(f"a span is not valid JSON, or is over {MAX_SPAN_BYTES // 2**20} MiB")
-
-    def _try_value(self, most: int) -> Any:
-        self._peek()
-        self._fill(most)
-        try:
-            value, self._at = PARSER.raw_decode(self._text, self._at)
-        except RecursionError:
-            raise Malformed("the JSON is nested too deeply") from None
-        except json.JSONDecodeError as error:
-            may_go_on = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
-            if may_go_on and not self._is_last:
-                return _TOO_LARGE
-            raise self._error(error.msg.removesuffix(" at"), error.pos) from None
-        return value
-
-    def _peek(self) -> str:
-        while True:
-            self._fill(1)
-            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
-            if self._at < len(self._text) or self._is_last:
-                return self._text[self._at : self._at + 1]
-
-    def _fill(self, least: int) -> None:
-        if not self._is_last and len(self._text) - self._at < least:
-            wanted = least + PIECE_BYTES
-            more = self._file.read(wanted)
-            self._lines_passed += self._text.count("\n", 0, self._at)
-            self._text, self._at = self._text[self._at :] + more, 0
-            self._is_last = len(more) < wanted
-
-    def _line_of(self, position: int) -> int:
-        return self._lines_passed + self._text.count("\n", 0, position) + 1
-
-    def _error(self, problem: str, position: int) -> Exception:
-        last = len(self._text.rstrip())
-        if self._is_last and (position >= last or problem.startswith("Unterminated")):
-            return BadLine(self._line_of(last), "it is cut off")
-        # A line that was cut short is noticed only at the start of the next.
-        before = len(self._text[:position].rstrip())
-        starts_a_request = self._text.startswith(('{"resourceSpans"', 'resourceSpans"'), position)
-        line = self._line_of(before if starts_a_request else position)
-        return BadLine(line, f"it is cut off or not valid JSON ({problem})")
+            fields[key] = _build(event, value, events)
+    if not has_yielded:
+        yield fields
 
 
-class BadLine(Exception):
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(problem)
-        self.line = line
+def _build(event: str, value: Any, events: _Events) -> Any:
+    """Builds a value as `PARSER` would, which leaves integers as text."""
+    if event == "start_map":
+        keys = iter(lambda: next(events)[1], None)
+        return {key: _build(*next(events), events) for key in keys}
+    if event == "start_array":
+        return [_build(*item, events) for item in iter(events.__next__, ("end_array", None))]
+    if event == "number":
+        return float(value) if isinstance(value, Decimal) else str(value)
+    return value

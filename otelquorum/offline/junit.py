@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TextIO
 from xml.etree import ElementTree
 
-from otelquorum.printable import plain
+from otelquorum.common.sanitize import plain
 from otelquorum.store.rows import UNKNOWN_WORKFLOW, RunRow
 
 

@@ -13,11 +13,11 @@ from typing import BinaryIO, cast
 
 from isal import igzip, isal_zlib
 
-from otelquorum.offline.json_stream import BadLine, JsonStream
-from otelquorum.otlp import from_json, from_protobuf
-from otelquorum.otlp.protobuf_pieces import pieces
+from otelquorum.common.errors import Malformed, RequestError
+from otelquorum.offline.json_stream import JsonStream
+from otelquorum.otlp import decode_json, decode_protobuf
 from otelquorum.otlp.spans import Batch
-from otelquorum.refusals import Malformed, Refusal
+from otelquorum.otlp.split import pieces
 
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _JSON_START = re.compile(r'[\s\ufeff]*(\[\s*)?(\{\s*(\}|"[\w-]*("\s*:|"?\s*$)|$)|\]|$)')
@@ -40,14 +40,13 @@ def read_traces(name: str, take: Callable[[Batch], object]) -> None:
             if _JSON_START.match(head.decode(encoding, "ignore")):
                 stream = JsonStream(io.TextIOWrapper(file, encoding, "surrogateescape"))
                 for request in stream.requests():
-                    take(from_json.batch_of(request))
+                    take(decode_json.batch_of(request))
             else:
                 for piece in _protobuf(file, head):
-                    take(from_protobuf.decode_piece(piece))
-    except BadLine as error:
-        raise BadTraceFile(f"{name}, line {error.line}: {error}") from None
-    except (Refusal, UnicodeError) as error:
-        raise BadTraceFile(f"{name}{f', line {stream.line}' if stream else ''}: {error}") from None
+                    take(decode_protobuf.decode_piece(piece))
+    except (RequestError, UnicodeError) as error:
+        where = f"{name}, line {stream.line}" if stream and stream.line else name
+        raise BadTraceFile(f"{where}: {error}") from None
     except (OSError, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
         raise BadTraceFile(f"{name}: {getattr(error, 'strerror', None) or error}") from None
 

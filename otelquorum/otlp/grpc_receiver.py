@@ -6,11 +6,11 @@ import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
-from otelquorum.access import Keyring
-from otelquorum.otlp import from_protobuf, replies
-from otelquorum.otlp.intake import Intake
-from otelquorum.refusals import Overloaded, Refusal, Unavailable, Unread
-from otelquorum.transport import MAX_REQUEST_BYTES, MIB
+from otelquorum.common.auth import Keyring
+from otelquorum.common.errors import Overloaded, RequestError, Unavailable, UnreadableMessage
+from otelquorum.otlp import decode_protobuf, responses
+from otelquorum.otlp.handler import ExportHandler
+from otelquorum.otlp.request_body import MAX_REQUEST_BYTES, MIB
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 _OTHER_SIGNALS = (
@@ -50,8 +50,8 @@ class GrpcReceiver:
             return self._server.add_secure_port(address, credentials)
         return self._server.add_insecure_port(address)
 
-    async def start(self, intake: Intake) -> None:
-        self._intake = intake
+    async def start(self, handler: ExportHandler) -> None:
+        self._handler = handler
         # With no serializers, the handler gets the raw bytes. As a stream, which is the same on
         # the wire, the message is read only when we ask for it.
         export: grpc.RpcMethodHandler[bytes, bytes]
@@ -79,23 +79,23 @@ class GrpcReceiver:
 
     async def _export(self, _: object, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
         try:
-            with self._intake.request() as take:
+            with self._handler.request() as take:
                 if self._keyring.is_protected:
                     metadata = dict(context.invocation_metadata() or ())
                     self._keyring.identify(metadata.get("authorization")).must_have("ingest")
                 body = await self._receive(context)
                 take(len(body))
-                rejections = await self._intake.export(body, from_protobuf.decode)
-        except Refusal as refusal:
+                rejections = await self._handler.export(body, decode_protobuf.decode)
+        except RequestError as refusal:
             # The Collector looks for the retry delay in the status; Python's SDK in its own key.
-            trailers = [("grpc-status-details-bin", replies.refused(refusal).SerializeToString())]
+            trailers = [("grpc-status-details-bin", responses.refused(refusal).SerializeToString())]
             if isinstance(refusal, Unavailable):
-                trailers += [("google.rpc.retryinfo-bin", replies.RETRY_INFO.SerializeToString())]
-            context.set_code(replies.grpc_code(refusal))
+                trailers += [("google.rpc.retryinfo-bin", responses.RETRY_INFO.SerializeToString())]
+            context.set_code(responses.grpc_code(refusal))
             context.set_details(str(refusal))
             context.set_trailing_metadata(tuple(trailers))
             return b""
-        return replies.accepted(rejections).SerializeToString()
+        return responses.accepted(rejections).SerializeToString()
 
     async def _receive(self, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
         await self._receiving.acquire()
@@ -132,11 +132,11 @@ async def _refuse_other_signal(
     return b""
 
 
-def _why_unread(seconds_left: float | None) -> Refusal:
+def _why_unread(seconds_left: float | None) -> RequestError:
     """grpcio has answered the sender itself, and does not tell us how."""
     if seconds_left is not None and seconds_left < _DEADLINES_APART:
         return Overloaded("the exporter stopped waiting before its message was read")
-    return Unread(
+    return UnreadableMessage(
         f"a gRPC message could not be read: it was over {MAX_REQUEST_BYTES // MIB} MiB, in "
         "another compression than gzip or deflate, or cut off"
     )

@@ -8,11 +8,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from otelquorum.access import Caller
-from otelquorum.otlp import from_json, from_protobuf, replies
-from otelquorum.otlp.intake import Intake
-from otelquorum.refusals import NotAllowed, NotFound, Refusal, Unsupported
-from otelquorum.transport import media_type, read_body
+from otelquorum.common.auth import Caller
+from otelquorum.common.errors import NotAllowed, NotFound, RequestError, Unsupported
+from otelquorum.otlp import decode_json, decode_protobuf, responses
+from otelquorum.otlp.handler import ExportHandler
+from otelquorum.otlp.request_body import media_type, read_body
 
 PREFIX = "/v1/"
 _PATH = "/v1/traces"
@@ -20,17 +20,17 @@ _OTHER_SIGNALS = ("/v1/metrics", "/v1/logs")
 _ONLY_TRACES = f"otelquorum takes only traces, at {_PATH}"
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 _DECODERS = {
-    _JSON: from_json.decode,
-    _PROTOBUF: from_protobuf.decode,
-    "application/protobuf": from_protobuf.decode,
+    _JSON: decode_json.decode,
+    _PROTOBUF: decode_protobuf.decode,
+    "application/protobuf": decode_protobuf.decode,
 }
 
 
 class HttpReceiver:
     """An ASGI application for every path under `PREFIX`."""
 
-    def __init__(self, intake: Intake, admit: Callable[[Request], Caller]) -> None:
-        self._intake, self._admit = intake, admit
+    def __init__(self, handler: ExportHandler, admit: Callable[[Request], Caller]) -> None:
+        self._handler, self._admit = handler, admit
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (await self._respond(Request(scope, receive)))(scope, receive, send)
@@ -40,7 +40,7 @@ class HttpReceiver:
         try:
             if path in _OTHER_SIGNALS:  # SDKs send them unasked, and no fact is lost with them
                 raise NotFound(_ONLY_TRACES)
-            with self._intake.request() as take:
+            with self._handler.request() as take:
                 self._admit(request).must_have("ingest")
                 if path != _PATH:
                     raise NotFound(_ONLY_TRACES)
@@ -49,10 +49,10 @@ class HttpReceiver:
                 if encoding not in _DECODERS:
                     raise Unsupported(f"Content-Type must be {_PROTOBUF} or {_JSON}")
                 body = await read_body(request, take)
-                rejections = await self._intake.export(body, _DECODERS[encoding])
-        except Refusal as refusal:
-            return _encode(replies.refused(refusal), encoding, refusal.status, refusal.headers)
-        return _encode(replies.accepted(rejections), encoding, 200, {})
+                rejections = await self._handler.export(body, _DECODERS[encoding])
+        except RequestError as refusal:
+            return _encode(responses.refused(refusal), encoding, refusal.status, refusal.headers)
+        return _encode(responses.accepted(rejections), encoding, 200, {})
 
 
 def _encode(message: Message, encoding: str, status: int, headers: dict[str, str]) -> Response:

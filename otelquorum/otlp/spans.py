@@ -6,6 +6,9 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from otelquorum.common.semconv import ERROR_TYPE
+from otelquorum.common.times import EARLIEST, LATEST
+
 # None: an empty value, a map, bytes, or one that cannot be read.
 Scalar = str | int | float | bool | None
 Value = Scalar | tuple[Scalar, ...]
@@ -13,6 +16,7 @@ Attributes = Mapping[str, Any]
 Read = Callable[[Any], Value]  # reads one value out of the attributes
 
 STATUS_ERROR = 2
+BAD_STATUS = "its status code must be 0, 1 or 2"
 KIND_SERVER, KIND_CLIENT, KIND_PRODUCER, KIND_CONSUMER = 2, 3, 4, 5
 FLAG_PARENT_IS_REMOTE = 0x200
 TRACE_ID_BYTES, SPAN_ID_BYTES = 16, 8
@@ -103,3 +107,18 @@ def is_sampled(span: Span) -> bool:
 
 def text_of(given: str | bytes) -> str:
     return given if isinstance(given, str) else given.decode(errors="replace")
+
+
+def start_of(span: Span) -> int | None:
+    for time in (span.start_time_unix_nano, span.end_time_unix_nano):
+        if EARLIEST <= time < LATEST:
+            return time
+    return None
+
+
+def has_failed(span: Span, attributes: Attributes) -> bool:
+    return span.status.code == STATUS_ERROR or ERROR_TYPE in attributes
+
+
+def bad_time(which: str) -> str:
+    return f"its {which} time must be in nanoseconds, between the years 2000 and 2199"

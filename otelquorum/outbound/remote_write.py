@@ -6,17 +6,19 @@ import random
 import time
 from collections import deque
 
-from otelquorum.clock import clock
+from otelquorum.common.backoff import Backoff
+from otelquorum.common.clock import clock
+from otelquorum.common.times import MILLISECOND, SECOND
 from otelquorum.metrics.scrape import Scraper
-from otelquorum.outbound.peer import Peer, Undelivered
+from otelquorum.outbound.http_client import HttpClient, RequestFailed
 from otelquorum.outbound.priority import prioritised
 from otelquorum.outbound.write_request import STALE, Labels, bodies, samples_of
-from otelquorum.quorum.times import MILLISECOND, SECOND
 from otelquorum.settings.outbound import RemoteWrite
 
 log = logging.getLogger(__name__)
 
-_FIRST_BACKOFF, _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 0.25, 30.0, 120.0
+_BACKOFF = Backoff(0.25, 30)
+_LONGEST_RETRY_AFTER = 120.0
 _LOOKBACK_MILLISECONDS = 300_000  # a query sees a sample for this long
 _HEADERS = {
     "Content-Encoding": "snappy",
@@ -36,7 +38,7 @@ class RemoteWriter:
     an outage says all that happened, and rules see it as news."""
 
     def __init__(self, settings: RemoteWrite, scraper: Scraper, instance: str) -> None:
-        self._peer, self._scraper = Peer("remote_write", settings), scraper
+        self._client, self._scraper = HttpClient("remote_write", settings), scraper
         self._interval = settings.interval / SECOND
         self._headers = _HEADERS | ({"X-Scope-OrgID": settings.tenant} if settings.tenant else {})
         self._common = {"job": settings.job, "instance": settings.instance or instance}
@@ -47,7 +49,7 @@ class RemoteWriter:
         self._failure: str | None = None
 
     async def run(self) -> None:
-        backoff = next_reading = 0.0
+        failures, next_reading = 0, 0.0
         while True:
             if time.monotonic() >= next_reading:
                 next_reading = time.monotonic() + self._interval
@@ -55,14 +57,14 @@ class RemoteWriter:
             unsent = len(self._unsent)
             try:
                 await self._send()
-            except Undelivered as failure:
+            except RequestFailed as failure:
                 if len(self._unsent) < unsent:  # it is throttled, not down: health must not wait
-                    backoff = 0
-                backoff = min(max(2 * backoff, _FIRST_BACKOFF), _LONGEST_BACKOFF)
+                    failures = 0
+                failures += 1
                 asked = min(failure.retry_after, _LONGEST_RETRY_AFTER)
-                await asyncio.sleep(max(backoff * random.uniform(0.75, 1), asked))
+                await asyncio.sleep(_BACKOFF.delay(failures, asked))
             else:
-                backoff = 0
+                failures = 0
                 await asyncio.sleep(next_reading - time.monotonic())
 
     async def _read(self) -> None:
@@ -90,8 +92,8 @@ class RemoteWriter:
         is_whole = True
         while self._unsent:
             try:
-                await self._peer.post(self._unsent[0], self._headers)
-            except Undelivered as failure:
+                await self._client.post(self._unsent[0], self._headers)
+            except RequestFailed as failure:
                 self._scraper.process.remote_write_failures.inc()
                 kind, is_whole = str(failure.status), False
                 if kind != self._failure:

@@ -12,16 +12,17 @@ from typing import TypeVar
 
 import msgspec
 
-from otelquorum.clock import clock
-from otelquorum.outbound.peer import TIMEOUT_SECONDS, Peer, Undelivered
-from otelquorum.quorum.times import DAY, MINUTE, SECOND, format_time
-from otelquorum.refusals import Unavailable
-from otelquorum.runs.links import link_to
+from otelquorum.common.backoff import Backoff
+from otelquorum.common.clock import clock
+from otelquorum.common.errors import Unavailable
+from otelquorum.common.times import DAY, SECOND, format_time
+from otelquorum.outbound.http_client import TIMEOUT_SECONDS, HttpClient, RequestFailed
+from otelquorum.runs.queries import link_to
 from otelquorum.runs.reader import Reader
 from otelquorum.runs.writer import Writer
 from otelquorum.settings.outbound import Webhook, signing_key
-from otelquorum.store.notices import Notices
-from otelquorum.store.rows import NoticeRow
+from otelquorum.store.notifications import NotificationQueue
+from otelquorum.store.rows import NotificationRow
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +31,16 @@ T = TypeVar("T")
 _AT_ONCE = 16
 _POLL_SECONDS = 0.25
 _LEASE = 3 * TIMEOUT_SECONDS * SECOND  # after which another replica may send it again
-_LONGEST_BACKOFF, _GIVE_UP_AFTER = 5 * MINUTE, 3 * DAY
+_BACKOFF = Backoff(1, 300)
+_GIVE_UP_AFTER = 3 * DAY
 
 
 class WebhookSender:
     def __init__(self, settings: Webhook, public_url: str, reader: Reader, writer: Writer) -> None:
-        self._peer, self._key = Peer("webhook", settings, _AT_ONCE), signing_key(settings.secret)
+        self._client, self._key = (
+            HttpClient("webhook", settings, _AT_ONCE),
+            signing_key(settings.secret),
+        )
         self._public_url = public_url
         self._reader, self._writer = reader, writer
         self._is_failing = False
@@ -44,7 +49,9 @@ class WebhookSender:
         while True:
             delivered = 0
             with suppress(Unavailable):
-                if await self._reader.peek(lambda s: s.notices.is_any_due(clock.now())):
+                if await self._reader.read(
+                    lambda s: s.notifications.is_any_due(clock.now()), "stale"
+                ):
                     delivered = await self._send_some()
             if not delivered:
                 await asyncio.sleep(_POLL_SECONDS)
@@ -59,7 +66,7 @@ class WebhookSender:
         self._is_failing = failure is not None
         return failures.count(None)
 
-    async def _send(self, row: NoticeRow) -> Undelivered | None:
+    async def _send(self, row: NotificationRow) -> RequestFailed | None:
         data = msgspec.json.decode(row.notice)
         data["url"] = link_to(data["run_id"], self._public_url)
         event = {"type": data.pop("type"), "timestamp": format_time(row.created_at), "data": data}
@@ -74,17 +81,20 @@ class WebhookSender:
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
         try:
-            await self._peer.post(body, headers)
-        except Undelivered as failure:
+            await self._client.post(body, headers)
+        except RequestFailed as failure:
             return failure
         return None
 
-    async def _write(self, work: Callable[[Notices, int], T]) -> T:
-        return await self._writer.transact(lambda tx: work(tx.notices, clock.now()))
+    async def _write(self, work: Callable[[NotificationQueue, int], T]) -> T:
+        return await self._writer.transact(lambda tx: work(tx.notifications, clock.now()))
 
 
 def _finish(
-    queue: Notices, now: int, rows: list[NoticeRow], failures: list[Undelivered | None]
+    queue: NotificationQueue,
+    now: int,
+    rows: list[NotificationRow],
+    failures: list[RequestFailed | None],
 ) -> None:
     done = []
     for row, failure in zip(rows, failures, strict=True):
@@ -94,6 +104,6 @@ def _finish(
             log.error("the webhook gave up, after 3 days, on %s", row.notice[:300])
             done.append(row.id)
         else:
-            wait = max(SECOND << min(row.attempts, 20), round(failure.retry_after * SECOND))
-            queue.postpone(row.id, now + min(wait, _LONGEST_BACKOFF))
+            wait = _BACKOFF.delay(row.attempts + 1, min(failure.retry_after, _BACKOFF.longest))
+            queue.postpone(row.id, now + round(wait * SECOND))
     queue.delete(done)

@@ -1,1 +1,1 @@
-"""The `workflows:` policy: facts from spans that state none. Pure: no I/O and no clock."""
+"""The `workflows:` policy, which derives the facts of runs from the spans that frameworks emit."""

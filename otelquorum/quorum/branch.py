@@ -3,17 +3,17 @@
 from math import inf
 from typing import NamedTuple
 
+from otelquorum.common.times import SECOND
 from otelquorum.quorum.facts import Claim, Origin, Receipt
 from otelquorum.quorum.manifest import Branch
 from otelquorum.quorum.states import BranchStatus
-from otelquorum.quorum.times import SECOND
 
 _NOT_DONE = ("missing", "stale", "failed")
 _TOLERANCES_BETWEEN_SERVICES = 4  # they read different clocks
 _EXPORT_DELAY = 5 * SECOND  # of OpenTelemetry's batch span processor
 
 
-class Setting(NamedTuple):
+class BranchContext(NamedTuple):
     frozen_at: int
     origin: Origin | None  # the parent's
     claim: Claim | None
@@ -29,12 +29,12 @@ class Order(NamedTuple):
 
 
 def judge_branch(
-    branch: Branch, receipts: list[Receipt], setting: Setting, order: Order
+    branch: Branch, receipts: list[Receipt], context: BranchContext, order: Order
 ) -> tuple[BranchStatus, list[Receipt]]:
     """Gives the status, and the successes that it rests on."""
-    _, _, claim, now, tolerance = setting
+    _, _, claim, now, tolerance = context
     predecessor, successor = order
-    objection, speaking = _hear(branch, receipts, setting, predecessor)  # steps 1 to 3
+    objection, speaking = _hear(branch, receipts, context, predecessor)  # steps 1 to 3
     if objection:
         return objection, []
 
@@ -51,24 +51,24 @@ def judge_branch(
 
     if successor:  # step 6
         in_time = [r for r in receipts if _ends_before(r, successor, tolerance)]
-        if not _is_done(branch, in_time, setting, None):
+        if not _is_done(branch, in_time, context, None):
             return "out_of_order", speaking
 
     if claim and claim.status == "success":  # step 7
         in_time = [r for r in receipts if _is_in_time(r, claim, tolerance)]
-        if len(in_time) < len(receipts) and not _is_done(branch, in_time, setting, predecessor):
+        if len(in_time) < len(receipts) and not _is_done(branch, in_time, context, predecessor):
             return "late", speaking
 
     return "covered", speaking
 
 
-def is_current(receipt: Receipt, setting: Setting) -> bool:
+def is_current(receipt: Receipt, context: BranchContext) -> bool:
     """It is not older than the freeze. A span inside its parent cannot be, whatever its clock."""
-    early = setting.frozen_at - receipt.at
-    if early <= setting.tolerance or receipt.derived:
+    early = context.frozen_at - receipt.at
+    if early <= context.tolerance or receipt.derived:
         return True
-    allowed = _TOLERANCES_BETWEEN_SERVICES * setting.tolerance
-    return early <= allowed and _is_remote(receipt, setting.origin)
+    allowed = _TOLERANCES_BETWEEN_SERVICES * context.tolerance
+    return early <= allowed and _is_remote(receipt, context.origin)
 
 
 def _is_in_time(receipt: Receipt, claim: Claim, tolerance: int) -> bool:
@@ -87,10 +87,10 @@ def _is_remote(receipt: Receipt, parent: Origin | None) -> bool:
 
 
 def _is_done(
-    branch: Branch, receipts: list[Receipt], setting: Setting, predecessor: Receipt | None
+    branch: Branch, receipts: list[Receipt], context: BranchContext, predecessor: Receipt | None
 ) -> bool:
     conclusive = [r for r in receipts if not r.inconclusive]
-    return _hear(branch, conclusive, setting, predecessor)[0] not in _NOT_DONE
+    return _hear(branch, conclusive, context, predecessor)[0] not in _NOT_DONE
 
 
 def _starts_after(receipt: Receipt, predecessor: Receipt, tolerance: int) -> bool:
@@ -114,10 +114,10 @@ def is_proven(receipts: list[Receipt]) -> bool:
 
 
 def _hear(
-    branch: Branch, receipts: list[Receipt], setting: Setting, predecessor: Receipt | None
+    branch: Branch, receipts: list[Receipt], context: BranchContext, predecessor: Receipt | None
 ) -> tuple[BranchStatus | None, list[Receipt]]:
     """Steps 1 to 3: the status that they give, or else the successes that speak."""
-    current = [r for r in receipts if is_current(r, setting)]
+    current = [r for r in receipts if is_current(r, context)]
     if not current:
         return "stale" if any(r.status == "succeeded" for r in receipts) else "missing", []
 
@@ -127,7 +127,7 @@ def _hear(
         current = [
             r
             for r in current
-            if r.status == "failed" or _starts_after(r, predecessor, setting.tolerance)
+            if r.status == "failed" or _starts_after(r, predecessor, context.tolerance)
         ]
         if not current:
             return "stale", []

@@ -4,12 +4,14 @@ owed: even a discarded receipt still shows that its item exists, or that its bra
 from collections import defaultdict
 from typing import NamedTuple
 
-from otelquorum.quorum.branch import Order, Setting, is_current, is_proven, judge_branch
-from otelquorum.quorum.dossier import Dossier
+from msgspec.structs import replace
+
+from otelquorum.common.models import item_name
+from otelquorum.quorum.branch import BranchContext, Order, is_current, is_proven, judge_branch
 from otelquorum.quorum.facts import Receipt
-from otelquorum.quorum.fields import item_name
 from otelquorum.quorum.items import sum_up
 from otelquorum.quorum.manifest import Branch, Manifest
+from otelquorum.quorum.run_facts import RunFacts
 from otelquorum.quorum.states import Assurance, BranchStatus, BranchVerdict, Items
 
 _ANY_ORDER = Order()
@@ -23,39 +25,40 @@ class Shortfall(NamedTuple):
 
 
 class Coverage:
-    def __init__(self, dossier: Dossier, now: int, tolerance: int) -> None:
+    def __init__(self, run: RunFacts, now: int, tolerance: int) -> None:
         self.branches: list[BranchVerdict] = []
         self.shortfalls: list[Shortfall] = []
         self.assurance: Assurance = "outcome"
-        self.is_breached = False  # a step was taken though a branch that guards it is not covered
+        self.is_order_broken = (
+            False  # a step was taken though a branch that guards it is not covered
+        )
         self.expiries: list[int] = []  # when `max_age` next leaves a receipt out
         self.outdated: set[str] = set()  # the branches that are stale because of their `after`
         self._unseen: set[str] = set()  # the branches that rest on a result that was not visible
-        if dossier.manifest is None or dossier.frozen_at is None:
+        if run.manifest is None or run.frozen_at is None:
             return
-        self._dossier = dossier
-        self._setting = Setting(dossier.frozen_at, dossier.origin, dossier.claim, now, tolerance)
+        self._dossier = run
+        self._context = BranchContext(run.frozen_at, run.origin, run.claim, now, tolerance)
         self._receipts: defaultdict[str, list[Receipt]] = defaultdict(list)
-        for receipt in dossier.receipts:
+        for receipt in run.receipts:
             self._receipts[receipt.branch_id].append(receipt)
         self._seen: defaultdict[str, list[Receipt]] = defaultdict(list)
-        if dossier.manifest.can_grow:
-            for fact in dossier.facts:
-                if isinstance(fact, Receipt) and is_current(fact, self._setting):
+        if run.manifest.can_grow:
+            for fact in run.facts:
+                if isinstance(fact, Receipt) and is_current(fact, self._context):
                     self._seen[fact.branch_id].append(fact)
-        self.branches = [self._judge(branch) for branch in dossier.manifest.branches]
-        if dossier.manifest.optional_quorum or dossier.manifest.groups:
-            self._find_shortfalls(dossier.manifest)
+        self.branches = [self._judge(branch) for branch in run.manifest.branches]
+        if run.manifest.optional_quorum or run.manifest.groups:
+            self._find_shortfalls(run.manifest)
 
     @property
     def owed(self) -> list[BranchVerdict]:
         """The required branches that are not covered."""
-        return [b for b in self.branches if b.required and b.status != "covered"]
+        return [branch for branch in self.branches if branch.required and branch.is_gap]
 
     @property
     def gaps(self) -> list[BranchVerdict]:
-        """Those, and the members of each quorum that is not met."""
-        return [*self.owed, *(b for shortfall in self.shortfalls for b in shortfall.candidates)]
+        return [branch for branch in self.branches if branch.is_gap]
 
     def _judge(self, branch: Branch) -> BranchVerdict:
         receipts, items = self._receipts[branch.id], None
@@ -71,13 +74,13 @@ class Coverage:
             is_owed = any(self._seen[other] for other in branch.required_if)
         if order.successor and status != "covered":
             is_owed = is_owed or bool(self._seen[branch.id])
-            self.is_breached |= is_owed or status == "declined"
+            self.is_order_broken |= is_owed or status == "declined"
         return BranchVerdict(branch.id, is_owed, status, items, branch.id not in self._unseen)
 
     def _status(self, branch: Branch, receipts: list[Receipt], order: Order) -> BranchStatus:
-        status, grounds = judge_branch(branch, receipts, self._setting, order)
+        status, grounds = judge_branch(branch, receipts, self._context, order)
         if status == "stale" and order.predecessor:
-            regardless, _ = judge_branch(branch, receipts, self._setting, _ANY_ORDER)
+            regardless, _ = judge_branch(branch, receipts, self._context, _ANY_ORDER)
             if regardless != "stale":
                 self.outdated.add(branch.id)
         if [r for r in grounds if not r.result_visible]:
@@ -132,3 +135,7 @@ class Coverage:
             candidates = [by_id[name] for name in members if by_id[name].status != "covered"]
             if (short := at_least - (len(members) - len(candidates))) > 0:
                 self.shortfalls.append(Shortfall(short, candidates))
+        wanted = {branch.id for shortfall in self.shortfalls for branch in shortfall.candidates}
+        self.branches = [
+            replace(b, in_unmet_quorum=True) if b.id in wanted else b for b in self.branches
+        ]

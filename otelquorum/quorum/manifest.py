@@ -3,8 +3,10 @@
 import hashlib
 import math
 import re
+from collections import Counter
 from decimal import Decimal
 from functools import cached_property, lru_cache
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -20,23 +22,24 @@ from pydantic import (
     model_validator,
 )
 
-from otelquorum.quorum import consistency
-from otelquorum.quorum.fields import (
+from otelquorum.common.models import (
     TOO_DENSE,
-    Document,
     Duration,
     KeyProblem,
     Name,
+    StrictModel,
     Time,
     Word,
     at_most,
     check_text,
     describe,
     is_too_dense,
+    nearest,
     parse_json,
 )
 
 MAX_BRANCHES = 100_000
+MAX_MENTIONS = 200_000
 
 Authority = Literal["strict", "latest_attempt", "first_success"]
 Evidence = Literal["receipt", "span"]
@@ -96,7 +99,7 @@ Labels = Annotated[dict[Annotated[Name, AfterValidator(_label_name)], Word], at_
 Mode = Literal["alert", "shadow"]
 
 
-class Branch(Document):
+class Branch(StrictModel):
     """One piece of work that a run owes."""
 
     id: Name
@@ -129,14 +132,14 @@ class Branch(Document):
         return math.ceil(total * Decimal(self.at_least[:-1]) / 100)
 
 
-class Group(Document):
+class Group(StrictModel):
     """A quorum of its own."""
 
     of: Names
     at_least: Annotated[int, Field(strict=True, ge=1)] = 1
 
 
-class Manifest(Document):
+class Manifest(StrictModel):
     """What a run owes. Give exactly one of `timeout` and `deadline`."""
 
     workflow: Name
@@ -161,7 +164,7 @@ class Manifest(Document):
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
-        consistency.check(self)
+        _check_satisfiable(self)
         return self
 
     @cached_property
@@ -208,6 +211,73 @@ class Manifest(Document):
 
     def deadline_from(self, frozen_at: int) -> int:
         return self.deadline or frozen_at + (self.timeout or 0)
+
+
+def _check_satisfiable(manifest: Manifest) -> None:
+    """Raises ValueError if no run could meet the manifest."""
+    if (manifest.timeout is None) == (manifest.deadline is None):
+        raise ValueError("give exactly one of timeout and deadline")
+    if manifest.timeout == 0:
+        raise ValueError("timeout must be more than 0")
+    if not manifest.branches:
+        raise ValueError("branches is empty, so nothing is owed")
+    if len(manifest.branch_ids) < len(manifest.branches):
+        [(repeated, _)] = Counter(branch.id for branch in manifest.branches).most_common(1)
+        raise ValueError(f"the branch id {repeated!r} is repeated")
+    optional = sum(branch.is_optional for branch in manifest.branches)
+    if manifest.optional_quorum > optional:
+        raise ValueError(
+            f"optional_quorum is {manifest.optional_quorum}, "
+            f"but only {optional} of the branches are optional"
+        )
+    if optional == len(manifest.branches) and not manifest.optional_quorum and not manifest.groups:
+        raise ValueError("no branch is required and optional_quorum is 0, so nothing is owed")
+    mentions = sum(len(b.before) + len(b.after) + len(b.required_if) for b in manifest.branches)
+    if mentions + sum(len(group.of) for group in manifest.groups) > MAX_MENTIONS:
+        keys = "before, after, required_if and groups"
+        raise ValueError(f"{keys} hold over {MAX_MENTIONS:,} names in all")
+    _check_conditions(manifest)
+    _check_order(manifest, "before")
+    _check_order(manifest, "after")
+    _check_groups(manifest)
+
+
+def _check_known(manifest: Manifest, path: str, names: tuple[str, ...]) -> None:
+    for name in names:
+        if name not in manifest.branch_ids:
+            hint = nearest(name, manifest.branch_ids)
+            raise KeyProblem(path, f"there is no branch {name!r}; the nearest is {hint!r}")
+
+
+def _check_conditions(manifest: Manifest) -> None:
+    for index, branch in enumerate(manifest.branches):
+        if branch.required_if:
+            _check_known(manifest, f"branches[{index}].required_if", branch.required_if)
+            if branch.id in branch.required_if:
+                raise KeyProblem(f"branches[{index}].required_if", "it names its own branch")
+
+
+def _check_order(manifest: Manifest, key: str) -> None:
+    named: dict[str, tuple[str, ...]] = {}
+    for index, branch in enumerate(manifest.branches):
+        if others := getattr(branch, key):
+            _check_known(manifest, f"branches[{index}].{key}", others)
+            named[branch.id] = others
+    try:
+        TopologicalSorter(named).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        index = [branch.id for branch in manifest.branches].index(cycle[0])
+        shown = f" {key} ".join(map(repr, cycle[:6])) + " ..." * (len(cycle) > 6)
+        raise KeyProblem(f"branches[{index}].{key}", f"it makes a cycle: {shown}") from None
+
+
+def _check_groups(manifest: Manifest) -> None:
+    for index, group in enumerate(manifest.groups):
+        _check_known(manifest, f"groups[{index}].of", group.of)
+        if group.at_least > len(group.of):
+            problem = f"it is {group.at_least}, but the group has only {len(group.of)} branches"
+            raise KeyProblem(f"groups[{index}].at_least", problem)
 
 
 class InvalidManifest(ValueError):

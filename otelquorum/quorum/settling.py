@@ -2,14 +2,14 @@
 
 import msgspec
 
-from otelquorum.quorum.times import MINUTE, SECOND
+from otelquorum.common.times import MINUTE, SECOND
 from otelquorum.quorum.verdict import Verdict
 
 # Exporters back off for up to 45 s between retries, each batch on its own clock.
 _RESEND_FACTOR = 4
 
 
-class Patience(msgspec.Struct, frozen=True):
+class SettleConfig(msgspec.Struct, frozen=True):
     settle: int = 15 * SECOND
     max_hold: int = 10 * MINUTE
 
@@ -22,7 +22,7 @@ def can_settle(verdict: Verdict, now: int) -> bool:
     return verdict.claim is not None or (verdict.deadline is not None and now > verdict.deadline)
 
 
-def settles_at(verdict: Verdict, since: int, expected_until: int, patience: Patience) -> int:
+def settles_at(verdict: Verdict, since: int, expected_until: int, settling: SettleConfig) -> int:
     """`since`: when this state and claim began to stand. `expected_until`: until when more of the
     run's spans are likely, as after a restart or from a service that is late."""
     if verdict.state == "complete" and not verdict.from_spans:
@@ -30,5 +30,5 @@ def settles_at(verdict: Verdict, since: int, expected_until: int, patience: Pati
     backlog = 0
     if verdict.claimed_at is not None and verdict.claim_received_at is not None:
         backlog = max(0, verdict.claim_received_at - verdict.claimed_at)
-    quiet = since + (patience.resend if verdict.open_ended else patience.settle) + backlog
-    return min(max(quiet, expected_until), since + patience.max_hold)
+    quiet = since + (settling.resend if verdict.open_ended else settling.settle) + backlog
+    return min(max(quiet, expected_until), since + settling.max_hold)

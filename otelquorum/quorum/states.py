@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 import msgspec
 
-from otelquorum.quorum.times import DAY, MILLISECOND, SECOND
+from otelquorum.common.times import DAY, MILLISECOND, SECOND
 
 State = Literal[
     "waiting",
@@ -95,3 +95,11 @@ class BranchVerdict(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     status: BranchStatus
     items: Items | None = None
     result_visible: bool = True  # False: a policy saw its calls, but not what they returned
+    in_unmet_quorum: bool = (
+        False  # it is not covered, and its group or the optional quorum is short
+    )
+
+    @property
+    def is_gap(self) -> bool:
+        """Whether it keeps the run from being complete."""
+        return self.status != "covered" and (self.required or self.in_unmet_quorum)

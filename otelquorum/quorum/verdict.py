@@ -6,13 +6,24 @@ import msgspec
 
 from otelquorum.quorum.coverage import Coverage
 from otelquorum.quorum.deadline import deadline_of, is_paused
-from otelquorum.quorum.dossier import Dossier
+from otelquorum.quorum.explanation import Judged, for_origin
 from otelquorum.quorum.facts import ClaimStatus, Fact, Origin
+from otelquorum.quorum.integrity import (
+    deadline_precedes_freeze,
+    explaining_loss,
+    future_facts,
+    is_full,
+    is_only_broken_trace,
+    is_replay,
+    is_reused,
+    undeclared_action,
+    unknown_branches,
+)
 from otelquorum.quorum.manifest import Mode
 from otelquorum.quorum.origins import split_by_parent
-from otelquorum.quorum.sentence import explain, for_origin
+from otelquorum.quorum.reasons import explain, row_of
+from otelquorum.quorum.run_facts import RunFacts
 from otelquorum.quorum.states import (
-    BAD_STATES,
     DEFAULT_TOLERANCES,
     OPEN_STATES,
     Assurance,
@@ -21,20 +32,6 @@ from otelquorum.quorum.states import (
     State,
     Tolerances,
 )
-from otelquorum.quorum.trust import (
-    explaining_loss,
-    future_facts,
-    is_born_overdue,
-    is_full,
-    is_only_broken_trace,
-    is_replay,
-    is_reused,
-    overreach,
-    unknown_branches,
-)
-
-# These rest on what was not heard, so a known loss of facts puts them in doubt.
-_BY_ABSENCE = ("missing_required", "optional_quorum_not_met", "deadline_expired", "never_started")
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,6 +65,17 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     scheduled: bool = False
 
     @property
+    def gaps(self) -> list[BranchVerdict]:
+        """The branches that keep the run from being complete. A run that never started has none:
+        it says nothing of any one branch."""
+        return [] if self.missed else [branch for branch in self.branches if branch.is_gap]
+
+    @property
+    def required_gaps(self) -> list[BranchVerdict]:
+        """The gaps that metrics count, without the candidates for a quorum."""
+        return [branch for branch in self.gaps if branch.required]
+
+    @property
     def missed(self) -> bool:
         """It stands for a run that a schedule missed, so it has no sender."""
         return self.reason == "never_started" or self.scheduled
@@ -96,143 +104,143 @@ def _severity(verdict: Verdict) -> tuple[bool, ...]:
 
 
 def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdict:
-    dossier = Dossier(facts)
-    claim, manifest = dossier.claim, dossier.manifest
-    coverage = Coverage(dossier, now, tolerances.clock_tolerance)
+    run = RunFacts(facts)
+    claim, manifest = run.claim, run.manifest
+    coverage = Coverage(run, now, tolerances.clock_tolerance)
     branches, expiries = coverage.branches, coverage.expiries
-    deadline = deadline_of(dossier, tolerances.max_pause)
-    state: State = "uncertain"
-    reason = _doubt(dossier, branches, tolerances)
-    if reason is None:
-        is_overdue = now > (deadline or now)
-        state, reason = _decide(dossier, coverage, is_overdue)
-        is_unheard = reason in _BY_ABSENCE or (state == "ready_to_finalize" and is_overdue)
-        loss = explaining_loss(dossier, coverage.gaps) if is_unheard else None
-        if loss and not is_paused(dossier):
-            state, reason = "uncertain", loss.cause
-    replayed = is_replay(dossier, deadline)
+    deadline = deadline_of(run, tolerances.max_pause)
+    is_overdue = now > (deadline or now)
+    reason = _uncertain_reason(run, branches, tolerances) or _reason(run, coverage, is_overdue)
+    never_finalized = reason == "quorum_met" and not claim and is_overdue
+    if row_of(reason).rests_on_absence or never_finalized:
+        loss = None if is_paused(run) else explaining_loss(run, coverage.gaps)
+        reason = loss.cause if loss else reason
+    state: State = row_of(reason).state
+    if state == "complete" and not claim:
+        state = "ready_to_finalize"
+    replayed = is_replay(run, deadline)
     if deadline is not None and now <= deadline:
         expiries.append(deadline)
     return Verdict(
         state=state,
         reason=reason,
-        explanation=explain(state, reason, dossier, coverage, tolerances),
-        workflow=dossier.workflow,
+        explanation=explain(reason, Judged(run, coverage, tolerances)),
+        workflow=run.workflow,
         claim=claim.status if claim else None,
         claimed_at=claim.at if claim else None,
         claim_received_at=claim.received_at if claim else None,
         assurance=coverage.assurance,
-        manifest_version=dossier.version,
-        frozen_at=dossier.frozen_at,
+        manifest_version=run.version,
+        frozen_at=run.frozen_at,
         deadline=deadline,
         optional_quorum=manifest.optional_quorum if manifest else 0,
         branches=branches,
-        trace_ids=sorted({fact.trace_id for fact in dossier.facts if fact.trace_id}),
-        from_spans=any(fact.trace_id is not None for fact in dossier.facts),
+        trace_ids=sorted({fact.trace_id for fact in run.facts if fact.trace_id}),
+        from_spans=any(fact.trace_id is not None for fact in run.facts),
         valid_until=min(expiries) if expiries and not claim else None,
-        alarming=not replayed and _is_alarming(state, reason, dossier, coverage),
-        acknowledged=state in dossier.acknowledged,
+        alarming=not replayed and _is_alarming(reason, run, coverage),
+        acknowledged=state in run.acknowledged,
         mode=manifest.mode if manifest else "alert",
         labels=manifest.labels if manifest else {},
-        origin=dossier.origin,
-        out_of_scope=bool(dossier.freezes) and all(f.out_of_scope for f in dossier.freezes),
-        sampled=any(loss.cause == "sampled" for loss in dossier.losses),
+        origin=run.origin,
+        out_of_scope=bool(run.freezes) and all(f.out_of_scope for f in run.freezes),
+        sampled=any(loss.cause == "sampled" for loss in run.losses),
         replayed=replayed,
-        scheduled=dossier.missed is not None,
-        open_ended=_is_open_ended(state, dossier, branches),
+        scheduled=run.missed is not None,
+        open_ended=_is_open_ended(state, run, branches),
     )
 
 
-def _doubt(
-    dossier: Dossier, branches: list[BranchVerdict], tolerances: Tolerances
+def _uncertain_reason(
+    run: RunFacts, branches: list[BranchVerdict], tolerances: Tolerances
 ) -> Reason | None:
     """The first reason why the facts cannot be trusted."""
-    if any(bad.about == "shed" for bad in dossier.bad):  # it may be why the others apply
+    if any(bad.about == "shed" for bad in run.bad):  # it may be why the others apply
         return "shed"
-    if any(bad.about == "manifest" for bad in dossier.bad) or is_born_overdue(dossier):
+    if any(bad.about == "manifest" for bad in run.bad) or deadline_precedes_freeze(run):
         return "invalid_manifest"
-    if dossier.rivals:
+    if run.conflicting_manifests:
         return "conflicting_manifests"
-    if dossier.manifest is None:
+    if run.manifest is None:
         return "no_manifest"
-    if is_reused(dossier, tolerances):
+    if is_reused(run, tolerances):
         return "run_id_reused"
-    if future_facts(dossier, branches, tolerances):
+    if future_facts(run, branches, tolerances):
         return "clock_untrusted"
-    if unknown_branches(dossier):
+    if unknown_branches(run):
         return "unknown_branch"
     if any(branch.status == "conflict" for branch in branches):
         return "conflicting_receipts"
-    if any(bad.about == "ancestry" for bad in dossier.bad):
+    if any(bad.about == "ancestry" for bad in run.bad):
         return "unknown_ancestry"
-    if dossier.bad or overreach(dossier):
+    if run.bad or undeclared_action(run):
         return "invalid_fact"
-    if is_full(dossier):
+    if is_full(run):
         return "too_many_facts"
     return None
 
 
-def _decide(dossier: Dossier, coverage: Coverage, is_overdue: bool) -> tuple[State, Reason]:
-    claim = dossier.claim.status if dossier.claim else None
+def _reason(run: RunFacts, coverage: Coverage, is_overdue: bool) -> Reason:
+    claim = run.claim.status if run.claim else None
     gaps = {b.status for b in coverage.owed}
     gaps.update(
         b.status for s in coverage.shortfalls for b in s.candidates if b.status == "declined"
     )
 
-    if dossier.missed:
-        return "incomplete", "never_started"
+    if run.missed:
+        return "never_started"
     if "failed" in gaps:
-        return "incomplete", "required_failed"
-    if "declined" in gaps and not coverage.is_breached:
-        return "incomplete", "declined"
+        return "required_failed"
+    if "declined" in gaps and not coverage.is_order_broken:
+        return "declined"
     if "stale" in gaps:
-        return "unverified", "stale"
+        return "stale"
     if "no_digest" in gaps:
-        return "unverified", "no_digest"
+        return "no_digest"
     if "not_verified" in gaps:
-        return "unverified", "not_verified"
+        return "not_verified"
     if claim == "error":
-        return "incomplete", "parent_failed"
-    if dossier.pauses and not is_overdue and is_paused(dossier):
-        return "waiting", "paused"
+        return "parent_failed"
+    if run.pauses and not is_overdue and is_paused(run):
+        return "paused"
     if not gaps and not coverage.shortfalls:
-        if dossier.claim and dossier.claim.stop_reason:
-            return "incomplete", "stopped_early"
-        if not claim and is_overdue and _parent_never_ended(dossier):
-            return "incomplete", "deadline_expired"
-        return "complete" if claim else "ready_to_finalize", "quorum_met"
+        if run.claim and run.claim.stop_reason:
+            return "stopped_early"
+        if not claim and is_overdue and _parent_never_ended(run):
+            return "deadline_expired"
+        return "quorum_met"
     if claim and "missing" in gaps:
-        return "false_complete", "missing_required"
+        return "missing_required"
     if claim and ("out_of_order" in gaps or "declined" in gaps):
-        return "false_complete", "out_of_order"
+        return "out_of_order"
     if claim and "late" in gaps:
-        return "false_complete", "finished_after_claim"
+        return "finished_after_claim"
     if claim:
-        return "false_complete", "optional_quorum_not_met"
+        return "optional_quorum_not_met"
     if is_overdue:
-        return "incomplete", "deadline_expired"
-    return "waiting", "awaiting_receipts"
+        return "deadline_expired"
+    return "awaiting_receipts"
 
 
-def _is_open_ended(state: State, dossier: Dossier, branches: list[BranchVerdict]) -> bool:
+def _is_open_ended(state: State, run: RunFacts, branches: list[BranchVerdict]) -> bool:
     """A stream may yet run what it lacks, and a fan-out with no total may yet have a failure."""
     if state != "complete":
-        return bool(dossier.claim and dossier.claim.presumed)
+        return bool(run.claim and run.claim.presumed)
     return any(branch.items and not branch.items.declared for branch in branches)
 
 
-def _parent_never_ended(dossier: Dossier) -> bool:
+def _parent_never_ended(run: RunFacts) -> bool:
     """Under a policy the parent's end is its claim, so nobody is left to finalize the run."""
-    return any(freeze.derived for freeze in dossier.freezes) and not is_paused(dossier)
+    return any(freeze.derived for freeze in run.freezes) and not is_paused(run)
 
 
-def _is_alarming(state: State, reason: Reason, dossier: Dossier, coverage: Coverage) -> bool:
-    if state not in BAD_STATES or reason in ("declined", "sampled", "restored"):
+def _is_alarming(reason: Reason, run: RunFacts, coverage: Coverage) -> bool:
+    if not row_of(reason).alerts:
         return False
-    if reason == "no_manifest" and explaining_loss(dossier, []):
+    if reason == "no_manifest" and explaining_loss(run, []):
         return False
-    if reason == "unknown_ancestry" and is_only_broken_trace(dossier, coverage.owed):
+    if reason == "unknown_ancestry" and is_only_broken_trace(run, coverage.owed):
         return False
-    if dossier.manifest and dossier.manifest.mode == "shadow":
+    if run.manifest and run.manifest.mode == "shadow":
         return False
-    return coverage.is_breached or not (reason == "deadline_expired" and is_paused(dossier))
+    return coverage.is_order_broken or not (reason == "deadline_expired" and is_paused(run))

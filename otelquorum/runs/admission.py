@@ -1,37 +1,41 @@
 """Which facts are kept: not replays of purged runs, nor those of a service that is over its cap."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from otelquorum.quorum.dossier import Dossier
+from otelquorum.common.errors import Gone, OverCap
+from otelquorum.common.times import DAY
 from otelquorum.quorum.facts import BadFact, Claim, Expansion, Fact, Receipt
-from otelquorum.quorum.times import DAY
-from otelquorum.refusals import Gone, OverCap
-from otelquorum.runs import counting
-from otelquorum.runs.marks import FORGOTTEN
-from otelquorum.runs.rules import Caps
-from otelquorum.runs.tally import Tally
+from otelquorum.quorum.run_facts import RunFacts
+from otelquorum.runs.config import ServiceCaps
+from otelquorum.runs.counters import rules
+from otelquorum.runs.counters.buffer import CounterBuffer
+from otelquorum.store.marks import NEWEST_FORGOTTEN_FACT
 from otelquorum.store.rows import CounterKey, RunRow, Tombstone
-from otelquorum.store.writes import Transaction
+from otelquorum.store.transaction import Transaction
 
 REMEMBERED_FOR = 30 * DAY  # after a run is purged or shed
 
 
 class Admission:
-    """Make it after the runs are locked. If the sender `is_told`, it raises, and drops nothing."""
+    """Make it after the runs are locked. If the sender `from_api`, it raises, and drops nothing."""
 
     def __init__(
         self,
         transaction: Transaction,
-        run_ids: Iterable[str],
-        tally: Tally,
-        caps: Caps,
+        counters: CounterBuffer,
+        caps: ServiceCaps,
         now: int,
-        is_told: bool = False,
+        from_api: bool = False,
     ) -> None:
-        self._transaction, self._tally, self._caps, self._now = transaction, tally, caps, now
-        self._is_told = is_told
-        self._stones = transaction.tombstones.of(run_ids)
+        self._transaction, self._counters, self._caps, self._now = transaction, counters, caps, now
+        self._from_api = from_api
+        self._tombstones: dict[str, Tombstone] = {}
         self._shed: dict[str, Tombstone] = {}
+
+    def read_tombstones(self, run_ids: Iterable[str]) -> Collection[str]:
+        """Call this first, with all the runs. It returns those that have a tombstone."""
+        self._tombstones = self._transaction.tombstones.of(run_ids)
+        return self._tombstones.keys()
 
     def for_new(self, run_id: str, service: str, facts: list[Fact]) -> list[Fact]:
         facts = self._without_replays(run_id, service, facts)
@@ -44,7 +48,7 @@ class Admission:
         if cap and not any(isinstance(fact, Claim) for fact in facts):  # which ends it at once
             self._drop(run_id, service, cap, facts)
             return []
-        return facts + self.doubts(run_id, [])
+        return facts + self._shed_facts(run_id, [])
 
     def for_stored(self, run: RunRow, stored: list[Fact], facts: list[Fact]) -> list[Fact]:
         facts = self._without_replays(run.run_id, run.service, facts)
@@ -53,26 +57,27 @@ class Admission:
             if excess := [f for f in facts if _is_work(f) and f.identity() not in known]:
                 self._drop(run.run_id, run.service, "receipts", excess)
                 facts = [fact for fact in facts if not _is_work(fact)]
-        return facts + self.doubts(run.run_id, stored)
+        return facts + self._shed_facts(run.run_id, stored)
 
-    def doubts(self, run_id: str, stored: list[Fact]) -> list[Fact]:
+    def _shed_facts(self, run_id: str, stored: list[Fact]) -> list[Fact]:
         """What was shed may have been a failure, so the run must never be complete."""
-        stone = self._stones.get(run_id)
-        if not stone or not stone.is_shed or any(b.about == "shed" for b in Dossier(stored).bad):
+        tombstone = self._tombstones.get(run_id)
+        if (
+            not tombstone
+            or not tombstone.is_shed
+            or any(b.about == "shed" for b in RunFacts(stored).bad)
+        ):
             return []
         problem = "its service was over a cap"
-        return [BadFact(at=stone.at, received_at=self._now, about="shed", problem=problem)]
-
-    def is_remembered(self, run_id: str) -> bool:
-        return run_id in self._stones
+        return [BadFact(at=tombstone.at, received_at=self._now, about="shed", problem=problem)]
 
     def write(self) -> None:
         self._transaction.tombstones.set(self._shed)
 
     def _without_replays(self, run_id: str, service: str, facts: list[Fact]) -> list[Fact]:
-        if (stone := self._stones.get(run_id)) is None:
+        if (tombstone := self._tombstones.get(run_id)) is None:
             return facts
-        kept = [fact for fact in facts if fact.at > stone.purged_until or not fact.dated]
+        kept = [fact for fact in facts if fact.at > tombstone.purged_until or not fact.dated]
         if len(kept) < len(facts):
             self._drop_replays(service, len(facts) - len(kept))
         return kept
@@ -80,30 +85,30 @@ class Admission:
     def _may_be_forgotten(self, facts: list[Fact]) -> bool:
         if facts[0].at > self._now - REMEMBERED_FOR:
             return False
-        return max(fact.at for fact in facts) <= self._transaction.mark(FORGOTTEN)
+        return max(fact.at for fact in facts) <= self._transaction.marks.get(NEWEST_FORGOTTEN_FACT)
 
     def _cap_passed(self, service: str) -> str | None:
-        if self._tally.total(counting.OPEN_RUNS, service) >= self._caps.open_runs:
+        if self._counters.total(rules.OPEN_RUNS, service) >= self._caps.open_runs:
             return "open_runs"
         return "receipts" if self._holds_too_much(service) else None
 
     def _holds_too_much(self, service: str) -> bool:
-        return self._tally.total(counting.OPEN_FACTS, service) >= self._caps.receipts
+        return self._counters.total(rules.OPEN_FACTS, service) >= self._caps.receipts
 
     def _drop_replays(self, service: str, count: int) -> None:
-        if self._is_told:
+        if self._from_api:
             raise Gone("this fact is from a run that has passed its retention, and was purged")
-        self._tally.add(CounterKey(counting.FACTS_DROPPED, service, "", "purged"), count)
+        self._counters.add(CounterKey(rules.FACTS_DROPPED, service, "", "purged"), count)
 
     def _drop(self, run_id: str, service: str, cap: str, facts: list[Fact]) -> None:
-        if self._is_told:
+        if self._from_api:
             limit = getattr(self._caps, cap)
             raise OverCap(f"{service!r} has reached the setting limits.{cap}, {limit:,}")
-        self._tally.add(CounterKey(counting.FACTS_DROPPED, service, "", cap), len(facts))
+        self._counters.add(CounterKey(rules.FACTS_DROPPED, service, "", cap), len(facts))
         if not facts[0].derived:  # the policy derives all of a run's facts each time
-            earlier = self._stones.get(run_id)
-            stone = Tombstone(self._now, earlier.purged_until if earlier else 0, is_shed=True)
-            self._stones[run_id] = self._shed[run_id] = stone
+            earlier = self._tombstones.get(run_id)
+            tombstone = Tombstone(self._now, earlier.purged_until if earlier else 0, is_shed=True)
+            self._tombstones[run_id] = self._shed[run_id] = tombstone
 
 
 def _is_work(fact: Fact) -> bool:

@@ -4,58 +4,59 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
+from typing import Literal, TypeVar
 
-from otelquorum.refusals import DatabaseDown, Unavailable
-from otelquorum.runs.record import RunRecord, read_run
+from otelquorum.common.errors import DatabaseDown, Unavailable
+from otelquorum.runs.queries import RunRecord, read_run
 from otelquorum.store.database import Database
-from otelquorum.store.reads import Snapshot
 from otelquorum.store.rows import RunFilter, RunRow
+from otelquorum.store.snapshot import Snapshot
 
 T = TypeVar("T")
+
+# strong: the read sees the verdicts on all facts that were acknowledged before it.
+# stale: runs may be half a second behind. best_effort: strong if the writer keeps up, else stale.
+Consistency = Literal["strong", "best_effort", "stale"]
 
 _LONGEST_READ = 8.0  # below Prometheus's scrape timeout
 
 
 class Reader:
-    def __init__(self, database: Database, catch_up: Callable[[], Awaitable[None]]) -> None:
-        self._database, self._catch_up = database, catch_up
+    def __init__(self, database: Database, drain_inbox: Callable[[], Awaitable[None]]) -> None:
+        self._database, self._drain_inbox = database, drain_inbox
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="reader")
 
     async def run(self, run_id: str) -> RunRecord:
         return await self.read(lambda snapshot: read_run(snapshot, run_id))
 
-    async def standing(self, run_id: str) -> tuple[str, bool] | None:
-        return await self.read(lambda snapshot: snapshot.standing(run_id))
+    async def state_of(self, run_id: str) -> tuple[str, bool] | None:
+        return await self.read(lambda snapshot: snapshot.state_of(run_id))
 
     async def newest(self, among: RunFilter, before: int | None, limit: int) -> list[RunRow]:
         return await self.read(lambda s: s.newest_runs(among, before, limit))
 
     async def marks(self) -> dict[str, int]:
-        return await self.read(Snapshot.marks)
+        return await self.read(lambda snapshot: snapshot.marks.all())
 
     async def ping(self) -> None:
-        await self.peek(Snapshot.next_due)
+        await self._snapshot(Snapshot.next_due)
 
-    async def read(self, query: Callable[[Snapshot], T]) -> T:
-        """It sees the verdicts on all facts that were acknowledged before it."""
-        if found := await self._if_judged(query):
-            return found[0]
-        await self._catch_up()
-        return await self.peek(query)
-
-    async def glance(self, query: Callable[[Snapshot], T]) -> T:
-        """As `read` if the writer keeps up, and else as `peek`; in the time of one read."""
+    async def read(self, query: Callable[[Snapshot], T], consistency: Consistency = "strong") -> T:
+        if consistency == "stale":
+            return await self._snapshot(query)
+        if consistency == "strong":
+            if found := await self._if_judged(query):
+                return found[0]
+            await self._drain_inbox()
+            return await self._snapshot(query)
         async with _in_time():
             if found := await self._if_judged(query):
                 return found[0]
             with suppress(Unavailable, TimeoutError):
-                await asyncio.wait_for(self._catch_up(), _LONGEST_READ / 2)
-            return await self.peek(query)
+                await asyncio.wait_for(self._drain_inbox(), _LONGEST_READ / 2)
+            return await self._snapshot(query)
 
-    async def peek(self, query: Callable[[Snapshot], T]) -> T:
-        """Runs may be half a second behind."""
-
+    async def _snapshot(self, query: Callable[[Snapshot], T]) -> T:
         def work() -> T:
             with self._database.read() as snapshot:
                 return query(snapshot)
@@ -65,7 +66,7 @@ class Reader:
 
     async def _if_judged(self, query: Callable[[Snapshot], T]) -> list[T]:
         """Its answer, or none if the same snapshot shows facts in the inbox."""
-        return await self.peek(lambda s: [query(s)] if s.newest_in_inbox() is None else [])
+        return await self._snapshot(lambda s: [query(s)] if s.newest_in_inbox() is None else [])
 
 
 @asynccontextmanager

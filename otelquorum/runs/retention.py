@@ -2,36 +2,36 @@
 
 from otelquorum.quorum.states import STATES
 from otelquorum.runs.admission import REMEMBERED_FOR
-from otelquorum.runs.marks import FORGOTTEN
-from otelquorum.runs.rules import Retention
+from otelquorum.runs.config import Retention
+from otelquorum.runs.counters.buffer import CounterBuffer
 from otelquorum.runs.schedules import remember_starts
-from otelquorum.runs.tally import Tally
+from otelquorum.store.marks import NEWEST_FORGOTTEN_FACT
 from otelquorum.store.rows import Tombstone
-from otelquorum.store.writes import Transaction
+from otelquorum.store.transaction import Transaction
 
 _MOST_RUNS = 500  # exports wait meanwhile
 
 
-def purge(transaction: Transaction, retention: Retention, now: int) -> bool:
+def purge_runs(transaction: Transaction, retention: Retention, now: int) -> bool:
     """Says whether more may be due."""
-    runs = transaction.lock_old_runs(["complete"], now - retention.complete, _MOST_RUNS)
+    runs = transaction.runs.lock_old(["complete"], now - retention.complete, _MOST_RUNS)
     others = [state for state in STATES if state != "complete"]
-    runs += transaction.lock_old_runs(others, now - retention.other, _MOST_RUNS)
-    facts, tally, stones = transaction.facts_of(runs), Tally(transaction), {}
+    runs += transaction.runs.lock_old(others, now - retention.other, _MOST_RUNS)
+    facts, counters, tombstones = transaction.runs.facts_of(runs), CounterBuffer(transaction), {}
     for run in runs:
-        tally.move(run, -1)
+        counters.move(run, -1)
         newest = max(run.verdict.deadline or 0, *(fact.at for fact in facts[run.id]))
-        stones[run.run_id] = Tombstone(max(now, newest), newest, is_shed=False)
+        tombstones[run.run_id] = Tombstone(max(now, newest), newest, is_shed=False)
     remember_starts(runs, transaction)
-    transaction.delete_runs([run.id for run in runs])
-    transaction.tombstones.set(stones)
-    tally.write()
+    transaction.runs.delete([run.id for run in runs])
+    transaction.tombstones.set(tombstones)
+    counters.write()
     if runs:
-        transaction.periods.drop_empty({run.created_at for run in runs})
+        transaction.run_counts.drop_empty({run.created_at for run in runs})
 
     forgotten = transaction.tombstones.forget(now - REMEMBERED_FOR, 4 * _MOST_RUNS)
     if forgotten:
-        transaction.move_marks({FORGOTTEN: max(forgotten)})
+        transaction.marks.set({NEWEST_FORGOTTEN_FACT: max(forgotten)})
     return len(runs) >= _MOST_RUNS or len(forgotten) == 4 * _MOST_RUNS
 
 

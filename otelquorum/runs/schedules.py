@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from otelquorum.policy.model import Policy, Workflow
+from otelquorum.common.times import format_time
+from otelquorum.policy.core.model import Policy, Workflow
 from otelquorum.quorum.facts import Fact, Freeze, Missed
 from otelquorum.quorum.manifest import Mode
-from otelquorum.quorum.times import format_time
-from otelquorum.runs.marks import MATCHED
+from otelquorum.store.marks import LAST_MATCH
 from otelquorum.store.rows import RunFilter, RunRow, ScheduleRow
-from otelquorum.store.writes import Transaction
+from otelquorum.store.transaction import Transaction
 
 _RUNS_LOOKED_AT = 50
 
@@ -100,5 +100,6 @@ def _is_at_work(
     """A parent's span arrives only at its end, but its branches' spans show that it has begun."""
     last_heard = max([since, *(max(r.created_at, r.verdict.claim_received_at or 0) for r in runs)])
     return any(
-        transaction.mark(MATCHED + label) > last_heard for label in workflow.branches_by_label
+        transaction.marks.get(LAST_MATCH + rule_id) > last_heard
+        for rule_id in workflow.branches_by_rule_id
     )

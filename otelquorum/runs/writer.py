@@ -12,25 +12,28 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from otelquorum.policy.model import Policy
+from otelquorum.common.errors import DatabaseDown, Overloaded, RequestError, Stopping, Unavailable
+from otelquorum.common.times import MILLISECOND, SECOND
+from otelquorum.policy.core.model import Policy
+from otelquorum.policy.state.versions import Adopted
 from otelquorum.quorum.facts import Origin
-from otelquorum.quorum.times import MILLISECOND
-from otelquorum.refusals import DatabaseDown, Overloaded, Refusal, Stopping, Unavailable
-from otelquorum.runs.arrivals import Arrivals
-from otelquorum.runs.labels import MAX_SERVICES
-from otelquorum.runs.ledger import Amendment, Ledger
-from otelquorum.runs.marks import DISTURBED
-from otelquorum.runs.policies import Adopted
-from otelquorum.runs.record import RunRecord
-from otelquorum.runs.watermarks import Progress
-from otelquorum.store.writes import Transaction
+from otelquorum.runs.commands import Command
+from otelquorum.runs.counters.cardinality import MAX_SERVICES
+from otelquorum.runs.delivery.watermarks import Progress
+from otelquorum.runs.queries import RunRecord
+from otelquorum.runs.service import RunService
+from otelquorum.runs.sweeper import Sweeper
+from otelquorum.store.batch import IngestBatch
+from otelquorum.store.marks import LAST_DISRUPTION
+from otelquorum.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 _SWEEP_INTERVAL = 0.1
-_SWEEP_INTERVAL_AT_REST = 1.0  # with nothing due, or in an outage
+_SWEEP_INTERVAL_WHEN_IDLE = 1.0  # with nothing due, or in an outage
+_PROGRESS_UPDATES_PER_SETTLE = 15
 _JOBS_AT_ONCE = 500
 # Below the 5 s that a Collector gives an export, so that it hears the refusal.
 _LONGEST_QUEUE_WAIT = 4.0
@@ -43,23 +46,27 @@ _STALLED_AFTER = 300.0
 
 @dataclass
 class _Job:
-    arrivals: Arrivals = field(default_factory=Arrivals)
-    alone: Callable[[], Any] | None = None  # work that needs a transaction of its own
+    batch: IngestBatch = field(default_factory=IngestBatch)
+    exclusive: Callable[[], Any] | None = None  # work that needs a transaction of its own
     done: Future[Any] = field(default_factory=Future)
 
 
 class Writer:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, service: RunService) -> None:
+        self._service = service
+        self.sweeper = Sweeper(service)
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._stopping = False
-        self._notes: dict[str, int] = {}
+        self._marks: dict[str, int] = {}
         self._progress: dict[Origin, Progress] = {}
         self._progress_lock = threading.Lock()
         self._progress_stored_at = 0.0
-        self._disturbed_at = self._marked_at = 0
-        self._turned_at = time.monotonic()
+        self._progress_interval = (
+            service.config.settling.settle / SECOND / _PROGRESS_UPDATES_PER_SETTLE
+        )
+        self._disrupted_at = self._marked_at = 0
+        self._looped_at = time.monotonic()
         self.outage: str | None = None
 
     def start(self) -> None:
@@ -71,16 +78,16 @@ class Writer:
         self._thread.join(timeout)
 
     @property
-    def is_turning(self) -> bool:
-        return self._thread.is_alive() and time.monotonic() - self._turned_at < _STALLED_AFTER
+    def is_alive(self) -> bool:
+        return self._thread.is_alive() and time.monotonic() - self._looped_at < _STALLED_AFTER
 
-    def disturb(self) -> None:
+    def note_disruption(self) -> None:
         """Notes a restart or a retryable refusal. It is stored before any run is judged again."""
-        self._disturbed_at = self._ledger.clock()
+        self._disrupted_at = self._service.clock()
 
-    def note(self, mark: str, at: int) -> None:
+    def set_mark(self, mark: str, at: int) -> None:
         """Moves a mark, with a sweep to come."""
-        self._notes[mark] = at
+        self._marks[mark] = at
 
     def note_progress(self, news: Mapping[Origin, Progress]) -> None:
         """Queues updates of services' watermarks. A sweep stores them."""
@@ -93,44 +100,42 @@ class Writer:
 
     async def adopt(self, policy: Policy | None) -> Adopted:
         adopted: Adopted = await self._submit(
-            _Job(alone=lambda: self._ledger.adopt(policy)), len(policy.tests) if policy else 0
+            _Job(exclusive=lambda: self._service.adopt(policy)), len(policy.rules) if policy else 0
         )
         return adopted
 
-    async def alone(self, work: Callable[[], T]) -> T:
+    async def run_exclusive(self, work: Callable[[], T]) -> T:
         """Runs work that makes a transaction of its own."""
-        result: T = await self._submit(_Job(alone=work), 0)
+        result: T = await self._submit(_Job(exclusive=work), 0)
         return result
 
     async def transact(self, work: Callable[[Transaction], T]) -> T:
-        return await self.alone(partial(self._ledger.database.transact, work))
+        return await self.run_exclusive(partial(self._service.database.transact, work))
 
-    async def catch_up(self) -> None:
+    async def drain_inbox(self) -> None:
         """Returns once all that any replica has acknowledged is judged."""
-        await self._submit(_Job(alone=self._ledger.inbox.catch_up), _FACTS_OF_A_HUGE_RUN)
+        await self._submit(_Job(exclusive=self._service.drain_inbox), _FACTS_OF_A_HUGE_RUN)
 
-    async def record(self, arrivals: Arrivals) -> None:
+    async def record(self, batch: IngestBatch) -> None:
         """Returns once the facts are committed."""
-        await self._submit(_Job(arrivals), len(arrivals))
+        await self._submit(_Job(batch), len(batch))
 
-    async def amend(
-        self, run_id: str, amendment: Amendment, sender: str | None = None
-    ) -> RunRecord:
-        job = _Job(alone=lambda: self._ledger.amend(run_id, amendment, sender))
+    async def execute(self, run_id: str, command: Command, sender: str | None = None) -> RunRecord:
+        job = _Job(exclusive=lambda: self._service.execute(run_id, command, sender))
         record: RunRecord = await self._submit(job, _FACTS_OF_A_HUGE_RUN)
         return record
 
     async def _submit(self, job: _Job, facts: int) -> Any:
         if self._stopping:
             raise Stopping("the daemon is stopping")
-        if job.alone and not self._thread.ident:
+        if job.exclusive and not self._thread.ident:
             # Before the start. A time limit would refuse, at every start, what a crash left to do.
-            return await asyncio.to_thread(self._attempt, job.alone)
+            return await asyncio.to_thread(self._attempt, job.exclusive)
         self._jobs.put(job)
         result = asyncio.wrap_future(job.done)
         await asyncio.wait([result], timeout=_LONGEST_QUEUE_WAIT)
         if job.done.cancel():
-            job.arrivals = Arrivals()  # it stays queued for as long as the database hangs
+            job.batch = IngestBatch()  # it stays queued for as long as the database hangs
             if self.outage:
                 raise DatabaseDown(self.outage)
             raise Overloaded("the daemon is overloaded: writes are queued for the database")
@@ -142,27 +147,27 @@ class Writer:
             raise DatabaseDown("the database is not answering") from None
 
     def _run(self) -> None:
-        clock = self._ledger.clock  # the monotonic one stops in a laptop's sleep
+        clock = self._service.clock  # the monotonic one stops in a laptop's sleep
         next_sweep, swept_at = 0.0, clock()
         while not (self._stopping and self._jobs.empty()):
-            self._turned_at = time.monotonic()
-            jobs = self._take(max(0.0, next_sweep - self._turned_at))
-            if exports := [job for job in jobs if not job.alone]:
-                arrived = [job.arrivals for job in exports]
-                self._finish(exports, partial(self._ledger.inbox.accept, arrived))
+            self._looped_at = time.monotonic()
+            jobs = self._take(max(0.0, next_sweep - self._looped_at))
+            if exports := [job for job in jobs if not job.exclusive]:
+                arrived = [job.batch for job in exports]
+                self._finish(exports, partial(self._service.accept, arrived))
             for job in jobs:
-                if job.alone:
-                    self._finish([job], job.alone)
+                if job.exclusive:
+                    self._finish([job], job.exclusive)
             if jobs and not self.outage:
-                next_sweep = min(next_sweep, self._turned_at + _SWEEP_INTERVAL)
-            is_due = time.monotonic() >= next_sweep or (exports and self._ledger.inbox.is_full)
+                next_sweep = min(next_sweep, self._looped_at + _SWEEP_INTERVAL)
+            is_due = time.monotonic() >= next_sweep or (exports and self._service.inbox.is_full)
             if is_due and not self._stopping:
                 if clock() - swept_at > _LONGEST_ABSENCE:
-                    self.disturb()  # we were paused or held up, and exports are waiting
+                    self.note_disruption()  # we were paused or held up, and exports are waiting
                 swept_at = clock()
                 next_sweep = self._sweep() + time.monotonic()
         with suppress(Unavailable):
-            self._store_notes()
+            self._store_marks()
             self._store_progress()
 
     def _take(self, timeout: float) -> list[_Job]:
@@ -177,7 +182,7 @@ class Writer:
     def _finish(self, jobs: list[_Job], work: Callable[[], Any]) -> None:
         try:
             result = self._attempt(work)
-        except Refusal as refusal:
+        except RequestError as refusal:
             for job in jobs:
                 job.done.set_exception(type(refusal)(*refusal.args))
         else:
@@ -187,42 +192,42 @@ class Writer:
     def _sweep(self) -> float:
         """Gives the seconds until the next sweep."""
         try:
-            self._store_notes()
-            if time.monotonic() - self._progress_stored_at >= self._ledger.watermark_seconds:
+            self._store_marks()
+            if time.monotonic() - self._progress_stored_at >= self._progress_interval:
                 self._store_progress()
-            if self._attempt(self._ledger.sweep):
+            if self._attempt(self.sweeper.sweep):
                 return 0.0
-            return _SWEEP_INTERVAL_AT_REST if self._ledger.is_at_rest else _SWEEP_INTERVAL
+            return _SWEEP_INTERVAL_WHEN_IDLE if self.sweeper.is_idle else _SWEEP_INTERVAL
         except Unavailable:
-            return _SWEEP_INTERVAL_AT_REST
+            return _SWEEP_INTERVAL_WHEN_IDLE
 
-    def _store_notes(self) -> None:
-        if notes := self._notes.copy():
-            self._attempt(lambda: self._ledger.mark(notes))
-            for mark, at in notes.items():
-                if self._notes[mark] == at:
-                    del self._notes[mark]
+    def _store_marks(self) -> None:
+        if marks := self._marks.copy():
+            self._attempt(lambda: self._service.set_marks(marks))
+            for mark, at in marks.items():
+                if self._marks[mark] == at:
+                    del self._marks[mark]
 
     def _store_progress(self) -> None:
         with self._progress_lock:
             news, self._progress = self._progress, {}
         if news:
             self._progress_stored_at = time.monotonic()
-            self._attempt(lambda: self._ledger.advance_watermarks(news))
+            self._attempt(lambda: self._service.advance_watermarks(news))
 
     def _attempt(self, work: Callable[[], Any]) -> Any:
         try:
-            if (disturbed_at := self._disturbed_at) != self._marked_at:
-                self._ledger.mark({DISTURBED: disturbed_at})
-                self._marked_at = disturbed_at
+            if (disrupted_at := self._disrupted_at) != self._marked_at:
+                self._service.set_marks({LAST_DISRUPTION: disrupted_at})
+                self._marked_at = disrupted_at
             result = work()
         except DatabaseDown as outage:
             if not self.outage:
                 log.error("%s; exports are refused, and exporters will retry them", outage)
             self.outage = str(outage)
-            self.disturb()
+            self.note_disruption()
             raise
-        except Refusal:
+        except RequestError:
             raise
         except Exception as error:
             log.exception("a write failed")
@@ -230,5 +235,5 @@ class Writer:
         if self.outage:
             log.info("the database is back")
             self.outage = None
-            self.disturb()
+            self.note_disruption()
         return result

@@ -1,14 +1,14 @@
 """What an agent imports. It holds no server code."""
 
-from otelquorum.digests import digest
 from otelquorum.quorum.manifest import InvalidManifest
 from otelquorum.sdk.attempt import Attempt, branch
 from otelquorum.sdk.delivery import configure, flush
+from otelquorum.sdk.digests import digest
 from otelquorum.sdk.enforce import QuorumNotMet
 from otelquorum.sdk.evidence import result
 from otelquorum.sdk.handle import RunHandle, join
 from otelquorum.sdk.instrumentation import instrument, run_id
-from otelquorum.sdk.parent import Run, run
+from otelquorum.sdk.runs import Run, run
 
 __all__ = [
     "Attempt",

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
+from otelquorum.common.models import MAX_ATTEMPT, item_name
 from otelquorum.quorum.facts import Receipt
-from otelquorum.quorum.fields import MAX_ATTEMPT, item_name
 from otelquorum.sdk.block import Block, current_block
 from otelquorum.sdk.delivery import delivery
 from otelquorum.sdk.evidence import Check, Checked, ReceiptEvidence, checked_name

@@ -14,7 +14,7 @@ from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import SpanContext, StatusCode
 
-from otelquorum.attributes import ERROR_TYPE, RUN_ID
+from otelquorum.common.semconv import ERROR_TYPE, RUN_ID
 from otelquorum.sdk.lineage import Mark, mark, running_task
 from otelquorum.sdk.scope import Scope
 

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from otelquorum.client import DaemonAway, DaemonError
+from otelquorum.common.times import LATEST, parse_time
 from otelquorum.quorum.facts import Claim, Fact, Freeze, Origin, Receipt, Resolution, Revision
 from otelquorum.quorum.origins import facts_for
-from otelquorum.quorum.times import LATEST, parse_time
 from otelquorum.quorum.verdict import Verdict, judge
 from otelquorum.sdk.delivery import SHORT_WAIT, delivery
 from otelquorum.sdk.fact_spans import own_origin
@@ -49,7 +49,7 @@ def require_quorum(run_id: str, said: Sequence[Fact], patience: float) -> None:
         if verdict.state == "complete" or verdict.reason == "declined":
             return None
         explanation = verdict.explanation.replace("The parent claimed", "The parent would claim", 1)
-        return QuorumNotMet(run_id, verdict.state, verdict.reason, _gaps(verdict), explanation)
+        return QuorumNotMet(run_id, verdict.state, verdict.reason, _uncovered(verdict), explanation)
 
     _require(run_id, said, objection, patience)
 
@@ -62,7 +62,7 @@ def require_branch(run_id: str, branch_id: str, said: Sequence[Fact], patience: 
             return None
         is_it = status or ("not in the manifest" if verdict.branches else "not known to be covered")
         explanation = f"The next step needs {branch_id!r}, which is {is_it}."
-        return QuorumNotMet(run_id, verdict.state, verdict.reason, _gaps(verdict), explanation)
+        return QuorumNotMet(run_id, verdict.state, verdict.reason, _uncovered(verdict), explanation)
 
     _require(run_id, said, objection, patience)
 
@@ -104,16 +104,16 @@ def _ask_daemon(run_id: str) -> dict[str, Any] | None:
         return None
 
 
-def _gaps(verdict: Verdict) -> dict[str, str]:
+def _uncovered(verdict: Verdict) -> dict[str, str]:
     return {b.id: b.status for b in verdict.branches if b.status != "covered"}
 
 
 def _doubt(known: dict[str, Any] | None) -> QuorumNotMet | None:
     if not known or known["state"] != "uncertain" or known["reason"] == "no_manifest":
         return None
-    gaps = {b["id"]: b["status"] for b in known["branches"] if b["status"] != "covered"}
+    uncovered = {b["id"]: b["status"] for b in known["branches"] if b["status"] != "covered"}
     return QuorumNotMet(
-        known["run_id"], known["state"], known["reason"], gaps, known["explanation"]
+        known["run_id"], known["state"], known["reason"], uncovered, known["explanation"]
     )
 
 

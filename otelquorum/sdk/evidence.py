@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from opentelemetry import trace
 
-from otelquorum import attributes as keys
 from otelquorum.checks.outcome import Outcome
-from otelquorum.digests import digest
-from otelquorum.quorum.fields import MAX_NAME, check_text
-from otelquorum.sdk.stamps import stamp
+from otelquorum.common import semconv as keys
+from otelquorum.common.models import MAX_NAME, check_text
+from otelquorum.sdk.digests import digest
+from otelquorum.sdk.span_attributes import stamp
 
 log = logging.getLogger("otelquorum")
 

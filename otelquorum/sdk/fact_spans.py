@@ -15,9 +15,9 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
 
-from otelquorum import attributes as keys
+from otelquorum.common import semconv as keys
+from otelquorum.common.models import item_name
 from otelquorum.quorum.facts import Claim, Decline, Expansion, Freeze, Origin, Pause, Resume, Stated
-from otelquorum.quorum.fields import item_name
 
 _SCOPE = InstrumentationScope("otelquorum")
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 from opentelemetry.context import Context
 from opentelemetry.trace import SpanContext
 
+from otelquorum.common.models import item_name
 from otelquorum.quorum.facts import (
     MAX_ITEMS,
     Claim,
@@ -19,7 +20,6 @@ from otelquorum.quorum.facts import (
     Resume,
     Stated,
 )
-from otelquorum.quorum.fields import item_name
 from otelquorum.quorum.manifest import parse_manifest
 from otelquorum.sdk.attempt import Attempt
 from otelquorum.sdk.delivery import delivery
@@ -29,7 +29,7 @@ from otelquorum.sdk.fact_spans import FactLetter, new_id
 from otelquorum.sdk.scope import open_scope
 
 if TYPE_CHECKING:
-    from otelquorum.sdk.parent import Run
+    from otelquorum.sdk.runs import Run
 
 Key = TypeVar("Key", bound=str | int)
 
@@ -103,7 +103,7 @@ class RunHandle:
     def resume(self, *, enforce: bool = False) -> "Run":
         """The run goes on. If its block has ended, use the result as a new one: it freezes
         nothing, and claims at its end."""
-        from otelquorum.sdk.parent import Run
+        from otelquorum.sdk.runs import Run
 
         self._say(Resume(**_now()))
         return Run(self.id, None, enforce)

@@ -13,10 +13,10 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor, TracerProvider
 
-from otelquorum import attributes as keys
+from otelquorum.common import semconv as keys
 from otelquorum.sdk.delivery import delivery
 from otelquorum.sdk.evidence import checked_name
-from otelquorum.sdk.stamps import stamp, stamps_on
+from otelquorum.sdk.span_attributes import stamp, stamps_on
 
 SPANS_WAITING = 20_000
 # Long results and messages wait whole while they fit in this many characters, and in one request.

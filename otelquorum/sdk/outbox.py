@@ -15,13 +15,14 @@ from opentelemetry import context
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
+from otelquorum.common.backoff import Backoff
 from otelquorum.sdk.exporter import Unacceptable
 
 log = logging.getLogger("otelquorum")
 
 CAPACITY = 200_000
 _LARGEST_BATCH = 1024
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_BACKOFF = Backoff(0.05, 2)
 _LOSSES_REMEMBERED = 100_000
 _IDLE_EVERY = 5.0
 
@@ -134,7 +135,7 @@ class Outbox:
     def _run(self) -> None:
         # Else an instrumented HTTP client would trace each of our exports.
         context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
-        pause, idle_at = _SHORTEST_PAUSE, 0.0
+        failures, idle_at = 0, 0.0
         while True:
             if not self._letters and time.monotonic() >= idle_at:
                 with self.sending:
@@ -147,10 +148,10 @@ class Outbox:
             with self.sending:
                 sent = self._send_next()
             if sent:
-                pause = _SHORTEST_PAUSE
+                failures = 0
             else:
-                hurried = self._hurry.wait(pause)
-                pause = _SHORTEST_PAUSE if hurried else min(pause * 1.5, _LONGEST_PAUSE)
+                hurried = self._hurry.wait(_BACKOFF.delay(failures + 1))
+                failures = 0 if hurried else failures + 1
 
     def _send_next(self) -> bool:
         with self._changed:

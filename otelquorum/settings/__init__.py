@@ -1,6 +1,6 @@
 """The daemon's settings. A flag beats the environment, which beats the file."""
 
 from otelquorum.settings.model import Settings
-from otelquorum.settings.sources import load_database, load_rules, load_settings
+from otelquorum.settings.sources import load_database, load_file_settings, load_settings
 
-__all__ = ["Settings", "load_database", "load_rules", "load_settings"]
+__all__ = ["Settings", "load_database", "load_file_settings", "load_settings"]

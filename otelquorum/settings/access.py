@@ -5,9 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
-from otelquorum.access import EVERY_SCOPE, Keyring, Scope
-from otelquorum.quorum.fields import Document, Word
-from otelquorum.refusals import CannotStart
+from otelquorum.common.auth import EVERY_SCOPE, Keyring, Scope
+from otelquorum.common.errors import StartupError
+from otelquorum.common.models import StrictModel, Word
 from otelquorum.settings.values import Address, File, HeaderSecret, Listener
 
 
@@ -19,7 +19,7 @@ def _listed(given: object) -> object:
 Scopes = Annotated[list[Scope], BeforeValidator(_listed)]
 
 
-class Token(Document):
+class Token(StrictModel):
     name: Word
     token: HeaderSecret | None = None
     token_file: File | None = None
@@ -36,19 +36,19 @@ class Token(Document):
             given = self.token_file.read_text("utf-8-sig") if self.token_file else self.token
             return TypeAdapter(HeaderSecret).validate_python(given).get_secret_value()
         except (ValidationError, UnicodeError):
-            raise CannotStart(
+            raise StartupError(
                 f"the file of the token {self.name!r} must hold one word of printable ASCII"
             ) from None
 
 
-class Tls(Document):
+class Tls(StrictModel):
     cert_file: File
     key_file: File
     client_ca_file: File | None = None
     client_scopes: Scopes | None = None
 
 
-class AccessSettings(Document):
+class AccessSettings(StrictModel):
     grpc: Listener = Address("127.0.0.1", 4317)
     http: Listener = Address("127.0.0.1", 4318)
     token: HeaderSecret | None = None
@@ -65,7 +65,7 @@ class AccessSettings(Document):
         names: dict[str, str] = {}
         for token in tokens:
             if (secret := token.secret()) in names:
-                raise CannotStart(
+                raise StartupError(
                     f"the tokens {names[secret]!r} and {token.name!r} have the same secret"
                 )
             names[secret] = token.name

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator
 
-from otelquorum.quorum.fields import Document, Duration, Word
-from otelquorum.quorum.times import MILLISECOND, MINUTE, SECOND
+from otelquorum.common.models import Duration, StrictModel, Word
+from otelquorum.common.times import MILLISECOND, MINUTE, SECOND
 from otelquorum.settings.outbound import Target
 from otelquorum.settings.values import HeaderSecret, HeaderText, LocalPath, Url
 
@@ -50,7 +50,7 @@ class Mimir(Backend):
     service_label: _Label = "job"
 
 
-class Model(Document):
+class Model(StrictModel):
     name: Word
     url: Url | None = None  # of an OpenAI-compatible server
     token: HeaderSecret | None = None
@@ -58,12 +58,12 @@ class Model(Document):
     timeout: _Timeout = 30 * SECOND
 
 
-class Investigations(Document):
+class Investigations(StrictModel):
     per_hour: Annotated[int, Field(ge=0)] = 120
     at_once: Annotated[int, Field(ge=1, le=64)] = 4
 
 
-class InvestigateSettings(Document):
+class InvestigateSettings(StrictModel):
     loki: Loki | None = None
     tempo: Backend | None = None
     mimir: Mimir | None = None

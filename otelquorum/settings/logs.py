@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from otelquorum.quorum.fields import Document
+from otelquorum.common.models import StrictModel
 
 _ANY_CASE = BeforeValidator(lambda given: str(given).lower())
 
 
-class LogSettings(Document):
+class LogSettings(StrictModel):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _ANY_CASE] = "info"
     log_format: Annotated[Literal["text", "json"], _ANY_CASE] = "text"

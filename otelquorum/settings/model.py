@@ -4,20 +4,20 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, SecretStr
 
+from otelquorum.common.models import Duration, StrictModel, Text
 from otelquorum.frameworks.rows import Frameworks
 from otelquorum.frameworks.table import FrameworkTable, builtin_table
-from otelquorum.graph.series import EXPORTED_EDGES, KINDS
-from otelquorum.policy.model import Policy, Workflows
-from otelquorum.quorum.fields import Document, Duration, Text
-from otelquorum.quorum.settling import Patience
+from otelquorum.graph.series.measures import EXPORTED_EDGES, KINDS
+from otelquorum.policy.core.model import Policy, Workflows
+from otelquorum.quorum.settling import SettleConfig
 from otelquorum.quorum.states import Tolerances
-from otelquorum.runs.rules import Caps, Retention, Rules
+from otelquorum.runs.config import Retention, RunConfig, ServiceCaps
 from otelquorum.settings.access import AccessSettings
 from otelquorum.settings.investigate import InvestigateSettings
 from otelquorum.settings.logs import LogSettings
 from otelquorum.settings.outbound import OutboundSettings
-from otelquorum.settings.page import PageSettings
 from otelquorum.settings.supervisor import SupervisorSettings
+from otelquorum.settings.web import PageSettings
 
 
 def _node_id(given: str) -> str:
@@ -37,23 +37,23 @@ _Kept = Annotated[Duration, AfterValidator(_not_zero)]
 _Cap = Annotated[int, Field(ge=1)]
 
 
-class DeclaredEdge(Document):
+class DeclaredEdge(StrictModel):
     source: Annotated[Text, AfterValidator(_node_id)]
     target: Annotated[Text, AfterValidator(_node_id)]
 
 
-class GraphSettings(Document):
+class GraphSettings(StrictModel):
     edges: list[DeclaredEdge] = Field(default_factory=list)
     exported_edges: Annotated[int, Field(ge=0)] = EXPORTED_EDGES
 
 
-class Limits(Document):
+class Limits(StrictModel):
     """For each service."""
 
-    open_runs: _Cap = Caps().open_runs
-    receipts: _Cap = Caps().receipts
-    workflows: _Cap = Caps().workflows
-    branches: _Cap = Caps().branches
+    open_runs: _Cap = ServiceCaps().open_runs
+    receipts: _Cap = ServiceCaps().receipts
+    workflows: _Cap = ServiceCaps().workflows
+    branches: _Cap = ServiceCaps().branches
 
 
 class Deployment(
@@ -64,8 +64,8 @@ class Deployment(
 
 class Settings(Deployment, LogSettings):
     database: SecretStr = SecretStr("sqlite:///otelquorum.db")
-    settle: Duration = Patience().settle
-    max_hold: Duration = Patience().max_hold
+    settle: Duration = SettleConfig().settle
+    max_hold: Duration = SettleConfig().max_hold
     clock_tolerance: Duration = Tolerances().clock_tolerance
     max_clock_ahead: Duration = Tolerances().max_clock_ahead
     max_pause: Duration = Tolerances().max_pause
@@ -89,11 +89,11 @@ class Settings(Deployment, LogSettings):
         return Tolerances(self.clock_tolerance, self.max_clock_ahead, self.max_pause)
 
     @property
-    def rules(self) -> Rules:
-        return Rules(
+    def run_config(self) -> RunConfig:
+        return RunConfig(
             self.tolerances,
-            Patience(self.settle, self.max_hold),
-            Caps(**self.limits.model_dump()),
+            SettleConfig(self.settle, self.max_hold),
+            ServiceCaps(**self.limits.model_dump()),
             Retention(self.complete_retention or self.retention, self.retention),
-            announces=self.webhook is not None,
+            has_webhook=self.webhook is not None,
         )

@@ -7,8 +7,8 @@ from typing import Annotated
 from pydantic import AfterValidator, SecretStr, field_validator
 from pydantic_core.core_schema import ValidationInfo
 
-from otelquorum.quorum.fields import Document, Duration, Word
-from otelquorum.quorum.times import MILLISECOND, MINUTE, SECOND
+from otelquorum.common.models import Duration, StrictModel, Word
+from otelquorum.common.times import MILLISECOND, MINUTE, SECOND
 from otelquorum.settings.values import File, HeaderSecret, HeaderText, Secret, SecretUrl, Url
 
 _SHORTEST_KEY = 24
@@ -37,7 +37,7 @@ def _signs(secret: SecretStr) -> SecretStr:
     return secret
 
 
-class Target(Document):
+class Target(StrictModel):
     """Another server. The URL is kept secret because some hold a key."""
 
     url: SecretUrl
@@ -67,7 +67,7 @@ class Webhook(Target):
     secret: Annotated[Secret, AfterValidator(_signs)]
 
 
-class OutboundSettings(Document):
+class OutboundSettings(StrictModel):
     public_url: Annotated[Url, AfterValidator(lambda url: url.rstrip("/"))] | None = None
     remote_write: RemoteWrite | None = None
     webhook: Webhook | None = None

@@ -7,9 +7,9 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from otelquorum.documents import BadDocument, read_document
-from otelquorum.quorum.fields import Document, describe, nearest
-from otelquorum.refusals import CannotStart
+from otelquorum.common.errors import StartupError
+from otelquorum.common.models import StrictModel, describe, nearest
+from otelquorum.common.yaml_loader import BadDocument, read_document
 from otelquorum.settings.model import Deployment, Settings
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def _paths() -> dict[str, tuple[str, ...]]:
     for key, field in Settings.model_fields.items():
         paths[key] = (key,)
         for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, Document):
+            if isinstance(kind, type) and issubclass(kind, StrictModel):
                 paths |= {f"{key}_{inner}": (key, inner) for inner in kind.model_fields}
     return paths
 
@@ -44,20 +44,20 @@ def load_settings(
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
-        raise CannotStart(describe(error.errors())) from None
+        raise StartupError(describe(error.errors())) from None
 
 
-def load_rules(file: Path | None, has_had_workflows: bool = False) -> Settings:
+def load_file_settings(file: Path | None, has_had_workflows: bool = False) -> Settings:
     """A file that a program is writing is empty for a moment, and must not end the policy."""
     given = _from_file(file) if file else {}
     if has_had_workflows and given.get("workflows") is None:
-        raise CannotStart(f"{file}: it has no workflows; to end the policy, write `workflows: []`")
+        raise StartupError(f"{file}: it has no workflows; to end the policy, write `workflows: []`")
     return Settings.model_validate(_checked_file(file, given, without=Deployment.model_fields))
 
 
 def load_database(file: Path | None, environment: Mapping[str, str], flag: str | None) -> str:
     given = flag or environment.get(f"{_PREFIX}DATABASE")
-    return given or load_rules(file).database.get_secret_value()
+    return given or load_file_settings(file).database.get_secret_value()
 
 
 def _checked_file(
@@ -73,7 +73,7 @@ def _checked(values: dict[str, Any], locate: Callable[[str], str]) -> dict[str, 
         checked = Settings.model_validate(values)
     except ValidationError as error:
         if faults := [e for e in error.errors() if (e["type"], len(e["loc"])) != ("missing", 2)]:
-            raise CannotStart(locate(describe(faults))) from None
+            raise StartupError(locate(describe(faults))) from None
         return values
     return values | {"workflows": checked.workflows} if "workflows" in values else values
 
@@ -86,16 +86,16 @@ def _from_file(file: Path) -> dict[str, Any]:
     try:
         given = read_document(file)
     except BadDocument as error:
-        raise CannotStart(str(error)) from None
+        raise StartupError(str(error)) from None
     if given is None:
         return {}
     if not isinstance(given, dict):
-        raise CannotStart(f"{file}: the settings must be lines of 'key: value'")
+        raise StartupError(f"{file}: the settings must be lines of 'key: value'")
     values: dict[str, Any] = {}
     for written, value in given.items():
         key = str(written).lower().replace("-", "_")
         if key in values:
-            raise CannotStart(f"{file}: the key {key!r} is given twice")
+            raise StartupError(f"{file}: the key {key!r} is given twice")
         values[key if key in Settings.model_fields else written] = value
     return values
 

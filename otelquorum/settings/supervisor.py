@@ -8,15 +8,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
 
-from otelquorum.quorum.fields import (
-    Document,
+from otelquorum.common.models import (
     Duration,
     KeyProblem,
+    StrictModel,
     Word,
     check_text,
     scalar_as_text,
 )
-from otelquorum.quorum.times import HOUR, MINUTE, SECOND
+from otelquorum.common.times import HOUR, MINUTE, SECOND
 from otelquorum.settings.values import LocalPath
 
 # The branches that the supervisor itself puts in a task's manifest.
@@ -75,7 +75,7 @@ _Wait = Annotated[Duration, AfterValidator(partial(_at_least, SECOND, "1s"))]
 _Memory = Annotated[ByteSize, AfterValidator(partial(_at_least, 10**7, "10MB; give a unit"))]
 
 
-class Program(Document):
+class Program(StrictModel):
     """A command that speaks the Agent Client Protocol on its standard input and output."""
 
     command: Annotated[
@@ -91,12 +91,12 @@ class Agent(Program):
     name: Annotated[Word, AfterValidator(_agent_name)]
 
 
-class PermissionRules(Document):
+class PermissionRules(StrictModel):
     allow: list[ToolKind] = Field(default_factory=list)
     deny: list[ToolKind] = Field(default_factory=list)
 
 
-class Supervisor(Document):
+class Supervisor(StrictModel):
     repository: LocalPath
     agents: Annotated[list[Agent], Field(min_length=1, max_length=200)]
     lead: Program | None = None
@@ -133,5 +133,5 @@ class Supervisor(Document):
         return self
 
 
-class SupervisorSettings(Document):
+class SupervisorSettings(StrictModel):
     supervisor: Supervisor | None = None

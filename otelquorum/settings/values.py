@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr
 
-from otelquorum.quorum.fields import check_text, scalar_as_text
+from otelquorum.common.models import check_text, scalar_as_text
 
 _LONGEST_PATH = 4096
 _ADDRESS = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+)):([0-9]{1,5})")

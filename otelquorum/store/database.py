@@ -8,19 +8,18 @@ from typing import TypeVar
 from sqlalchemy import Connection
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, SQLAlchemyError
 
-from otelquorum.refusals import CannotStart, DatabaseDown
+from otelquorum.common.errors import DatabaseDown, StartupError
 from otelquorum.store import engines
 from otelquorum.store.migrate import migrate
-from otelquorum.store.reads import Snapshot
-from otelquorum.store.statements import Statements
-from otelquorum.store.writes import Transaction
+from otelquorum.store.snapshot import Snapshot
+from otelquorum.store.transaction import Transaction
 
 T = TypeVar("T")
 
 _UNIQUE_VIOLATION, _DEADLOCK = "23505", "40P01"
 
 
-class Contended(DatabaseDown):
+class WriteConflict(DatabaseDown):
     """Another replica got there first. The same transaction, run again, will see its work."""
 
 
@@ -33,12 +32,11 @@ class Database:
             self.was_in_use = migrate(self._engine)
         except (SQLAlchemyError, sqlite3.Error) as error:
             self.close()
-            raise CannotStart(f"cannot open the database {self.label}: {_cause(error)}") from None
-        except CannotStart:
+            raise StartupError(f"cannot open the database {self.label}: {_cause(error)}") from None
+        except StartupError:
             self.close()
             raise
         engines.keep_private(self._engine)
-        self._statements = Statements(self._engine.dialect)
 
     @contextmanager
     def read(self) -> Iterator[Snapshot]:
@@ -49,7 +47,7 @@ class Database:
     def write(self) -> Iterator[Transaction]:
         """Commits on leaving, or rolls back on any exception."""
         with self._begin("BEGIN IMMEDIATE", None) as connection:
-            yield Transaction(connection, self._statements)
+            yield Transaction(connection)
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         with self.write() as transaction:
@@ -62,7 +60,7 @@ class Database:
     def _begin(self, on_sqlite: str, on_postgresql: str | None) -> Iterator[Connection]:
         try:
             with self._engine.begin() as connection:
-                if opening := on_sqlite if self._statements.is_sqlite else on_postgresql:
+                if opening := on_sqlite if self._engine.name == "sqlite" else on_postgresql:
                     connection.exec_driver_sql(opening)
                 yield connection
         except (SQLAlchemyError, sqlite3.Error) as error:
@@ -70,7 +68,7 @@ class Database:
             is_contended = code in (_UNIQUE_VIOLATION, _DEADLOCK)
             if not is_contended and isinstance(error, DataError | IntegrityError):
                 raise  # a fault of ours, which no retry would cure
-            refusal = Contended if is_contended else DatabaseDown
+            refusal = WriteConflict if is_contended else DatabaseDown
             raise refusal(f"the database is unavailable: {_cause(error)}") from error
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
-from otelquorum.refusals import CannotStart
+from otelquorum.common.errors import StartupError
 
 # A Collector gives a gRPC export 5 s, so a wait for a lock ends in a reply before that.
 _LOCK_WAIT_SECONDS = 3
@@ -24,15 +24,15 @@ def create(database: str, durable: bool) -> Engine:
         url = make_url(database)
     except (ArgumentError, ValueError):
         # The text is not repeated: it may hold a password.
-        raise CannotStart(f"the database is not a URL: {_URL_FORMS}") from None
+        raise StartupError(f"the database is not a URL: {_URL_FORMS}") from None
     if url.get_backend_name() == "sqlite":
         return _sqlite(url, durable)
     if url.password is not None and database.split(":", 2)[2].count("@") > 1:
         # The rest of the password would be read as the host, which errors name.
-        raise CannotStart("the database's URL has more than one @: in a password, write it as %40")
+        raise StartupError("the database's URL has more than one @: in a password, write it as %40")
     if url.get_backend_name() in ("postgresql", "postgres"):
         return _postgresql(url)
-    raise CannotStart(f"{url.get_backend_name()} is not a supported database: {_URL_FORMS}")
+    raise StartupError(f"{url.get_backend_name()} is not a supported database: {_URL_FORMS}")
 
 
 def label(engine: Engine) -> str:
@@ -54,15 +54,17 @@ def keep_private(engine: Engine) -> None:
 
 def _sqlite(url: URL, durable: bool) -> Engine:
     if not url.database or ":memory:" in url.database:
-        raise CannotStart("SQLite needs a file, as in sqlite:///otelquorum.db: facts must last")
+        raise StartupError("SQLite needs a file, as in sqlite:///otelquorum.db: facts must last")
     if url.query:
-        raise CannotStart("a SQLite URL takes no options")
+        raise StartupError("a SQLite URL takes no options")
     if sqlite3.sqlite_version_info < (3, 35):  # for RETURNING
-        raise CannotStart("this Python's SQLite is older than 3.35: use a newer one, or PostgreSQL")
+        raise StartupError(
+            "this Python's SQLite is older than 3.35: use a newer one, or PostgreSQL"
+        )
     # pathlib's own methods raise for an unknown user, and for a name that is too long.
     path = Path(os.path.expanduser(url.database)).absolute()  # noqa: PTH111
     if not os.path.isdir(path.parent):  # noqa: PTH112
-        raise CannotStart(f"the database's folder {path.parent} does not exist")
+        raise StartupError(f"the database's folder {path.parent} does not exist")
     engine = create_engine(
         url.set(drivername="sqlite", database=str(path)),
         # The driver begins no transaction for reads or DDL, so Database begins each itself.
@@ -101,7 +103,6 @@ def _postgresql(url: URL) -> Engine:
     }
     engine = create_engine(
         url.set(drivername="postgresql+psycopg", query=defaults | dict(url.query)),
-        paramstyle="format",
         isolation_level="READ COMMITTED",
         pool_pre_ping=True,
         hide_parameters=True,

@@ -6,9 +6,9 @@ from typing import Literal, TypeVar
 
 from sqlalchemy import Connection, delete, func, select, update
 
-from otelquorum.store.driver import Compiler
 from otelquorum.store.locks import GRAPH_LOCK
 from otelquorum.store.schema import graph_addresses, graph_handovers, graph_series, graph_steps
+from otelquorum.store.sql import is_any_of, keep_stored, upsert
 
 T = TypeVar("T")
 Step = tuple[int, int]  # its width and its start
@@ -18,11 +18,11 @@ STEPS_AT_ONCE = 16  # each may be megabytes
 
 class GraphTables:
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._compiler = connection, Compiler(connection.dialect)
+        self._connection = connection
 
     def lock(self) -> None:
         """Replicas add to the same few rows, so they take turns."""
-        if not self._compiler.is_sqlite:
+        if self._connection.dialect.name != "sqlite":
             self._connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({GRAPH_LOCK})")
 
     def series_version(self) -> tuple[int, int]:
@@ -46,9 +46,8 @@ class GraphTables:
             self._connection.execute(graph_series.insert(), rows)
 
     def touch_series(self, keys: Iterable[int], now: int) -> None:
-        for some in _batches(keys, 5000):
-            touched = update(graph_series).where(graph_series.c.id.in_(some))
-            self._connection.execute(touched.values(used_at=now))
+        touched = update(graph_series).where(is_any_of(graph_series.c.id, "keys"))
+        self._connection.execute(touched, {"keys": keys, "used_at": now})
 
     def series_used_at(self) -> dict[int, int]:
         return dict(
@@ -60,8 +59,8 @@ class GraphTables:
         self._connection.execute(renamed.values(source=source, target=target))
 
     def delete_series(self, keys: Iterable[int]) -> None:
-        for some in _batches(keys, 5000):
-            self._connection.execute(delete(graph_series).where(graph_series.c.id.in_(some)))
+        chosen = is_any_of(graph_series.c.id, "keys")
+        self._connection.execute(delete(graph_series).where(chosen), {"keys": keys})
 
     def steps(self) -> list[Step]:
         found = self._connection.execute(select(graph_steps.c.width, graph_steps.c.start))
@@ -79,14 +78,11 @@ class GraphTables:
                 yield from (((width, start), packed) for start, packed in found)
 
     def write_steps(self, steps: Mapping[Step, tuple[bytes, bytes]]) -> None:
-        insert = self._compiler.insert(graph_steps)
-        new = {"figures": insert.excluded.figures, "sketch": insert.excluded.sketch}
-        upsert = insert.on_conflict_do_update(
-            index_elements=list(graph_steps.primary_key), set_=new
-        )
-        rows = [dict(zip(graph_steps.c.keys(), (*k, *v), strict=True)) for k, v in steps.items()]
-        if rows:
-            self._connection.execute(upsert, rows)
+        rows = [
+            {"width": width, "start": start, "figures": figures, "sketch": sketch}
+            for (width, start), (figures, sketch) in steps.items()
+        ]
+        upsert(self._connection, graph_steps, rows)
 
     def addresses(self) -> dict[str, str | None]:
         """The oldest first."""
@@ -94,21 +90,17 @@ class GraphTables:
         return dict(self._connection.execute(query.order_by(graph_addresses.c.learnt_at)).all())
 
     def set_addresses(self, services: Mapping[str, str | None], now: int) -> None:
-        insert = self._compiler.insert(graph_addresses)
-        new = {"service": insert.excluded.service, "learnt_at": now}
         rows = [{"address": a, "service": s, "learnt_at": now} for a, s in services.items()]
-        if rows:
-            upsert = insert.on_conflict_do_update(index_elements=["address"], set_=new)
-            self._connection.execute(upsert, rows)
+        upsert(self._connection, graph_addresses, rows)
 
     def delete_addresses(self, addresses: Iterable[str]) -> None:
-        for some in _batches(addresses, 5000):
-            chosen = graph_addresses.c.address.in_(some)
-            self._connection.execute(delete(graph_addresses).where(chosen))
+        chosen = is_any_of(graph_addresses.c.address, "addresses")
+        self._connection.execute(delete(graph_addresses).where(chosen), {"addresses": addresses})
 
     def hand_over(self, spans: bytes, now: int) -> None:
-        insert = self._compiler.insert(graph_handovers).on_conflict_do_nothing()
-        self._connection.execute(insert, {"stopped_at": now, "spans": spans})
+        upsert(
+            self._connection, graph_handovers, [{"stopped_at": now, "spans": spans}], keep_stored
+        )
 
     def take_over(self, since: int) -> bytes | None:
         """Deletes and gives the latest, and deletes those that are older than `since`."""

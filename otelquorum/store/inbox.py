@@ -1,40 +1,48 @@
-"""Queries on what was acknowledged and is not yet judged, within a transaction."""
+"""Queries on the inbox: exports that were acknowledged and are not yet judged."""
 
-from sqlalchemy import select
+from sqlalchemy import Connection, bindparam, delete, select
 
-from otelquorum.store.driver import Driver
 from otelquorum.store.schema import inbox
-from otelquorum.store.statements import Statements
+from otelquorum.store.sql import execute_many, is_any_of
+
+_INSERT = inbox.insert().inline()
+_WAITING = (
+    select(inbox.c.id, inbox.c.size)
+    .where(inbox.c.received_at.is_not(None), inbox.c.id <= bindparam("last"))
+    .order_by(inbox.c.id)
+)
+_LOCK, _LOCK_UNLESS_LOCKED = _WAITING.with_for_update(), _WAITING.with_for_update(skip_locked=True)
+_DELETE = delete(inbox).where(is_any_of(inbox.c.id, "keys")).returning(inbox.c.id, inbox.c.arrivals)
 
 
-class Inbox:
-    def __init__(self, driver: Driver, statements: Statements) -> None:
-        self._driver, self._sql = driver, statements
+class InboxTable:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     def add(self, packed: bytes, size: int, received_at: int | None) -> None:
-        """With no time, it is set aside."""
-        self._driver.each(self._sql.insert_inbox, [(received_at, size, packed)])
+        """A row with no `received_at` is a dead letter."""
+        row = {"received_at": received_at, "size": size, "arrivals": packed}
+        execute_many(self._connection, _INSERT, [row])
 
     def take(self, last: int, enough: int, waits: bool) -> tuple[list[bytes], bool]:
-        """The oldest rows up to the key `last`, and whether there are more. If it `waits`, those
-        that another replica is judging are judged when it returns."""
+        """Removes the oldest rows up to the key `last`, and says whether there are more. With
+        `waits`, it also waits for the rows that another replica is judging."""
         keys: list[int] = []
-        query = self._sql.lock_inbox if waits else self._sql.lock_free_inbox
-        for key, size in self._driver.fetch(query, last):
+        query = _LOCK if waits else _LOCK_UNLESS_LOCKED
+        for key, size in self._connection.execute(query, {"last": last}).all():
             if enough <= 0:
                 return self.remove(keys), True
             keys.append(key)
             enough -= size
         return self.remove(keys), False
 
-    def set_aside(self) -> list[int]:
+    def dead_letters(self) -> list[int]:
         query = select(inbox.c.id).where(inbox.c.received_at.is_(None)).order_by(inbox.c.id)
-        return list(self._driver.connection.scalars(query))
+        return list(self._connection.scalars(query))
 
     def read(self, key: int) -> list[bytes]:
-        query = select(inbox.c.arrivals).where(inbox.c.id == key)
-        return list(self._driver.connection.scalars(query))
+        return list(self._connection.scalars(select(inbox.c.arrivals).where(inbox.c.id == key)))
 
     def remove(self, keys: list[int]) -> list[bytes]:
-        found = self._driver.fetch(self._sql.delete_inbox, self._driver.many(keys))
-        return [packed for _, packed in sorted(map(tuple, found))]
+        found = self._connection.execute(_DELETE, {"keys": keys})
+        return [row.arrivals for row in sorted(found, key=lambda row: row.id)]

@@ -1,85 +1,101 @@
-"""Queries on the spans of one long trace, which has a row for each so that a part can be read."""
+"""Queries on a long trace. It has a row for each span, so that a part of it can be read."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
+from operator import itemgetter
 from typing import Any
 
 import msgspec
-from sqlalchemy import delete
+from sqlalchemy import Connection, Executable, bindparam, delete, func, select, update
 
-from otelquorum.policy.observation import Chunk, Observation
-from otelquorum.store.driver import Driver
+from otelquorum.policy.core.observation import Observation, TraceFragment
 from otelquorum.store.rows import SpanRow
-from otelquorum.store.schema import segments, trace_spans
-from otelquorum.store.statements import Statements
+from otelquorum.store.schema import chunks, segments, trace_spans
+from otelquorum.store.sql import execute_many, is_any_of
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(Observation).decode
+
+_span = trace_spans.c
+_OF_TRACE = _span.trace == bindparam("key")
+_SPANS = select(
+    _span.span_id, _span.position, _span.parent_id, _span.policy, _span.due_at, _span.observation
+).where(_OF_TRACE)
+_WITH_IDS = _SPANS.where(is_any_of(_span.span_id, "ids"))
+_CHILDREN = _SPANS.where(is_any_of(_span.parent_id, "ids")).limit(bindparam("most"))
+_BETWEEN = _SPANS.where(_span.ended_at >= bindparam("start"), _span.started_at <= bindparam("end"))
+_DUE = _SPANS.where(_span.due_at <= bindparam("until"))
+_NEXT_DUE = select(func.min(_span.due_at)).where(_OF_TRACE, _span.due_at.is_not(None))
+_SET_DUE = update(trace_spans).where(_OF_TRACE, is_any_of(_span.span_id, "ids"))
+_INSERT = trace_spans.insert()
+_DELETE_FRAGMENTS = delete(chunks).where(chunks.c.trace == bindparam("key"))
+_NOT_OBSERVED = {"started_at": None, "ended_at": None, "observation": None}
 
 
 def _number(span_id: bytes) -> int:
     return int.from_bytes(span_id, signed=True)
 
 
-class LongTrace:
-    def __init__(self, driver: Driver, statements: Statements, key: int) -> None:
-        self._driver, self._sql, self._key = driver, statements, key
+class LongTraceTable:
+    """The rows of one trace."""
 
-    def take_in(self, chunks: Sequence[Chunk], end_position: int, now: int) -> None:
-        """Moves its chunks into rows. Positions tell apart the copies of a span."""
-        rows: list[tuple[Any, ...]] = []
-        untimed = (None, None, None)
-        for chunk in chunks:
-            spans: list[tuple[Any, ...]] = [(*link, *untimed) for link in chunk.each_link()]
-            spans += [
-                (s.span_id, s.parent_id, s.start, s.end, _pack(s)) for s in chunk.observations
-            ]
-            for span_id, parent_id, *seen in spans:
-                ids = _number(span_id), end_position - len(rows), _number(parent_id)
-                rows.append((self._key, *ids, chunk.policy, now, None, *seen))
-        self._driver.each(self._sql.insert_trace_spans, sorted(rows))
-        self._driver.for_all(self._sql.delete_chunks, [self._key])
+    def __init__(self, connection: Connection, key: int) -> None:
+        self._connection, self._key = connection, key
+
+    def move_in(self, fragments: Sequence[TraceFragment], last_position: int, now: int) -> None:
+        """Replaces the trace's fragments with rows. Positions tell apart the copies of a span."""
+        rows: list[dict[str, Any]] = []
+
+        def add(span_id: bytes, parent_id: bytes, policy: int, seen: dict[str, Any]) -> None:
+            ids = {"span_id": _number(span_id), "parent_id": _number(parent_id)}
+            place = {"trace": self._key, "position": last_position - len(rows)}
+            rows.append({**ids, **place, "policy": policy, "stored_at": now, **seen})
+
+        for fragment in fragments:
+            for span_id, parent_id in fragment.each_edge():
+                add(span_id, parent_id, fragment.policy, _NOT_OBSERVED)
+            for span in fragment.observations:
+                seen = {"started_at": span.start, "ended_at": span.end, "observation": _pack(span)}
+                add(span.span_id, span.parent_id, fragment.policy, seen)
+        execute_many(self._connection, _INSERT, sorted(rows, key=itemgetter("span_id")))
+        self._connection.execute(_DELETE_FRAGMENTS, {"key": self._key})
 
     def with_ids(self, span_ids: Collection[bytes]) -> list[SpanRow]:
-        return self._rows(self._sql.spans_with_ids, self._many(span_ids)) if span_ids else []
+        return self._rows(_WITH_IDS, ids=map(_number, span_ids)) if span_ids else []
 
     def children(self, span_ids: Collection[bytes], most: int) -> list[SpanRow]:
-        return self._rows(self._sql.spans_under, self._many(span_ids), most) if span_ids else []
+        return self._rows(_CHILDREN, ids=map(_number, span_ids), most=most) if span_ids else []
 
     def observed_between(self, start: int, end: int) -> list[SpanRow]:
-        return self._rows(self._sql.spans_between, start, end)
+        return self._rows(_BETWEEN, start=start, end=end)
 
     def due(self, until: int) -> list[SpanRow]:
-        return self._rows(self._sql.spans_due, until)
+        return self._rows(_DUE, until=until)
 
     def set_due(self, span_ids: Collection[bytes], due_at: int | None) -> None:
         if span_ids:
-            self._driver.each(self._sql.set_spans_due, [(due_at, self._key, self._many(span_ids))])
+            given = {"key": self._key, "ids": map(_number, span_ids), "due_at": due_at}
+            self._connection.execute(_SET_DUE, given)
 
     def next_due(self) -> int | None:
-        due_at: int | None = self._driver.fetch(self._sql.next_span_due, self._key)[0][0]
+        due_at: int | None = self._connection.scalar(_NEXT_DUE, {"key": self._key})
         return due_at
 
     def prune(self, before: int) -> None:
-        """A segment that has a thread may yet be resumed, so it stays as long as its trace."""
-        old = (trace_spans.c.trace == self._key) & (trace_spans.c.stored_at < before)
-        self._driver.connection.execute(delete(trace_spans).where(old))
+        """Deletes old spans and segments. A segment with a thread stays: it may yet be resumed."""
+        old = (_span.trace == self._key) & (_span.stored_at < before)
+        self._connection.execute(delete(trace_spans).where(old))
         ended = (segments.c.trace == self._key) & (segments.c.ended_at < before)
-        self._driver.connection.execute(delete(segments).where(ended, segments.c.thread.is_(None)))
+        self._connection.execute(delete(segments).where(ended, segments.c.thread.is_(None)))
 
-    def _many(self, span_ids: Iterable[bytes]) -> object:
-        return self._driver.many(map(_number, span_ids))
-
-    def _rows(self, sql: str, *parameters: object) -> list[SpanRow]:
+    def _rows(self, query: Executable, **parameters: object) -> list[SpanRow]:
         return [
             SpanRow(
-                span_id.to_bytes(8, signed=True),
-                position,
-                parent_id.to_bytes(8, signed=True),
-                policy,
-                due_at,
-                _unpack(packed) if packed else None,
+                span_id=row.span_id.to_bytes(8, signed=True),
+                position=row.position,
+                parent_id=row.parent_id.to_bytes(8, signed=True),
+                policy=row.policy,
+                due_at=row.due_at,
+                seen=_unpack(row.observation) if row.observation else None,
             )
-            for span_id, position, parent_id, policy, due_at, packed in self._driver.fetch(
-                sql, self._key, *parameters
-            )
+            for row in self._connection.execute(query, {"key": self._key, **parameters})
         ]

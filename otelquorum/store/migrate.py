@@ -13,7 +13,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import OperationalError
 
-from otelquorum.refusals import CannotStart
+from otelquorum.common.errors import StartupError
 from otelquorum.store.engines import label
 from otelquorum.store.locks import MIGRATION_LOCK
 from otelquorum.store.restores import mark_if_restored
@@ -63,7 +63,7 @@ def _upgrade(engine: Engine) -> bool:
         _lock(connection)
         current = MigrationContext.configure(connection).get_current_heads()
         if unknown := set(current) - known:
-            raise CannotStart(
+            raise StartupError(
                 f"the database {label(engine)} has schema {min(unknown)!r}, from a newer release "
                 f"of otelquorum or another program; this release knows up to {max(known)!r}. "
                 "Nothing was changed: upgrade otelquorum, or name another database"
@@ -81,7 +81,7 @@ def _lock(connection: Connection) -> None:
         return
     encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
     if encoding not in ("UTF8", "SQL_ASCII"):
-        raise CannotStart(
+        raise StartupError(
             f"the database's encoding is {encoding}, which cannot hold every run id: "
             "create it with ENCODING 'UTF8'"
         )

@@ -4,15 +4,15 @@ import time
 
 from sqlalchemy import Connection, delete, select
 
+from otelquorum.store.marks import LAST_RESTORE
 from otelquorum.store.schema import marks, runs
 
-RESTORED = "restored"  # the mark: when a copy was first opened
 _TABLE_ID = "postgresql table id"
 
 
 def mark_if_restored(connection: Connection) -> None:
     if _is_a_copy(connection) and connection.scalar(select(runs.c.id).limit(1)) is not None:
-        _set_mark(connection, RESTORED, time.time_ns())
+        _set_mark(connection, LAST_RESTORE, time.time_ns())
 
 
 def _is_a_copy(connection: Connection) -> bool:

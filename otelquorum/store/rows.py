@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from otelquorum.policy.observation import Observation
-from otelquorum.policy.segments import Segment
+from otelquorum.policy.core.observation import Observation
+from otelquorum.policy.core.segments import Segment
 from otelquorum.quorum.facts import Origin
 from otelquorum.quorum.states import Reason, State
 from otelquorum.quorum.verdict import Verdict
@@ -30,15 +30,15 @@ class RunRow(msgspec.Struct, kw_only=True):
     created_at: int
     verdict: Verdict
     settled: bool
-    standing_since: int | None  # None until a claim or the deadline lets the verdict settle
+    settling_since: int | None  # None until a claim or the deadline lets the verdict settle
     due_at: int | None  # when time alone next changes this row
     changes: int  # the number of history rows
     counted: frozenset[Counted]
     service: str  # which opened it, and whose caps it is under; "" if the daemon did
     open_facts: int  # 0 once it has a claim or is past its deadline
-    is_folded: bool  # its workflow found no room for series of its own
+    is_overflow: bool  # its workflow found no room for series of its own
     kept_from: int  # retention counts from here: its deadline, or a later change
-    announced: State | None  # the bad state that the webhook last gave
+    notified_state: State | None  # the bad state that the webhook last gave
     series: str | None = None  # its key in the counters, if that is not its workflow's name
     backdated: bool = False  # `created_at` is out of order with `id`
 
@@ -47,7 +47,7 @@ class RunRow(msgspec.Struct, kw_only=True):
         return self.settled and self.verdict.alarming and not self.verdict.acknowledged
 
     @property
-    def is_firm(self) -> bool:
+    def has_ever_settled(self) -> bool:
         """It is settled, or was counted before, so that people may have acted on it."""
         return self.settled or bool(self.counted)
 
@@ -66,7 +66,7 @@ class Watermark(NamedTuple):
     earlier_lag: int  # and in the one before
 
 
-class Source(NamedTuple):
+class BranchSource(NamedTuple):
     workflow: str
     branch: str
     origin: Origin
@@ -86,7 +86,7 @@ class Tombstone(NamedTuple):
     is_shed: bool
 
 
-class NoticeRow(NamedTuple):
+class NotificationRow(NamedTuple):
     id: int
     created_at: int
     attempts: int

@@ -8,7 +8,7 @@ from otelquorum.store.schema import schedules
 _ALL = select(schedules).order_by(schedules.c.workflow)
 
 
-class Schedules:
+class ScheduleTable:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

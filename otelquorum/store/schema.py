@@ -188,7 +188,8 @@ chunks = Table(
     Column("chunk", LargeBinary, nullable=False),
 )
 
-# A long trace's spans, once they have left their chunks. Ids are signed numbers.
+# A long trace's spans, once they have left their chunks. Ids are signed numbers. It keeps
+# SQLite's rowid: without one, SQLite scans the primary key in place of the other indexes.
 trace_spans = Table(
     "trace_spans",
     metadata,
@@ -206,7 +207,6 @@ trace_spans = Table(
     Index("trace_spans_by_parent", "trace", "parent_id"),
     _partial_index("trace_spans_by_end", "trace", "ended_at", "started_at", where_set="started_at"),
     _partial_index("trace_spans_due", "trace", "due_at", where_set="due_at"),
-    sqlite_with_rowid=False,
 )
 
 segments = Table(

@@ -1,52 +1,61 @@
-"""Queries on the services that send spans, within a transaction."""
+"""Queries on the services that send spans: their watermarks, and the branches that they run."""
 
 from collections.abc import Iterable, Mapping
 
-from sqlalchemy import delete
+from msgspec.structs import asdict
+from sqlalchemy import Connection, bindparam, delete, select
 
 from otelquorum.quorum.facts import Origin
-from otelquorum.store.driver import Driver
-from otelquorum.store.rows import Source, Watermark
+from otelquorum.store.rows import BranchSource, Watermark
 from otelquorum.store.schema import sources, watermarks
-from otelquorum.store.statements import Statements
+from otelquorum.store.sql import is_any_of, upsert
+
+_WATERMARKS = select(watermarks).where(is_any_of(watermarks.c.service, "services"))
+_SOURCES = select(sources).where(sources.c.workflow == bindparam("workflow"))
 
 
-class Watermarks:
-    def __init__(self, driver: Driver, statements: Statements) -> None:
-        self._driver, self._sql = driver, statements
+class WatermarkTable:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     def of(self, origins: Iterable[Origin]) -> dict[Origin, Watermark]:
-        services = self._driver.many({origin.service for origin in origins})
-        found = self._driver.fetch(self._sql.watermarks_of, services)
-        return {Origin(service, where): Watermark(*rest) for service, where, *rest in found}
+        found = self._connection.execute(_WATERMARKS, {"services": {o.service for o in origins}})
+        return {
+            Origin(row.service, row.environment): Watermark(
+                row.reached, row.heard_at, row.lag, row.earlier_lag
+            )
+            for row in found
+        }
 
     def set(self, moved: Mapping[Origin, Watermark]) -> None:
-        rows = [(key.service, key.environment, *each) for key, each in sorted(moved.items())]
-        self._driver.each(self._sql.set_watermarks, rows)
+        rows = [asdict(origin) | each._asdict() for origin, each in sorted(moved.items())]
+        upsert(self._connection, watermarks, rows)
 
     def purge(self, before: int) -> None:
-        self._driver.connection.execute(delete(watermarks).where(watermarks.c.heard_at < before))
+        self._connection.execute(delete(watermarks).where(watermarks.c.heard_at < before))
 
 
-class Sources:
-    def __init__(self, driver: Driver, statements: Statements) -> None:
-        self._driver, self._sql = driver, statements
+class SourceTable:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
-    def of(self, workflow: str) -> list[Source]:
+    def of(self, workflow: str) -> list[BranchSource]:
         return [
-            Source(workflow, branch, Origin(service, where), *rest)
-            for _, branch, service, where, *rest in self._driver.fetch(
-                self._sql.sources_of, workflow
+            BranchSource(
+                workflow,
+                row.branch,
+                Origin(row.service, row.environment),
+                row.first_seen_at,
+                row.seen_at,
+                row.ratio,
             )
+            for row in self._connection.execute(_SOURCES, {"workflow": workflow})
         ]
 
-    def set(self, rows: Iterable[Source]) -> None:
-        latest = {row[:3]: row for row in rows}
-        flat = [
-            (workflow, branch, origin.service, origin.environment, *row[3:])
-            for (workflow, branch, origin), row in sorted(latest.items())
-        ]
-        self._driver.each(self._sql.set_sources, flat)
+    def set(self, changed: Iterable[BranchSource]) -> None:
+        latest = {(each.workflow, each.branch, each.origin): each._asdict() for each in changed}
+        rows = [asdict(row.pop("origin")) | row for _, row in sorted(latest.items())]
+        upsert(self._connection, sources, rows)
 
     def purge(self, before: int) -> None:
-        self._driver.connection.execute(delete(sources).where(sources.c.seen_at < before))
+        self._connection.execute(delete(sources).where(sources.c.seen_at < before))

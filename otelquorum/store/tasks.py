@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, func, select, update
 
+from otelquorum.common.task_states import ACTIVE, UNFINISHED, TaskState
 from otelquorum.store.task_schema import tasks
-from otelquorum.task_states import ACTIVE, UNFINISHED, TaskState
 
 
 class Task(NamedTuple):

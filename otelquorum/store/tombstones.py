@@ -1,36 +1,39 @@
-"""Queries on what is remembered of runs that were purged or shed, within a transaction."""
+"""Queries on tombstones: what is remembered of runs that were purged or shed."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
 
-from sqlalchemy import delete, select
+from sqlalchemy import Connection, delete, select
 
-from otelquorum.store.driver import Driver
 from otelquorum.store.rows import Tombstone
 from otelquorum.store.schema import tombstones
-from otelquorum.store.statements import Statements
+from otelquorum.store.sql import is_any_of, upsert
+
+_SELECT = select(tombstones).where(is_any_of(tombstones.c.digest, "digests"))
 
 
 def _digest(run_id: str) -> int:
     return int.from_bytes(hashlib.blake2b(run_id.encode(), digest_size=8).digest(), signed=True)
 
 
-class Tombstones:
-    def __init__(self, driver: Driver, statements: Statements) -> None:
-        self._driver, self._sql = driver, statements
+class TombstoneTable:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     def of(self, run_ids: Iterable[str]) -> dict[str, Tombstone]:
         names = {_digest(run_id): run_id for run_id in run_ids}
-        found = self._driver.fetch(self._sql.tombstones_of, self._driver.many(names))
-        return {names[digest]: Tombstone(*rest) for digest, *rest in found}
+        found = self._connection.execute(_SELECT, {"digests": names})
+        return {
+            names[row.digest]: Tombstone(row.at, row.purged_until, row.is_shed) for row in found
+        }
 
-    def set(self, stones: Mapping[str, Tombstone]) -> None:
-        rows = sorted((_digest(run_id), *stone) for run_id, stone in stones.items())
-        self._driver.each(self._sql.set_tombstones, rows)
+    def set(self, by_run_id: Mapping[str, Tombstone]) -> None:
+        in_order = sorted((_digest(run_id), each) for run_id, each in by_run_id.items())
+        upsert(self._connection, tombstones, [{"digest": d, **t._asdict()} for d, t in in_order])
 
     def forget(self, before: int, most: int) -> list[int]:
-        """Deletes the oldest, and gives their `purged_until`."""
+        """Deletes the oldest tombstones, and returns their `purged_until`."""
         old = select(tombstones.c.digest).where(tombstones.c.at < before).limit(most)
         among = tombstones.c.digest.in_(old.with_for_update(skip_locked=True))
         deletion = delete(tombstones).where(among).returning(tombstones.c.purged_until)
-        return list(self._driver.connection.scalars(deletion))
+        return list(self._connection.scalars(deletion))

@@ -3,12 +3,12 @@
 import asyncio
 import time
 
-from otelquorum.checks.inert_git import GitError
-from otelquorum.refusals import RETRY_AFTER_SECONDS, Unavailable
+from otelquorum.checks.safe_git import GitError
+from otelquorum.common.errors import RETRY_AFTER_SECONDS, Unavailable
 from otelquorum.store.agents import Among, Entry, Session
-from otelquorum.store.reads import Snapshot
+from otelquorum.store.snapshot import Snapshot
 from otelquorum.supervise import prompts
-from otelquorum.supervise.resident import Failed, House, Resident
+from otelquorum.supervise.acp.session import Failed, House, Resident
 
 _MESSAGES_PER_TURN = 20
 

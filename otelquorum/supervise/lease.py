@@ -4,11 +4,11 @@ import asyncio
 import logging
 import time
 
-from otelquorum.features import Parts
-from otelquorum.quorum.times import MINUTE
-from otelquorum.refusals import CannotStart, Unavailable
-from otelquorum.store.writes import Transaction
-from otelquorum.supervise.board import Board
+from otelquorum.api.extension import Context
+from otelquorum.common.errors import StartupError, Unavailable
+from otelquorum.common.times import MINUTE
+from otelquorum.store.transaction import Transaction
+from otelquorum.supervise.tasks.store import Board
 
 log = logging.getLogger(__name__)
 
@@ -17,15 +17,15 @@ _TAKEN = "a supervisor with another folder or host has used this database in the
 
 
 class Lease:
-    def __init__(self, holder: str, board: Board, parts: Parts) -> None:
-        self._holder, self._board, self._stopping = holder, board, parts.stopping
+    def __init__(self, holder: str, board: Board, context: Context) -> None:
+        self._holder, self._board, self._stopping = holder, board, context.stopping
         try:
-            with parts.database.write() as transaction:
+            with context.database.write() as transaction:
                 if not self._renew(transaction):
-                    raise CannotStart(_TAKEN)
+                    raise StartupError(_TAKEN)
                 transaction.agents.withdraw_all()  # those who asked are gone
         except Unavailable as error:
-            raise CannotStart(str(error)) from None
+            raise StartupError(str(error)) from None
 
     async def run(self) -> None:
         while await self._board.write(self._renew):

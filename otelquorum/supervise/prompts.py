@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from otelquorum.store.tasks import Task
-from otelquorum.supervise.evidence import Terms
+from otelquorum.supervise.tasks.verify import Terms
 
 _HOW_TO_END = (
     "End each reply with a line that starts with DONE when the whole task is finished, with "

@@ -16,9 +16,9 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 from typing_extensions import TypedDict
 
+from otelquorum.api.extension import Extension
 from otelquorum.api.problems import problem
-from otelquorum.features import Feature
-from otelquorum.settings.page import PageSettings
+from otelquorum.settings.web import PageSettings
 
 _FOLDER = Path(__file__).parent
 _FILES = _FOLDER / "static"
@@ -44,8 +44,8 @@ class PageView(TypedDict):
 
 
 class Site:
-    def __init__(self, settings: PageSettings, features: Sequence[Feature]) -> None:
-        self._views = [*_OWN_VIEWS, *(view for feature in features for view in feature.views)]
+    def __init__(self, settings: PageSettings, extensions: Sequence[Extension]) -> None:
+        self._views = [*_OWN_VIEWS, *(view for extension in extensions for view in extension.views)]
         self._about = PageView(
             version=version("otelquorum"), views=self._views, trace_url=settings.trace_url
         )

@@ -4,8 +4,8 @@ import json
 import grpc
 import pytest
 
-from otelquorum.access import EVERY_SCOPE, Keyring
-from otelquorum.refusals import Unauthorized
+from otelquorum.common.auth import EVERY_SCOPE, Keyring
+from otelquorum.common.errors import Unauthorized
 from tests.support.daemon import PROTOBUF
 from tests.support.helpers import COMMAND, execute, manifest
 

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from otelquorum.quorum.times import SECOND, format_time
+from otelquorum.common.times import SECOND, format_time
 from tests.support import spans
 from tests.support.daemon import JSON
 from tests.support.helpers import ending, manifest, statuses, unique

@@ -8,7 +8,7 @@ from itertools import cycle
 
 from sqlalchemy.exc import OperationalError
 
-from otelquorum.refusals import CannotStart
+from otelquorum.common.errors import StartupError
 from tests.campaign.model import POLICIES
 from tests.support.daemon import Daemon
 from tests.support.helpers import eventually, outside_engine
@@ -94,7 +94,7 @@ class Target:
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
             "FAKETIME_FORCE_MONOTONIC_FIX": "0",
         }
-        with suppress(CannotStart):  # PostgreSQL may still hold the killed daemon's locks
+        with suppress(StartupError):  # PostgreSQL may still hold the killed daemon's locks
             self.daemon = Daemon(
                 self.folder, settle=f"{SETTLE}s", config="settings.yaml", environment=clock
             )

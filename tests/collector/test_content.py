@@ -8,11 +8,11 @@ from collections import defaultdict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
-from otelquorum import attributes
-from otelquorum.documents import read_document
-from otelquorum.ingest import nodes
-from otelquorum.offline.court import Court
-from otelquorum.otlp import from_json, from_protobuf
+from otelquorum.common import semconv
+from otelquorum.common.yaml_loader import read_document
+from otelquorum.graph.build import classify
+from otelquorum.offline.evaluator import OfflineEvaluator
+from otelquorum.otlp import decode_json, decode_protobuf
 from otelquorum.settings import Settings
 from tests.support.captures import ALL, WORKFLOW, body_of, span_in
 from tests.support.collector import CONFIGS, Collector
@@ -73,28 +73,31 @@ def through(folder, body, **environment):
 
 
 def verdicts(batches):
-    with Court(Settings.model_validate({"workflows": [WORKFLOW]})) as court:
+    with OfflineEvaluator(Settings.model_validate({"workflows": [WORKFLOW]})) as evaluator:
         for batch in batches:
-            court.hear(batch)
-        court.close_hearing()
-        return {run.run_id: run.verdict for run in court.runs()}
+            evaluator.ingest(batch)
+        evaluator.finish()
+        return {run.run_id: run.verdict for run in evaluator.runs()}
 
 
 def edges(path, batches):
     graph = Graph(f"sqlite:///{path}")
     with graph.closing():
         for batch in batches:
-            graph.hear(batch)
+            graph.ingest(batch)
         return graph.edges()
 
 
 def test_every_capture_gives_the_same_verdicts_and_edges_as_with_no_collector(tmp_path):
     before, after = zip(*pass_through(tmp_path, "production").values(), strict=True)
-    was, now = verdicts(map(from_json.decode, before)), verdicts(map(from_protobuf.decode, after))
+    was, now = (
+        verdicts(map(decode_json.decode, before)),
+        verdicts(map(decode_protobuf.decode, after)),
+    )
     assert len(was) > len(ALL)
     assert {k: v.explanation for k, v in now.items()} == {k: v.explanation for k, v in was.items()}
-    direct = edges(tmp_path / "before", map(from_json.decode, before))
-    assert edges(tmp_path / "after", map(from_protobuf.decode, after)) == direct != {}
+    direct = edges(tmp_path / "before", map(decode_json.decode, before))
+    assert edges(tmp_path / "after", map(decode_protobuf.decode, after)) == direct != {}
 
 
 def test_stripped_captures_hold_nothing_that_was_said_and_their_verdicts_say_so(tmp_path):
@@ -103,12 +106,12 @@ def test_stripped_captures_hold_nothing_that_was_said_and_their_verdicts_say_so(
     assert [text for text in SAID if text in before] == SAID
     assert [text for text in SAID if text in after] == []
 
-    judged = verdicts(from_protobuf.decode(body) for _, body in passed.values())
+    judged = verdicts(decode_protobuf.decode(body) for _, body in passed.values())
     assert all("not visible" in v.explanation for v in judged.values() if v.state == "complete")
     not_complete = {}
     for capture, (_, body) in passed.items():
         if capture.scenario == "ok":
-            found = list(verdicts([from_protobuf.decode(body)]).values())
+            found = list(verdicts([decode_protobuf.decode(body)]).values())
             if [verdict.state for verdict in found] != ["complete"]:
                 not_complete[capture.framework] = ["not visible" in v.explanation for v in found]
     loops = ("anthropic_traceloop", "bedrock", "google_genai", "litellm")
@@ -124,9 +127,9 @@ def test_the_trace_backend_gets_stripped_spans():
 
 
 def test_stripping_keeps_the_facts_and_what_the_graph_reads(tmp_path):
-    in_the_graph = re.findall(r'"(\w+(?:\.\w+)+)"', (ROOT / nodes.__file__).read_text())
-    ours = (v for v in vars(attributes).values() if isinstance(v, str) and re.match(r"\w+\.\w", v))
-    keys = {*ours, *in_the_graph} - {attributes.__name__}
+    in_the_graph = re.findall(r'"(\w+(?:\.\w+)+)"', (ROOT / classify.__file__).read_text())
+    ours = (v for v in vars(semconv).values() if isinstance(v, str) and re.match(r"\w+\.\w", v))
+    keys = {*ours, *in_the_graph} - {semconv.__name__}
     kept, _ = through(tmp_path, to_protobuf([span(dict.fromkeys(keys, "http://host/said"))]))
     assert kept == dict.fromkeys(keys, "http://host/said") | {
         "url.full": "//host",

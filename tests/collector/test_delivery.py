@@ -17,7 +17,7 @@ import pytest
 import trustme
 import yaml
 
-from otelquorum.transport import MAX_REQUEST_BYTES
+from otelquorum.otlp.request_body import MAX_REQUEST_BYTES
 from tests.support import spans
 from tests.support.collector import CONFIGS, Collector, otelcol
 from tests.support.daemon import PROTOBUF

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from deploy.grafana.generator import generate
-from otelquorum.quorum.times import SECOND
+from otelquorum.common.times import SECOND
 from tests.deploy.grafana import BOARDS, FOLDER, PANELS, VARIABLES, Viewer
 from tests.support import spans, world
 from tests.support.daemon import Daemon

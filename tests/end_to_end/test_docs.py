@@ -9,7 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from otelquorum.cli import main
-from otelquorum.documents import read_document
+from otelquorum.common.yaml_loader import read_document
 from otelquorum.quorum.manifest import validate_manifest
 from otelquorum.settings import Settings, load_settings
 from tests.support.helpers import ROOT, execute

@@ -5,7 +5,7 @@ import re
 import sys
 import time
 
-from otelquorum.quorum.times import SECOND
+from otelquorum.common.times import SECOND
 from tests.support import spans
 from tests.support.helpers import eventually, execute
 from tests.support.sink import Sink

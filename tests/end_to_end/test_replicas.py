@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from otelquorum.quorum.times import SECOND
+from otelquorum.common.times import SECOND
 from tests.support import spans
 from tests.support.helpers import eventually, manifest, outside_engine
 

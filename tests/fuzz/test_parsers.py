@@ -10,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from otelquorum.documents import BadDocument, parse_document
-from otelquorum.offline.court import Court
+from otelquorum.common import times
+from otelquorum.common.errors import RequestError, StartupError
+from otelquorum.common.yaml_loader import BadDocument, parse_document
+from otelquorum.offline.evaluator import OfflineEvaluator
 from otelquorum.offline.trace_files import BadTraceFile, read_traces
-from otelquorum.otlp import from_json
-from otelquorum.policy.model import Policy
-from otelquorum.quorum import times
+from otelquorum.otlp import decode_json
+from otelquorum.policy.core.model import Policy
 from otelquorum.quorum.manifest import InvalidManifest, parse_manifest
 from otelquorum.quorum.verdict import judge
-from otelquorum.refusals import CannotStart, Refusal
 from otelquorum.settings import Settings, load_settings
 from otelquorum.store.codec import encode
 from tests.fuzz.damage import ODD, edited, examples, places, spliced
@@ -58,9 +58,9 @@ def check_manifest(document):
 
 def check_settings(document, folder, environment=None):
     (folder / "settings.yaml").write_text(json.dumps(document))
-    with or_refused(CannotStart):
+    with or_refused(StartupError):
         settings = load_settings(folder / "settings.yaml", environment or {}, {})
-        assert settings.rules
+        assert settings.run_config
         assert settings.keyring()
         stored = Policy.model_validate_json(settings.policy.text)
         assert stored.tests.keys() == settings.policy.tests.keys()
@@ -73,17 +73,17 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def court():
-    with Court(Settings.model_validate(POLICY)) as court:
-        yield court
+def evaluator():
+    with OfflineEvaluator(Settings.model_validate(POLICY)) as evaluator:
+        yield evaluator
 
 
-def test_the_samples_are_valid(folder, court):
+def test_the_samples_are_valid(folder, evaluator):
     assert parse_manifest(json.dumps(MANIFEST))
     assert check_settings(SETTINGS | POLICY, folder)
-    court.hear(from_json.decode(to_json(SPANS)))
-    court.close_hearing()
-    assert "w" in {run.verdict.workflow for run in court.runs()}
+    evaluator.ingest(decode_json.decode(to_json(SPANS)))
+    evaluator.finish()
+    assert "w" in {run.verdict.workflow for run in evaluator.runs()}
 
 
 @examples(150)
@@ -159,7 +159,7 @@ def test_times(content):
 def test_an_id_reads_as_itself_or_as_no_id(trace_id, data):
     def read(text):
         request = {"resourceSpans": [{"scopeSpans": [{"spans": [{"traceId": text}]}]}]}
-        [(_, _, [span])] = from_json.batch_of(request).groups
+        [(_, _, [span])] = decode_json.batch_of(request).groups
         return span.trace_id
 
     assert read(trace_id.hex()) == read(trace_id.hex().upper()) == trace_id
@@ -172,16 +172,16 @@ def test_an_id_reads_as_itself_or_as_no_id(trace_id, data):
 def test_a_kind_or_a_status_may_be_written_as_any_number(written, read):
     spans = [{"kind": written, "status": {"code": written}}]
     body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]})
-    [(_, _, [span])] = from_json.decode(body.encode()).groups
+    [(_, _, [span])] = decode_json.decode(body.encode()).groups
     assert (span.kind, span.status.code) == (read, read or -1)
 
 
 @examples(60)
 @given(request_=edited(json.loads(to_json(SPANS))))
-def test_spans_under_a_policy(court, request_):
-    with or_refused(Refusal):
-        court.hear(from_json.decode(json.dumps(request_).encode()))
-    court.close_hearing()
+def test_spans_under_a_policy(evaluator, request_):
+    with or_refused(RequestError):
+        evaluator.ingest(decode_json.decode(json.dumps(request_).encode()))
+    evaluator.finish()
 
 
 _RECORD = to_protobuf(SPANS)
@@ -201,10 +201,10 @@ _SYNTAX = [b"{", b"[", b"]", b"}", b'"', b",", b"\n", b"\\", b"\xff" * 10, b"\0"
     content=st.one_of(spliced(each, _SYNTAX) for each in _FILES),
     piece=st.sampled_from([2**22, 40, 700]),
 )
-def test_trace_files(court, folder, content, piece):
+def test_trace_files(evaluator, folder, content, piece):
     (folder / "traces").write_bytes(content)
     with pytest.MonkeyPatch.context() as patch, or_refused(BadTraceFile):
-        for module in ("offline.json_stream", "otlp.protobuf_pieces"):
-            patch.setattr(f"otelquorum.{module}.PIECE_BYTES", piece)
-        read_traces(str(folder / "traces"), court.hear)
-    court.close_hearing()
+        for name in ("offline.json_stream.PARSED_WHOLE", "otlp.split.PIECE_BYTES"):
+            patch.setattr(f"otelquorum.{name}", piece)
+        read_traces(str(folder / "traces"), evaluator.ingest)
+    evaluator.finish()

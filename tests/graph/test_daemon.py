@@ -6,7 +6,7 @@ import time
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from otelquorum.quorum.times import SECOND, format_time
+from otelquorum.common.times import SECOND, format_time
 from tests.support import spans
 from tests.support.facts import at
 from tests.support.helpers import eventually, manifest

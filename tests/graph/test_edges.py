@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otelquorum.graph.admission import MAX_NEW_PER_SERVICE
-from otelquorum.graph.joiner import Joiner
-from otelquorum.graph.recorder import Recorder
+from otelquorum.graph.build.admission import MAX_NEW_PER_SERVICE
+from otelquorum.graph.build.aggregator import Aggregator
+from otelquorum.graph.build.joiner import Joiner
 from otelquorum.metrics.graph import EdgeMetrics
-from otelquorum.otlp import from_json
+from otelquorum.otlp import decode_json
 from tests.support.captures import FRAMEWORKS, Capture, body_of
 from tests.support.facts import at
 from tests.support.world import CLIENT, CONSUMER, PRODUCER, SERVER, Graph, queue, span
@@ -87,7 +87,7 @@ def test_real_frameworks_give_the_same_graph_in_any_order(tmp_path, framework):
         graph = Graph(f"sqlite:///{tmp_path}/{name}")
         with graph.closing():
             for entry in order:
-                graph.hear(from_json.decode(body_of([entry])))
+                graph.ingest(decode_json.decode(body_of([entry])))
             found.append(graph.edges())
     assert found[0] == found[1]
     if framework in ONLY_MODEL_SPANS:
@@ -166,7 +166,7 @@ def test_ten_thousand_reply_queues_make_a_bounded_graph_and_no_hypothesis(graph)
 
 def test_memory_is_capped_and_joins_that_are_given_up_are_counted(tmp_path):
     joiner = Joiner(generation=10)
-    graph, lost = Graph(f"sqlite:///{tmp_path}/db", recorder=Recorder(joiner)), span("a")
+    graph, lost = Graph(f"sqlite:///{tmp_path}/db", recorder=Aggregator(joiner)), span("a")
     with graph.closing():
         for _ in range(200):
             graph.send([span("a", CLIENT, {"db.system": "d"}, lost)])
@@ -178,7 +178,7 @@ def test_memory_is_capped_and_joins_that_are_given_up_are_counted(tmp_path):
 def test_a_send_still_joins_its_consumer_after_a_flood_of_other_spans(tmp_path):
     joiner = Joiner(generation=10)
     graph, message = (
-        Graph(f"sqlite:///{tmp_path}/db", recorder=Recorder(joiner)),
+        Graph(f"sqlite:///{tmp_path}/db", recorder=Aggregator(joiner)),
         span("a", PRODUCER),
     )
     with graph.closing():
@@ -226,7 +226,7 @@ def test_a_tool_call_over_mcp_counts_once_for_its_three_spans(graph):
 
 def exported(graph, name):
     with graph.database.read() as stored:
-        families = EdgeMetrics(graph.atlas, stored.graph, at(graph.now), 1000).collect()
+        families = EdgeMetrics(graph.graph_queries, stored.graph, at(graph.now), 1000).collect()
         samples = [sample for family in families for sample in family.samples]
     return [each.value for each in samples if each.name == f"traces_service_graph_request_{name}"]
 

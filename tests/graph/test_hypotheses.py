@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from otelquorum.graph.hypotheses import TELEMETRY
-from otelquorum.quorum.times import SECOND
+from otelquorum.common.times import SECOND
+from otelquorum.graph.rca.hypotheses import TELEMETRY
 from tests.support.facts import at
 from tests.support.world import CLIENT, CONSUMER, PRODUCER, SERVER, Graph, queue, shop, span
 

@@ -5,11 +5,11 @@ from itertools import count
 
 import pytest
 
-from otelquorum.graph import admission, eviction, joiner, recorder
-from otelquorum.graph.admission import MAX_NEW_PER_SERVICE
-from otelquorum.graph.joiner import Joiner
-from otelquorum.graph.levels import HIGHEST_TOTALS, TOTALS
-from otelquorum.graph.recorder import Recorder
+from otelquorum.graph.build import admission, aggregator, eviction, joiner
+from otelquorum.graph.build.admission import MAX_NEW_PER_SERVICE
+from otelquorum.graph.build.aggregator import Aggregator
+from otelquorum.graph.build.joiner import Joiner
+from otelquorum.graph.series.resolutions import HIGHEST_TOTALS, TOTALS
 from otelquorum.metrics.graph import EdgeMetrics
 from tests.support.facts import at
 from tests.support.world import CLIENT, CONSUMER, PRODUCER, SERVER, Graph, queue, span
@@ -132,7 +132,7 @@ def test_a_count_under_other_is_taken_back_from_other(open_graph):
 @pytest.mark.parametrize("flood", ["services", "hosts", "edges"])
 def test_a_full_graph_evicts_the_idle_and_keeps_the_busy(open_graph, database_url, flood):
     chance, names = random.Random(0), count()
-    replicas = [open_graph(database_url, recorder=Recorder(Joiner(20))) for _ in range(2)]
+    replicas = [open_graph(database_url, recorder=Aggregator(Joiner(20))) for _ in range(2)]
 
     def one_off(start):
         if flood == "edges":
@@ -146,7 +146,7 @@ def test_a_full_graph_evicts_the_idle_and_keeps_the_busy(open_graph, database_ur
         busy = [call("payments", start, service="shop") for _ in range(10)]
         graph.send([one_off(start) for _ in range(60)] + busy)
         with graph.database.read() as stored:
-            catalog = graph.atlas.catalog(stored.graph)
+            catalog = graph.graph_queries.catalog(stored.graph)
             totals = dict(stored.graph.read_steps([TOTALS, HIGHEST_TOTALS], "figures"))
         assert len(catalog.nodes) <= 100
         assert len(catalog) <= 300
@@ -169,7 +169,7 @@ def test_a_replica_stores_anew_what_another_evicted(open_graph, database_url):
 
 
 def test_a_flood_of_addresses_leaves_room_for_new_ones_and_keeps_the_busy(open_graph, monkeypatch):
-    for module in (joiner, recorder):
+    for module in (joiner, aggregator):
         monkeypatch.setattr(module, "MAX_ADDRESSES", 20)
     graph = open_graph()
 
@@ -193,7 +193,7 @@ def test_the_exported_edges_are_those_that_are_busy_now(open_graph):
     graph.now = 10 * HOUR
     graph.send([*crawl(graph.now, size=5), *(call("payments", graph.now) for _ in range(4))])
     with graph.database.read() as stored:
-        [total, *_] = EdgeMetrics(graph.atlas, stored.graph, at(graph.now), 2).collect()
+        [total, *_] = EdgeMetrics(graph.graph_queries, stored.graph, at(graph.now), 2).collect()
     servers = [sample.labels["server"] for sample in total.samples]
     assert (servers[0], len(servers), "site" in servers[1]) == ("external:payments", 2, True)
 

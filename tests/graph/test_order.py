@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from otelquorum.graph import findings as rules
-from otelquorum.graph import hypotheses
-from otelquorum.graph.findings import Finding
-from otelquorum.graph.hypotheses import Hypothesis, concerning
+from otelquorum.graph.rca import attribution as rules
+from otelquorum.graph.rca import hypotheses
+from otelquorum.graph.rca.attribution import Finding
+from otelquorum.graph.rca.hypotheses import Hypothesis, concerning
 
 TIMELINE = SimpleNamespace(bounds=np.arange(100, 200, 10))
 

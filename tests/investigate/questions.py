@@ -5,7 +5,7 @@ import math
 import urllib3
 import yaml
 
-from otelquorum.quorum.times import MINUTE, SECOND, format_time
+from otelquorum.common.times import MINUTE, SECOND, format_time
 from tests.investigate.stage import LAB
 
 QUESTIONS = yaml.safe_load((LAB / "questions.yaml").read_text())

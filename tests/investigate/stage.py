@@ -10,12 +10,12 @@ import yaml
 
 from lab import recordings
 from lab.replay import Replay
-from otelquorum.graph.atlas import Atlas
-from otelquorum.graph.series import EXPORTED_EDGES
+from otelquorum.common.times import MILLISECOND, MINUTE, SECOND, format_time
+from otelquorum.graph.query import GraphQueries
+from otelquorum.graph.series.measures import EXPORTED_EDGES
 from otelquorum.metrics.graph import EdgeMetrics
-from otelquorum.otlp import from_json
+from otelquorum.otlp import decode_json
 from otelquorum.outbound.write_request import bodies, samples_of
-from otelquorum.quorum.times import MILLISECOND, MINUTE, SECOND, format_time
 from tests.investigate.standins import Grafana, Loki, Tempo
 from tests.support.daemon import Daemon
 from tests.support.helpers import ROOT, unique
@@ -56,9 +56,9 @@ class Stage(ExitStack):
             for now in range(start + _SCRAPE, self.end + 1, _SCRAPE):
                 for export, end in zip(exports, ends, strict=True):
                     if now - _SCRAPE < end <= now:
-                        graph.hear(from_json.decode(json.dumps(export).encode()), now)
+                        graph.ingest(decode_json.decode(json.dumps(export).encode()), now)
                 with graph.stored(now) as tables:
-                    families = EdgeMetrics(Atlas(), tables, now, EXPORTED_EDGES).collect()
+                    families = EdgeMetrics(GraphQueries(), tables, now, EXPORTED_EDGES).collect()
                     yield now, samples_of(families, {"job": "otelquorum"})
 
     @cached_property

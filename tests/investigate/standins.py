@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from otelquorum.quorum.times import SECOND, parse_duration
+from otelquorum.common.times import SECOND, parse_duration
 
 STRING = r'"(?:[^"\\]|\\.)*"'
 

@@ -9,7 +9,7 @@ import yaml
 from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
-from otelquorum.quorum.times import DAY, HOUR, SECOND, format_time
+from otelquorum.common.times import DAY, HOUR, SECOND, format_time
 from tests.investigate.stage import ask
 from tests.investigate.standins import Loki
 from tests.support.facts import at

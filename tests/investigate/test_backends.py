@@ -13,17 +13,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otelquorum.investigate import dashboards, runbooks
-from otelquorum.investigate.backends import Backends, servers
-from otelquorum.investigate.discover import types_of
+from otelquorum.common.times import MINUTE, SECOND, format_time
 from otelquorum.investigate.evidence import Period
-from otelquorum.investigate.inventory import Inventory
-from otelquorum.investigate.question import Question
+from otelquorum.investigate.question.model import Question
+from otelquorum.investigate.sources import dashboards, runbooks
+from otelquorum.investigate.sources.backends import Backends, servers
+from otelquorum.investigate.sources.inventory import Inventory
+from otelquorum.investigate.steps.discover import types_of
 from otelquorum.investigate.tools.base import ANY
 from otelquorum.investigate.tools.logs import Logs
 from otelquorum.investigate.tools.metrics import Metric, Requests
 from otelquorum.investigate.tools.traces import Traces
-from otelquorum.quorum.times import MINUTE, SECOND, format_time
 from otelquorum.settings.investigate import InvestigateSettings
 from tests.investigate.grammar import shapes, unparsed
 from tests.investigate.stage import write

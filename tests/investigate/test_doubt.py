@@ -6,15 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from otelquorum.graph.hypotheses import Hypothesis
-from otelquorum.investigate.adviser import Adviser
-from otelquorum.investigate.answer import answer
-from otelquorum.investigate.backends import Backends, servers
+from otelquorum.common.times import MINUTE, format_time
+from otelquorum.graph.rca.hypotheses import Hypothesis
 from otelquorum.investigate.evidence import Fact, Period, Signal
-from otelquorum.investigate.question import Question
-from otelquorum.investigate.team import rebut
-from otelquorum.investigate.weigh import weigh
-from otelquorum.quorum.times import MINUTE, format_time
+from otelquorum.investigate.llm.client import Adviser
+from otelquorum.investigate.question.model import Question
+from otelquorum.investigate.report.answer import answer
+from otelquorum.investigate.sources.backends import Backends, servers
+from otelquorum.investigate.steps.compare import rebut
+from otelquorum.investigate.steps.score import weigh
 from otelquorum.settings.investigate import InvestigateSettings
 from tests.investigate import standins
 from tests.investigate.stage import ask

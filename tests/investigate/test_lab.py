@@ -6,7 +6,7 @@ import promql_parser
 import pytest
 
 from lab.faults import FAULTS
-from otelquorum.quorum.times import MINUTE, format_time
+from otelquorum.common.times import MINUTE, format_time
 from tests.investigate.grammar import unparsed
 from tests.investigate.questions import QUESTIONS, is_right, put
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from otelquorum.investigate.adviser import Adviser
-from otelquorum.investigate.feature import connect
-from otelquorum.quorum.times import format_time
-from otelquorum.refusals import CannotStart
+from otelquorum.common.errors import StartupError
+from otelquorum.common.times import format_time
+from otelquorum.investigate.extension import connect
+from otelquorum.investigate.llm.client import Adviser
 from otelquorum.settings.investigate import Model
 from tests.investigate.standins import ScriptedModel
 from tests.support.daemon import Daemon
@@ -124,7 +124,7 @@ def test_the_answer_is_translated_unless_that_changes_it(scene):
 def test_a_provider_is_found_by_its_name():
     adviser = Adviser(connect(Model(name="test")), 8)  # pydantic-ai's own, which fits any schema
     assert asyncio.run(adviser.pick("Choose.", "why?", ["logs", "traces"])) == "logs"
-    with pytest.raises(CannotStart, match=r"model\.name"):
+    with pytest.raises(StartupError, match=r"model\.name"):
         connect(Model(name="nobody:nothing"))
 
 

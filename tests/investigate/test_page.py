@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from playwright.sync_api import expect
 
-from otelquorum.quorum.times import format_time
+from otelquorum.common.times import format_time
 from tests.investigate.standins import Loki
 from tests.support.browser import MARKUP
 from tests.support.helpers import manifest

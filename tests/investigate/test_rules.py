@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otelquorum.graph.hypotheses import Hypothesis
-from otelquorum.investigate.case import Case, Lead
+from otelquorum.common.times import HOUR, MINUTE
+from otelquorum.graph.rca.hypotheses import Hypothesis
 from otelquorum.investigate.evidence import Fact, Signal
-from otelquorum.investigate.stop import decide, team_trigger
-from otelquorum.investigate.team import rebut, silent_chain
-from otelquorum.investigate.weigh import weigh
-from otelquorum.investigate.wording import looks_back, phrases, thresholds
-from otelquorum.quorum.times import HOUR, MINUTE
+from otelquorum.investigate.question.parse import looks_back, phrases, thresholds
+from otelquorum.investigate.state import Case, Lead
+from otelquorum.investigate.steps.compare import rebut, silent_chain
+from otelquorum.investigate.steps.score import weigh
+from otelquorum.investigate.steps.stop import decide, team_trigger
 
 
 def lead(confidence, *sources, is_fed=False):

@@ -4,21 +4,21 @@ import asyncio
 
 import pytest
 
-from otelquorum.investigate.adviser import Adviser
-from otelquorum.investigate.case import Case, Lead
-from otelquorum.investigate.choose import runbook
+from otelquorum.common.times import DAY, HOUR, MINUTE
 from otelquorum.investigate.evidence import Period
-from otelquorum.investigate.inventory import Section
-from otelquorum.investigate.keywords import Reading
-from otelquorum.investigate.question import Question
+from otelquorum.investigate.llm.client import Adviser
+from otelquorum.investigate.question.model import Question
+from otelquorum.investigate.question.parse import looks_back, thresholds, unread_time
+from otelquorum.investigate.question.router import Reading
+from otelquorum.investigate.sources.inventory import Section
+from otelquorum.investigate.state import Case, Lead
+from otelquorum.investigate.steps.plan import runbook
+from otelquorum.investigate.steps.triage import triage
+from otelquorum.investigate.tools.internal import Runs, Traffic
 from otelquorum.investigate.tools.logs import Logs
 from otelquorum.investigate.tools.metrics import Metric, Requests
-from otelquorum.investigate.tools.own import Runs, Traffic
 from otelquorum.investigate.tools.traces import Traces
 from otelquorum.investigate.tools.written import Runbook
-from otelquorum.investigate.triage import triage
-from otelquorum.investigate.wording import looks_back, thresholds, unread_time
-from otelquorum.quorum.times import DAY, HOUR, MINUTE
 
 SERVICES = ["checkout-api", "PaymentService", "inventory_svc", "email.worker", "log-shipper"]
 CHECKOUT, PAYMENT, INVENTORY, EMAIL, SHIPPER = SERVICES

@@ -10,14 +10,23 @@ from typing import NamedTuple
 import libcst as cst
 from mutmut.mutation.mutators import mutation_operators
 
-_VERDICT = ("verdict", "branch", "coverage", "dossier", "trust", "items", "deadline", "settling")
+_VERDICT = (
+    "verdict",
+    "branch",
+    "coverage",
+    "run_facts",
+    "integrity",
+    "items",
+    "deadline",
+    "settling",
+)
 # Each module, and the names in it to mutate; none means all.
 RULES = {
     "verdict": {f"quorum.{name}": () for name in _VERDICT},
-    "stop": {"investigate.stop": (), "investigate.case": ("best", "_standing")},
+    "stop": {"investigate.steps.stop": (), "investigate.state": ("best", "_standing")},
     "order": {
-        "graph.hypotheses": (),
-        "graph.findings": ("_SILENCE", "_note", "_badness"),
+        "graph.rca.hypotheses": (),
+        "graph.rca.attribution": ("_SILENCE", "_note", "_badness"),
     },
 }
 

@@ -5,11 +5,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from otelquorum.documents import read_document
+from otelquorum.common.yaml_loader import read_document
 from otelquorum.frameworks.table import builtin_table
 from otelquorum.offline.draft import Drafter
 from otelquorum.offline.trace_files import read_traces
-from otelquorum.otlp import from_protobuf
+from otelquorum.otlp import decode_protobuf
 from tests.support import spans, traces
 from tests.support.captures import FRAMEWORKS, POLICY_FILE, Capture
 from tests.support.helpers import COMMAND, execute, manifest
@@ -69,7 +69,7 @@ def test_a_draft_requires_what_is_in_every_run(framework, tmp_path):
     drafter = Drafter(builtin_table())
     for scenario in ("ok", "concurrent", "retried", "parent_error"):
         if not Capture(framework, scenario).blind_because:
-            read_traces(str(Capture(framework, scenario).path), drafter.hear)
+            read_traces(str(Capture(framework, scenario).path), drafter.ingest)
     (tmp_path / "draft").write_text(text := drafter.draft())
 
     [workflow] = read_document(tmp_path / "draft")["workflows"]
@@ -89,7 +89,7 @@ def test_a_draft_of_plain_spans_with_odd_names_passes_its_own_traces(tmp_path):
     parent = spans.span(name="POST /jobs")
     work = {"parent_span_id": parent.span_id, "end": parent.end_time_unix_nano}
     body = spans.to_protobuf([parent, *(spans.span(name=name, **work) for name in names)])
-    (drafter := Drafter(builtin_table())).hear(from_protobuf.decode(body))
+    (drafter := Drafter(builtin_table())).ingest(decode_protobuf.decode(body))
     (tmp_path / "spans").write_bytes(body)
     (tmp_path / "draft").write_text(execute(*COMMAND, "policy", "draft", tmp_path / "spans").stdout)
     result = execute(
@@ -109,7 +109,7 @@ def test_a_draft_proposes_the_conditions_order_and_groups_that_the_traces_show(t
             *((f"bot/{name}", 2 * n, 2 * n + 1) for n, name in enumerate(["triage", *route])),
         ]
     ]
-    (drafter := Drafter(builtin_table())).hear(from_protobuf.decode(spans.to_protobuf(sent)))
+    (drafter := Drafter(builtin_table())).ingest(decode_protobuf.decode(spans.to_protobuf(sent)))
     (tmp_path / "draft").write_text(drafter.draft())
     (tmp_path / "spans").write_bytes(spans.to_protobuf(sent))
 

@@ -29,8 +29,8 @@ SAVED = {
 @pytest.fixture(params=[4 * 2**20, 40, 700], ids="pieces of {}".format)
 def read(request, tmp_path, monkeypatch):
     """Small pieces make a small file take the ways that a huge one does."""
-    for module in ("offline.json_stream", "otlp.protobuf_pieces"):
-        monkeypatch.setattr(f"otelquorum.{module}.PIECE_BYTES", request.param)
+    for name in ("offline.json_stream.PARSED_WHOLE", "otlp.split.PIECE_BYTES"):
+        monkeypatch.setattr(f"otelquorum.{name}", request.param)
 
     def spans_in(content):
         (tmp_path / "traces.txt").write_bytes(content)

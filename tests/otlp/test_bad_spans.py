@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
-from otelquorum.ingest.scan import scan
-from otelquorum.otlp import from_json, from_protobuf
+from otelquorum.common.errors import Malformed
+from otelquorum.ingest.extract import extract
+from otelquorum.otlp import decode_json, decode_protobuf
 from otelquorum.quorum.verdict import judge
-from otelquorum.refusals import Malformed
 from otelquorum.store.codec import decode_facts, encode
 from tests.fuzz.damage import ODD, places
 from tests.support.daemon import JSON
@@ -181,13 +181,13 @@ def test_prompts_are_never_stored(start, database_url):
 def survives(decode, body):
     """Whatever is accepted can be stored and judged."""
     try:
-        harvest = scan(decode(body), time.time_ns())
+        extracted = extract(decode(body), time.time_ns())
     except Malformed:
         return True
-    harvest.rejections().message.encode()
+    extracted.rejections().message.encode()
     return all(
         decode_facts(encode(facts)) == facts and encode(judge(facts, 0))
-        for facts in harvest.arrivals.facts.values()
+        for facts in extracted.batch.facts.values()
     )
 
 
@@ -196,7 +196,7 @@ def test_damaged_protobuf_is_read_or_refused(damage):
     body = bytearray(to_protobuf(healthy("r")))
     for position, value in damage:
         body[position % len(body)] = value
-    assert survives(from_protobuf.decode, bytes(body))
+    assert survives(decode_protobuf.decode, bytes(body))
 
 
 def test_any_value_in_any_place_of_json_is_read_or_refused():
@@ -204,5 +204,5 @@ def test_any_value_in_any_place_of_json_is_read_or_refused():
     for holder, key in list(places(request)):
         original = holder[key]
         for holder[key] in ODD:
-            assert survives(from_json.decode, json.dumps(request).encode()), (key, holder[key])
+            assert survives(decode_json.decode, json.dumps(request).encode()), (key, holder[key])
         holder[key] = original

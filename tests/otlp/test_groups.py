@@ -1,4 +1,4 @@
-from otelquorum.otlp.from_protobuf import decode
+from otelquorum.otlp.decode_protobuf import decode
 from tests.support.spans import span, to_protobuf
 
 

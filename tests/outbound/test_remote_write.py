@@ -9,10 +9,10 @@ import pytest
 import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
+from otelquorum.common.errors import StartupError
 from otelquorum.outbound.priority import prioritised
 from otelquorum.outbound.remote_write import next_stamp
 from otelquorum.outbound.write_request import WriteRequest
-from otelquorum.refusals import CannotStart
 from otelquorum.settings import load_settings
 from tests.support import spans
 from tests.support.facts import at
@@ -246,7 +246,7 @@ def test_the_environment_completes_a_section_of_the_file(tmp_path):
     ],
 )
 def test_a_bad_setting_is_named_and_not_repeated(environment, message):
-    with pytest.raises(CannotStart) as refusal:
+    with pytest.raises(StartupError) as refusal:
         load_settings(None, {f"OTELQUORUM_{key}": v for key, v in environment.items()}, {})
     assert message in str(refusal.value)
     assert "s3cret" not in str(refusal.value)

@@ -7,7 +7,7 @@ import time
 import pytest
 import standardwebhooks
 
-from otelquorum.quorum.times import DAY, format_time
+from otelquorum.common.times import DAY, format_time
 from tests.support import facts
 from tests.support.helpers import eventually, manifest, outside_engine
 from tests.support.sink import Sink
@@ -128,7 +128,7 @@ def queued(timeline):
 
 
 def test_each_bad_state_is_announced_once_and_only_when_settled(timeline_with):
-    timeline = timeline_with(announces=True)
+    timeline = timeline_with(has_webhook=True)
     timeline.send(0, facts.freeze(), facts.receipt("tests"))
     timeline.until(914)
     assert queued(timeline) == []
@@ -144,7 +144,7 @@ def test_each_bad_state_is_announced_once_and_only_when_settled(timeline_with):
 
 
 def test_good_and_shadow_runs_are_not_announced(timeline_with):
-    timeline = timeline_with(announces=True)
+    timeline = timeline_with(has_webhook=True)
     timeline.send(60, facts.freeze(manifest("a")), facts.receipt("a"), facts.claim())
     timeline.send(60, facts.freeze(manifest(mode="shadow")), facts.claim(), run_id="shadow")
     timeline.until(100)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from otelquorum.otlp import from_protobuf
+from otelquorum.otlp import decode_protobuf
 from otelquorum.quorum.facts import Sighting
 from tests.support import spans
 from tests.support.agents import (
@@ -30,9 +30,9 @@ LATER = 2000  # than every timeout
 
 
 @pytest.fixture
-def hear(timeline):
+def ingest(timeline):
     def send(*sent, seconds=None, resource=None):
-        timeline.hear(from_protobuf.decode(spans.to_protobuf(sent, resource)), seconds)
+        timeline.ingest(decode_protobuf.decode(spans.to_protobuf(sent, resource)), seconds)
         return timeline.endings()
 
     return send
@@ -87,18 +87,18 @@ def test_another_runs_call_is_no_stray():
     assert "'tests' never reported" in verdicts(sent)[0].explanation
 
 
-def test_a_stray_is_taken_back_when_a_second_owner_arrives_after_settling(hear, timeline):
+def test_a_stray_is_taken_back_when_a_second_owner_arrives_after_settling(ingest, timeline):
     timeline.adopt(workflow())
-    assert hear(tool("request/tests"), PARENT, seconds=100) == [COMPLETE]
+    assert ingest(tool("request/tests"), PARENT, seconds=100) == [COMPLETE]
     timeline.until(300)
-    assert hear(agent("request/review#2", 0, 300)) == [UNPLACED, UNPLACED]
+    assert ingest(agent("request/review#2", 0, 300)) == [UNPLACED, UNPLACED]
 
 
-def test_a_call_that_began_a_trace_of_its_own_is_named(hear, timeline):
+def test_a_call_that_began_a_trace_of_its_own_is_named(ingest, timeline):
     timeline.adopt(workflow())
-    hear(tool("tests", trace="other service"), seconds=3, resource={"service.name": "ci"})
-    hear(lost := tool("tests", 3, 4, trace="lost"), seconds=5)
-    assert hear(agent(), agent(start=50, trace="later"), seconds=100) == [SKIPPED, SKIPPED]
+    ingest(tool("tests", trace="other service"), seconds=3, resource={"service.name": "ci"})
+    ingest(lost := tool("tests", 3, 4, trace="lost"), seconds=5)
+    assert ingest(agent(), agent(start=50, trace="later"), seconds=100) == [SKIPPED, SKIPPED]
     first, second = (row.verdict for row in timeline.rows())
     assert f"began trace {lost.trace_id.hex()}" in first.explanation
     assert (len(first.trace_ids), "never reported" in second.explanation) == (1, True)
@@ -115,26 +115,26 @@ def test_a_branch_that_outlives_its_parent_needs_streams():
     assert endings(sent[:2], STREAMS) == [SKIPPED]
 
 
-def test_a_slow_stream_pages_nobody(hear, timeline):
+def test_a_slow_stream_pages_nobody(ingest, timeline):
     timeline.adopt(STREAMS)
-    assert hear(agent(end=1), seconds=1) == [WAITING]
-    assert hear(chat("review/chat", 99, finish="tool_calls"), seconds=100) == [WAITING]
-    assert hear(tool("review/lookup", 101, 200), seconds=200) == [WAITING]
-    assert hear(chat("review/chat#2", 299, finish="tool_calls"), seconds=300) == [WAITING]
-    hear(tool("review/tests", 301, 400), seconds=400)
-    assert hear(chat("review/chat#3", 401, finish="stop"), seconds=402) == [COMPLETE]
+    assert ingest(agent(end=1), seconds=1) == [WAITING]
+    assert ingest(chat("review/chat", 99, finish="tool_calls"), seconds=100) == [WAITING]
+    assert ingest(tool("review/lookup", 101, 200), seconds=200) == [WAITING]
+    assert ingest(chat("review/chat#2", 299, finish="tool_calls"), seconds=300) == [WAITING]
+    ingest(tool("review/tests", 301, 400), seconds=400)
+    assert ingest(chat("review/chat#3", 401, finish="stop"), seconds=402) == [COMPLETE]
     timeline.until(LATER)
     assert timeline.rows()[0].counted == {("verdicts", "", "complete")}
 
 
-def test_a_stream_that_answers_without_a_branch_is_false_at_once(hear, timeline):
+def test_a_stream_that_answers_without_a_branch_is_false_at_once(ingest, timeline):
     timeline.adopt(STREAMS)
-    assert hear(agent(end=1), chat("review/chat", 5, finish="stop"), seconds=6) == [SKIPPED]
+    assert ingest(agent(end=1), chat("review/chat", 5, finish="stop"), seconds=6) == [SKIPPED]
 
 
-def test_a_stream_that_shows_no_end_is_judged_at_its_timeout(hear, timeline):
+def test_a_stream_that_shows_no_end_is_judged_at_its_timeout(ingest, timeline):
     timeline.adopt(STREAMS)
-    hear(agent(end=1), seconds=1)
+    ingest(agent(end=1), seconds=1)
     timeline.until(LATER)
     assert timeline.endings() == [SKIPPED]
     assert timeline.count("missed_runs", "deadline_expired") == 0
@@ -155,9 +155,9 @@ def test_a_stream_that_shows_no_end_is_judged_at_its_timeout(hear, timeline):
         ],
     ],
 )
-def test_a_killed_parent_is_incomplete_once_its_timeout_passes(hear, timeline, orphans):
+def test_a_killed_parent_is_incomplete_once_its_timeout_passes(ingest, timeline, orphans):
     timeline.adopt(TWO)
-    hear(*orphans, seconds=10)
+    ingest(*orphans, seconds=10)
     timeline.restart(20)
     timeline.until(899)
     assert timeline.endings() == []
@@ -197,10 +197,10 @@ def test_orphans_must_identify_one_workflow():
         assert verdict.workflow == "audit"
 
 
-def test_orphans_outside_a_workflows_scope_make_no_run(hear, timeline):
+def test_orphans_outside_a_workflows_scope_make_no_run(ingest, timeline):
     timeline.adopt(TWO | {"resource": {"deployment.environment.name": "prod"}})
     for name in ("staging", "prod"):
-        hear(
+        ingest(
             tool("review/tests", trace=name),
             resource={"deployment.environment.name": name},
             seconds=5,
@@ -210,22 +210,22 @@ def test_orphans_outside_a_workflows_scope_make_no_run(hear, timeline):
 
 
 @pytest.mark.parametrize("path", ["review", "review/step 1"])
-def test_a_parent_that_was_only_slow_heals_its_run(hear, timeline, path):
+def test_a_parent_that_was_only_slow_heals_its_run(ingest, timeline, path):
     timeline.adopt(workflow())
-    hear(tool(f"{path}/tests"), seconds=5)
+    ingest(tool(f"{path}/tests"), seconds=5)
     timeline.until(LATER)
     [presumed] = timeline.rows()
-    assert hear(span("review/step 1", 0, LATER), agent(end=LATER)) == [COMPLETE]
-    assert hear(tool("review/tests#2", 7, 8)) == [COMPLETE]
+    assert ingest(span("review/step 1", 0, LATER), agent(end=LATER)) == [COMPLETE]
+    assert ingest(tool("review/tests#2", 7, 8)) == [COMPLETE]
     assert timeline.rows()[0].run_id == presumed.run_id
 
 
-def test_a_presumed_run_is_withdrawn_if_its_parent_was_another_agent(hear, timeline):
+def test_a_presumed_run_is_withdrawn_if_its_parent_was_another_agent(ingest, timeline):
     timeline.adopt(workflow())
-    hear(tool("support/tests"), seconds=5)
+    ingest(tool("support/tests"), seconds=5)
     timeline.until(LATER)
     assert timeline.count("unacknowledged_runs", "incomplete") == 1
-    assert hear(agent("support", 0, LATER)) == []
+    assert ingest(agent("support", 0, LATER)) == []
     assert timeline.count("unacknowledged_runs", "incomplete") == 0
 
 

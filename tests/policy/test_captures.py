@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from otelquorum.otlp import from_json
-from otelquorum.quorum.times import MINUTE, SECOND
+from otelquorum.common.times import MINUTE, SECOND
+from otelquorum.otlp import decode_json
 from tests.support.captures import (
     FRAMEWORKS,
     POLICY_FILE,
@@ -43,7 +43,7 @@ def test_any_order_any_batches_twice_and_across_a_restart(
     timeline, framework, stretch, as_long, monkeypatch
 ):
     if as_long:
-        monkeypatch.setattr("otelquorum.runs.derivation.ALWAYS_LONG", 0)
+        monkeypatch.setattr("otelquorum.policy.state.derive.ALWAYS_LONG", 0)
     timeline.adopt(WORKFLOW)
     chance = random.Random(f"{framework} {stretch}")
     sent = {c: c.spans(at(-36_000), stretch) for c in TELLING if c.framework == framework}
@@ -53,7 +53,7 @@ def test_any_order_any_batches_twice_and_across_a_restart(
     for number, batch in enumerate(batches):
         if number == len(batches) // 3:
             timeline.restart(timeline.seconds)
-        timeline.hear(from_json.decode(body_of(batch)))
+        timeline.ingest(decode_json.decode(body_of(batch)))
     timeline.until(1000)
 
     assert wrong(sent, runs_in(timeline)) == {}
@@ -71,8 +71,8 @@ def test_a_slow_run_whose_spans_arrive_as_they_end_raises_no_false_alarm(timelin
     sent = {capture: capture.spans(at(0), 1000) for capture in captures}
     timed = [(int(span_in(e)["endTimeUnixNano"]), e) for entries in sent.values() for e in entries]
     for end, entry in sorted(timed, key=lambda each: each[0]):
-        timeline.hear(
-            from_json.decode(body_of([entry])), max(timeline.seconds, (end - at(0)) / SECOND)
+        timeline.ingest(
+            decode_json.decode(body_of([entry])), max(timeline.seconds, (end - at(0)) / SECOND)
         )
     timeline.until(timeline.seconds + 3600)
 

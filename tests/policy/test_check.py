@@ -2,9 +2,9 @@
 
 import pytest
 
-from otelquorum.otlp import from_protobuf
-from otelquorum.refusals import CannotStart
-from otelquorum.settings import load_rules
+from otelquorum.common.errors import StartupError
+from otelquorum.otlp import decode_protobuf
+from otelquorum.settings import load_file_settings
 from tests.support import spans
 from tests.support.agents import (
     COMPLETE,
@@ -126,11 +126,11 @@ def test_the_explanation_says_why():
 
 def test_a_run_under_way_keeps_its_check_through_an_edit(timeline):
     timeline.adopt(checked())
-    timeline.hear(from_protobuf.decode(spans.to_protobuf([tool("review/lookup")])), 5)
+    timeline.ingest(decode_protobuf.decode(spans.to_protobuf([tool("review/lookup")])), 5)
     timeline.adopt(checked("result.critical == 3"))
     sent = [tool("review/tests", 6, 7, CLEAN), agent()]
     sent += [tool("review/tests", 6, 7, CLEAN, trace="new"), agent(start=1, trace="new")]
-    timeline.hear(from_protobuf.decode(spans.to_protobuf(sent)), 100)
+    timeline.ingest(decode_protobuf.decode(spans.to_protobuf(sent)), 100)
     assert timeline.endings() == [COMPLETE, FAILED]
 
 
@@ -150,6 +150,6 @@ def test_a_run_under_way_keeps_its_check_through_an_edit(timeline):
 def test_a_bad_check_is_refused_at_load_with_its_key(tmp_path, expression, problem):
     branches = f"[docs, {{id: tests, check: '{expression}'}}]"
     (tmp_path / "policy").write_text(f"workflows: [{{name: a, timeout: 1m, branches: {branches}}}]")
-    with pytest.raises(CannotStart, match=r"workflows\[0\]\.branches\[1\]\.check: ") as error:
-        load_rules(tmp_path / "policy")
+    with pytest.raises(StartupError, match=r"workflows\[0\]\.branches\[1\]\.check: ") as error:
+        load_file_settings(tmp_path / "policy")
     assert problem in str(error.value)

@@ -5,10 +5,10 @@ import random
 import pytest
 import sqlalchemy
 
-from otelquorum.otlp.from_protobuf import decode
-from otelquorum.policy import versions
-from otelquorum.policy.segments import segments_of
-from otelquorum.quorum.times import DAY, SECOND
+from otelquorum.common.times import DAY, SECOND
+from otelquorum.otlp.decode_protobuf import decode
+from otelquorum.policy.core import version_choice
+from otelquorum.policy.core.segments import segments_of
 from tests.support.agents import COMPLETE, EXPIRED, SKIPPED, agent, chat, tool, workflow
 from tests.support.helpers import outside_engine
 from tests.support.spans import to_protobuf
@@ -34,13 +34,13 @@ def read(monkeypatch):
         sizes.append(len(trace))
         return segments_of(trace_id, trace, *rest)
 
-    monkeypatch.setattr(versions, "segments_of", counting)
+    monkeypatch.setattr(version_choice, "segments_of", counting)
     return sizes
 
 
 def fill(timeline, first, last):
     sent = [each for number in range(first, last) for each in turn(number)]
-    timeline.hear(decode(to_protobuf(sent)), 2 * last)
+    timeline.ingest(decode(to_protobuf(sent)), 2 * last)
     timeline.until(timeline.seconds + 1)
 
 
@@ -86,7 +86,7 @@ def test_a_late_span_finds_its_old_run_and_the_root_changes_nothing(timeline):
 
 
 def test_settled_runs_stay_when_their_trace_passes_the_limit(timeline, monkeypatch):
-    for module in ("policy.segments", "runs.excerpts"):
+    for module in ("policy.core.segments", "policy.state.long_traces"):
         monkeypatch.setattr(f"otelquorum.{module}.MAX_TRACE_SPANS", 2000)
     timeline.adopt(TWO)
     fill(timeline, 0, 20)
@@ -136,7 +136,7 @@ def test_reading_in_parts_gives_the_verdicts_of_reading_whole(tmp_path, monkeypa
     sent = tangle(chance)
     chance.shuffle(sent)
     for threshold in (10**9, 0):
-        monkeypatch.setattr("otelquorum.runs.derivation.ALWAYS_LONG", threshold)
+        monkeypatch.setattr("otelquorum.policy.state.derive.ALWAYS_LONG", threshold)
         timeline = Timeline(f"sqlite:///{tmp_path}/{threshold}.db")
         timeline.adopt(TWO)
         for first in range(0, len(sent), 5):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otelquorum.runs.sampling import RatioEstimate, fraction_of
+from otelquorum.runs.delivery.sampling import RatioEstimate, fraction_of
 from tests.support import spans
 from tests.support.agents import COMPLETE, FAILED, SKIPPED, endings, verdicts, workflow
 from tests.support.facts import at

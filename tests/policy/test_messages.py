@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otelquorum.calls import messages
-from otelquorum.ingest.matcher import Matcher
-from otelquorum.ingest.scan import scan
-from otelquorum.otlp import from_protobuf
-from otelquorum.policy.model import Policy
-from otelquorum.runs.arrivals import pack
+from otelquorum.ingest.extract import extract
+from otelquorum.otlp import decode_protobuf
+from otelquorum.policy.core.model import Policy
+from otelquorum.policy.reading import messages
+from otelquorum.policy.reading.matcher import Matcher
+from otelquorum.store.batch import pack
 from tests.support import spans
 from tests.support.agents import (
     COMPLETE,
@@ -189,7 +189,7 @@ def test_a_call_in_both_a_message_and_a_span_counts_once(timeline):
     timeline.adopt(workflow("tests", "docs"))
     sent = loop([("tests", "ok"), ("docs", "ok")])
     sent += [tool("review/tests", 2, 3, call_id="call-0-0"), PARENT]
-    timeline.hear(from_protobuf.decode(spans.to_protobuf(sent)), 100)
+    timeline.ingest(decode_protobuf.decode(spans.to_protobuf(sent)), 100)
     [run] = timeline.rows()
     receipts = [f for f in timeline.record(run.run_id).facts if type(f).__name__ == "Receipt"]
     assert sorted((r.branch_id, r.at) for r in receipts) == [("docs", at(10)), ("tests", at(3))]
@@ -278,9 +278,9 @@ def test_order_holds_between_turns_and_not_within_one():
 
 def test_a_long_conversation_is_stored_in_proportion_to_its_turns():
     def stored(turns):
-        batch = from_protobuf.decode(spans.to_protobuf(loop(*[[("tests", "x" * 200)]] * turns)))
+        batch = decode_protobuf.decode(spans.to_protobuf(loop(*[[("tests", "x" * 200)]] * turns)))
         matcher = Matcher([Policy.model_validate({"workflows": [workflow()]})])
-        return len(pack(scan(batch, at(0), matcher).arrivals))
+        return len(pack(extract(batch, at(0), matcher).batch))
 
     assert stored(400) < 4.4 * stored(100) < 400 * 1000
 

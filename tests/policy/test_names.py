@@ -2,10 +2,10 @@
 
 import pytest
 
+from otelquorum.common.errors import StartupError
 from otelquorum.frameworks.table import FrameworkTable
-from otelquorum.otlp import from_protobuf
-from otelquorum.refusals import CannotStart
-from otelquorum.settings import load_rules
+from otelquorum.otlp import decode_protobuf
+from otelquorum.settings import load_file_settings
 from tests.support import spans
 from tests.support.agents import (
     COMPLETE,
@@ -158,8 +158,8 @@ def test_a_users_row_overrules_a_built_in_one():
 )
 def test_a_bad_row_is_refused_with_its_key(tmp_path, row, problem):
     (tmp_path / "settings").write_text(f"frameworks:\n  - name: acme\n    {row}\n")
-    with pytest.raises(CannotStart, match=problem):
-        load_rules(tmp_path / "settings")
+    with pytest.raises(StartupError, match=problem):
+        load_file_settings(tmp_path / "settings")
 
 
 def test_names_made_for_one_request_do_not_grow_the_memos():
@@ -185,11 +185,11 @@ def test_an_mcp_call_is_a_tool_node_from_either_side(tmp_path, sides, edges):
     graph = Graph(f"sqlite:///{tmp_path}/graph")
     with graph.closing():
         if "client" in sides:
-            graph.hear(batch([span("job", 0, 5), client], "bot"))
+            graph.ingest(batch([span("job", 0, 5), client], "bot"))
         if "server" in sides:
-            graph.hear(batch([server], "tools"))
+            graph.ingest(batch([server], "tools"))
         assert {tuple(edge.split("->")) for edge in graph.edges()} == edges
 
 
 def batch(sent, service):
-    return from_protobuf.decode(spans.to_protobuf(sent, {"service.name": service}))
+    return decode_protobuf.decode(spans.to_protobuf(sent, {"service.name": service}))

@@ -5,7 +5,7 @@ import time
 
 from sqlalchemy import inspect
 
-from otelquorum.quorum.times import MINUTE
+from otelquorum.common.times import MINUTE
 from tests.support import spans
 from tests.support.agents import agent, chat, loop, says, tool, workflow
 from tests.support.facts import at

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from otelquorum.refusals import CannotStart
+from otelquorum.common.errors import StartupError
 from otelquorum.settings import load_settings
 from tests.support import spans
 from tests.support.agents import COMPLETE, SKIPPED, workflow
@@ -85,7 +85,7 @@ def test_the_daemon_follows_its_framework_rows(start, tmp_path):
 )
 def test_a_bad_policy_is_refused_with_its_key(tmp_path, text, message):
     (tmp_path / "quorum.yaml").write_text(text)
-    with pytest.raises(CannotStart, match=re.escape(message)):
+    with pytest.raises(StartupError, match=re.escape(message)):
         load_settings(tmp_path / "quorum.yaml", {}, {})
 
 

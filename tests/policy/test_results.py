@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
-from otelquorum.attributes import MAX_CONTENT
-from otelquorum.calls.content import UNKNOWN, parse
-from otelquorum.ingest.matcher import Matcher
-from otelquorum.ingest.scan import scan
-from otelquorum.otlp import from_json, from_protobuf
-from otelquorum.policy.model import Policy
+from otelquorum.common.semconv import MAX_CONTENT
+from otelquorum.ingest.extract import extract
+from otelquorum.otlp import decode_json, decode_protobuf
+from otelquorum.policy.core.model import Policy
+from otelquorum.policy.reading.content import UNKNOWN, parse
+from otelquorum.policy.reading.matcher import Matcher
 from tests.support import spans
 from tests.support.agents import (
     COMPLETE,
@@ -303,8 +303,8 @@ def test_content_that_cannot_be_read_loses_no_other_span():
         tool("review/docs#2", more={"gen_ai.tool.call.result": 7}),
     ]
     for batch in (
-        from_protobuf.decode(spans.to_protobuf(sent).replace(b"KEY__", b"KEY\xff\xfe")),
-        from_json.decode(spans.to_json(sent).replace(b'"intValue": "7"', b'"intValue": 1e999')),
+        decode_protobuf.decode(spans.to_protobuf(sent).replace(b"KEY__", b"KEY\xff\xfe")),
+        decode_json.decode(spans.to_json(sent).replace(b'"intValue": "7"', b'"intValue": 1e999')),
     ):
-        [trace] = scan(batch, 1, matcher).arrivals.traces.values()
+        [trace] = extract(batch, 1, matcher).batch.traces.values()
         assert len(trace.observations) == len(sent)

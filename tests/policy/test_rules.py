@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otelquorum.ingest.matcher import Matcher
-from otelquorum.ingest.scan import scan
-from otelquorum.otlp import from_protobuf
-from otelquorum.policy.chains import facts_of
-from otelquorum.policy.model import Policy
-from otelquorum.policy.segments import segments_of
+from otelquorum.ingest.extract import extract
+from otelquorum.otlp import decode_protobuf
+from otelquorum.policy.core.model import Policy
+from otelquorum.policy.core.segments import segments_of
+from otelquorum.policy.core.stitch import facts_of
+from otelquorum.policy.reading.matcher import Matcher
 from otelquorum.quorum.verdict import judge
-from otelquorum.runs.marks import BLIND
+from otelquorum.store.marks import LAST_SPAN_WITHOUT_POLICY
 from tests.support import spans
 from tests.support.agents import workflow
 from tests.support.facts import at
@@ -29,70 +29,70 @@ OPENAI = "openinference.instrumentation.openai_agents"
 
 
 @pytest.fixture
-def hear(timeline):
+def ingest(timeline):
     timeline.adopt(REVIEW)
 
     def send(*sent, seconds=None, scope=""):
         seconds = max(timeline.seconds, 10) if seconds is None else seconds
-        timeline.hear(from_protobuf.decode(spans.to_protobuf(sent, scope=scope)), seconds)
+        timeline.ingest(decode_protobuf.decode(spans.to_protobuf(sent, scope=scope)), seconds)
         return timeline.endings()
 
     return send
 
 
-def test_a_branchs_name_with_no_parent_alerts_nobody(hear):
-    assert hear(span("job/tests", failed=True), span("security"), span("job")) == []
+def test_a_branchs_name_with_no_parent_alerts_nobody(ingest):
+    assert ingest(span("job/tests", failed=True), span("security"), span("job")) == []
 
 
-def test_a_missing_ancestor_makes_the_run_uncertain_until_it_arrives(hear, timeline):
-    assert hear(*whole(ran=["tests"]), span("review/turn/security")) == [UNPLACED]
+def test_a_missing_ancestor_makes_the_run_uncertain_until_it_arrives(ingest, timeline):
+    assert ingest(*whole(ran=["tests"]), span("review/turn/security")) == [UNPLACED]
     timeline.until(100)
     assert "'security'" in timeline.rows()[0].verdict.explanation
-    assert hear(span("review/turn")) == [COMPLETE]
+    assert ingest(span("review/turn")) == [COMPLETE]
 
 
-def test_an_unplaced_failure_rules_out_complete_and_an_unplaced_success_does_not(hear):
-    assert hear(*whole(), span("review#2/security")) == [COMPLETE]
-    assert hear(span("review#2/tests", 3, 4, failed=True)) == [UNPLACED]
-    assert hear(span("review#2", 2, 9)) == [COMPLETE, FAILED]
+def test_an_unplaced_failure_rules_out_complete_and_an_unplaced_success_does_not(ingest):
+    assert ingest(*whole(), span("review#2/security")) == [COMPLETE]
+    assert ingest(span("review#2/tests", 3, 4, failed=True)) == [UNPLACED]
+    assert ingest(span("review#2", 2, 9)) == [COMPLETE, FAILED]
 
 
-def test_the_nearest_parent_takes_a_branch_that_both_owe(hear, timeline):
+def test_the_nearest_parent_takes_a_branch_that_both_owe(ingest, timeline):
     timeline.adopt(REVIEW, {"name": "security", "timeout": 900, "branches": ["tests"]})
     sent = [
         span("review", 0, 10),
         span("review/security", 1, 5),
         span("review/security/tests", 2, 3),
     ]
-    assert hear(*sent) == [SKIPPED, COMPLETE]
+    assert ingest(*sent) == [SKIPPED, COMPLETE]
 
 
-def test_an_inner_span_of_the_parents_name_is_no_second_run(hear, timeline):
-    assert hear(*whole("review/review", 1, 9)) == [COMPLETE]
+def test_an_inner_span_of_the_parents_name_is_no_second_run(ingest, timeline):
+    assert ingest(*whole("review/review", 1, 9)) == [COMPLETE]
     inner = timeline.rows()[0].run_id
-    assert hear(span("review", 0, 10, failed=True)) == [("incomplete", "parent_failed")]
+    assert ingest(span("review", 0, 10, failed=True)) == [("incomplete", "parent_failed")]
     assert timeline.rows()[0].run_id != inner
     assert timeline.count("runs", "complete") == 0
 
 
-def test_a_settled_run_keeps_its_id_and_is_counted_once(hear, timeline):
-    hear(*whole("review/review", 1, 9))
+def test_a_settled_run_keeps_its_id_and_is_counted_once(ingest, timeline):
+    ingest(*whole("review/review", 1, 9))
     timeline.until(100)
     [before] = timeline.rows()
-    assert hear(span("review", 0, 100)) == [COMPLETE]
+    assert ingest(span("review", 0, 100)) == [COMPLETE]
     timeline.until(200)
     assert (timeline.rows()[0].run_id, timeline.count("verdicts", "complete")) == (before.run_id, 1)
 
 
-def test_a_failure_of_the_parents_name_inside_a_branch_is_not_the_parents(hear):
-    assert hear(*whole(), span("review/tests/review", failed=True)) == [COMPLETE]
+def test_a_failure_of_the_parents_name_inside_a_branch_is_not_the_parents(ingest):
+    assert ingest(*whole(), span("review/tests/review", failed=True)) == [COMPLETE]
 
 
-def test_an_overnight_pause_is_one_run_and_moves_no_alert(hear, timeline):
-    assert hear(*whole(attributes=THREAD | PAUSES, ran=["tests"])) == [PAUSED]
+def test_an_overnight_pause_is_one_run_and_moves_no_alert(ingest, timeline):
+    assert ingest(*whole(attributes=THREAD | PAUSES, ran=["tests"])) == [PAUSED]
     timeline.until(50_000)
     assert timeline.endings() == [PAUSED]
-    assert hear(*whole("review", 50_000, 50_010, THREAD, "u", ["security"]), seconds=50_010) == [
+    assert ingest(*whole("review", 50_000, 50_010, THREAD, "u", ["security"]), seconds=50_010) == [
         COMPLETE
     ]
     timeline.until(60_000)
@@ -100,20 +100,20 @@ def test_an_overnight_pause_is_one_run_and_moves_no_alert(hear, timeline):
     assert (run.counted, run.verdict.deadline) == ({("verdicts", "", "complete")}, at(900 + 49_990))
 
 
-def test_an_abandoned_pause_ends_after_max_pause(hear, timeline):
-    hear(*whole(attributes=THREAD | PAUSES, ran=["tests"]))
+def test_an_abandoned_pause_ends_after_max_pause(ingest, timeline):
+    ingest(*whole(attributes=THREAD | PAUSES, ran=["tests"]))
     timeline.until(86_400 + 900)
     assert timeline.endings() == [PAUSED]
     timeline.until(86_400 + 901)
     assert timeline.endings() == [("incomplete", "deadline_expired")]
 
 
-def test_one_turns_work_does_not_cover_the_next_turns(hear):
+def test_one_turns_work_does_not_cover_the_next_turns(ingest):
     second = whole("review", 20, 30, THREAD, "u", ["tests"])
-    assert hear(*whole(attributes=THREAD), *second, seconds=30) == [COMPLETE, SKIPPED]
+    assert ingest(*whole(attributes=THREAD), *second, seconds=30) == [COMPLETE, SKIPPED]
 
 
-def test_a_parent_that_resumes_its_own_pause_is_not_paused(hear):
+def test_a_parent_that_resumes_its_own_pause_is_not_paused(ingest):
     def held(*given, **fields):
         made = span(*given, **fields)
         interrupt = span("x", attributes={"exception.type": "langgraph.errors.GraphInterrupt"})
@@ -127,7 +127,7 @@ def test_a_parent_that_resumes_its_own_pause_is_not_paused(hear):
         span("review/graph#2", 3, 6, resume),
     ]
     sent += [span("review/graph#2/security", 4, 5), span("review", 0, 10)]
-    assert hear(*sent, scope=LANGCHAIN) == [SKIPPED]
+    assert ingest(*sent, scope=LANGCHAIN) == [SKIPPED]
 
     # With its input hidden, a new turn shows only in the ids of its steps.
     def turn(trace, start, step, make):
@@ -135,46 +135,46 @@ def test_a_parent_that_resumes_its_own_pause_is_not_paused(hear):
         work = make("review/security", start + 1, start + 2, metadata, trace)
         return work, span("review", start, start + 9, metadata | {"session.id": trace}, trace)
 
-    hear(*turn("u", 20, "a", held), span("review/tests", 21, 22, trace="u"), seconds=30)
-    assert hear(*turn("v", 40, "b", span), seconds=50) == [SKIPPED, PAUSED, SKIPPED]
-    assert hear(*turn("w", 30, "a", span), seconds=50) == [SKIPPED, COMPLETE, SKIPPED]
+    ingest(*turn("u", 20, "a", held), span("review/tests", 21, 22, trace="u"), seconds=30)
+    assert ingest(*turn("v", 40, "b", span), seconds=50) == [SKIPPED, PAUSED, SKIPPED]
+    assert ingest(*turn("w", 30, "a", span), seconds=50) == [SKIPPED, COMPLETE, SKIPPED]
 
 
-def test_an_inner_workflow_that_settles_under_an_inherited_id_gives_it_back(hear, timeline):
+def test_an_inner_workflow_that_settles_under_an_inherited_id_gives_it_back(ingest, timeline):
     timeline.adopt(REVIEW, {"name": "pipeline", "timeout": 900, "branches": ["review"]})
     named = {"otelquorum.run.id": "ci-7"}
-    hear(*whole("pipeline/review", 1, 9, named))
-    assert hear(span("pipeline", 0, 100, named), seconds=100) == [COMPLETE, COMPLETE]
+    ingest(*whole("pipeline/review", 1, 9, named))
+    assert ingest(span("pipeline", 0, 100, named), seconds=100) == [COMPLETE, COMPLETE]
     assert timeline.row("ci-7").verdict.workflow == "pipeline"
 
 
-def test_a_chain_of_pauses_in_any_order(hear):
+def test_a_chain_of_pauses_in_any_order(ingest):
     last = whole("review", 40, 50, THREAD, "v", ["security"])
-    assert hear(*last, seconds=50) == [SKIPPED]
-    assert hear(*whole("review", 20, 30, THREAD | PAUSES, "u", [])) == [SKIPPED]
-    assert hear(*whole("review", 0, 10, THREAD | PAUSES, "t", ["tests"])) == [COMPLETE]
+    assert ingest(*last, seconds=50) == [SKIPPED]
+    assert ingest(*whole("review", 20, 30, THREAD | PAUSES, "u", [])) == [SKIPPED]
+    assert ingest(*whole("review", 0, 10, THREAD | PAUSES, "t", ["tests"])) == [COMPLETE]
 
 
-def test_a_given_run_id_joins_a_pause_and_cannot_be_reused(hear, timeline):
+def test_a_given_run_id_joins_a_pause_and_cannot_be_reused(ingest, timeline):
     named = {"otelquorum.run.id": "order/7"}
-    hear(*whole(attributes=named | PAUSES, ran=["tests"]))
-    assert hear(*whole("review", 20, 30, named, "u", ["security"]), seconds=30) == [COMPLETE]
+    ingest(*whole(attributes=named | PAUSES, ran=["tests"]))
+    assert ingest(*whole("review", 20, 30, named, "u", ["security"]), seconds=30) == [COMPLETE]
     assert timeline.rows()[0].run_id == "order/7"
     again = whole("review", 40, 50, named, "v", [])
-    assert hear(*again, seconds=50) == [("uncertain", "run_id_reused")]
+    assert ingest(*again, seconds=50) == [("uncertain", "run_id_reused")]
 
 
-def test_a_parent_that_started_and_never_ended_expires(hear, timeline):
+def test_a_parent_that_started_and_never_ended_expires(ingest, timeline):
     opened = {"otelquorum.open": True}
     sent = [
         span("review", 0, 0, opened),
         span("review/tests"),
         span("review/security", 1, 1, opened),
     ]
-    assert hear(*sent) == [("waiting", "awaiting_receipts")]
+    assert ingest(*sent) == [("waiting", "awaiting_receipts")]
     timeline.until(901)
     assert timeline.endings() == [("incomplete", "deadline_expired")]
-    assert hear(*whole(end=950), seconds=950) == [COMPLETE]
+    assert ingest(*whole(end=950), seconds=950) == [COMPLETE]
 
 
 def agent(path, start, end, **fields):
@@ -184,24 +184,24 @@ def agent(path, start, end, **fields):
     )
 
 
-def test_the_claim_moves_along_a_chain_of_handoffs(hear, timeline):
+def test_the_claim_moves_along_a_chain_of_handoffs(ingest, timeline):
     first = [
         agent("w/review", 0, 3),
         span("w/review/tests"),
         span("w/review/handoff to writer", 2, 3),
     ]
-    assert hear(*first, scope=OPENAI) == [("waiting", "awaiting_receipts")]
+    assert ingest(*first, scope=OPENAI) == [("waiting", "awaiting_receipts")]
     second = [agent("w/writer", 3, 5), span("w/writer/handoff to security", 4, 5)]
-    assert hear(*second, scope=OPENAI) == [("waiting", "awaiting_receipts")]
-    assert hear(agent("w/security", 5, 9), scope=OPENAI) == [COMPLETE]
+    assert ingest(*second, scope=OPENAI) == [("waiting", "awaiting_receipts")]
+    assert ingest(agent("w/security", 5, 9), scope=OPENAI) == [COMPLETE]
     assert timeline.rows()[0].verdict.claimed_at == at(9)
 
 
-def test_a_tool_that_returns_nothing_was_not_held_if_its_agent_went_on(hear):
+def test_a_tool_that_returns_nothing_was_not_held_if_its_agent_went_on(ingest):
     silent = {"openinference.span.kind": "TOOL", "tool.name": "security", "input.value": "{}"}
     sent = [agent("review", 0, 9), span("review/tests"), span("review/security", 1, 2, silent)]
-    assert hear(*sent, scope=OPENAI) == [PAUSED]
-    assert hear(span("review/turn", 3, 4), scope=OPENAI) == [COMPLETE]
+    assert ingest(*sent, scope=OPENAI) == [PAUSED]
+    assert ingest(span("review/turn", 3, 4), scope=OPENAI) == [COMPLETE]
 
 
 @pytest.mark.parametrize(
@@ -257,13 +257,13 @@ def test_evidence_comes_from_the_branchs_own_spans(attributes, reason):
     assert verdict.reason == reason
 
 
-def test_an_edit_changes_no_run_that_is_under_way(hear, timeline):
-    hear(span("review/tests"), *whole(attributes=THREAD | PAUSES, trace="p", ran=["tests"]))
+def test_an_edit_changes_no_run_that_is_under_way(ingest, timeline):
+    ingest(span("review/tests"), *whole(attributes=THREAD | PAUSES, trace="p", ran=["tests"]))
     timeline.adopt(REVIEW | {"branches": ["docs"]})
     timeline.restart(20)
     resumed = whole("review", 20, 30, THREAD, "q", ["security"])
     new = whole("review", 21, 30, trace="n")
-    assert hear(*whole(ran=["security"]), *resumed, *new, seconds=30) == [
+    assert ingest(*whole(ran=["security"]), *resumed, *new, seconds=30) == [
         COMPLETE,
         COMPLETE,
         SKIPPED,
@@ -271,12 +271,12 @@ def test_an_edit_changes_no_run_that_is_under_way(hear, timeline):
     assert [len(row.verdict.branches) for row in timeline.rows()] == [2, 2, 1]
 
 
-def test_a_parent_that_was_at_work_before_any_policy_is_not_judged(hear, timeline):
-    timeline.ledger.mark({BLIND: at(5)})
-    assert hear(span("review", 0, 10), *whole("review", 6, 10, trace="u")) == [COMPLETE]
+def test_a_parent_that_was_at_work_before_any_policy_is_not_judged(ingest, timeline):
+    timeline.runs.set_marks({LAST_SPAN_WITHOUT_POLICY: at(5)})
+    assert ingest(span("review", 0, 10), *whole("review", 6, 10, trace="u")) == [COMPLETE]
 
 
-def test_observations_expire_and_a_replay_then_changes_nothing(hear, timeline):
+def test_observations_expire_and_a_replay_then_changes_nothing(ingest, timeline):
     def stored():
         with outside_engine(timeline.url).connect() as connection:
             tables = ("traces", "chunks", "segments")
@@ -284,7 +284,7 @@ def test_observations_expire_and_a_replay_then_changes_nothing(hear, timeline):
                 connection.exec_driver_sql(f"SELECT count(*) FROM {t}").scalar() for t in tables
             ]
 
-    hear(*whole(), span("GET", trace="web"))
+    ingest(*whole(), span("GET", trace="web"))
     assert stored() == [2, 2, 1]
     timeline.until(3600)
     assert stored() == [1, 1, 1]
@@ -292,20 +292,20 @@ def test_observations_expire_and_a_replay_then_changes_nothing(hear, timeline):
     assert stored() == [0, 0, 0]
 
     timeline.adopt(REVIEW | {"branches": ["docs"]})
-    assert hear(span("review", 0, 10)) == [COMPLETE]
+    assert ingest(span("review", 0, 10)) == [COMPLETE]
     assert timeline.count("verdicts", "complete") == 1
 
 
-def test_a_trace_past_the_limit_is_uncertain(hear, monkeypatch):
-    monkeypatch.setattr("otelquorum.policy.segments.MAX_TRACE_SPANS", 2)
-    hear(*whole()[:2])
-    assert hear(span("review/tests#2", 3, 4, failed=True), whole()[2]) == [UNPLACED]
+def test_a_trace_past_the_limit_is_uncertain(ingest, monkeypatch):
+    monkeypatch.setattr("otelquorum.policy.core.segments.MAX_TRACE_SPANS", 2)
+    ingest(*whole()[:2])
+    assert ingest(span("review/tests#2", 3, 4, failed=True), whole()[2]) == [UNPLACED]
 
 
 def verdicts(sent, workflow=REVIEW):
     policy = Policy.model_validate({"workflows": [workflow]})
     matcher = Matcher([policy])
-    traces = scan(from_protobuf.decode(spans.to_protobuf(sent)), at(10), matcher).arrivals.traces
+    traces = extract(decode_protobuf.decode(spans.to_protobuf(sent)), at(10), matcher).batch.traces
     derived = (segments_of(key.hex(), each, policy, 0, at(20)) for key, each in traces.items())
     found = [segment for each in derived for segment in each.segments]
     return [
@@ -352,9 +352,9 @@ def test_no_two_runs_are_complete_on_one_spans_work(sent):
     assert complete <= sum(each.name == "security" and not each.status.code for each in sent)
 
 
-def test_a_failure_that_is_returned_as_data_is_a_failure(hear):
+def test_a_failure_that_is_returned_as_data_is_a_failure(ingest):
     returned = span("review/security", attributes={"error.type": "tool_error"})
-    assert hear(returned, *whole(ran=["tests"])) == [FAILED]
+    assert ingest(returned, *whole(ran=["tests"])) == [FAILED]
 
 
 @pytest.mark.parametrize("time", [0, 2**64 - 1])
@@ -362,31 +362,31 @@ def test_a_failure_that_is_returned_as_data_is_a_failure(hear):
     ("field", "state"),
     [("start_time_unix_nano", "waiting"), ("end_time_unix_nano", "uncertain")],
 )
-def test_a_parents_impossible_time_sets_no_deadline(hear, timeline, field, state, time):
+def test_a_parents_impossible_time_sets_no_deadline(ingest, timeline, field, state, time):
     parent = span("review", 0, 10, PAUSES)
     setattr(parent, field, time)
-    hear(parent)
+    ingest(parent)
     [run] = timeline.rows()
     assert run.verdict.state == state
     assert at(0) <= run.verdict.frozen_at <= at(10)
 
 
-def test_the_way_to_a_slow_branch_is_kept_for_as_long_as_its_run_may_last(hear, timeline):
+def test_the_way_to_a_slow_branch_is_kept_for_as_long_as_its_run_may_last(ingest, timeline):
     timeline.adopt(workflow("train", timeout="4h"))
-    hear(span("review/enqueue", 0, 1), span("GET", trace="web"), seconds=1)
+    ingest(span("review/enqueue", 0, 1), span("GET", trace="web"), seconds=1)
     timeline.until(3 * 3600)
     with outside_engine(timeline.url).connect() as connection:
         assert connection.exec_driver_sql("SELECT count(*) FROM traces").scalar() == 1
-    assert hear(span("review/enqueue/train", 1, 10_000), span("review", 0, 10_800)) == [COMPLETE]
+    assert ingest(span("review/enqueue/train", 1, 10_000), span("review", 0, 10_800)) == [COMPLETE]
 
 
 @pytest.mark.parametrize("hours", [26, 20 * 24])
-def test_an_approval_after_any_time_continues_its_run_and_alerts_nobody(hear, timeline, hours):
-    hear(*whole(attributes=THREAD | PAUSES, ran=["tests"]))
+def test_an_approval_after_any_time_continues_its_run_and_alerts_nobody(ingest, timeline, hours):
+    ingest(*whole(attributes=THREAD | PAUSES, ran=["tests"]))
     then = hours * 3600
     opened = span("review", then, then, THREAD | {"otelquorum.open": True}, "q")
-    hear(opened, seconds=then)
-    assert hear(
+    ingest(opened, seconds=then)
+    assert ingest(
         *whole("review", then, then + 100, THREAD, "q", ["security"]), seconds=then + 100
     ) == [COMPLETE]
     timeline.until(then + 1000)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from otelquorum.documents import read_document
+from otelquorum.common.yaml_loader import read_document
 from otelquorum.frameworks.table import builtin_table
-from otelquorum.offline.court import Court
 from otelquorum.offline.draft import Drafter
+from otelquorum.offline.evaluator import OfflineEvaluator
 from otelquorum.offline.trace_files import read_traces
 from otelquorum.settings import Settings
 from tests.support.agents import COMPLETE, FAILED, SKIPPED, STOPPED
@@ -19,10 +19,10 @@ EXPECTED = json.loads((STACKS / "expected.json").read_text())
 
 
 def verdicts(path, *workflows):
-    with Court(Settings.model_validate({"workflows": list(workflows)})) as court:
-        read_traces(str(path), court.hear)
-        court.close_hearing()
-        return [run.verdict for run in court.runs()]
+    with OfflineEvaluator(Settings.model_validate({"workflows": list(workflows)})) as evaluator:
+        read_traces(str(path), evaluator.ingest)
+        evaluator.finish()
+        return [run.verdict for run in evaluator.runs()]
 
 
 def endings(path, *workflows):
@@ -32,7 +32,7 @@ def endings(path, *workflows):
 def drafted(folder, *paths):
     drafter = Drafter(builtin_table())
     for path in paths:
-        read_traces(str(path), drafter.hear)
+        read_traces(str(path), drafter.ingest)
     (folder / "draft").write_text(drafter.draft())
     return read_document(folder / "draft")["workflows"]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from otelquorum.otlp import from_protobuf
+from otelquorum.otlp import decode_protobuf
 from tests.support import spans
 from tests.support.agents import (
     COMPLETE,
@@ -171,13 +171,13 @@ def test_an_interrupt_that_is_only_an_error_type_is_a_pause():
 def test_it_needs_a_person_and_heals_if_the_missing_span_comes(timeline):
     timeline.adopt(workflow())
     sent = [agent(), WORK, chat("review/chat", 5, None, [asks(("c", "lookup"))], "tool_calls")]
-    timeline.hear(from_protobuf.decode(spans.to_protobuf(sent)), 100)
+    timeline.ingest(decode_protobuf.decode(spans.to_protobuf(sent)), 100)
     timeline.until(300)
     [run] = timeline.rows()
     assert (run.settled, run.verdict.alarming, run.verdict.claim) == (True, True, "success")
     assert timeline.count("unsupported_claims", "incomplete") == 1
 
-    timeline.hear(from_protobuf.decode(spans.to_protobuf([tool("review/lookup", 7, 8)])))
+    timeline.ingest(decode_protobuf.decode(spans.to_protobuf([tool("review/lookup", 7, 8)])))
     assert timeline.endings() == [COMPLETE]
 
 

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from otelquorum.ingest.scan import scan
-from otelquorum.otlp import from_json, from_protobuf
+from otelquorum.ingest.extract import extract
+from otelquorum.otlp import decode_json, decode_protobuf
 from otelquorum.quorum.verdict import judge
 from tests.support import spans
 from tests.support.facts import at
 
 CASES = json.loads((Path(__file__).parent / "verdicts.json").read_text())["cases"]
 ENCODINGS = {
-    "protobuf": lambda sent: from_protobuf.decode(spans.to_protobuf(sent)),
-    "json": lambda sent: from_json.decode(spans.to_json(sent)),
+    "protobuf": lambda sent: decode_protobuf.decode(spans.to_protobuf(sent)),
+    "json": lambda sent: decode_json.decode(spans.to_json(sent)),
 }
 
 
@@ -36,7 +36,7 @@ def spans_of(case):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_worked_case(case, encoding):
     now, expect = at(case["now"]), case["expect"]
-    verdict = judge(scan(ENCODINGS[encoding](spans_of(case)), now).arrivals.facts["r"], now)
+    verdict = judge(extract(ENCODINGS[encoding](spans_of(case)), now).batch.facts["r"], now)
 
     assert (verdict.state, verdict.reason) == (expect["state"], expect["reason"])
     if "branches" in expect:

@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from otelquorum.quorum.dossier import Dossier
 from otelquorum.quorum.facts import BadFact, Missed, Resolution, Revision
-from otelquorum.quorum.trust import unknown_branches
+from otelquorum.quorum.integrity import unknown_branches
+from otelquorum.quorum.run_facts import RunFacts
 from otelquorum.quorum.verdict import judge
 from tests.support.facts import at, claim, decline, expansion, freeze, pause, receipt, resume
 from tests.support.helpers import manifest
@@ -233,10 +233,14 @@ def test_a_revision_keeps_the_first_freeze_or_else_the_first_fact(facts, first):
 
 @pytest.mark.parametrize(("most", "state"), [(2, "waiting"), (1, "uncertain")])
 def test_a_run_may_declare_as_many_items_as_the_limit(monkeypatch, most, state):
-    monkeypatch.setattr("otelquorum.quorum.trust.MAX_ITEMS", most)
+    monkeypatch.setattr("otelquorum.quorum.integrity.MAX_ITEMS", most)
     assert judge([owing(each=True), expansion("a", "xy")], at(100)).state == state
 
 
 def test_with_no_manifest_nothing_is_known_or_accepted():
-    dossier = Dossier([receipt("a")])
-    assert (unknown_branches(dossier), dossier.accepted, dossier.rivals) == ({"a"}, set(), [])
+    run_facts = RunFacts([receipt("a")])
+    assert (unknown_branches(run_facts), run_facts.accepted, run_facts.conflicting_manifests) == (
+        {"a"},
+        set(),
+        [],
+    )

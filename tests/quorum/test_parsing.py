@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otelquorum.quorum import times
+from otelquorum.common import times
+from otelquorum.common.times import format_duration, format_time, parse_duration, parse_time
 from otelquorum.quorum.manifest import InvalidManifest, parse_manifest, validate_manifest
-from otelquorum.quorum.times import format_duration, format_time, parse_duration, parse_time
 from tests.support.helpers import manifest
 
 

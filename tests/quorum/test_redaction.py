@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otelquorum.graph.names import address_id, node_id, redacted_id
-from otelquorum.graph.series import KINDS, name_of
-from otelquorum.quorum.fields import MAX_NAME, check_text, item_name
+from otelquorum.common.models import MAX_NAME, check_text, item_name
+from otelquorum.graph.build.node_ids import address_id, node_id, redacted_id
+from otelquorum.graph.series.measures import KINDS, name_of
 from otelquorum.quorum.manifest import InvalidManifest, parse_manifest
 
 # Each hides `hush`.

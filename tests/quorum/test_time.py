@@ -3,11 +3,11 @@
 import msgspec
 import pytest
 
+from otelquorum.common.times import DAY, SECOND, format_time
 from otelquorum.quorum.deadline import is_paused
-from otelquorum.quorum.dossier import Dossier
 from otelquorum.quorum.facts import Acknowledgement
-from otelquorum.quorum.settling import Patience, can_settle, settles_at
-from otelquorum.quorum.times import DAY, SECOND, format_time
+from otelquorum.quorum.run_facts import RunFacts
+from otelquorum.quorum.settling import SettleConfig, can_settle, settles_at
 from otelquorum.quorum.verdict import Verdict, judge
 from tests.support.facts import at, claim, expansion, freeze, pause, receipt, resume
 from tests.support.helpers import manifest
@@ -47,7 +47,7 @@ def test_a_verdict_with_no_manifest():
     verdict = judge([receipt("a", trace_id=None)], at(100))
     has(verdict, manifest_version=None, frozen_at=None, optional_quorum=0, branches=[])
     has(verdict, from_spans=False, acknowledged=False, mode="alert", labels={})
-    assert is_paused(Dossier([pause(5)]))
+    assert is_paused(RunFacts([pause(5)]))
 
 
 def test_a_stored_verdict_may_lack_the_fields_that_have_defaults():
@@ -109,4 +109,6 @@ BY_API = freeze(manifest("a"), **API)
     ],
 )
 def test_when_a_verdict_settles(facts, disturbed, settled):
-    assert settles_at(judge(facts, at(100)), at(100), at(disturbed + 60), Patience()) == at(settled)
+    assert settles_at(judge(facts, at(100)), at(100), at(disturbed + 60), SettleConfig()) == at(
+        settled
+    )

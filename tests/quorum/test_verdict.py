@@ -2,8 +2,8 @@
 
 import pytest
 
+from otelquorum.common.times import format_time
 from otelquorum.quorum.facts import Resolution, Revision
-from otelquorum.quorum.times import format_time
 from otelquorum.quorum.verdict import judge
 from tests.support.facts import at, claim, freeze, receipt
 from tests.support.helpers import manifest
@@ -72,7 +72,7 @@ def test_assurance_says_whether_a_span_stood_in_for_a_check(verified, assurance)
 
 
 def test_a_full_run_is_never_complete(monkeypatch):
-    monkeypatch.setattr("otelquorum.quorum.trust.MAX_FACTS", len(HEALTHY))
+    monkeypatch.setattr("otelquorum.quorum.integrity.MAX_FACTS", len(HEALTHY))
     assert ending(HEALTHY) == ("uncertain", "too_many_facts")
 
 

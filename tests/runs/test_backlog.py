@@ -5,8 +5,8 @@ from collections import defaultdict
 
 import pytest
 
-from otelquorum.otlp.from_protobuf import decode
-from otelquorum.quorum.times import SECOND
+from otelquorum.common.times import SECOND
+from otelquorum.otlp.decode_protobuf import decode
 from tests.support import spans
 from tests.support.facts import at
 from tests.support.helpers import manifest
@@ -40,7 +40,7 @@ def play(timeline, arrival, restart_at=None):
     for seconds, service, export in sorted(arrivals, key=lambda each: each[0]):
         if restart_at and timeline.seconds < restart_at <= seconds:
             timeline.restart(restart_at)
-        timeline.hear(decode(spans.to_protobuf(export, {"service.name": service})), seconds)
+        timeline.ingest(decode(spans.to_protobuf(export, {"service.name": service})), seconds)
     timeline.until(timeline.seconds + 1000)
 
 

@@ -2,9 +2,10 @@ import random
 
 import pytest
 
-from otelquorum.otlp.from_protobuf import decode
-from otelquorum.runs import amendments, labels
-from otelquorum.runs.rules import Caps
+from otelquorum.otlp.decode_protobuf import decode
+from otelquorum.runs import commands
+from otelquorum.runs.config import ServiceCaps
+from otelquorum.runs.counters import cardinality
 from tests.support import spans
 from tests.support.facts import at, claim, freeze, receipt
 from tests.support.helpers import manifest
@@ -17,7 +18,7 @@ def dropped(timeline, cause, service="runaway"):
 
 
 def test_a_runaway_is_shed_alone_and_visibly(timeline_with):
-    timeline = timeline_with(caps=Caps(open_runs=3))
+    timeline = timeline_with(caps=ServiceCaps(open_runs=3))
     for number in range(5):
         timeline.send(0, freeze(ONE), run_id=f"r{number}", service="runaway")
     timeline.send(0, freeze(ONE), run_id="other", service="calm")
@@ -32,19 +33,19 @@ def test_a_runaway_is_shed_alone_and_visibly(timeline_with):
 
 
 def test_a_shed_failure_cannot_be_outvoted_until_a_person_says_so(timeline_with):
-    timeline = timeline_with(caps=Caps(open_runs=1))
+    timeline = timeline_with(caps=ServiceCaps(open_runs=1))
     timeline.send(0, freeze(ONE), run_id="first")
     assert timeline.send(10, receipt("a", status="failed")) is None
     row = timeline.send(60, freeze(ONE), receipt("a"), claim(), service="another")
     assert (row.verdict.state, row.verdict.reason) == ("uncertain", "shed")
     doubt = timeline.record().facts[-1].id
     assert doubt in row.verdict.explanation
-    timeline.ledger.amend("r", amendments.resolve("r", [doubt], "rerun", "lead", at(60)))
+    timeline.runs.execute("r", commands.resolve("r", [doubt], "rerun", "lead", at(60)))
     assert timeline.until(200).verdict.state == "complete"
 
 
 def test_receipts_are_capped_and_repeats_are_not_shed(timeline_with):
-    timeline = timeline_with(caps=Caps(receipts=4))
+    timeline = timeline_with(caps=ServiceCaps(receipts=4))
     timeline.send(10, freeze(ONE), receipt("a"), run_id="whole", service="runaway")
     timeline.send(10, freeze(ONE), receipt("a"), service="runaway")
     assert timeline.send(11, receipt("a", attempt=2)).verdict.reason == "shed"
@@ -56,7 +57,7 @@ def test_receipts_are_capped_and_repeats_are_not_shed(timeline_with):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_shedding_never_changes_a_verdict_except_into_doubt(timeline_with, seed):
-    timeline, chance = timeline_with(caps=Caps(open_runs=1, receipts=4)), random.Random(seed)
+    timeline, chance = timeline_with(caps=ServiceCaps(open_runs=1, receipts=4)), random.Random(seed)
     sent = [(f"r{n}", fact) for n in range(20) for fact in (freeze(ONE), receipt("a"), claim())]
     sent += [(f"r{n}", receipt("a", status="failed")) for n in range(0, 20, 2)]
     for run_id, fact in chance.sample(sent, len(sent)):
@@ -68,17 +69,17 @@ def test_shedding_never_changes_a_verdict_except_into_doubt(timeline_with, seed)
 
 
 def test_a_policys_runs_are_under_their_services_cap(timeline_with):
-    timeline = timeline_with(caps=Caps(open_runs=2))
+    timeline = timeline_with(caps=ServiceCaps(open_runs=2))
     timeline.adopt({"name": "review", "timeout": "1m", "branches": [{"id": "tests"}]})
     for number in range(1, 5):
         parent = spans.span({"otelquorum.open": True}, name="review", end=at(0))
         parent.trace_id = bytes([number] * 16)
-        timeline.hear(decode(spans.to_protobuf([parent], {"service.name": "runaway"})))
+        timeline.ingest(decode(spans.to_protobuf([parent], {"service.name": "runaway"})))
     assert (len(timeline.rows()), dropped(timeline, "open_runs")) == (2, 2)
 
 
 def test_labels_are_capped_for_each_service_and_still_alarm(timeline_with):
-    timeline = timeline_with(caps=Caps(workflows=2, branches=3))
+    timeline = timeline_with(caps=ServiceCaps(workflows=2, branches=3))
     for number in range(6):
         owed = manifest("a", "b", workflow=f"w{number}")
         timeline.send(60, freeze(owed), claim(), run_id=f"r{number}", service="runaway")
@@ -95,7 +96,7 @@ def test_labels_are_capped_for_each_service_and_still_alarm(timeline_with):
 
 
 def test_gauges_stay_right_when_a_cap_is_raised(timeline_with):
-    timeline = timeline_with(caps=Caps(workflows=1))
+    timeline = timeline_with(caps=ServiceCaps(workflows=1))
     for name in ("first", "second"):
         timeline.send(0, freeze(manifest(workflow=name)), run_id=name)
     timeline = timeline_with()
@@ -105,7 +106,7 @@ def test_gauges_stay_right_when_a_cap_is_raised(timeline_with):
 
 
 def test_service_names_are_capped_too(timeline, monkeypatch):
-    monkeypatch.setattr(labels, "MAX_SERVICES", 2)
+    monkeypatch.setattr(cardinality, "MAX_SERVICES", 2)
     for name in "abcd":
         timeline.send(0, freeze(), run_id=name, service=name)
     open_runs = {s.workflow: n for s, n in timeline.counters().items() if s.metric == "open_runs"}
@@ -124,7 +125,7 @@ def test_a_caller_of_the_api_is_told_and_spans_are_counted(start):
 
 
 def test_runs_with_no_manifest_use_up_no_cap(timeline_with):
-    timeline = timeline_with(caps=Caps(open_runs=3, receipts=5))
+    timeline = timeline_with(caps=ServiceCaps(open_runs=3, receipts=5))
     for number in range(10):
         timeline.send(10, receipt("a"), run_id=f"wrong id {number}")
     for fact in (receipt("a"), freeze(ONE), claim()):

@@ -2,11 +2,11 @@
 
 import pytest
 
-from otelquorum.clock import Clock
+from otelquorum.common.clock import Clock
+from otelquorum.common.times import SECOND
 from otelquorum.quorum.facts import Origin
-from otelquorum.quorum.times import SECOND
 from otelquorum.quorum.verdict import judge
-from otelquorum.runs.marks import DISTURBED, HEARD
+from otelquorum.store.marks import LAST_DISRUPTION, LAST_SPAN
 from otelquorum.store.rows import RunFilter
 from tests.support.facts import at, claim, freeze, receipt
 from tests.support.helpers import manifest
@@ -22,7 +22,7 @@ class Machine:
         self.clock = Clock(lambda: at(self.seconds + self.error), lambda: self.seconds * SECOND)
 
 
-@pytest.mark.parametrize("error", [DAY, -DAY, -7])
+@pytest.mark.parametrize("error", [DAY, -DAY])
 def test_a_step_is_followed_only_when_a_sender_agrees_or_none_objects(error):
     machine = Machine()
     clock, machine.error = machine.clock, error
@@ -36,6 +36,14 @@ def test_a_step_is_followed_only_when_a_sender_agrees_or_none_objects(error):
     assert clock.now() == at(900 + error)
     machine.seconds = 1200
     assert clock.now() == at(1200)
+
+
+def test_a_late_span_does_not_confirm_a_small_step_back():
+    machine = Machine()
+    machine.error = -7
+    assert (machine.clock.now(), machine.clock.compare([at(-7)])) == (at(0), False)
+    machine.seconds = 300
+    assert machine.clock.now() == at(293)
 
 
 def test_slewing_is_followed():
@@ -54,20 +62,20 @@ def test_all_recovers_after_a_clock_was_a_day_ahead(timeline, restarts):
     )
     timeline.send(0, freeze(manifest("a", timeout="1h")), run_id="open")
     timeline.seconds = DAY
-    timeline.ledger.mark({DISTURBED: at(DAY), HEARD: at(DAY)})
+    timeline.runs.set_marks({LAST_DISRUPTION: at(DAY), LAST_SPAN: at(DAY)})
     skip(DAY, "during")
     timeline.until(DAY + 70)
     skip(DAY + 70, "unsettled")
 
     timeline.seconds = 80
-    timeline.restart(80) if restarts else timeline.ledger.sweep()
+    timeline.restart(80) if restarts else timeline.sweeper.sweep()
     skip(81, "after")
     timeline.until(141)
     assert timeline.row("open").verdict.state == "waiting"
     assert timeline.count("false_complete") == 3
     assert at(81) < timeline.count("last_alarm_timestamp_seconds", "false_complete", "a") < at(141)
     with timeline.database.read() as snapshot:
-        assert snapshot.marks()[HEARD] <= at(141)
+        assert snapshot.marks.all()[LAST_SPAN] <= at(141)
         assert len(snapshot.newest_runs(RunFilter(start=at(0), end=at(200)), None, 9)) == 4
     assert timeline.until(4000) is None
     assert timeline.row("open").verdict.reason == "deadline_expired"
@@ -95,7 +103,7 @@ def test_small_skew(facts, reason):
 
 
 def test_a_replay_of_old_spans_keeps_its_date_and_alerts_nobody(timeline_with):
-    timeline, then = timeline_with(announces=True), -60 * DAY
+    timeline, then = timeline_with(has_webhook=True), -60 * DAY
     timeline.send(0, freeze(), claim(0), run_id="before")
     timeline.send(1, freeze(seconds=then, received=1), claim(then + 9, received=1))
     timeline.send(2, freeze(seconds=-DAY, received=2), claim(9 - DAY, received=2), run_id="queued")
@@ -103,7 +111,7 @@ def test_a_replay_of_old_spans_keeps_its_date_and_alerts_nobody(timeline_with):
     assert (row.verdict.state, row.settled, row.needs_person) == ("false_complete", True, False)
     assert (row.created_at, timeline.count("false_complete")) == (at(then), 2)
     with timeline.database.read() as snapshot:
-        assert snapshot.notices.count() == 2
+        assert snapshot.notifications.count() == 2
         for start, end, listed in [(then, then + 9, 1), (then, 9, 3), (-9, 9, 2)]:
             among = RunFilter(start=at(start), end=at(end))
             assert len(snapshot.newest_runs(among, None, 9)) == listed

@@ -1,11 +1,11 @@
 from contextlib import closing
 
-from otelquorum.otlp.from_protobuf import decode
-from otelquorum.policy import versions
-from otelquorum.policy.segments import segments_of
+from otelquorum.otlp.decode_protobuf import decode
+from otelquorum.policy.core import version_choice
+from otelquorum.policy.core.segments import segments_of
 from otelquorum.quorum.verdict import judge
-from otelquorum.runs import posting
-from otelquorum.runs.arrivals import Arrivals, pack
+from otelquorum.runs import pipeline
+from otelquorum.store.batch import IngestBatch, pack
 from otelquorum.store.database import Database
 from tests.support.facts import at, claim, freeze, receipt
 from tests.support.helpers import COMMAND, manifest
@@ -14,7 +14,7 @@ from tests.support.traces import span, whole
 
 
 def accept(timeline, run_id, *facts):
-    timeline.ledger.inbox.accept([Arrivals({run_id: list(facts)}, services={run_id: "agent"})])
+    timeline.runs.accept([IngestBatch({run_id: list(facts)}, services={run_id: "agent"})])
 
 
 def test_what_was_accepted_before_a_restart_is_judged_before_its_run_settles(timeline):
@@ -22,7 +22,7 @@ def test_what_was_accepted_before_a_restart_is_judged_before_its_run_settles(tim
     timeline.until(10)
     accept(timeline, "r", receipt("tests", 0.5))
     timeline.restart(3000)
-    timeline.ledger.sweep()
+    timeline.sweeper.sweep()
     assert timeline.until(4000).verdict.state == "complete"
     assert timeline.count("false_complete") == 0
 
@@ -32,21 +32,21 @@ def test_facts_that_meet_a_fault_of_ours_are_kept_and_hold_up_no_other_run(timel
         assert not any(getattr(fact, "status", "") == "failed" for fact in facts)
         return judge(facts, *rest)
 
-    monkeypatch.setattr(posting, "judge", judge_all_but_failures)
+    monkeypatch.setattr(pipeline, "judge", judge_all_but_failures)
     timeline.send(5, freeze(manifest("tests")), receipt("tests", 1), claim(3))
     accept(timeline, "before", freeze())
     accept(timeline, "r", receipt("tests", 2, status="failed"))
     with timeline.database.write() as transaction:
         transaction.inbox.add(b"damaged", 1, at(5))
     accept(timeline, "after", freeze())
-    timeline.ledger.inbox.catch_up()
+    timeline.runs.drain_inbox()
     states = {row.run_id: row.verdict.state for row in timeline.rows()}
     assert states == {"before": "waiting", "r": "uncertain", "after": "waiting"}
     assert set_aside(timeline) == 2
 
     monkeypatch.undo()
     timeline.restart(6)
-    timeline.ledger.sweep()
+    timeline.sweeper.sweep()
     assert (timeline.row().verdict.reason, set_aside(timeline)) == ("conflicting_receipts", 1)
 
 
@@ -55,11 +55,11 @@ def test_a_trace_that_meets_a_fault_of_ours_holds_up_no_other_run(timeline, monk
         assert not any(each.failed for each in trace.observations)
         return segments_of(trace_id, trace, *rest)
 
-    monkeypatch.setattr(versions, "segments_of", derive_all_but_failures)
+    monkeypatch.setattr(version_choice, "segments_of", derive_all_but_failures)
     timeline.adopt({"name": "review", "timeout": 900, "branches": ["tests", "security"]})
-    timeline.hear(decode(to_protobuf(whole())), 10)
+    timeline.ingest(decode(to_protobuf(whole())), 10)
     failure = span("review/tests#again", 3, 4, failed=True)
-    timeline.hear(decode(to_protobuf([failure, *whole(start=1, trace="u", ran=["tests"])])), 11)
+    timeline.ingest(decode(to_protobuf([failure, *whole(start=1, trace="u", ran=["tests"])])), 11)
     timeline.until(100)
     assert [(row.verdict.state, row.settled) for row in timeline.rows()] == [
         ("uncertain", True),
@@ -69,7 +69,7 @@ def test_a_trace_that_meets_a_fault_of_ours_holds_up_no_other_run(timeline, monk
 
     monkeypatch.undo()
     timeline.restart(101)
-    timeline.ledger.sweep()
+    timeline.sweeper.sweep()
     timeline.until(102)
     facts = timeline.record(timeline.rows()[0].run_id).facts
     assert any(getattr(fact, "status", "") == "failed" for fact in facts)
@@ -79,7 +79,7 @@ def test_a_trace_that_meets_a_fault_of_ours_holds_up_no_other_run(timeline, monk
 def test_a_start_waits_for_all_that_a_crash_left_in_the_inbox(start, tmp_path):
     url = f"sqlite:///{tmp_path}/crashed.db"
     with closing(Database(url)) as database, database.write() as transaction:
-        transaction.inbox.add(pack([Arrivals({"r": [freeze()]})]), 1, at(0))
+        transaction.inbox.add(pack([IngestBatch({"r": [freeze()]})]), 1, at(0))
     slowly = """
 import time
 from otelquorum.runs import inbox, writer

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from otelquorum.quorum.facts import Origin
 from otelquorum.quorum.verdict import judge
-from otelquorum.runs.labels import MAX_LABEL_SETS
+from otelquorum.runs.counters.cardinality import MAX_LABEL_SETS
 from tests.support import spans
 from tests.support.facts import at, claim, freeze, receipt
 from tests.support.helpers import ending, eventually, execute, manifest

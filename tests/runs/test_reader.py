@@ -3,7 +3,7 @@ from contextlib import closing
 
 from otelquorum.runs import reader
 from otelquorum.store.database import Database
-from otelquorum.store.reads import Snapshot
+from otelquorum.store.snapshot import Snapshot
 
 
 def test_a_scrape_is_answered_while_the_writer_is_held_up(tmp_path, monkeypatch):
@@ -12,4 +12,4 @@ def test_a_scrape_is_answered_while_the_writer_is_held_up(tmp_path, monkeypatch)
         with database.write() as transaction:
             transaction.inbox.add(b"", 1, 1)
         never = reader.Reader(database, lambda: asyncio.Event().wait())
-        assert asyncio.run(never.glance(Snapshot.newest_in_inbox)) == 1
+        assert asyncio.run(never.read(Snapshot.newest_in_inbox, "best_effort")) == 1

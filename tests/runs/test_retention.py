@@ -2,11 +2,11 @@ import time
 
 import pytest
 
-from otelquorum.otlp.from_protobuf import decode
-from otelquorum.quorum.times import DAY, SECOND, format_time
-from otelquorum.refusals import Gone
-from otelquorum.runs import amendments
-from otelquorum.runs.rules import Retention
+from otelquorum.common.errors import Gone
+from otelquorum.common.times import DAY, SECOND, format_time
+from otelquorum.otlp.decode_protobuf import decode
+from otelquorum.runs import commands
+from otelquorum.runs.config import Retention
 from tests.support import spans
 from tests.support.facts import at, claim, freeze, receipt
 from tests.support.helpers import eventually, manifest, outside_engine
@@ -18,7 +18,7 @@ BAD = (freeze(), receipt("tests"), claim())
 
 def stored_at(timeline, seconds):
     timeline.until(seconds)
-    while timeline.ledger.sweep():
+    while timeline.sweeper.sweep():
         pass
     return [row.run_id for row in timeline.rows()]
 
@@ -63,7 +63,7 @@ def test_a_replay_does_not_count_again_however_late(timeline, days):
     assert rows_in(timeline, "tombstones") == (days == 31)
     assert timeline.send(days * DAYS, *BAD) is None
     with pytest.raises(Gone):
-        timeline.ledger.amend("r", amendments.report(claim()))
+        timeline.runs.execute("r", commands.report(claim()))
     assert timeline.count("facts_dropped", "purged", workflow="agent") == 3
     assert timeline.count("false_complete") == 1
 
@@ -89,7 +89,7 @@ def test_a_policys_run_is_not_derived_again(timeline_with):
     timeline.adopt({"name": "review", "timeout": "1m", "branches": [{"id": "tests"}]})
     export = spans.to_protobuf([spans.span(name="review", start=at(0), end=at(5))])
     for seconds in (5, 200, 3 * DAYS):
-        timeline.hear(decode(export), seconds)
+        timeline.ingest(decode(export), seconds)
         assert stored_at(timeline, seconds + 150) == []
     assert timeline.count("false_complete") == 1
 

@@ -1,6 +1,6 @@
 """Timelines under the defaults: settle 15 s, max_hold 10 min, and a timeout of 900 s."""
 
-from otelquorum.runs.marks import DISTURBED
+from otelquorum.store.marks import LAST_DISRUPTION
 from tests.support.facts import at, claim, freeze, receipt
 from tests.support.helpers import manifest
 
@@ -51,7 +51,7 @@ def test_refusals_without_end_do_not_pass_max_hold_either(timeline):
     timeline.send(60, *SKIPS_SECURITY)
     for seconds in range(70, 660, 30):
         assert not timeline.until(seconds).settled
-        timeline.ledger.mark({DISTURBED: at(seconds)})
+        timeline.runs.set_marks({LAST_DISRUPTION: at(seconds)})
     assert settles_at(timeline, 660)
 
 

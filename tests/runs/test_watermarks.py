@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from otelquorum.quorum.times import SECOND
+from otelquorum.common.times import SECOND
 from tests.support.agents import workflow
 from tests.support.facts import at
 from tests.support.traces import span

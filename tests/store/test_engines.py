@@ -72,7 +72,11 @@ def test_behind_a_pooler_each_transaction_has_our_settings_and_leaves_none(postg
         with closing(Database(url)) as database:
             for _ in range(8):
                 with database.write() as transaction:
-                    assert list(transaction._driver.fetch(query)[0]) == ["3s", "2min", "on"]
+                    assert list(transaction._connection.exec_driver_sql(query).one()) == [
+                        "3s",
+                        "2min",
+                        "on",
+                    ]
             with psycopg.connect(url, autocommit=True) as neighbour:
                 assert neighbour.execute(query).fetchone() == ("0", "0", "off")
                 assert not neighbour.execute("SELECT * FROM pg_prepared_statements").fetchall()

@@ -10,10 +10,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 
+from otelquorum.common.errors import StartupError
+from otelquorum.common.times import HOUR
 from otelquorum.quorum.states import Tolerances
-from otelquorum.quorum.times import HOUR
 from otelquorum.quorum.verdict import judge
-from otelquorum.refusals import CannotStart
 from otelquorum.store.codec import encode
 from otelquorum.store.database import Database
 from otelquorum.store.migrate import _scripts
@@ -51,12 +51,12 @@ def test_runs_from_before_retention_open_whole_and_go_on(database_url):
         assert {run_id: timeline.record(run_id).facts for run_id in old} == old
         timeline.send(101, freeze(), run_id="unfrozen")
         with timeline.database.read() as snapshot:
-            counts = snapshot.periods.run_counts(at(0), at(3600), HOUR)
+            counts = snapshot.run_counts.by_state(at(0), at(3600), HOUR)
             assert [each[1:] for each in counts] == [
                 ("review", "false_complete", 1),
                 ("review", "waiting", 1),
             ]
-            assert {each[:2] for each in snapshot.periods.gap_counts(at(0), at(3600))} == {
+            assert {each[:2] for each in snapshot.run_counts.by_gap(at(0), at(3600))} == {
                 ("review", gap.id) for gap in timeline.row("bad").verdict.branches[1:]
             }
 
@@ -105,7 +105,10 @@ def test_a_start_waits_for_another_daemon_at_each_step(tmp_path, statement, seco
 def test_a_start_gives_up_on_a_file_that_stays_locked(tmp_path, monkeypatch):
     monkeypatch.setattr("otelquorum.store.migrate._START_WAIT_SECONDS", 0)
     path = tmp_path / "shared.db"
-    with rival_before("PRAGMA journal_mode =", path, 2), pytest.raises(CannotStart, match="locked"):
+    with (
+        rival_before("PRAGMA journal_mode =", path, 2),
+        pytest.raises(StartupError, match="locked"),
+    ):
         Database(f"sqlite:///{path}")
 
 
@@ -113,7 +116,7 @@ def test_a_database_from_a_newer_release_is_refused(database_url):
     Database(database_url).close()
     with outside_engine(database_url).begin() as connection:
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(CannotStart, match="'9999', from a newer release"):
+    with pytest.raises(StartupError, match="'9999', from a newer release"):
         Database(database_url)
     with outside_engine(database_url).connect() as connection:
         assert connection.exec_driver_sql("SELECT * FROM alembic_version").all() == [("9999",)]
@@ -124,7 +127,7 @@ def test_a_refused_file_keeps_every_byte(tmp_path):
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute("CREATE TABLE alembic_version AS SELECT '9999' AS version_num")
     before = path.read_bytes()
-    with pytest.raises(CannotStart, match="newer release"):
+    with pytest.raises(StartupError, match="newer release"):
         Database(f"sqlite:///{path}")
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
 
@@ -132,7 +135,7 @@ def test_a_refused_file_keeps_every_byte(tmp_path):
 def test_a_migration_that_fails_leaves_nothing_behind(database_url):
     with outside_engine(database_url).begin() as connection:
         connection.exec_driver_sql("CREATE TABLE counters (someone_elses INTEGER)")
-    with pytest.raises(CannotStart, match=r"counters.* already exists"):
+    with pytest.raises(StartupError, match=r"counters.* already exists"):
         Database(database_url)
     assert sqlalchemy.inspect(outside_engine(database_url)).get_table_names() == ["counters"]
 
@@ -143,13 +146,11 @@ def test_commits_are_durable_whatever_the_server_defaults_to(postgres):
         name = url.rpartition("/")[2]
         connection.exec_driver_sql(f"ALTER DATABASE {name} SET synchronous_commit = off")
     with closing(Database(url)) as database, database.write() as transaction:
-        assert transaction._driver.fetch("SELECT current_setting(%s)", "synchronous_commit") == [
-            ("on",)
-        ]
+        assert transaction._connection.exec_driver_sql("SHOW synchronous_commit").scalar() == "on"
 
 
 def test_an_encoding_that_cannot_hold_every_id_is_refused(postgres):
-    with pytest.raises(CannotStart, match="LATIN1"):
+    with pytest.raises(StartupError, match="LATIN1"):
         Database(postgres.new_database("ENCODING 'LATIN1' TEMPLATE template0"))
 
 
@@ -168,7 +169,7 @@ def test_an_encoding_that_cannot_hold_every_id_is_refused(postgres):
 )
 def test_a_bad_database_is_named_without_its_password(url, cause, tmp_path):
     (tmp_path / "notes.txt").write_text("some notes\n" * 100)
-    with pytest.raises(CannotStart, match=cause) as refusal:
+    with pytest.raises(StartupError, match=cause) as refusal:
         Database(url.format(folder=tmp_path, port=free_port()))
     assert "hunter2" not in str(refusal.value)
 
@@ -176,11 +177,13 @@ def test_a_bad_database_is_named_without_its_password(url, cause, tmp_path):
 def test_sqlite_asks_the_drive_to_flush_on_macos_too(tmp_path):
     with closing(Database(f"sqlite:///{tmp_path}/db")) as database, database.write() as transaction:
         names = ("journal_mode", "synchronous", "fullfsync")
-        found = [transaction._driver.fetch(f"PRAGMA {name}")[0][0] for name in names]
+        found = [
+            transaction._connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in names
+        ]
     assert found == ["wal", 2, 1]
 
 
 def test_a_sqlite_that_cannot_run_our_statements_is_refused_at_the_start(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
-    with pytest.raises(CannotStart, match=r"3\.35"):
+    with pytest.raises(StartupError, match=r"3\.35"):
         Database(f"sqlite:///{tmp_path}/db")

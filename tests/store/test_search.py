@@ -7,7 +7,7 @@ from tests.support.timeline import Timeline
 
 
 def test_a_page_is_the_same_whether_or_not_recent_runs_fill_it(database_url, monkeypatch):
-    monkeypatch.setattr("otelquorum.store.reads._RECENT_RUNS", 5)
+    monkeypatch.setattr("otelquorum.store.snapshot._RECENT_RUNS", 5)
     run_ids = [f"{prefix}{n}" for n, prefix in enumerate(["é-", "run-", "Run-", "run-"] * 4)]
     timeline = Timeline(database_url)
     with closing(timeline.database):

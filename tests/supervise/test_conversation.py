@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from otelquorum.refusals import DatabaseDown
+from otelquorum.common.errors import DatabaseDown
+from otelquorum.supervise.acp.transcript import Transcript
 from otelquorum.supervise.prompts import LEAD
-from otelquorum.supervise.transcript import Transcript
 from tests.supervise.team import HONEST, WORK
 from tests.support.helpers import COMMAND, eventually, execute
 

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from otelquorum.refusals import CannotStart
+from otelquorum.common.errors import StartupError
 from tests.supervise.team import COMMIT, HONEST, WORK, Team, git, is_alive
 from tests.support.helpers import eventually
 
@@ -136,12 +136,12 @@ def test_the_guard_loads_no_code_from_the_agents_tree(hire):
 
 
 def test_one_supervisor_has_a_folder_and_a_database(team, tmp_path):
-    with pytest.raises(CannotStart, match="another supervisor is using"):
+    with pytest.raises(StartupError, match="another supervisor is using"):
         Team(
             tmp_path,
             options={
                 "environment": {"OTELQUORUM_SUPERVISOR_FOLDER": str(team.folder / ".otelquorum")}
             },
         )
-    with pytest.raises(CannotStart, match="has used this database"):
+    with pytest.raises(StartupError, match="has used this database"):
         Team(tmp_path, options={"database": f"sqlite:///{team.folder}/otelquorum.db"})

@@ -5,13 +5,13 @@ import subprocess
 
 import pytest
 
-from otelquorum.checks.inert_git import GitError
-from otelquorum.refusals import CannotStart
-from otelquorum.supervise.desk import Desk
-from otelquorum.supervise.evidence import Examiner, Terms
-from otelquorum.supervise.folder import Folder
-from otelquorum.supervise.processes import Launcher
-from otelquorum.supervise.repository import Repository
+from otelquorum.checks.safe_git import GitError
+from otelquorum.common.errors import StartupError
+from otelquorum.supervise.process.launcher import Launcher
+from otelquorum.supervise.tasks.verify import Examiner, Terms
+from otelquorum.supervise.workspace.repository import Repository
+from otelquorum.supervise.workspace.state_dir import Folder
+from otelquorum.supervise.workspace.worktree import Desk
 from tests.supervise.team import COMMIT, WORK, git, make_repository
 
 BRANCH = "otelquorum/1-work-abcd"
@@ -125,8 +125,8 @@ def test_a_staged_edit_is_a_change(bench):
 
 def test_a_start_that_would_mix_up_work_is_refused(bench, hire):
     bench.run(f"mkdir .agent; touch .agent/rules; {COMMIT}", bench.project)
-    with pytest.raises(CannotStart, match=r"scratch folder \.agent of w1"):
+    with pytest.raises(StartupError, match=r"scratch folder \.agent of w1"):
         hire(agents=[{"name": "w1", "command": "true", "scratch": [".agent"]}])
     git(bench.project, "checkout", "-qb", "otelquorum/2-other")
-    with pytest.raises(CannotStart, match="is on a task's branch"):
+    with pytest.raises(StartupError, match="is on a task's branch"):
         hire()

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otelquorum.supervise.endings import read_ending
-from otelquorum.supervise.scheduler import Waiting, assign
+from otelquorum.supervise.acp.turn_result import read_ending
+from otelquorum.supervise.tasks.scheduler import Waiting, assign
 from tests.supervise.team import HONEST
 from tests.support.helpers import eventually
 

@@ -2,11 +2,11 @@
 
 import json
 
-from otelquorum.ingest.matcher import Matcher
-from otelquorum.ingest.scan import scan
-from otelquorum.otlp import from_json, from_protobuf
-from otelquorum.policy.chains import facts_of
-from otelquorum.policy.segments import segments_of
+from otelquorum.ingest.extract import extract
+from otelquorum.otlp import decode_json, decode_protobuf
+from otelquorum.policy.core.segments import segments_of
+from otelquorum.policy.core.stitch import facts_of
+from otelquorum.policy.reading.matcher import Matcher
 from otelquorum.quorum.states import DEFAULT_TOLERANCES
 from otelquorum.quorum.verdict import judge
 from otelquorum.settings import Settings
@@ -96,15 +96,15 @@ def verdicts(sent, *workflows, now=200, scope="", frameworks=(), as_json=False):
     given = {"workflows": list(workflows or [workflow()]), "frameworks": frameworks}
     settings = Settings.model_validate(given)
     if as_json:
-        batch = from_json.decode(spans.to_json(sent))
+        batch = decode_json.decode(spans.to_json(sent))
     else:
-        batch = from_protobuf.decode(spans.to_protobuf(sent, scope=scope))
+        batch = decode_protobuf.decode(spans.to_protobuf(sent, scope=scope))
     policy, tolerance = settings.policy, DEFAULT_TOLERANCES.clock_tolerance
-    harvest = scan(batch, at(now), Matcher([policy]), frameworks=settings.framework_table)
-    assert not harvest.problems
+    extracted = extract(batch, at(now), Matcher([policy]), frameworks=settings.framework_table)
+    assert not extracted.problems
     segments = [
         segment
-        for key, trace in harvest.arrivals.traces.items()
+        for key, trace in extracted.batch.traces.items()
         for segment in segments_of(key.hex(), trace, policy, tolerance, at(now)).segments
     ]
     segments.sort(key=lambda segment: (segment.start, segment.own_id))

@@ -5,10 +5,10 @@ import json
 from dataclasses import dataclass
 from functools import cache
 
-from otelquorum.documents import read_document
-from otelquorum.offline.court import Court
-from otelquorum.otlp import from_json
-from otelquorum.quorum.times import parse_time
+from otelquorum.common.times import parse_time
+from otelquorum.common.yaml_loader import read_document
+from otelquorum.offline.evaluator import OfflineEvaluator
+from otelquorum.otlp import decode_json
 from otelquorum.settings import Settings
 from tests.support.helpers import ROOT
 
@@ -98,11 +98,13 @@ class Capture:
 def are_right(captures):
     """Judges them together, since a scratch database costs more than they do."""
     sent = {capture: capture.spans(_LONG_AGO) for capture in captures}
-    with Court(Settings.model_validate({"workflows": [WORKFLOW]})) as court:
+    with OfflineEvaluator(Settings.model_validate({"workflows": [WORKFLOW]})) as evaluator:
         for entries in sent.values():
-            court.hear(from_json.decode(body_of(entries)))
-        court.close_hearing()
-        runs = [(v.trace_ids, (v.state, v.reason)) for v in (run.verdict for run in court.runs())]
+            evaluator.ingest(decode_json.decode(body_of(entries)))
+        evaluator.finish()
+        runs = [
+            (v.trace_ids, (v.state, v.reason)) for v in (run.verdict for run in evaluator.runs())
+        ]
     return {each: each.is_right(endings_of(entries, runs)) for each, entries in sent.items()}
 
 

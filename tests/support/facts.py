@@ -1,8 +1,8 @@
 """Facts on a clock of seconds, for tests with no daemon."""
 
+from otelquorum.common.times import SECOND, parse_time
 from otelquorum.quorum.facts import Claim, Decline, Expansion, Freeze, Pause, Receipt, Resume
 from otelquorum.quorum.manifest import validate_manifest
-from otelquorum.quorum.times import SECOND, parse_time
 from tests.support.helpers import manifest
 
 _ORIGIN = parse_time("2027-01-01T00:00:00Z")

@@ -7,8 +7,8 @@ from itertools import count
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from lab.replay import Replay
-from otelquorum.graph.atlas import Atlas
-from otelquorum.otlp import from_protobuf
+from otelquorum.graph.query import GraphQueries
+from otelquorum.otlp import decode_protobuf
 from tests.support import spans
 from tests.support.facts import at
 
@@ -47,29 +47,29 @@ class Graph:
     def __init__(self, url, declared=(), recorder=None):
         self._replay = Replay(url, recorder)
         self.database, self.recorder = self._replay.database, self._replay.recorder
-        self.atlas, self.now = Atlas(declared), 3600
+        self.graph_queries, self.now = GraphQueries(declared), 3600
         with self.database.write() as transaction:
             self.recorder.start(transaction.graph, at(self.now))
 
     def send(self, sent):
-        self.hear(from_protobuf.decode(encoded(sent)))
+        self.ingest(decode_protobuf.decode(encoded(sent)))
         return self
 
-    def hear(self, batch):
-        self._replay.hear(batch, at(self.now))
+    def ingest(self, batch):
+        self._replay.ingest(batch, at(self.now))
         with self._replay.stored(at(self.now)):
             pass
 
     def picture(self, start=-10, end=3600):
         with self.database.read() as stored:
-            return self.atlas.picture(stored.graph, at(start), at(end), now=at(self.now))
+            return self.graph_queries.picture(stored.graph, at(start), at(end), now=at(self.now))
 
     def edges(self, *window):
         return {edge.id: (edge.requests, edge.errors) for edge in self.picture(*window).edges}
 
     def diagnose(self, end=None):
         with self.database.read() as stored:
-            return self.atlas.diagnose(stored.graph, end=end and at(end), now=at(self.now))
+            return self.graph_queries.diagnose(stored.graph, end=end and at(end), now=at(self.now))
 
     def closing(self):
         return closing(self.database)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from otelquorum.quorum.times import MINUTE, SECOND, format_time
+from otelquorum.common.times import MINUTE, SECOND, format_time
 from tests.supervise.team import COMMIT, HONEST, Team
 from tests.support import spans
 from tests.support.facts import at

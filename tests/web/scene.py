@@ -6,10 +6,10 @@ from contextlib import closing
 
 import msgspec
 
-from otelquorum.quorum.times import SECOND
-from otelquorum.runs.arrivals import Arrivals
-from otelquorum.runs.ledger import Ledger
-from otelquorum.runs.rules import Rules
+from otelquorum.common.times import SECOND
+from otelquorum.runs.config import RunConfig
+from otelquorum.runs.service import RunService
+from otelquorum.store.batch import IngestBatch
 from otelquorum.store.database import Database
 from tests.support import facts, world
 from tests.support.browser import MARKUP
@@ -96,14 +96,14 @@ def store_runs(url, usual=400):
     runs = [*(_usual(chance, start) for start in starts), *_named(now)]
     clock = 0
     with closing(Database(url, durable=False)) as database:
-        ledger = Ledger(database, Rules(), lambda: clock)
+        runs = RunService(database, RunConfig(), lambda: clock)
         for run_id, found in sorted(runs, key=lambda run: run[1][-1].at):
             clock, trace_id = found[-1].at, f"{chance.getrandbits(128):032x}"
-            ledger.sweep()
+            runs.sweep()
             traced = [msgspec.structs.replace(fact, trace_id=trace_id) for fact in found]
-            ledger.record(Arrivals({run_id: traced}))
+            runs.record(IngestBatch({run_id: traced}))
         clock = time.time_ns()
-        ledger.sweep()
+        runs.sweep()
 
 
 def _requests(at, is_faulty, chance):

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from otelquorum.quorum.times import HOUR, SECOND, format_time, parse_time
-from otelquorum.runs.rules import Retention
+from otelquorum.common.times import HOUR, SECOND, format_time, parse_time
+from otelquorum.runs.config import Retention
 from tests.support import facts
 from tests.support.daemon import Daemon
 from tests.web import scene
@@ -125,11 +125,11 @@ def test_a_purged_run_leaves_the_counts(timeline_with):
     def counts():
         window = facts.at(0), facts.at(7200)
         with timeline.database.read() as stored:
-            return stored.periods.run_counts(*window, HOUR), stored.periods.gap_counts(*window)
+            return stored.run_counts.by_state(*window, HOUR), stored.run_counts.by_gap(*window)
 
     timeline.until(3000)
     in_its_state = [(facts.at(0), "review", "false_complete", 1)]
     assert counts() == (in_its_state, [("review", "security", "missing", 1)])
     timeline.until(9000)
-    timeline.ledger.sweep()
+    timeline.sweeper.sweep()
     assert counts() == ([], [])

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 from pydantic import ValidationError
 
-from otelquorum.settings.page import PageSettings
+from otelquorum.settings.web import PageSettings
 from tests.support.daemon import Daemon
 from tests.support.helpers import manifest
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from otelquorum.quorum.times import SECOND, format_time, parse_time
+from otelquorum.common.times import SECOND, format_time, parse_time
 from tests.support.browser import MARKUP
 from tests.support.daemon import Daemon
 from tests.support.helpers import eventually, manifest

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from otelquorum.quorum.times import SECOND, format_time
+from otelquorum.common.times import SECOND, format_time
 from tests.support import spans
 from tests.support.browser import MARKUP
 from tests.support.helpers import manifest, unique

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import ClassVar
 
-from otelquorum.investigate.case import Case
 from otelquorum.investigate.evidence import Fact, Period, Source
+from otelquorum.investigate.state import Case
 
 ANY = "(any)"
 Choices = dict[str, Sequence[str]]

@@ -4,12 +4,12 @@ import json
 import re
 from dataclasses import dataclass
 
-from otelquorum.investigate.backends import Unknown
-from otelquorum.investigate.case import Case
+from otelquorum.common.times import SECOND
 from otelquorum.investigate.evidence import Fact, Period, Signal, clock, figure, listed, sample
+from otelquorum.investigate.question.parse import phrases
+from otelquorum.investigate.sources.backends import Unknown
+from otelquorum.investigate.state import Case
 from otelquorum.investigate.tools.base import ANY, STEADY, Choices, Tool, has_risen, or_any, quoted
-from otelquorum.investigate.wording import phrases
-from otelquorum.quorum.times import SECOND
 
 _WEIGHT = 0.45
 _MOST_LINES, _LAST_WORDS = 20, 3

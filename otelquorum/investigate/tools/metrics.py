@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from otelquorum.investigate.case import Case
+from otelquorum.common.times import SECOND
 from otelquorum.investigate.evidence import Fact, Period, Row, Sign, Signal, clock, figure, listed
+from otelquorum.investigate.state import Case
 from otelquorum.investigate.tools.base import (
     ANY,
     STEADY,
@@ -13,7 +14,6 @@ from otelquorum.investigate.tools.base import (
     or_any,
     selector,
 )
-from otelquorum.quorum.times import SECOND
 
 EDGE_METRIC = "traces_service_graph_request"
 _EDGE_WEIGHT = 0.2  # they are made of the same spans as the graph

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from otelquorum.graph.series import kind_of, name_of
-from otelquorum.investigate.case import Case
+from otelquorum.common.times import SECOND
+from otelquorum.graph.series.measures import kind_of, name_of
 from otelquorum.investigate.evidence import Fact, Period, Row, Sign, Signal, sample
+from otelquorum.investigate.question.parse import thresholds
+from otelquorum.investigate.state import Case
 from otelquorum.investigate.tools.base import ANY, Choices, Tool, or_any, quoted
 from otelquorum.investigate.tools.metrics import described
-from otelquorum.investigate.wording import thresholds
-from otelquorum.quorum.times import SECOND
 
 _WEIGHT = 0.25
 _MOST_TRACES = 20

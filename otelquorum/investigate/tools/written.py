@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from otelquorum.investigate.case import Case
-from otelquorum.investigate.dashboards import INTERVAL
+from otelquorum.common.sanitize import plain
+from otelquorum.common.times import MILLISECOND
 from otelquorum.investigate.evidence import Fact, Period
+from otelquorum.investigate.sources.dashboards import INTERVAL
+from otelquorum.investigate.state import Case
 from otelquorum.investigate.tools.base import Choices, Tool
 from otelquorum.investigate.tools.logs import newest_lines
 from otelquorum.investigate.tools.metrics import described
-from otelquorum.printable import plain
-from otelquorum.quorum.times import MILLISECOND
 
 _LONGEST_SECTION = 1200
 

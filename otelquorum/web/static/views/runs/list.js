@@ -103,7 +103,7 @@ function Standing({ run }) {
 }
 
 function Gaps({ run }) {
-  const gaps = worstFirst(run.branches.filter((branch) => branch.required && branch.status !== "covered"));
+  const gaps = worstFirst(run.gaps);
   if (!gaps.length) {
     const covered = run.branches.filter((branch) => branch.status === "covered").length;
     return html`<span class="muted">${run.branches.length ? `${covered} of ${run.branches.length} covered` : "None known"}</span>`;

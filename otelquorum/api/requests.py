@@ -1,0 +1,143 @@
+"""What the API takes. A fact with no time is dated when it first arrives."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, StrictBool, model_validator
+
+from otelquorum.common.models import Attempt, Item, Name, StrictModel, Text, Time
+from otelquorum.common.semconv import ENVIRONMENT_KEYS
+from otelquorum.quorum.facts import (
+    MAX_FACTS,
+    MAX_ITEMS,
+    Claim,
+    ClaimStatus,
+    Decline,
+    Expansion,
+    Freeze,
+    Origin,
+    Receipt,
+    ReceiptStatus,
+)
+from otelquorum.quorum.manifest import Manifest
+
+
+def _not_blank(text: str) -> str:
+    if text.isspace():
+        raise ValueError("must not be blank")
+    return text
+
+
+Statement = Annotated[Text, AfterValidator(_not_blank)]
+
+
+class FactBody(StrictModel):
+    """`service` and `environment` say who sends it, as a span's resource would."""
+
+    run_id: Name
+    service: Name | None = None
+    environment: Name | None = None
+
+    @property
+    def origin(self) -> Origin | None:
+        is_given = self.service or self.environment
+        return Origin(self.service or "", self.environment or "") if is_given else None
+
+    def resource_attribute(self, key: str) -> str | None:
+        is_environment = key in ENVIRONMENT_KEYS
+        return self.environment if is_environment else {"service.name": self.service}.get(key)
+
+
+class FreezeBody(FactBody):
+    manifest: Manifest
+    frozen_at: Time | None = None
+
+    def fact(self, now: int) -> Freeze:
+        return Freeze(
+            at=self.frozen_at or now,
+            dated=self.frozen_at is not None,
+            received_at=now,
+            origin=self.origin,
+            manifest=self.manifest.text,
+        )
+
+
+class ReceiptBody(FactBody):
+    branch_id: Name
+    status: ReceiptStatus
+    attempt: Attempt = 1
+    digest: Text | None = None
+    verified: StrictBool = False
+    verifier: Text | None = None
+    item: Item | None = None
+    started_at: Time | None = None
+    observed_at: Time | None = None
+
+    @model_validator(mode="after")
+    def _starts_before_it_ends(self) -> Self:
+        if self.started_at and self.observed_at and self.started_at > self.observed_at:
+            raise ValueError("started_at is after observed_at")
+        return self
+
+    def fact(self, now: int) -> Receipt:
+        # Work cannot be observed before it started, whichever clock is ahead.
+        at = self.observed_at or max(now, (self.started_at or 0) + 1)
+        return Receipt(
+            at=at,
+            dated=self.observed_at is not None,
+            received_at=now,
+            origin=self.origin,
+            branch_id=self.branch_id,
+            status=self.status,
+            started_at=self.started_at or at,
+            attempt=self.attempt,
+            digest=self.digest,
+            verified=self.verified,
+            verifier=self.verifier,
+            item=self.item,
+        )
+
+
+class MomentBody(FactBody):
+    observed_at: Time | None = None
+
+    def when(self, now: int) -> dict[str, Any]:
+        at, dated = self.observed_at or now, self.observed_at is not None
+        return {"at": at, "dated": dated, "received_at": now, "origin": self.origin}
+
+
+class ClaimBody(MomentBody):
+    status: ClaimStatus
+
+    def fact(self, now: int) -> Claim:
+        return Claim(status=self.status, **self.when(now))
+
+
+class ExpansionBody(MomentBody):
+    branch_id: Name
+    items: Annotated[list[Item], Field(max_length=MAX_ITEMS, fail_fast=True)]
+
+    def fact(self, now: int) -> Expansion:
+        items = tuple(sorted(set(self.items)))
+        return Expansion(branch_id=self.branch_id, items=items, **self.when(now))
+
+
+class DeclineBody(MomentBody):
+    branch_id: Name
+    by: Statement
+
+    def fact(self, now: int) -> Decline:
+        return Decline(branch_id=self.branch_id, by=self.by, **self.when(now))
+
+
+class RevisionBody(StrictModel):
+    run_id: Name
+    manifest: Manifest
+    reason: Statement
+    approved_by: Statement
+
+
+class ResolutionBody(StrictModel):
+    run_id: Name
+    discard: Annotated[list[Name], Field(min_length=1, max_length=MAX_FACTS, fail_fast=True)]
+    reason: Statement
+    approved_by: Statement

@@ -1,0 +1,68 @@
+"""Who a caller is, and what each may do."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, TypeVar, get_args
+
+from otelquorum.common.errors import Forbidden, Unauthorized
+
+Scope = Literal["ingest", "read", "investigate", "operate"]
+EVERY_SCOPE: tuple[Scope, ...] = get_args(Scope)
+_IMPLIED: dict[Scope, set[Scope]] = {"investigate": {"read"}, "operate": {"read", "investigate"}}
+_Person = TypeVar("_Person", bound=str | None)
+
+
+class Caller(NamedTuple):
+    name: str | None  # of its token
+    scopes: frozenset[Scope]
+
+    def must_have(self, *any_of: Scope) -> None:
+        if self.scopes.isdisjoint(any_of):
+            who = f"the token {self.name!r}" if self.name else "a client certificate alone"
+            raise Forbidden(f"{who} lacks the scope {any_of[0]!r}")
+
+    def signed(self, person: _Person) -> _Person | str:
+        """Anyone can type a name; the token's is the one that the daemon checked."""
+        if self.name is None:
+            return person
+        return f"{person} (token {self.name})" if person else f"token {self.name}"
+
+
+class Keyring:
+    """With no token and no client certificates it admits all, so it must stay on loopback."""
+
+    def __init__(self, certificate_scopes: Iterable[Scope] | None = None) -> None:
+        self._callers: dict[bytes, Caller] = {}
+        self.checks_certificates = self.is_protected = certificate_scopes is not None
+        self._certified = Caller(None, _with_implied(certificate_scopes or ()))
+
+    def add(self, name: str, secret: str, scopes: Iterable[Scope]) -> None:
+        self.is_protected = True  # and stays so when the last token is removed
+        self._callers[_digest(secret)] = Caller(name, _with_implied(scopes))
+
+    def remove(self, name: str) -> None:
+        self._callers = {key: each for key, each in self._callers.items() if each.name != name}
+
+    def identify(self, authorization: str | bytes | None) -> Caller:
+        if not self.is_protected:
+            return _ANYONE
+        scheme, _, secret = str(authorization or "").strip().partition(" ")
+        # A Collector whose token is not set sends the word alone.
+        if scheme.lower() in ("", "bearer") and not secret and self._certified.scopes:
+            return self._certified
+        if scheme.lower() == "bearer" and (caller := self._callers.get(_digest(secret.strip()))):
+            return caller
+        raise Unauthorized("send a valid token in the header 'Authorization: Bearer TOKEN'")
+
+
+_ANYONE = Caller(None, frozenset(EVERY_SCOPE))
+
+
+def _with_implied(scopes: Iterable[Scope]) -> frozenset[Scope]:
+    given = frozenset(scopes)
+    return given.union(*(_IMPLIED.get(scope, ()) for scope in given))
+
+
+def _digest(secret: str) -> bytes:
+    """Looked up by digest, so that the time taken tells nothing of a token."""
+    return hashlib.sha256(secret.encode(errors="replace")).digest()

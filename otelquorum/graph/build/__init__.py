@@ -1,0 +1,1 @@
+"""Builds the dependency graph: names nodes, joins spans into edges, and stores them."""

@@ -1,0 +1,110 @@
+"""What the spans above and below a span say of it: who called it, and how long it waited."""
+
+import numpy as np
+
+from otelquorum.graph.build.samples import names_its_queue
+from otelquorum.graph.build.span_batch import CLIENT, CONSUMER, INNER, LINK, PASSIVE, PLAIN, SERVER
+from otelquorum.graph.build.span_buffer import Column, Table
+from otelquorum.graph.series.measures import MEASURES, POLL, RECEIVE
+from otelquorum.graph.series.sparse import Ints
+
+_DEEPEST = 500
+_WAITS = [MEASURES.index(POLL), MEASURES.index(RECEIVE)]
+
+
+def are_entries(t: Table, rows: Ints) -> Column:
+    role, parent = t.role[rows], t.parent[rows]
+    is_outside = (t.parent_key[rows] == 0) | (parent > 0) & (t.service[parent] != t.service[rows])
+    enters: Column = (role == SERVER) | (role == CONSUMER) | is_outside & (role != LINK)
+    return enters
+
+
+def place(t: Table, rows: Ints) -> None:
+    """For spans that are new, or whose parent is."""
+    t.source[rows] = t.stuck_at[rows] = 0
+    t.is_entry[rows] = are_entries(t, rows)
+    parent, arrives = t.parent[rows], t.is_entry[rows] | (t.role[rows] == LINK)
+    is_queued, is_sent = names_its_queue(t, rows), arrives & (t.role[parent] == PASSIVE)
+
+    at = rows[is_sent & ~is_queued]
+    t.source[at] = t.node[t.parent[at]]
+    at = rows[is_sent & (~is_queued | (t.node[parent] == t.node[rows]))]
+    t.has_lag[at], t.lag[at] = True, (t.start[at] - t.end[t.parent[at]]).clip(0)
+
+    has_sender = (parent > 0) & ~(is_sent | is_queued | t.is_answer[rows])
+    at = rows[np.where(arrives, has_sender, t.role[rows] != PLAIN)]
+    climb(t, at, t.parent[at])
+
+
+def climb(t: Table, rows: Ints, above: Ints) -> None:
+    """Finds, from `above` upwards, the agent, tool or service in which each span runs."""
+    t.stuck_at[rows], below = 0, rows
+    for _ in range(_DEEPEST):
+        if not len(rows):
+            return
+        # Where the way up is forgotten, what was found for the last span on it still holds.
+        ends = above == 0
+        at, last = rows[ends], below[ends]
+        t.source[at] = np.where(t.source[last] > 0, t.source[last], t.service[last])
+        t.stuck_at[at] = last * t.waits[last]
+
+        role = t.role[above]
+        ends |= _ends_in_a_call(t, rows, above, role == PASSIVE)
+        is_found = ~ends & ((role == INNER) | t.is_entry[above])
+        at, found = rows[is_found], above[is_found]
+        t.source[at] = np.where(t.role[found] == INNER, t.node[found], t.service[found])
+        is_awaited = (t.role[at] != CONSUMER) & (t.role[at] != LINK) & _works(t.role[found])
+        t.holder[at] = found * (is_awaited & ~t.lost_calls[found])
+
+        goes_on = ~(ends | is_found)
+        rows, below = rows[goes_on], above[goes_on]
+        above = t.parent[below]
+    t.source[rows] = t.service[below]
+
+
+def _ends_in_a_call(t: Table, rows: Ints, above: Ints, is_passive: Column) -> Column:
+    """Settles the spans that are only a part of the passive call above them."""
+    inside = np.flatnonzero(is_passive)
+    inside = inside[t.service[above[inside]] == t.service[rows[inside]]]
+    at, call = rows[inside], above[inside]
+    is_transport = (t.role[at] == CLIENT) & (t.parent[at] == call)
+    t.source[at[is_transport]] = t.node[call[is_transport]]
+    t.is_transport[at[is_transport]] = True
+    is_twin = (t.role[at] == PASSIVE) & (t.kind[at] == t.kind[call])
+    t.source[at[is_twin]] = (t.service[call] * (t.measure[at] != t.measure[call]))[is_twin]
+    ends = np.zeros(len(rows), bool)
+    ends[inside] = is_transport | is_twin
+    return ends
+
+
+def with_own_time(t: Table, rows: Ints) -> Ints:
+    """Those that have one even if they call nothing."""
+    role = t.role[rows]
+    serves = t.is_entry[rows] & _works(role) & ~np.isin(t.measure[rows], _WAITS)
+    return rows.compress(((role == INNER) | serves) & ~t.lost_calls[rows])
+
+
+def time_holders(t: Table, holders: Ints) -> None:
+    """Each one's time, less that in which any of its calls ran."""
+    place_of = np.zeros(t.size, np.int32)
+    place_of[holders] = np.arange(1, len(holders) + 1)
+    places = place_of.take(t.holder[: t.size])
+    calls = np.flatnonzero(places)
+    whose = places[calls] - 1
+    began, took = t.start[holders], t.end[holders] - t.start[holders]
+    # With the holders laid end to end on one axis, one pass merges the overlapping calls of all.
+    offset = (np.cumsum(took, dtype=np.float64) - took)[whose]
+    start, end = (
+        np.minimum((times[calls] - began[whose]).clip(0), took[whose]) + offset
+        for times in (t.start, t.end)
+    )
+    order = np.argsort(start)
+    start, end = start[order], end[order]
+    start[1:] = np.maximum(start[1:], np.maximum.accumulate(end)[:-1])
+    waited = np.bincount(whose[order], (end - start).clip(0), len(holders))
+    t.has_own[holders], t.own[holders] = True, (took - waited).clip(0)
+
+
+def _works(role: Column) -> Column:
+    works: Column = (role != PASSIVE) & (role != CLIENT)
+    return works

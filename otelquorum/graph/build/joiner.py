@@ -1,0 +1,180 @@
+"""Joins spans to their parents, in any order and however far apart, thousands at a time.
+
+A span counts at once, on the best that is known. When a later span changes that, its count is taken
+back and made again, so no edge waits for a parent that may never come.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from otelquorum.graph.build import ancestry, checkpoint
+from otelquorum.graph.build.samples import entries_of, names_its_queue
+from otelquorum.graph.build.span_batch import CLIENT, Seen
+from otelquorum.graph.build.span_buffer import Admit, Column, Table, matches
+from otelquorum.graph.series.measures import name_of
+from otelquorum.graph.series.sparse import Entries, Ints
+from otelquorum.runs.counters.rules import OTHER
+
+GENERATION = 25_000  # spans
+# How many generations are kept: of all spans, of those that wait for a parent, of those that sent
+# work which may be taken up much later, and of the keys of the rest, to tell a repeat. They are
+# apart, so that a flood of whole traces cannot push out a slow run's spans. A Collector has ten
+# requests of 8,192 in flight, which may arrive in any order.
+_RECENT, _WAITING, _SENDERS, _KEYS = 5, 4, 2, 4
+_BETWEEN_FORGETTING = 3
+MAX_ADDRESSES = 50_000
+_HANDED_OVER = 0.2  # of what is kept, so that a stop stays quick
+
+
+class Joiner:
+    def __init__(self, generation: int = GENERATION) -> None:
+        self._generation = generation
+        self.table = Table(1 + (_RECENT + _WAITING + _SENDERS + _BETWEEN_FORGETTING) * generation)
+        self._full_at = 1 + _BETWEEN_FORGETTING * generation
+        self._forgotten = np.zeros(0, np.uint64)
+        self._most_nodes = generation
+        # The service that answers at each address, or None if several do. The one that has been
+        # silent for longest is first.
+        self.addresses: dict[str, str | None] = {}
+        self.learnt: dict[str, str | None] = {}
+        self.abandoned = 0  # spans whose parent had not come when they were forgotten
+
+    def join(self, seen: Seen, admit: Admit) -> Iterator[Entries]:
+        """What to add. What is taken back has a negative weight."""
+        if len(self.table.nodes) > self._most_nodes:
+            self.table.forget_unused_nodes()
+            self._most_nodes = len(self.table.nodes) + self._generation
+        columns = self.table.columns_of(seen, admit)
+        usable = np.flatnonzero(columns["end"])
+        for first in range(0, len(usable), self._generation):
+            part = usable[first : first + self._generation]
+            if self.table.size + len(part) > self._full_at:
+                self._forget(self._generation)
+            new = self.table.append(columns, part[self._unknown(columns["key"][part])])
+            if len(new):
+                yield self._settle(new)
+
+    def hand_over(self) -> bytes:
+        self._forget(max(1, int(self._generation * _HANDED_OVER)))
+        self.table.forget_unused_nodes()
+        return checkpoint.dump(self.table)
+
+    def take_over(self, packed: bytes) -> None:
+        """Before any span is joined."""
+        checkpoint.load(packed, self.table)
+        self._full_at = self.table.size + _BETWEEN_FORGETTING * self._generation
+
+    def _unknown(self, keys: Column) -> Ints:
+        order = np.argsort(keys)
+        keys = keys[order]
+        is_new = np.ones(len(keys), bool)
+        is_new[1:] = keys[1:] != keys[:-1]
+        for known in (self.table.key[: self.table.size], self._forgotten):
+            is_new[matches(known, keys)[1]] = False
+        return np.sort(order[is_new])
+
+    def _settle(self, new: Ints) -> Entries:
+        t, taken_back = self.table, list[Entries]()
+        is_changed = t.marked(new)
+
+        def change(rows: Ints) -> Ints:
+            """Call it before a row's figures change."""
+            if len(counted := np.unique(rows[~is_changed[rows]])):
+                is_changed[counted] = True
+                taken_back.extend(e._replace(weight=-e.weight) for e in entries_of(t, counted))
+            return rows
+
+        children = self._find_parents(new)
+        adopted = children[children < new[0]]
+        stuck = np.flatnonzero(t.marked(adopted).take(t.stuck_at[: t.size]))
+        stuck = stuck[t.stuck_at[stuck] != stuck]
+        answers = self._first_answers(children)
+        change(np.concatenate([adopted, stuck, t.parent[answers]]))
+
+        placed = np.concatenate([adopted, new])
+        self._answer(answers)
+        ancestry.place(t, placed)
+        ancestry.climb(t, stuck, t.stuck_at[stuck])
+        holders = t.marked(t.holder[np.concatenate([placed, stuck])])
+        holders[ancestry.with_own_time(t, placed)] = True
+        ancestry.time_holders(t, change(np.flatnonzero(holders[1:]) + 1))
+
+        changed = np.flatnonzero(is_changed)
+        self._guess_peers(changed[(t.role[changed] == CLIENT) & ~t.is_answered[changed]])
+        parts = zip(*taken_back, *entries_of(t, changed), strict=True)
+        return Entries(*map(np.concatenate, parts))
+
+    def _find_parents(self, new: Ints) -> Ints:
+        """Gives the spans, new or old, that now have one."""
+        t, first = self.table, int(new[0])
+        t.waits[new] = t.parent_key[new] != 0
+        waiting = np.flatnonzero(t.waits[: t.size])
+        by_key = new[np.argsort(t.key[new])]
+        found, places = matches(t.parent_key[waiting], t.key[by_key])
+        t.parent[waiting[found]] = by_key[places]
+
+        orphans = new[t.waits[new] & (t.parent[new] == 0)]
+        wanted, which = np.unique(t.parent_key[orphans], return_inverse=True)
+        rows, places = matches(t.key[:first], wanted)
+        parents = np.zeros(len(wanted), np.int32)
+        parents[places] = rows
+        t.parent[orphans] = parents[which]
+
+        children = waiting[t.parent[waiting] > 0]
+        t.waits[children] = False
+        return children
+
+    def _first_answers(self, children: Ints) -> Ints:
+        t = self.table
+        at = children[t.role[t.parent[children]] == CLIENT]
+        is_work = ancestry.are_entries(t, at) & ~names_its_queue(t, at)
+        at = at[is_work & ~t.is_answered[t.parent[at]]]
+        firsts: Ints = at[np.unique(t.parent[at], return_index=True)[1]]
+        return firsts
+
+    def _answer(self, answers: Ints) -> None:
+        t, clients = self.table, self.table.parent[answers]
+        t.is_answer[answers] = t.is_answered[clients] = True
+        t.peer[clients], t.answer_flags[clients] = t.service[answers], t.flags[answers]
+        t.answer_took[clients] = t.end[answers] - t.start[answers]
+        for key, node in set(
+            zip(t.address[clients].tolist(), t.peer[clients].tolist(), strict=True)
+        ):
+            address, service = t.addresses.get(key), t.nodes.in_order[node]
+            if address and name_of(service) != OTHER:
+                self._learn(address, service)
+
+    def _learn(self, address: str, service: str) -> None:
+        addresses, learnt = self.addresses, self.learnt
+        known = addresses.pop(address, "")
+        addresses[address] = service if known in ("", service) else None
+        if addresses[address] != known:
+            learnt[address] = addresses[address]
+        if len(addresses) > MAX_ADDRESSES:
+            for stale in list(addresses)[: len(addresses) - MAX_ADDRESSES * 9 // 10]:
+                addresses.pop(stale, None)
+                learnt.pop(stale, None)
+
+    def _guess_peers(self, clients: Ints) -> None:
+        t = self.table
+        keys, which = np.unique(t.address[clients], return_inverse=True)
+        services = (self.addresses.get(t.addresses.get(key, "")) for key in keys.tolist())
+        peers = np.array([t.nodes[service or ""] for service in services], np.int32)[which]
+        t.peer[clients] = np.where(peers > 0, peers, t.node[clients])
+
+    def _forget(self, generation: int) -> None:
+        t, size = self.table, self.table.size
+        is_kept = t.marked(np.zeros(1, np.int64))
+        is_kept[-_RECENT * generation :] = True
+        for is_wanted, generations in (
+            (t.waits[:size] | (t.stuck_at[:size] > 0), _WAITING),
+            (t.is_sender[:size] & ~t.is_answered[:size], _SENDERS),
+        ):
+            is_kept[np.flatnonzero(is_wanted)[-generations * generation :]] = True
+        dropped = np.flatnonzero(~is_kept)
+        self.abandoned += int(t.waits[dropped].sum())
+        t.lost_calls[t.holder[dropped]] = True
+        self._forgotten = np.concatenate([self._forgotten, t.key[dropped]])[-_KEYS * generation :]
+        t.keep(np.flatnonzero(is_kept))
+        self._full_at = t.size + _BETWEEN_FORGETTING * generation

@@ -1,0 +1,188 @@
+"""The recent spans, a column for each field. Row 0 and node 0 stand for none."""
+
+from array import array
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from otelquorum.common.times import EARLIEST, LATEST
+from otelquorum.graph.build.span_batch import Seen, Shape
+from otelquorum.graph.series.measures import KINDS, MEASURES, kind_of
+from otelquorum.graph.series.sparse import Ints
+
+Column = NDArray[Any]
+K = TypeVar("K", bound=Hashable)
+# Given distinct shapes, and each one's count of spans and latest end, it gives those to store.
+Admit = Callable[[list[Shape], list[int], list[int]], list[Shape]]
+
+_OF_A_SHAPE = (
+    "service",
+    "role",
+    "node",
+    "kind",
+    "measure",
+    "weight",
+    "is_sender",
+    "address",
+    "flags",
+)
+_OF_NODES = ("service", "node", "source", "peer")
+_POINTERS = ("parent", "stuck_at", "holder")
+_ADDRESSES_NAMED = 100_000
+
+
+class Numbers(dict[K, int]):
+    """Numbers each key when it is first asked for."""
+
+    def __init__(self) -> None:
+        self.in_order: list[K] = []
+
+    def __missing__(self, key: K) -> int:
+        self.in_order.append(key)
+        return self.setdefault(key, len(self))
+
+
+class Table:
+    def __init__(self, capacity: int) -> None:
+        def column(kind: str) -> Column:
+            return np.zeros(capacity, kind)
+
+        self.size = 1
+        self.nodes = Numbers[str]()
+        self.nodes[""]
+        self.addresses: dict[int, str] = {}  # by their hashes, as there may be any number
+
+        self.key, self.parent_key = column("u8"), column("u8")
+        self.start, self.end = column("i8"), column("i8")
+        self.service, self.node, self.weight = column("i4"), column("i4"), column("i4")
+        self.role, self.kind = column("i1"), column("i1")
+        self.measure, self.flags = column("i1"), column("i1")
+        self.is_sender, self.address = column("?"), column("i8")
+
+        # The joiner fills in the rest.
+        self.parent = column("i4")
+        self.waits = column("?")  # for its parent
+        self.is_entry = column("?")  # the first span of a piece of work in its service
+        self.source = column("i4")  # the node that called it, or from which its work came
+        self.stuck_at = column("i4")  # the waiting span at which the search for that ended
+        self.holder = column("i4")  # the span that waited on it
+        self.is_transport = column("?")  # the request by which a passive node was called
+        self.peer = column("i4")  # a client's callee
+        self.is_answer, self.is_answered = column("?"), column("?")
+        self.answer_took, self.answer_flags = column("i8"), column("i1")
+        self.has_lag, self.lag = column("?"), column("i8")
+        self.has_own, self.own = column("?"), column("i8")
+        self.lost_calls = column("?")  # so its own time can no longer be worked out
+
+    def columns(self) -> dict[str, Column]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+
+    def columns_of(self, seen: Seen, admit: Admit) -> dict[str, Column]:
+        """A row for each span with a usable time, and for each of its links."""
+        traces = _trace_hashes(_words(seen.trace_ids, 2))
+        parents = _words(seen.parent_ids, 1)[:, 0]
+        keys = _mixed(traces ^ _words(seen.span_ids, 1)[:, 0])
+        parent_keys = _mixed(traces ^ parents) * (parents != 0)
+        start, end = _times(seen.starts), _times(seen.ends)
+        end = np.where(end > 0, end, start)
+        start = np.where((start > 0) & (start <= end), start, end)
+        columns = {"key": keys, "parent_key": parent_keys, "start": start, "end": end}
+        shapes = seen.shapes
+        if seen.links:
+            positions, more, named = zip(*seen.links, strict=True)
+            links = {name: each[list(positions)] for name, each in columns.items()}
+            ids = _words(b"".join(named), 3)
+            links["parent_key"] = _mixed(_trace_hashes(ids) ^ ids[:, 2])
+            links["key"] = _mixed(_mixed(links["key"]) ^ links["parent_key"])
+            columns = {name: np.concatenate([columns[name], links[name]]) for name in columns}
+            shapes = [*shapes, *more]
+        distinct = Numbers[Shape]()
+        numbers = np.fromiter(map(distinct.__getitem__, shapes), np.intp, len(shapes))
+        latest = np.zeros(len(distinct), np.int64)
+        np.maximum.at(latest, numbers, columns["end"])
+        admitted = admit(distinct.in_order, np.bincount(numbers).tolist(), latest.tolist())
+        fields = np.array([self._fields(shape) for shape in admitted], np.int64).T
+        return columns | {
+            name: each[numbers] for name, each in zip(_OF_A_SHAPE, fields, strict=True)
+        }
+
+    def append(self, columns: dict[str, Column], chosen: Ints) -> Ints:
+        first, self.size = self.size, self.size + len(chosen)
+        for name, values in columns.items():
+            getattr(self, name)[first : self.size] = values[chosen]
+        return np.arange(first, self.size)
+
+    def marked(self, rows: Ints) -> NDArray[np.bool_]:
+        marks = np.zeros(self.size, bool)
+        marks[rows] = True
+        return marks
+
+    def keep(self, rows: Ints) -> None:
+        """`rows` are in order, from 0. A pointer to any other becomes none."""
+        moved = np.zeros(self.size, np.int32)
+        moved[rows] = np.arange(len(rows))
+        for name, values in self.columns().items():
+            values[: len(rows)] = moved.take(values[rows]) if name in _POINTERS else values[rows]
+            values[len(rows) : self.size] = 0
+        self.size = len(rows)
+
+    def forget_unused_nodes(self) -> None:
+        """The rest get new numbers."""
+        columns = [getattr(self, name)[: self.size] for name in _OF_NODES]
+        names, self.nodes = self.nodes.in_order, Numbers[str]()
+        moved = np.zeros(len(names), np.int32)
+        for number in np.unique(np.concatenate(columns)).tolist():
+            moved[number] = self.nodes[names[number]]
+        for values in columns:
+            values[:] = moved[values]
+
+    def _fields(self, shape: Shape) -> tuple[int, ...]:
+        address = hash(shape.address) if shape.address else 0
+        if len(self.addresses) >= _ADDRESSES_NAMED:
+            self.addresses.clear()
+        self.addresses[address] = shape.address
+        return (
+            self.nodes[shape.service],
+            shape.role,
+            self.nodes[shape.node],
+            KINDS.index(kind_of(shape.node)) if shape.node else -1,
+            MEASURES.index(shape.measure),
+            shape.weight,
+            shape.is_sender,
+            address,
+            shape.flags,
+        )
+
+
+def matches(keys: Column, wanted: Column) -> tuple[Ints, Ints]:
+    """The positions of the keys that are wanted, and of each among `wanted`, which is sorted."""
+    # Keys are hashes, so their low bits rule out most of them without a search.
+    sieve = np.zeros(2**18, bool)
+    sieve[wanted.view(np.int64) & (len(sieve) - 1)] = True
+    likely = np.flatnonzero(sieve.take(keys.view(np.int64) & (len(sieve) - 1)))
+    likely = likely[np.argsort(keys[likely])]
+    places = np.minimum(np.searchsorted(wanted, keys[likely]), len(wanted) - 1)
+    is_found = wanted[places] == keys[likely]
+    return likely[is_found], places[is_found]
+
+
+def _words(packed: bytes | bytearray, each: int) -> Column:
+    return np.frombuffer(packed, np.uint64).reshape(-1, each)
+
+
+def _trace_hashes(ids: Column) -> Column:
+    return _mixed(_mixed(ids[:, 0] + 1) ^ ids[:, 1])
+
+
+def _mixed(words: Column) -> Column:
+    """SplitMix64's finalizer: ids need not be random, and keys must be."""
+    words = (words ^ words >> 30) * 0xBF58476D1CE4E5B9
+    words = (words ^ words >> 27) * 0x94D049BB133111EB
+    return np.asarray(words ^ words >> 31)
+
+
+def _times(given: "array[int]") -> Column:
+    times = np.frombuffer(given, np.int64)
+    return np.where((times >= EARLIEST) & (times < LATEST), times, 0)

@@ -1,0 +1,188 @@
+"""Every change in a window, by node and edge, with no word yet on which is the cause."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from otelquorum.common.times import MILLISECOND, SECOND
+from otelquorum.graph.rca import change_detection
+from otelquorum.graph.rca.change_detection import Change, Sliced
+from otelquorum.graph.rca.window import Timeline
+from otelquorum.graph.series.index import Catalog
+from otelquorum.graph.series.measures import (
+    GAP,
+    LAG,
+    OWN,
+    SERVED,
+    UNANSWERED,
+    Edge,
+    kind_of,
+    name_of,
+)
+from otelquorum.graph.series.sparse import COUNT, ERRORS, TIME, Ints
+from otelquorum.runs.counters.rules import OTHER
+
+K = TypeVar("K")
+
+# An SDK holds a span for 5 s, and a Collector and our own store for a few more.
+ARRIVAL = 20 * SECOND
+_LAG_FLOOR_MS = 1000
+_NEARLY_ALL = 0.9
+
+
+class Survey:
+    def __init__(
+        self, catalog: Catalog, timeline: Timeline, declared: Iterable[Edge], now: int
+    ) -> None:
+        self.timeline = timeline
+        first, counts = timeline.first, timeline.counts
+        self._totals, self._busy = counts.sum(axis=0), timeline.figures[:, TIME].sum(axis=0)
+        is_used = (self._totals > 0).tolist()
+        edges = catalog.edges_given(counts[first:].sum(axis=0))
+        self.edges = {edge: row for edge, row in edges.items() if is_used[row]}
+        self.feeders: defaultdict[str, list[str]] = defaultdict(list)
+        self.targets: defaultdict[str, list[str]] = defaultdict(list)
+        for source, target in dict.fromkeys([*self.edges, *declared]):
+            self.feeders[target].append(source)
+            self.targets[source].append(target)
+        served, own, gaps, lags, unanswered = (
+            {key: row for key, row in catalog.measures[measure].items() if is_used[row]}
+            for measure in (SERVED, OWN, GAP, LAG, UNANSWERED)
+        )
+        self.served = {node: row for (node, _), row in served.items()}
+        self.unanswered = {node: row for (node, _), row in unanswered.items()}
+        self.has_client_spans = gaps.keys()
+
+        slow, bad = (
+            change_detection.slower(timeline.figures, first),
+            change_detection.failing(timeline.figures, first),
+        )
+        self.slow_edges, self.failing_edges = _among(slow, self.edges), _among(bad, self.edges)
+        self.slow_own = {node: each for (node, _), each in _among(slow, own).items()}
+        self.failing_served = _among(bad, self.served)
+        self.failing_unanswered = _among(bad, self.unanswered)
+        self.slow_gaps = _among(slow, gaps) | self._pooled_gaps(gaps)
+        lagging = change_detection.slower(
+            timeline.figures[:, :, list(lags.values())], first, _LAG_FLOOR_MS
+        )
+        self.lagging = _among(lagging, {edge: column for column, edge in enumerate(lags)})
+
+        self.nodes = list(dict.fromkeys([*self.served, *self.feeders, *self.targets]))
+        self._index = {node: index for index, node in enumerate(self.nodes)}
+        self._in, self._out = self._inflow(timeline.counts), self._outflow()
+        self._activity = np.maximum(self._in, self._out)
+        self._last_active = change_detection.last_active(self._activity).tolist()
+        self._find_silence(now)
+        self._find_less(now)
+
+    def weight(self, edge: Edge) -> float:
+        return float(self._totals[self.edges.get(edge, 0)])
+
+    def last_active(self, node: str) -> int:
+        """The last slice in which the node did anything, or -1."""
+        return int(self._last_active[self._index[node]])
+
+    def since(self, row: int, onset: int) -> tuple[float, float]:
+        """A series' count and errors from a slice on."""
+        figures = self.timeline.figures[onset:, :, row].sum(axis=0)
+        return float(figures[COUNT]), float(figures[ERRORS])
+
+    def stand_ins(self, caller: str, onset: int) -> list[str]:
+        """Hosts that it has called only since that slice. Where services share an address, a call
+        that none of them answers counts against the host."""
+        hosts = (t for t in self.targets[caller] if kind_of(t) == "external")
+        rows = {host: self.edges[caller, host] for host in hosts if (caller, host) in self.edges}
+        return [
+            host
+            for host, row in rows.items()
+            if self.since(row, max(onset - 1, 0))[0] > _NEARLY_ALL * self._totals[row]
+        ]
+
+    def _pooled_gaps(self, gaps: Mapping[Edge, int]) -> dict[Edge, Change]:
+        """A slow link shows on every edge into its node, though each may have too few calls."""
+        into: defaultdict[str, list[Edge]] = defaultdict(list)
+        for edge in gaps:
+            into[edge[1]].append(edge)
+        thin = self.timeline.counts[self.timeline.first :].sum(axis=0) < 10
+        groups = [
+            group for group in into.values() if len(group) > 1 and all(thin[gaps[e]] for e in group)
+        ]
+        if not groups:
+            return {}
+        figures = self.timeline.figures
+        pooled = np.stack(
+            [figures[:, :, [gaps[e] for e in group]].sum(axis=2) for group in groups], 2
+        )
+        found = change_detection.slower(pooled, self.timeline.first)
+        return {max(groups[column], key=self.weight): each for column, each in found.items()}
+
+    def _gather(self, table: Sliced, pairs: Sequence[tuple[str, int]]) -> Sliced:
+        """Adds up the given series for each node."""
+        nodes = np.array([self._index[node] for node, _ in pairs], np.int64)
+        chosen = table[:, [row for _, row in pairs]]
+        sums = [np.bincount(nodes, each, len(self.nodes)) for each in chosen]
+        return np.array(sums, np.float32).reshape(len(table), len(self.nodes))
+
+    def _inflow(self, table: Sliced) -> Sliced:
+        """A service that emits spans is known by its own; any other node by its callers'."""
+        called = [
+            (target, row) for (_, target), row in self.edges.items() if target not in self.served
+        ]
+        return self._gather(table, [*self.served.items(), *called])
+
+    def _outflow(self) -> Sliced:
+        calls = [(s, row) for (s, _), row in self.edges.items() if kind_of(s) != "queue"]
+        unanswered = [(node, row) for node, row in self.unanswered.items() if node in self._index]
+        return self._gather(self.timeline.counts, calls + unanswered)
+
+    def _find_silence(self, now: int) -> None:
+        inflow = self._in
+        until = _arrived_by(now, self._inflow(self._busy[None])[0], inflow.sum(axis=0))
+        found = change_detection.silent(self._activity, inflow, self.timeline, until, now)
+        self.silent = {
+            self.nodes[c]: each for c, each in found.items() if name_of(self.nodes[c]) != OTHER
+        }
+        everything = self._activity.sum(axis=1, keepdims=True)
+        self.all_silent = change_detection.silent(
+            everything,
+            inflow.max(axis=1, keepdims=True, initial=0),
+            self.timeline,
+            np.array([now - ARRIVAL]),
+            now,
+        ).get(0)
+
+    def _find_less(self, now: int) -> None:
+        timeline = self.timeline
+        self.less: dict[Edge, Change] = {}
+        arrived = _arrived_by(now, self._busy, self._totals)
+        for is_queue in (True, False):
+            edges = [
+                e
+                for e in self.edges
+                if (kind_of(e[0]) == "queue") is is_queue and name_of(e[1]) != OTHER
+            ]
+            if rows := [self.edges[edge] for edge in edges]:
+                sources = [self._index[source] for source, _ in edges]
+                out, into = timeline.counts[:, rows], self._in[:, sources]
+                found = change_detection.fewer(
+                    out, into, timeline, arrived[rows], for_itself=not is_queue
+                )
+                self.less |= {edges[column]: each for column, each in found.items()}
+
+    def share_passed_on(self, node: str, onset: int) -> float:
+        """All that it sends on for what it takes in, since a slice, against before."""
+        out, into = self._out[:, self._index[node]], self._in[:, self._index[node]]
+        before = float(out[:onset].sum()) / max(float(into[:onset].sum()), 1)
+        return float(out[onset:].sum()) / max(float(into[onset:].sum()), 1) / max(before, 1e-9)
+
+
+def _arrived_by(now: int, busy: Sliced, calls: Sliced) -> Ints:
+    """A span is exported at its end, so the longer that calls take, the later they show."""
+    delay: Ints = (2 * busy / np.maximum(calls, 1) * MILLISECOND).astype(np.int64)
+    return now - ARRIVAL - delay
+
+
+def _among(found: Mapping[int, Change], rows: Mapping[K, int]) -> dict[K, Change]:
+    return {key: found[row] for key, row in rows.items() if row in found} if found else {}

@@ -1,0 +1,1 @@
+"""The graph's stored time series: their layout, resolutions and rollups."""

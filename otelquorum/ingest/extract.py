@@ -1,0 +1,142 @@
+"""The one pass over an export's spans. It runs for every span, so it does as little as it can."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import compress, islice
+
+from otelquorum.common.errors import TooLarge
+from otelquorum.common.models import MAX_NAME
+from otelquorum.common.semconv import BRANCH_ID, MANIFEST, PARENT, RUN_ID
+from otelquorum.common.times import EARLIEST, LATEST
+from otelquorum.frameworks.columns import Columns
+from otelquorum.frameworks.table import FrameworkTable, builtin_table
+from otelquorum.graph.build.classify import NodeReader
+from otelquorum.graph.build.node_ids import Names
+from otelquorum.graph.build.span_batch import Seen
+from otelquorum.ingest.fact_spans import BAD_IDS, FactSpan
+from otelquorum.otlp.spans import Batch, Rejections, Span, text_of
+from otelquorum.otlp.values import BadValue, Values
+from otelquorum.policy.reading.extract import ObservationReader, SpanMatcher
+from otelquorum.quorum.facts import BadFact, Freeze, Origin
+from otelquorum.store.batch import IngestBatch
+
+MAX_SPANS = 2_000_000  # more than 64 MiB of real spans can be
+_SPANS_AT_ONCE = 1024
+_PROBLEMS_REPORTED = 5
+
+
+@dataclass
+class ExtractResult:
+    spans: int = 0
+    batch: IngestBatch = field(default_factory=IngestBatch)
+    seen: Seen = field(default_factory=Seen)
+    ends: dict[Origin, int] = field(default_factory=dict)  # of each service's last span
+    problems: Counter[str] = field(default_factory=Counter)  # one for each rejected span
+
+    def rejections(self) -> Rejections:
+        shown = self.problems.most_common(_PROBLEMS_REPORTED)
+        message = "; ".join(f"{n} span{'s' * (n > 1)}: {problem}" for problem, n in shown)
+        return Rejections(self.problems.total(), message)
+
+
+def extract(
+    batch: Batch,
+    received_at: int,
+    matcher: SpanMatcher | None = None,
+    into: ExtractResult | None = None,
+    names: Names | None = None,
+    frameworks: FrameworkTable | None = None,
+) -> ExtractResult:
+    """With no `lens` there is no policy, and nothing is kept of spans that state no fact.
+    With no `names` there is no graph."""
+    extracted = into or ExtractResult()
+    frameworks, count = frameworks or builtin_table(), 0
+    for groups, (resource_attributes, scope, spans) in enumerate(batch.groups):
+        resource = Values(resource_attributes, batch.read)
+        scope_name = text_of(scope)[:MAX_NAME]
+        table = frameworks.for_scope(scope_name)
+        nodes = names and NodeReader(names, resource, scope_name, batch.read)
+        observer = matcher and ObservationReader(
+            matcher, table.merged, resource, batch, received_at
+        )
+        unread, last = iter(spans), None
+        while count + groups <= MAX_SPANS and (some := list(islice(unread, _SPANS_AT_ONCE))):
+            count, last = count + len(some), some[-1]
+            columns = Columns.of(some, table, batch.read)
+            columns, stating = _take_facts(extracted, columns, resource, received_at, matcher)
+            if nodes:
+                nodes.read(columns, extracted.seen)
+            if observer:
+                _observe(extracted, columns, stating, observer)
+        if count + groups > MAX_SPANS:
+            raise TooLarge(f"the request has over {MAX_SPANS:,} spans: send smaller batches")
+        # Exporters send spans in the order of their ends.
+        if last and EARLIEST <= (end := last.end_time_unix_nano) < LATEST:
+            extracted.ends[resource.origin] = max(end, extracted.ends.get(resource.origin, 0))
+    extracted.spans += count
+    return extracted
+
+
+def _take_facts(
+    extracted: ExtractResult,
+    columns: Columns,
+    resource: Values,
+    received_at: int,
+    matcher: SpanMatcher | None,
+) -> tuple[Columns, list[bool]]:
+    """Gives the spans that have good ids, and whether each states a fact."""
+    stating = [
+        (BRANCH_ID in attributes or PARENT in attributes or MANIFEST in attributes)
+        and _gather(extracted, span, resource.like(attributes), resource, received_at, matcher)
+        for span, attributes in zip(columns.spans, columns.attributes, strict=True)
+    ]
+    if (with_ids := columns.with_ids()) is None:
+        return columns, stating
+    if unreported := list(zip(with_ids, stating, strict=True)).count((False, False)):
+        extracted.problems[BAD_IDS] += unreported
+    return columns.where(with_ids), list(compress(stating, with_ids))
+
+
+def _observe(
+    extracted: ExtractResult, columns: Columns, stating: list[bool], observer: ObservationReader
+) -> None:
+    fragments = {
+        trace_id: extracted.batch.trace(trace_id) for trace_id in dict.fromkeys(columns.trace_ids)
+    }
+    ids = columns.trace_ids, columns.span_ids, columns.parent_ids
+    for trace_id, span_id, parent_id, seen in zip(
+        *ids, observer.observe(columns, stating), strict=True
+    ):
+        if seen:
+            fragments[trace_id].observations += seen
+            if seen[0].problem:
+                extracted.problems[seen[0].problem] += 1
+        else:
+            fragments[trace_id].parent_edges += span_id + parent_id
+
+
+def _gather(
+    extracted: ExtractResult,
+    span: Span,
+    values: Values,
+    resource: Values,
+    received_at: int,
+    matcher: SpanMatcher | None,
+) -> bool:
+    """Says whether the span states any fact."""
+    facts = FactSpan(span, values, resource.origin, received_at).facts()
+    if not facts:
+        return False
+    if matcher and isinstance(facts[0], Freeze):
+        facts[0] = matcher.policy.with_scope(facts[0], resource.loosely)
+    try:
+        run_id = (values if RUN_ID in values.attributes else resource).text(RUN_ID)
+    except BadValue as error:
+        extracted.problems[str(error)] += 1
+        return True
+    extracted.batch.add(run_id, facts, resource.service)
+    for fact in facts:
+        if isinstance(fact, BadFact):
+            extracted.problems[f"bad {fact.about} for run {run_id!r}: {fact.problem}"] += 1
+            break
+    return True

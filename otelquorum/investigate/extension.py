@@ -1,0 +1,27 @@
+"""The investigator as a part of the daemon."""
+
+from otelquorum.api.extension import Context, Extension
+from otelquorum.common.errors import StartupError
+from otelquorum.investigate.investigator import Investigator
+from otelquorum.investigate.llm.client import Ask
+from otelquorum.investigate.routes import routers
+from otelquorum.settings.investigate import Model
+
+
+def build(context: Context) -> Extension:
+    model = context.settings.model
+    investigator = Investigator(context, connect(model) if model else None)
+    return Extension(
+        routers(investigator, context.stopping),
+        ["investigations"],
+        tasks=[investigator.purge],
+        close=investigator.close,
+    )
+
+
+def connect(model: Model) -> Ask:
+    try:
+        from otelquorum.investigate.llm import provider
+    except ImportError:
+        raise StartupError("a model needs the extra: pip install 'otelquorum[model]'") from None
+    return provider.connect(model)

@@ -1,0 +1,1 @@
+"""The optional language model. It only chooses among values that code offers."""

@@ -1,0 +1,63 @@
+"""The only module that imports pydantic-ai. It is loaded only if a model is set."""
+
+import asyncio
+from typing import Any
+
+from openai import AsyncOpenAI, OpenAIError
+from pydantic_ai import Agent, NativeOutput, StructuredDict
+from pydantic_ai.exceptions import ModelHTTPError, UnexpectedModelBehavior, UserError
+from pydantic_ai.models import Model, infer_model
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_ai.usage import UsageLimits
+
+from otelquorum.common.errors import StartupError
+from otelquorum.common.times import SECOND
+from otelquorum.investigate.llm.client import Ask, NoAdvice, Schema
+from otelquorum.settings import investigate
+
+_MOST_TOKENS = 2000
+
+
+def connect(settings: investigate.Model) -> Ask:
+    model = _model(settings)
+
+    async def ask(task: str, given: str, schema: Schema) -> dict[str, Any]:
+        shape = StructuredDict(schema, name="reply")
+        # A local server holds its output to a schema better than it calls tools.
+        output: Any = NativeOutput(shape) if settings.url else shape
+        agent: Agent[None, dict[str, Any]] = Agent(
+            model, output_type=output, instructions=task, retries=0
+        )
+        try:
+            async with asyncio.timeout(settings.timeout / SECOND):
+                result = await agent.run(
+                    given,
+                    usage_limits=UsageLimits(request_limit=1),
+                    model_settings={"max_tokens": _MOST_TOKENS, "temperature": 0},
+                )
+        except TimeoutError:
+            raise NoAdvice("did not answer in time", is_lasting=True) from None
+        except ModelHTTPError as error:  # its text may quote the key
+            raise NoAdvice(f"answered {error.status_code}", is_lasting=True) from None
+        except UnexpectedModelBehavior:
+            raise NoAdvice("gave a reply that could not be read", is_lasting=False) from None
+        except Exception as error:  # each provider has its own, and none may cost the answer
+            raise NoAdvice(f"failed ({type(error).__name__})", is_lasting=True) from None
+        return result.output
+
+    return ask
+
+
+def _model(settings: investigate.Model) -> Model:
+    if settings.url:
+        # Never the environment's OPENAI_API_KEY, which is meant for another server.
+        key = settings.token.get_secret_value() if settings.token else "none"
+        client = AsyncOpenAI(base_url=settings.url, api_key=key, max_retries=0)
+        return OpenAIChatModel(settings.name, provider=OpenAIProvider(openai_client=client))
+    if settings.token:
+        raise StartupError("model.token goes with model.url; a provider reads its own variable")
+    try:
+        return infer_model(settings.name)
+    except (UserError, ImportError, OpenAIError, ValueError) as error:
+        raise StartupError(f"model.name: {error}") from None

@@ -1,0 +1,1 @@
+"""Reads a question, and routes a plain one to a tool."""

@@ -1,0 +1,1 @@
+"""An investigation's result, for the API and for people."""

@@ -1,0 +1,1 @@
+"""What the investigator reads: backends, dashboards and runbooks."""

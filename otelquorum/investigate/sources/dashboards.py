@@ -1,0 +1,69 @@
+"""The panels of Grafana's dashboards whose queries can be run as they stand."""
+
+import asyncio
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from otelquorum.investigate.sources.backends import Backends, Unknown
+from otelquorum.investigate.sources.inventory import PanelQueries, closest
+
+PAGE, _MOST_PAGES, MOST_DASHBOARDS = 1000, 5, 20
+_MOST_QUERIES = 4
+INTERVAL = re.compile(r"\$\{?__(?:rate_interval|interval|range|auto)\b\}?")
+_MATCHES_A_VARIABLE = re.compile(r"""(?<=\w)\s*=~?\s*(["'`])\$\{?\w+(?::\w+)?\}?\1""")
+
+
+async def panels(backends: Backends, question: str) -> dict[str, PanelQueries]:
+    """By title, from the dashboards whose own titles are closest to the question."""
+    titles: dict[str, str] = {}
+    for page in range(1, _MOST_PAGES + 1):
+        found = await backends.get("grafana", "/api/search", type="dash-db", limit=PAGE, page=page)
+        titles |= {f"{each['title']} {each['uid']}": quote(each["uid"], safe="") for each in found}
+        if len(found) < PAGE:
+            break
+    uids = [titles[title] for title in closest(question, titles)[:MOST_DASHBOARDS]]
+    boards = await asyncio.gather(*(_board(backends, uid) for uid in uids))
+    known: dict[str, PanelQueries] = {}
+    for uid, board in zip(uids, boards, strict=True):
+        for each in _flattened(board):
+            view = f"viewPanel={int(each['id'])}" if each.get("id") else ""
+            link = f"{backends.servers['grafana'].url}/d/{uid}?{view}"
+            if (title := each.get("title")) and (panel := _runnable(each, link)):
+                known[f"{title} ({board['title']})" if title in known else title] = panel
+    return known
+
+
+async def _board(backends: Backends, uid: str) -> Any:
+    try:
+        return (await backends.get("grafana", f"/api/dashboards/uid/{uid}"))["dashboard"]
+    except Unknown:
+        if backends.has("grafana"):  # deleted since the search
+            return {}
+        raise
+
+
+def _flattened(holder: Any) -> Iterator[Any]:
+    for panel in holder.get("panels") or ():
+        yield panel
+        yield from _flattened(panel)
+
+
+def _runnable(panel: Any, link: str) -> PanelQueries | None:
+    """A label's variable stands for all of its values. Any other variable rules a query out."""
+    shown = [t for t in panel.get("targets") or () if t.get("expr") and not t.get("hide")]
+    if not shown:
+        return None
+    backend = _backend(shown[0], panel)  # a panel may mix them
+    written = [each["expr"] for each in shown if _backend(each, panel) == backend]
+    queries = [_MATCHES_A_VARIABLE.sub('=~".+"', each) for each in written]
+    queries = [each for each in queries if not re.search(r"\$[{a-zA-Z_]", INTERVAL.sub("", each))]
+    return PanelQueries(backend, tuple(queries[:_MOST_QUERIES]), link) if queries else None
+
+
+def _backend(target: Any, panel: Any) -> str:
+    """Older dashboards give a data source's name, and newer ones its type."""
+    source = target.get("datasource") or panel.get("datasource")
+    kind = source.get("type") if isinstance(source, dict) else source
+    return "loki" if "loki" in str(kind).lower() else "mimir"

@@ -1,0 +1,118 @@
+"""Reads a span's attributes as a fact's fields. A flag or number sent as text reads the same.
+
+An error names the attribute, never its value, because errors are stored.
+"""
+
+from collections.abc import Callable
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from otelquorum.common.models import MAX_NAME, as_text, check_text, item_name, parse_json
+from otelquorum.common.semconv import ENVIRONMENT_KEYS
+from otelquorum.otlp.spans import Attributes, Value
+from otelquorum.quorum.facts import Origin
+
+_FLAGS: dict[Value, bool] = {
+    True: True,
+    "true": True,
+    "1": True,
+    False: False,
+    "false": False,
+    "0": False,
+}
+
+
+class BadValue(Exception):
+    pass
+
+
+class Values:
+    def __init__(self, attributes: Attributes, read: Callable[[Any], Value]) -> None:
+        self.attributes, self._read = attributes, read
+
+    def like(self, attributes: Attributes) -> "Values":
+        """Other attributes of the same export."""
+        return Values(attributes, self._read)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.attributes
+
+    def loosely(self, key: str) -> str | None:
+        """Any value as text to compare, which is never stored. A list gives its last item."""
+        if key not in self.attributes:
+            return None
+        value = self._read(self.attributes[key])
+        if isinstance(value, tuple):
+            value = value[-1] if value else None
+        return "" if value is None else as_text(value)
+
+    @cached_property
+    def service(self) -> str:
+        """Of a resource."""
+        return item_name(self.loosely("service.name") or "unknown_service")
+
+    @cached_property
+    def origin(self) -> Origin:
+        """Of a resource."""
+        environment = next(filter(None, map(self.loosely, ENVIRONMENT_KEYS)), "")
+        return Origin(self.service, environment and item_name(environment))
+
+    def text(self, key: str, longest: int = MAX_NAME) -> str:
+        text = self.optional_text(key, longest)
+        if text is None:
+            raise BadValue(f"{key} is {'empty' if key in self else 'missing'}")
+        return text
+
+    def optional_text(self, key: str, longest: int) -> str | None:
+        if key not in self.attributes:
+            return None
+        value = self._read(self.attributes[key])
+        if type(value) is not str:
+            if type(value) is not int:
+                raise BadValue(f"{key} must be text, in valid UTF-8")
+            value = str(value)
+        try:
+            return check_text(value, longest) if value else None
+        except ValueError as error:
+            raise BadValue(f"{key} {error}") from None
+
+    def item(self, key: str) -> str | None:
+        if key not in self.attributes:
+            return None
+        value = self._read(self.attributes[key])
+        return item_name(value) if isinstance(value, str | int | float) and value != "" else None
+
+    def names(self, key: str, most: int) -> tuple[str, ...]:
+        """From a list, or its JSON text."""
+        value = self._read(self.attributes[key])
+        try:
+            given = parse_json(value) if isinstance(value, str) else value
+            if isinstance(given, list | tuple) and len(given) <= most:
+                return tuple(sorted(set(map(item_name, given))))
+        except ValueError:
+            pass
+        raise BadValue(f"{key} must be a list of at most {most:,} texts or numbers")
+
+    def flag(self, key: str) -> bool:
+        if key not in self.attributes:
+            return False
+        value = self._read(self.attributes[key])
+        flag = _FLAGS.get(value.strip().lower() if isinstance(value, str) else value)
+        if flag is None:
+            raise BadValue(f"{key} must be true or false")
+        return flag
+
+    def count(self, key: str, most: int) -> int:
+        """A whole number from 1, which is also the default."""
+        if key not in self.attributes:
+            return 1
+        value = self._read(self.attributes[key])
+        try:
+            if isinstance(value, str | int | float) and not isinstance(value, bool):
+                number = Decimal(value)
+                if 1 <= number <= most and number == int(number):
+                    return int(number)
+        except ArithmeticError:
+            pass
+        raise BadValue(f"{key} must be a whole number from 1 to {most}")

@@ -1,0 +1,311 @@
+"""A trace's parents, each summed up as a segment. A run is one segment, or several with pauses
+between them."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from otelquorum.common.times import LATEST
+from otelquorum.policy.core.attribution import Call, Parent, attribute_spans
+from otelquorum.policy.core.holes import Holes
+from otelquorum.policy.core.model import Policy, PolicyBranch, Workflow
+from otelquorum.policy.core.observation import Marker, Observation, TraceFragment
+from otelquorum.policy.core.placement import place_loose_calls
+from otelquorum.policy.core.receipts import (
+    Report,
+    facts_of_call,
+    item_counts,
+    sampling,
+    started_items,
+    unreadable,
+)
+from otelquorum.policy.core.sightings import Sightings
+from otelquorum.policy.core.tree import Tree
+from otelquorum.policy.core.turns import join_turns
+from otelquorum.quorum.coverage import Coverage
+from otelquorum.quorum.facts import BadFact, Freeze, Origin, StopReason
+from otelquorum.quorum.manifest import Manifest
+from otelquorum.quorum.run_facts import RunFacts
+from otelquorum.quorum.states import DEFAULT_TOLERANCES, BranchStatus
+
+MAX_TRACE_SPANS = 1_000_000
+
+Ending = Literal["open", "paused", "success", "error"]
+Opening = Literal["restarts", "same_call", "resumes", "begins", "unknown"]
+
+
+class Segment(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A stored format."""
+
+    own_id: str  # the run's id, unless it continues another segment
+    named: bool = False  # the sender gave that id
+    trace_id: str
+    span_ids: list[bytes]  # its outermost span, then those that alone would be parents
+    manifest: str
+    thread: str | None = None
+    opening: Opening
+    ending: Ending
+    start: int
+    end: int
+    start_received_at: int
+    end_received_at: int
+    facts: list[Report]
+    # The ids that the framework gave its branches' steps. A resumed step keeps its id.
+    steps: dict[str, list[str]] = msgspec.field(default_factory=dict)
+    held_steps: dict[str, list[str]] = msgspec.field(default_factory=dict)
+    service: str = ""
+    stop_reason: StopReason | None = None
+    presumed: bool = False  # its parent's span never arrived
+    kept_since: int = 0  # when the first span arrived that is still kept of its trace
+    environment: str = ""
+    streams: bool = False
+    policy: int = 0  # the version that derived it
+
+    @property
+    def origin(self) -> Origin | None:
+        return Origin(self.service, self.environment) if self.service else None
+
+
+class Derived(NamedTuple):
+    segments: list[Segment]
+    due_at: int | None  # when time alone next changes them
+    # Each owed branch of which the trace shows nothing. Its span may be in a trace of its own.
+    unseen: list[tuple[Segment, PolicyBranch]]
+
+
+def segments_of(
+    trace_id: str, trace: TraceFragment, policy: Policy, tolerance: int, now: int
+) -> Derived:
+    """With `now` at LATEST, no more spans will come."""
+    tree = Tree(trace)
+    placement = place_loose_calls(tree, policy, now)
+    join_turns(tree, policy)
+    parents, unattributed = attribute_spans(tree, policy)
+
+    holes = Holes(tree, parents, unattributed)
+    sightings = Sightings(trace_id, [each.span for each in unattributed])
+    kept_since = min((each.received_at for each in trace.observations), default=0)
+    segments, unseen, due_times = [], [], [placement.due_at]
+    for parent in parents:
+        segment = _sum_up(trace_id, parent, tree)
+        segment.kept_since = kept_since
+        deadline = min(segment.start, segment.start_received_at) + parent.workflow.timeout
+        if parent.workflow.streams and now < deadline and _is_streaming(parent, segment, holes):
+            segment.ending = "open"
+            due_times.append(deadline)
+        if segment.ending != "open":
+            lost = holes.orphaned_branches(
+                parent, segment.start - tolerance, segment.end + tolerance
+            )
+            _add_doubts(parent, segment, lost, placement.contested[segment.span_ids[0]], tree)
+        if absent := _absent(parent, segment):
+            if holes.has_one_in(parent, segment.start, segment.end):
+                problem = "its trace lacks a span whose children did arrive"
+                segment.facts += [doubt(segment, problem, branch.id) for branch in absent]
+            seen = list(sightings.of(parent, absent))
+            segment.facts += seen
+            told = {each.branch_id for each in seen}
+            unseen += [(segment, branch) for branch in absent if branch.id not in told]
+        if len(trace) >= MAX_TRACE_SPANS:
+            segment.facts.append(doubt(segment, f"it has over {MAX_TRACE_SPANS:,} spans"))
+        segments.append(segment)
+    return Derived(segments, min(filter(None, due_times), default=None), unseen)
+
+
+def _add_doubts(
+    parent: Parent,
+    segment: Segment,
+    lost: list[Observation],
+    contested: list[Observation],
+    tree: Tree,
+) -> None:
+    problem = "a span between such a span and its parent has not arrived"
+    doubts = [
+        doubt(segment, problem, name) for name in _in_doubt(parent.workflow, segment, lost, tree)
+    ]
+    for name, span in _in_doubt(parent.workflow, segment, contested, tree).items():
+        problem = f"span {span.span_id.hex()} ran beside both this parent and another agent"
+        doubts.append(doubt(segment, problem, name))
+    segment.facts += doubts
+
+
+def _absent(parent: Parent, segment: Segment) -> list[PolicyBranch]:
+    """The owed branches that have no call."""
+    workflow, called = parent.workflow, {call.branch_id for call in parent.calls}
+    if len(called) == len(workflow.branches) or segment.ending in ("open", "paused"):
+        return []
+    missing = unmet(workflow.manifest, segment.facts, segment.start)
+    return [workflow.by_id[name] for name in missing if name not in called]
+
+
+def _is_streaming(parent: Parent, segment: Segment, holes: Holes) -> bool:
+    """Whether more of a stream's spans are to be expected. No span marks its end, so a run that
+    would be bad waits until its spans show one."""
+    if segment.ending != "success":
+        return False
+    if parent.has_open_descendant or holes.has_one_in(parent, segment.start, LATEST):
+        return True
+    is_bad = segment.stop_reason or _gaps(parent.workflow.manifest, segment.facts, segment.start)
+    if not is_bad or parent.activity.has_answered:
+        return False
+    last = parent.last_descendant
+    if last is None or last.end <= parent.spans[0].end:
+        return True
+    return last.kind in ("tool", "model", "internal") and bool(parent.turns)
+
+
+def doubt(segment: Segment, problem: str, branch_id: str | None = None) -> BadFact:
+    return BadFact(
+        at=segment.start,
+        received_at=segment.end_received_at,
+        trace_id=segment.trace_id,
+        derived=True,
+        origin=segment.origin,
+        about="ancestry",
+        problem=problem,
+        branch_id=branch_id,
+    )
+
+
+def _gaps(manifest: Manifest, facts: Sequence[Report], start: int) -> dict[str, BranchStatus]:
+    """The branches that keep these facts from covering the manifest, by the verdict's own rules."""
+    run_facts = RunFacts([Freeze(at=start, received_at=start, manifest=manifest.text), *facts])
+    coverage = Coverage(run_facts, start, DEFAULT_TOLERANCES.clock_tolerance)
+    return {branch.id: branch.status for branch in coverage.gaps}
+
+
+def unmet(manifest: Manifest, facts: Sequence[Report], start: int) -> list[str]:
+    """The branches that are owed, and of which nothing was heard."""
+    return [name for name, status in _gaps(manifest, facts, start).items() if status == "missing"]
+
+
+def _sum_up(trace_id: str, parent: Parent, tree: Tree) -> Segment:
+    first, last = parent.spans[0], parent.spans[0]
+    for span in parent.spans:
+        if span.span_id in tree.handed_to and span.end > last.end:
+            last = span
+    if parent.last_descendant and parent.last_descendant.end > last.end:
+        last = parent.last_descendant
+    run_id = _given_id(parent)
+    if parent.outer and run_id == _given_id(parent.outer):
+        run_id = None  # inherited from the caller, whose run this is not
+    threads = (span.thread for span in (*parent.spans, parent.activity.last_turn) if span)
+    thread = run_id or next(filter(None, threads), None)
+    facts = [f for call in parent.calls for f in facts_of_call(call, parent.workflow, trace_id)]
+    if parent.workflow.manifest.can_grow:
+        facts += [*started_items(parent, trace_id), *item_counts(parent, trace_id)]
+    facts += sampling(parent, trace_id)
+    facts += unreadable(parent.spans, "claim", trace_id)
+    key = f"{parent.workflow.name}\0{thread}".encode()
+    return Segment(
+        own_id=run_id or f"{trace_id}-{first.span_id.hex()}",
+        named=run_id is not None,
+        trace_id=trace_id,
+        span_ids=[first.span_id, *parent.absorbed],
+        manifest=parent.workflow.manifest.text,
+        thread=thread and hashlib.sha256(key).hexdigest()[:32],
+        opening=_opening(parent),
+        ending=_ending(parent, tree, facts),
+        start=first.start,
+        end=last.end,
+        start_received_at=first.received_at,
+        end_received_at=last.received_at,
+        facts=facts,
+        steps=_steps(parent.calls) if thread else {},
+        held_steps=_steps(call for call in parent.calls if call.holds.is_held),
+        service=first.service,
+        environment=first.environment,
+        streams=parent.workflow.streams,
+        stop_reason=parent.activity.stop_reason,
+        presumed="presumed" in first.markers,
+    )
+
+
+def _given_id(parent: Parent) -> str | None:
+    return next((span.run_id for span in parent.spans if span.run_id), None)
+
+
+def _has(spans: list[Observation], marker: Marker) -> bool:
+    return any(marker in span.markers for span in spans)
+
+
+def _opening(parent: Parent) -> Opening:
+    if _has(parent.spans, "restarts"):
+        return "restarts"
+    if _has(parent.spans, "same_call"):
+        return "same_call"
+    if parent.holds.opens_with_a_resume:
+        return "resumes"
+    return "begins" if _has(parent.spans, "begins") else "unknown"
+
+
+def _ending(parent: Parent, tree: Tree, facts: list[Report]) -> Ending:
+    spans = parent.spans
+    if spans[0].is_open:
+        return "open"
+    if any(span.failed and not tree.is_held(span) for span in spans):
+        return "error"
+    if any(span.is_open or span.span_id in tree.handing_off for span in spans):
+        return "open"
+    if _is_paused(parent):
+        return "paused"
+    if (
+        _has(spans, "may_pause")
+        and _awaits_a_call(parent)
+        and unmet(parent.workflow.manifest, facts, spans[0].start)
+    ):
+        return "paused"
+    return "success"
+
+
+def _awaits_a_call(parent: Parent) -> bool:
+    """Its messages show a request that did not run. A finish reason alone may be a step limit's."""
+    turn = parent.activity.last_turn
+    return turn is not None and turn.stop_reason == "call_never_ran" and bool(turn.requests)
+
+
+def _is_paused(parent: Parent) -> bool:
+    """Not if the parent went on by itself, as one does that asks for approval in a loop."""
+    last_start = max(span.start for span in parent.spans)
+    if any("pauses" in span.markers and span.end >= last_start for span in parent.spans):
+        return True
+    if not parent.holds.is_held:
+        return False
+    held_at = max(parent.holds.held_at)
+    held = {call.branch_id for call in parent.calls if call.holds.is_held}
+    return not any(c.branch_id in held and c.spans[0].start > held_at for c in parent.calls)
+
+
+def _steps(calls: Iterable[Call]) -> dict[str, list[str]]:
+    steps = defaultdict(list)
+    for call in calls:
+        if "step" in call.spans[0].markers and call.spans[0].peer:
+            steps[call.branch_id].append(call.spans[0].peer)
+    return {branch_id: sorted(peers) for branch_id, peers in steps.items()}
+
+
+def _in_doubt(
+    workflow: Workflow, segment: Segment, unplaced: list[Observation], tree: Tree
+) -> dict[str, Observation]:
+    """The branches whose status an unplaced span would change, were it this parent's, each with
+    such a span. One that changes nothing raises no doubt: it is most often another run's work."""
+    supposed: defaultdict[str, list[Report]] = defaultdict(list)
+    examples: dict[str, Observation] = {}
+    for span in unplaced:
+        as_if = replace(span, failed=True) if tree.is_held(span) else span
+        for branch_id in workflow.branches_of(span.branch_rule_ids()):
+            call = Call(branch_id, [as_if])
+            supposed[branch_id] += facts_of_call(call, workflow, segment.trace_id)
+            examples.setdefault(branch_id, span)
+    if not supposed:
+        return {}
+    known = _gaps(workflow.manifest, segment.facts, segment.start)
+    return {
+        branch_id: examples[branch_id]
+        for branch_id in sorted(supposed)
+        if _gaps(workflow.manifest, segment.facts + supposed[branch_id], segment.start) != known
+    }

@@ -1,0 +1,92 @@
+"""Segments joined into runs, and the facts of those runs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from otelquorum.policy.core.segments import Segment, doubt, unmet
+from otelquorum.quorum.facts import BadFact, Claim, DataLoss, Fact, Freeze, Pause, Resume
+from otelquorum.quorum.manifest import parse_manifest
+from otelquorum.quorum.origins import are_apart
+
+
+def order(segment: Segment) -> tuple[int, str]:
+    return segment.start, segment.trace_id + segment.span_ids[0].hex()
+
+
+def continues(earlier: Segment, later: Segment, tolerance: int) -> bool:
+    """For neighbours in a thread. A shared thread alone joins nothing: one turn's work must not
+    cover the next turn's."""
+    if later.thread is None or later.thread != earlier.thread:
+        return False
+    if earlier.end > later.start + tolerance or are_apart(earlier.origin, later.origin):
+        return False
+    if later.opening == "restarts":
+        return True
+    if later.opening == "same_call":
+        return later.trace_id != earlier.trace_id
+    if later.opening == "resumes" and later.named:
+        return True
+    for branch_id, held in earlier.held_steps.items():
+        if set(held).isdisjoint(later.steps.get(branch_id, held)) and not later.named:
+            return False  # the held branch ran, but as a new step
+    return earlier.ending == "paused" and (later.opening != "begins" or later.named)
+
+
+def chains_of(segments: Iterable[Segment], tolerance: int) -> list[list[Segment]]:
+    chains: list[list[Segment]] = []
+    latest: dict[str | None, dict[str, list[Segment]]] = {}  # by thread, then by environment
+    for segment in sorted(segments, key=order):
+        of_thread = latest.setdefault(segment.thread, {})
+        continued = (each for each in of_thread.values() if continues(each[-1], segment, tolerance))
+        if (chain := next(continued, None)) is None:
+            chain = of_thread[segment.environment] = []
+            chains.append(chain)
+        chain.append(segment)
+    return chains
+
+
+def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) -> list[Fact]:
+    """The facts of the run that these segments make up. If the policy has `frozen` a manifest for
+    it before, that one stands, whatever the policy says now."""
+    facts: list[Fact] = []
+    for chain in chains_of(segments, tolerance):
+        manifest = parse_manifest(chain[0].manifest)
+        frozen = frozen or chain[0].manifest
+        if parse_manifest(frozen).workflow == manifest.workflow:
+            manifest = parse_manifest(frozen)
+        first, last = chain[0], chain[-1]
+        reports = [
+            fact
+            for segment in chain
+            for fact in segment.facts
+            if isinstance(fact, BadFact | DataLoss) or fact.branch_id in manifest.branch_ids
+        ]
+        facts += [
+            Freeze(manifest=manifest.text, presumed=first.presumed, **_at_start(first)),
+            *reports,
+        ]
+        facts += [Pause(**_at_end(segment)) for segment in chain[:-1]]
+        facts += [Resume(**_at_start(segment)) for segment in chain[1:]]
+        if last.ending == "paused":
+            facts.append(Pause(**_at_end(last)))
+        elif last.ending != "open":
+            stop_reason = last.stop_reason if last.ending == "success" else None
+            said: dict[str, Any] = {"stop_reason": stop_reason, "presumed": last.streams}
+            facts.append(Claim(status=last.ending, **said, **_at_end(last)))
+        if first.opening in ("resumes", "restarts") and last.ending == "success":
+            problem = "its parent resumes a pause that no span has shown"
+            facts += [doubt(first, problem, name) for name in unmet(manifest, reports, first.start)]
+    return facts
+
+
+def _at_start(segment: Segment) -> dict[str, Any]:
+    return _dated(segment, segment.start, segment.start_received_at)
+
+
+def _at_end(segment: Segment) -> dict[str, Any]:
+    return _dated(segment, segment.end, segment.end_received_at)
+
+
+def _dated(segment: Segment, at: int, received_at: int) -> dict[str, Any]:
+    sent = {"trace_id": segment.trace_id, "origin": segment.origin}
+    return {"at": at, "received_at": received_at, "derived": True, **sent}

@@ -1,0 +1,190 @@
+"""A trace's observations, each under its nearest observed ancestor, as far as that can be told."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Any
+
+from msgspec.structs import replace
+
+from otelquorum.policy.core.observation import ROOT, Observation, TraceFragment
+
+_IN_ORDER = attrgetter("start", "span_id")
+
+
+class Tree:
+    """The same for any order of the spans, and any repeats."""
+
+    def __init__(self, trace: TraceFragment) -> None:
+        self.spans: dict[bytes, Observation] = {}
+        for each in trace.observations:
+            known = self.spans.get(each.span_id)
+            self.spans[each.span_id] = _merge(known, each) if known else each
+        self._lend_names()
+        self._lend_failures()
+
+        self._parent_edges: dict[bytes, bytes] = dict(trace.each_edge())
+        self._parents = dict(self._parent_edges)  # shortened as they are climbed
+        # An observed span's id; or ROOT; or the id of the ancestor that has not arrived.
+        self.above = {
+            key: self._climb(each.parent_id)
+            if each.parent_id in self._parent_edges
+            else each.parent_id
+            for key, each in self.spans.items()
+        }
+        self._cut_cycles()
+
+        self.handed_to: set[bytes] = set()
+        self.handing_off: set[bytes] = set()  # agents whose target has not arrived
+        self._last_turns: dict[bytes | None, int] = {}
+        if any("agent" in each.markers for each in self.spans.values()):
+            self._follow_agents()
+
+    def children(self) -> dict[bytes, list[Observation]]:
+        """The keys that are not in `spans` are the tops of the tree."""
+        below, above = defaultdict(list), self.above
+        for each in sorted(self.spans.values(), key=_IN_ORDER):
+            below[above[each.span_id]].append(each)
+        return below
+
+    def tops(self) -> list[Observation]:
+        """The spans that have no observed ancestor."""
+        return [span for key, span in self.spans.items() if self.above[key] not in self.spans]
+
+    def is_missing(self, span_id: bytes) -> bool:
+        return span_id != ROOT and span_id not in self.spans and span_id not in self._parent_edges
+
+    def has_orphaned_edge(self) -> bool:
+        return any(map(self.is_missing, self._parent_edges.values()))
+
+    def ancestor_ids(self, span: Observation, most: int) -> list[bytes]:
+        """Observed or not, up to ROOT or the first that has not arrived."""
+        found = [span.parent_id]
+        while len(found) < most:
+            observed = self.spans.get(found[-1])
+            above = observed.parent_id if observed else self._parent_edges.get(found[-1])
+            if above is None or above in found:
+                break
+            found.append(above)
+        return found
+
+    def ancestors_of_turns(self) -> set[bytes]:
+        found: set[bytes] = set()
+        for turn in (span for span in self.spans.values() if span.kind == "model"):
+            at = self.above[turn.span_id]
+            while at in self.spans and at not in found:
+                found.add(at)
+                at = self.above[at]
+        return found
+
+    def update(self, span_id: bytes, **changes: Any) -> None:
+        """The trace's own observations stay as they are."""
+        self.spans[span_id] = replace(self.spans[span_id], **changes)
+
+    def add(self, span: Observation, beside: Observation | None) -> None:
+        """Adds a span that never arrived: beside another, or as a root."""
+        self.spans[span.span_id] = span
+        self.above[span.span_id] = self.above[beside.span_id] if beside else ROOT
+
+    def is_held(self, span: Observation) -> bool:
+        if "may_hold" in span.markers and not span.failed:
+            return self._last_turns.get(self._agent_of(span), 0) < span.end
+        return "holds" in span.markers
+
+    def _lend_names(self) -> None:
+        for child in [each for each in self.spans.values() if "names_parent" in each.markers]:
+            self.spans[child.span_id] = replace(child, rule_ids=())
+            if parent := self.spans.get(child.parent_id):
+                rule_ids = tuple(sorted({*parent.rule_ids, *child.rule_ids}))
+                self.update(parent.span_id, rule_ids=rule_ids)
+
+    def _lend_failures(self) -> None:
+        """Some tools' spans end well, and only the span of their last execution says otherwise."""
+        executions: dict[bytes, Observation] = {}
+        for child in [each for each in self.spans.values() if each.markers or each.failed]:
+            tool = self.spans.get(child.parent_id)
+            if tool is None or not (tool.kind == "tool" or tool.rule_ids):
+                continue
+            if "rejected" in child.markers:
+                self.update(tool.span_id, failed=True, markers=(*tool.markers, "declined"))
+            elif "execution" in child.markers or 0 != child.call_id == tool.call_id:
+                known = executions.get(tool.span_id, child)
+                executions[tool.span_id] = max(known, child, key=lambda s: (s.end, s.failed))
+        for key, last in executions.items():
+            if last.failed:
+                self.update(key, failed=True)
+
+    def _climb(self, start: bytes) -> bytes:
+        at, passed = start, set()
+        while at not in self.spans and at in self._parents and at not in passed:
+            passed.add(at)
+            at = self._parents[at]
+        for key in passed:  # so that no path is climbed twice
+            self._parents[key] = at
+        return at
+
+    def _cut_cycles(self) -> None:
+        sound: set[bytes] = set()
+        for start in sorted(self.spans):
+            if self.above[start] in sound:
+                sound.add(start)
+                continue
+            at, path = start, set()
+            while at in self.spans and at not in sound:
+                if at in path:
+                    self.above[at] = b"cycle" + at
+                    break
+                path.add(at)
+                at = self.above[at]
+            sound |= path
+
+    def _ancestors(self, span: Observation) -> Iterator[Observation]:
+        while parent := self.spans.get(self.above[span.span_id]):
+            yield (span := parent)
+
+    def _agent_of(self, span: Observation) -> bytes | None:
+        return next((a.span_id for a in self._ancestors(span) if "agent" in a.markers), None)
+
+    def _follow_agents(self) -> None:
+        """A handoff's target is a later sibling of its source. It moves under the first source."""
+        in_order = sorted(self.spans.values(), key=_IN_ORDER)
+        handoffs: dict[bytes | None, str | None] = {}
+        for span in in_order:
+            if "turn" in span.markers:
+                self._last_turns[self._agent_of(span)] = span.start
+            elif "hands_off" in span.markers:
+                handoffs[self._agent_of(span)] = span.peer
+
+        awaited: dict[tuple[bytes, str | None], bytes] = {}
+        for agent in (span for span in in_order if "agent" in span.markers):
+            key = agent.span_id
+            if agent.parent_id != ROOT and (
+                source := awaited.pop((agent.parent_id, agent.peer), None)
+            ):
+                self.above[key] = self.above[source] if source in self.handed_to else source
+                self.handed_to.add(key)
+                self.handing_off.remove(source)
+            if key in handoffs:
+                awaited[agent.parent_id, handoffs[key]] = key
+                self.handing_off.add(key)
+
+
+def _merge(one: Observation, other: Observation) -> Observation:
+    """Two copies of a span. An ended one replaces an open one; a failure in either stands."""
+    if one.is_open != other.is_open:
+        return other if one.is_open else one
+    first, second = sorted((one, other), key=lambda copy: copy.received_at)
+    return replace(
+        first,
+        failed=first.failed or second.failed,
+        rule_ids=tuple(sorted({*first.rule_ids, *second.rule_ids})),
+        markers=tuple(sorted({*first.markers, *second.markers})),
+        run_id=first.run_id or second.run_id,
+        thread=first.thread or second.thread,
+        # One copy may have come through a Collector that strips content.
+        requests=second.requests if first.requests is None else first.requests,
+        responses=second.responses if first.responses is None else first.responses,
+        stop_reason=first.stop_reason or second.stop_reason,
+        result=second.result if first.result == "unseen" else first.result,
+        checks=(second.checks or {}) | (first.checks or {}),
+    )

@@ -1,0 +1,1 @@
+"""Reads spans for the policy, as they arrive. Content never leaves this package."""

@@ -1,0 +1,74 @@
+"""Parses the content of an attribute: a result, arguments or messages."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from typing import Any
+
+from otelquorum.common.semconv import MAX_CONTENT
+
+MAX_PYTHON_LITERAL = 2**18  # Python's parser needs far more time and memory than the JSON one
+
+# Content that is absent, too large, cut off or not valid. It shows neither success nor failure.
+UNKNOWN: Any = object()
+
+_JSON_START = re.compile(r'[\s\ufeff]*(?:(?P<container>(\[\s*)*\{\s*("|$)|\[\s*")|[-\d\[{"tfn])')
+_REDACTED = re.compile(r"[_\[<*]*(redacted|stripped|masked)[_\]>*]*|\[Scrubbed due to .*", re.I)
+_PYTHON_START = re.compile(r"\s*\[?\{'")
+
+# The parser's warnings quote the text that it is given.
+warnings.filterwarnings("ignore", module="<unknown>")
+
+
+def parse(content: object) -> Any:
+    """Gives JSON's value, and other text as it is. Many frameworks record `str(result)`, so a
+    Python dict's text counts as JSON."""
+    if not isinstance(content, str):
+        return content
+    if len(content) > MAX_CONTENT:
+        return UNKNOWN
+    if _PYTHON_START.match(content):
+        return _python_literal(content)
+    if start := _JSON_START.match(content):
+        try:
+            return json.loads(content.lstrip("\ufeff"), strict=False)
+        except (RecursionError, ValueError):
+            return UNKNOWN if start["container"] else content
+    return content
+
+
+def is_redacted(content: object) -> bool:
+    """What instrumentations and Collectors put in place of content."""
+    return isinstance(content, str) and len(content) < 100 and bool(_REDACTED.fullmatch(content))
+
+
+def parse_again(value: Any) -> Any:
+    """For a text that was itself inside JSON. "42" stays a text, and "{}" does not."""
+    return parse(value) if isinstance(value, str) and value.lstrip()[:1] in "{[" else value
+
+
+def _python_literal(text: str) -> Any:
+    if len(text) > MAX_PYTHON_LITERAL:
+        return UNKNOWN
+    try:
+        return _literal(ast.parse(text.strip(), mode="eval").body)
+    except (MemoryError, RecursionError, SyntaxError, ValueError):
+        return UNKNOWN
+
+
+def _literal(node: ast.expr | None) -> Any:
+    """Unlike `ast.literal_eval`, it takes a repr such as `ValueError('x')` as its text."""
+    match node:
+        case ast.Constant(value=int() as number) if number.bit_length() > 4096:
+            return math.inf  # in hex it may be too long to turn into text
+        case ast.Constant(value=str() | int() | float() | None as value):
+            return value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float())):
+            return -_literal(node.operand)
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return list(map(_literal, items))
+        case ast.Dict(keys=keys, values=values):
+            return {str(_literal(k)): _literal(v) for k, v in zip(keys, values, strict=True)}
+    return node and ast.unparse(node)

@@ -1,0 +1,250 @@
+"""Turns a span into an observation, if it can matter to a run of the policy."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Protocol
+
+from otelquorum.common import semconv as keys
+from otelquorum.common.models import MAX_ATTEMPT, MAX_NAME, MAX_TEXT
+from otelquorum.common.times import EARLIEST, LATEST
+from otelquorum.frameworks.classify import Merged
+from otelquorum.frameworks.columns import Columns
+from otelquorum.frameworks.rows import Meaning
+from otelquorum.otlp.spans import (
+    BAD_STATUS,
+    FLAG_PARENT_IS_REMOTE,
+    KIND_CLIENT,
+    KIND_CONSUMER,
+    KIND_SERVER,
+    SPAN_ID_BYTES,
+    STATUS_ERROR,
+    Attributes,
+    Batch,
+    Span,
+    bad_time,
+    has_failed,
+    is_sampled,
+    start_of,
+)
+from otelquorum.otlp.values import BadValue, Values
+from otelquorum.policy.core.check import Check
+from otelquorum.policy.core.model import Policy
+from otelquorum.policy.core.observation import Kind, Marker, Observation
+from otelquorum.policy.reading.calls import CallReader, short_digest
+from otelquorum.policy.reading.results import read_result
+from otelquorum.policy.reading.span_fields import SpanFields
+
+
+class SpanMatcher(Protocol):
+    """Says which spans matter, and which of their attributes."""
+
+    def rule_ids(
+        self, names: tuple[str, ...], span_name: str, attributes: Attributes, resource: Values
+    ) -> tuple[str, ...]: ...
+
+    def checks(self, rule_ids: tuple[str, ...] | None) -> Sequence[Check]: ...
+
+    @property
+    def policy(self) -> Policy: ...
+
+    @property
+    def item_keys(self) -> Mapping[str, set[str]]: ...
+
+
+# Such spans are observed even if the policy does not name them.
+_OBSERVED_KINDS: dict[object, Kind] = {
+    kind: kind for kind in ("agent", "tool", "model", "internal")
+}
+# These say nothing of a span that is not observed for another reason.
+_OUTCOMES: tuple[Meaning, ...] = (
+    "failed",
+    "not_failed",
+    "finishes",
+    "brief",
+    "answers",
+    "nameless",
+)
+# These say nothing of a span that the policy does not name.
+_ABOUT_A_PARENT: tuple[Meaning, ...] = ("begins", "restarts", "same_call")
+
+
+class ObservationReader:
+    """For the spans of one scope in one export."""
+
+    def __init__(
+        self, matcher: SpanMatcher, table: Merged, resource: Values, batch: Batch, received_at: int
+    ) -> None:
+        self._matcher, self._resource, self._batch = matcher, resource, batch
+        self._received_at = received_at
+        self._rule_ids_of = cache(lambda names: matcher.rule_ids(names, "", {}, resource))
+        self._calls = CallReader(table, self._rule_ids_of, matcher.checks)
+
+    def observe(self, columns: Columns, stating: list[bool]) -> list[list[Observation] | None]:
+        """Nothing for a span that states a fact."""
+        rule_ids_of, resource = self._matcher.rule_ids, self._resource
+        return [
+            self._observe(
+                SpanFields(span, own, span_name, found, self._batch), own, parent_id, rule_ids
+            )
+            if not states
+            and (
+                (rule_ids := rule_ids_of(found.name.spellings, span_name, own, resource))
+                or found.kind in _OBSERVED_KINDS
+                or found.rules
+                or found.sources["call_id"]
+                or span.events
+            )
+            else None
+            for span, own, parent_id, span_name, found, states in zip(
+                columns.spans,
+                columns.attributes,
+                columns.parent_ids,
+                columns.names,
+                columns.classes,
+                stating,
+                strict=True,
+            )
+        ]
+
+    def _observe(
+        self, fields: SpanFields, own: Attributes, parent_id: bytes, rule_ids: tuple[str, ...]
+    ) -> list[Observation] | None:
+        span, span_class = fields.span, fields.span_class
+        kind = _OBSERVED_KINDS.get(span_class.kind)
+        markers: list[Marker] = []
+        if kind == "tool" and (subagent := self._calls.subagent(fields)):
+            names = (subagent, *span_class.name.spellings)
+            rule_ids = self._matcher.rule_ids(names, fields.span_name, own, self._resource)
+            markers.append("delegates")
+        meanings = fields.meanings()
+        if meanings and not rule_ids:
+            meanings = [each for each in meanings if each[0] not in _ABOUT_A_PARENT]
+        is_a_call = rule_ids or kind or fields.sources["call_id"]
+        if not is_a_call and all(means in _OUTCOMES for means, _ in meanings):
+            return None
+        if ("nameless", None) in meanings:
+            rule_ids = ()
+
+        seen = self._basics(span, own, parent_id, rule_ids)
+        seen.kind = kind or ("step" if span_class.kind == "step" else "")
+        if not seen.is_open:
+            self._read_content(fields, seen, markers)
+        stand_ins = self._apply(meanings, seen, markers) if meanings else []
+        if fields.sources["caller"] and kind in ("tool", "model"):
+            caller = fields.text("caller")
+            seen.caller = self._rule_ids_of((caller,)) if caller else None
+        is_named = rule_ids or "kept" in markers
+        has_messages = seen.requests or seen.responses
+        if is_named or seen.caller or (has_messages and any(seen.branch_rule_ids())):
+            origin = self._resource.origin
+            seen.service, seen.environment = origin.service, origin.environment
+            if is_sampled(span):
+                markers.append("sampled")
+            is_served = span.kind in (KIND_SERVER, KIND_CONSUMER)
+            is_plain_request = span.kind == KIND_CLIENT and not seen.kind
+            if is_served or is_plain_request or span.flags & FLAG_PARENT_IS_REMOTE:
+                markers.append("remote")
+        if is_named:
+            try:
+                self._read_details(fields, seen, markers, self._resource.like(own))
+            except BadValue as error:
+                seen.problem = str(error)
+        seen.markers = tuple(markers)
+        return [seen, *stand_ins]
+
+    def _basics(
+        self, span: Span, own: Attributes, parent_id: bytes, rule_ids: tuple[str, ...]
+    ) -> Observation:
+        start, end, problem = start_of(span), span.end_time_unix_nano, None
+        if not EARLIEST <= end < LATEST:
+            end, problem = start or self._received_at, bad_time("end")
+        elif rule_ids and not 0 <= span.status.code <= STATUS_ERROR:
+            problem = BAD_STATUS
+        return Observation(
+            span.span_id,
+            parent_id,
+            start if start and start < end else end,
+            end,
+            self._received_at,
+            rule_ids,
+            has_failed(span, own),
+            is_open=keys.OPEN in own,
+            problem=problem if rule_ids else None,
+        )
+
+    def _read_content(self, fields: SpanFields, seen: Observation, markers: list[Marker]) -> None:
+        if seen.kind == "model":
+            self._calls.read_turn(fields, seen, markers)
+            if fields.sources["first_call"] and (first := fields.text("first_call")):
+                seen.thread = _digest(first)
+            if seen.rule_ids:
+                result = read_result(fields.content("result"), fields.span_class.table)
+                self._calls.read_checks(fields, seen, result)
+        elif seen.rule_ids or seen.kind in ("agent", "tool"):
+            self._calls.read_call(fields, seen)
+            if seen.kind == "tool" and fields.span_class.name.is_final:
+                markers.append("final")
+        else:
+            seen.call_id = short_digest(fields.text("call_id"))
+
+    def _apply(
+        self, meanings: list[tuple[Meaning, str | None]], seen: Observation, markers: list[Marker]
+    ) -> list[Observation]:
+        """Gives a stand-in for each call that the span speaks of, and that has no span."""
+        stand_ins = []
+        # A user's rules come first in the table, so they are applied last.
+        for means, subject in reversed(meanings):
+            match means:
+                case "failed" | "not_failed":
+                    seen.failed = means == "failed"
+                case "step_limit":
+                    seen.stop_reason = means
+                case "finishes":
+                    seen.stop_reason = None
+                case "nameless":
+                    pass
+                case "child_failed" | "child_declined":
+                    stand_ins.append(self._stand_in(seen, subject or "", means))
+                case "names_parent":
+                    seen.rule_ids = self._rule_ids_of((subject or "",))
+                    markers.append(means)
+                case "begins" | "may_hold" if seen.is_open:
+                    pass
+                case _:
+                    markers.append(means)
+                    seen.peer = _digest(subject) if subject else seen.peer
+        return stand_ins
+
+    def _read_details(
+        self, fields: SpanFields, seen: Observation, markers: list[Marker], values: Values
+    ) -> None:
+        if thread := fields.text("thread") or fields.text("first_call"):
+            seen.thread = _digest(thread)
+        if item_keys := self._matcher.item_keys:
+            wanted = {key for rule_id in seen.rule_ids for key in item_keys.get(rule_id, ())}
+            seen.items = {key: item for key in wanted if (item := values.item(key))} or None
+        holder = values if keys.RUN_ID in values.attributes else self._resource
+        seen.run_id = holder.optional_text(keys.RUN_ID, MAX_NAME)
+        if values.flag(keys.RESUME):
+            markers.append("restarts")
+        seen.attempt = values.count(keys.ATTEMPT, MAX_ATTEMPT)
+        if keys.DIGEST in values.attributes:
+            seen.digest = values.optional_text(keys.DIGEST, MAX_TEXT)
+            seen.verified = values.flag(keys.VERIFIED)
+            seen.verifier = values.optional_text(keys.VERIFIER, MAX_TEXT)
+
+    def _stand_in(self, step: Observation, name: str, means: str) -> Observation:
+        """For a call that failed or was declined, and has no span of its own."""
+        span_id = bytes.fromhex(_digest(f"{step.span_id.hex()} {name}"))[:SPAN_ID_BYTES]
+        times, failed = (step.start, step.end, step.received_at), means == "child_failed"
+        markers: tuple[Marker, ...] = () if failed else ("declined",)
+        rule_ids, digest = self._rule_ids_of((name,)), short_digest(name)
+        return Observation(
+            span_id, step.span_id, *times, rule_ids, failed, markers, kind="step", name=digest
+        )
+
+
+def _digest(text: str) -> str:
+    """Longer than a call id's, because a thread's is compared across traces."""
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]

@@ -1,0 +1,96 @@
+"""Which of the policy's tests a span passes, at a cost that does not grow with the policy."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+
+from otelquorum.otlp.spans import Attributes
+from otelquorum.otlp.values import Values
+from otelquorum.policy.core.check import Check
+from otelquorum.policy.core.model import MatchRule, Policy, fits
+
+# A result in a message may come with no name. It then gets every check, up to this many.
+MAX_CHECKS_ON_UNNAMED = 100
+
+
+class Matcher:
+    """For every version of the policy that a run may still use, the current one first."""
+
+    def __init__(self, policies: Sequence[Policy]) -> None:
+        rules = {
+            rule_id: rule for policy in policies for rule_id, rule in policy.rules.items()
+        }.values()
+        self.policy = policies[0] if policies else Policy()
+        self.item_keys: dict[str, set[str]] = {}
+        for workflow in (workflow for policy in policies for workflow in policy.workflows):
+            if counts := {branch.count for branch in workflow.branches if branch.count}:
+                for rule in workflow.parent_rules:
+                    self.item_keys.setdefault(rule.rule_id, set()).update(counts)
+        self._checks: defaultdict[str, dict[str, Check]] = defaultdict(dict)
+        for rule_id, branch in (
+            pair for policy in policies for pair in policy.rule_ids_and_branches()
+        ):
+            if branch.each:
+                self.item_keys.setdefault(rule_id, set()).add(branch.each)
+            if check := branch.compiled_check:
+                self._checks[rule_id][check.id] = check
+        self.checks = lru_cache(4096)(self._find_checks)
+        self._by_name: defaultdict[tuple[str, str | None], list[MatchRule]] = defaultdict(list)
+        self._with_globs: list[MatchRule] = []
+        # Tests of attributes alone, under their first key and then its value; None for a glob.
+        self._by_attribute: dict[str, dict[str | None, list[MatchRule]]] = {}
+        for rule in rules:
+            if rule.name and "*" not in rule.name:
+                self._by_name["name", rule.name].append(rule)
+            elif rule.span and "*" not in rule.span:
+                self._by_name["span", rule.span].append(rule)
+            elif rule.name or rule.span:
+                self._with_globs.append(rule)
+            else:
+                key, value = next(iter(rule.attributes.items()))
+                by_value = self._by_attribute.setdefault(key, {})
+                by_value.setdefault(None if "*" in value else value, []).append(rule)
+        self._by_names = lru_cache(16384)(self._pass_on_names)
+
+    def rule_ids(
+        self, names: tuple[str, ...], span_name: str, attributes: Attributes, resource: Values
+    ) -> tuple[str, ...]:
+        rule_ids, undecided = self._by_names(names, span_name)
+        if not undecided and not self._by_attribute:
+            return rule_ids
+        values = resource.like(attributes)
+        for key, by_value in self._by_attribute.items():
+            if key in attributes:
+                undecided += (*by_value.get(values.loosely(key), ()), *by_value.get(None, ()))
+        return rule_ids + tuple(
+            rule.rule_id
+            for rule in undecided
+            if all(fits(pattern, values.loosely(key)) for key, pattern in rule.attributes.items())
+            and all(fits(pattern, resource.loosely(key)) for key, pattern in rule.resource.items())
+        )
+
+    def _find_checks(self, rule_ids: tuple[str, ...] | None) -> Sequence[Check]:
+        """The checks on calls with these labels. None: the call's name is not known."""
+        of_rules = (self._checks.get(rule_id, {}) for rule_id in rule_ids or self._checks)
+        checks = list({key: check for each in of_rules for key, check in each.items()}.values())
+        return checks if rule_ids else checks[:MAX_CHECKS_ON_UNNAMED]
+
+    def _pass_on_names(
+        self, names: tuple[str, ...], span_name: str
+    ) -> tuple[tuple[str, ...], tuple[MatchRule, ...]]:
+        """The labels that the names settle, and the tests that need the attributes too. A span's
+        whole name is a name of its call too, but `execute*` must not match every tool."""
+        exact = dict.fromkeys((*names, span_name))
+        candidates = [
+            *(rule for name in exact for rule in self._by_name.get(("name", name), ())),
+            *self._by_name.get(("span", span_name), ()),
+            *self._with_globs,
+        ]
+        passed = [
+            rule
+            for rule in candidates
+            if (rule.name in exact or any(fits(rule.name, name) for name in names))
+            and fits(rule.span, span_name or None)
+        ]
+        settled = tuple(t.rule_id for t in passed if not t.attributes and not t.resource)
+        return settled, tuple(t for t in passed if t.attributes or t.resource)

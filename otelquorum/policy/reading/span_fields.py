@@ -1,0 +1,136 @@
+"""Reads the fields and rules of one span, where the framework table says they are."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from otelquorum.common.models import as_text
+from otelquorum.frameworks.classify import (
+    LONGEST_NAME,
+    Field,
+    SpanClass,
+    ValueTest,
+    bind,
+    text_of_value,
+)
+from otelquorum.frameworks.rows import ANY_VALUE, Meaning, Rule, Source
+from otelquorum.otlp.spans import Attributes, Batch, Span, text_of
+from otelquorum.policy.reading.content import UNKNOWN, is_redacted, parse
+from otelquorum.policy.reading.messages import unflatten, with_blocks
+
+_LONGEST_NUMBER = 9  # digits
+
+
+class SpanFields:
+    """Nothing is read until it is asked for."""
+
+    __slots__ = ("_attributes", "_batch", "_events", "sources", "span", "span_class", "span_name")
+
+    def __init__(
+        self, span: Span, attributes: Attributes, name: str, span_class: SpanClass, batch: Batch
+    ) -> None:
+        self.span, self.span_name, self.span_class = span, name, span_class
+        self._attributes, self._events, self._batch = attributes, span.events[:], batch
+        self.sources = span_class.sources_with_events if self._events else span_class.sources
+
+    def at(self, source: Source) -> Any:
+        """What the span has there, not yet parsed. None: nothing."""
+        if source.event:
+            return self._in_events(source, source.event)
+        if source.attribute:
+            return _extract(
+                source.pattern, self._batch.read_nested(self._attributes[source.attribute])
+            )
+        if source.flattened:
+            return self._flattened(f"{source.flattened}.")
+        found = source.span and source.span.fullmatch(self.span_name)
+        return found[1] if found else None
+
+    def content(self, field: Field) -> Any:
+        for source in self.sources[field]:
+            if (content := self.at(source)) is not None:
+                return UNKNOWN if is_redacted(content) else content
+        return UNKNOWN
+
+    def text(self, field: Field) -> str:
+        """A short field, such as a name. A list gives its last item."""
+        for source in self.sources[field]:
+            value = self.at(source)
+            if type(value) is not str or value.startswith('["'):
+                value = parse(value)
+                value = value[-1] if isinstance(value, list) and value else value
+                value = as_text(value) if isinstance(value, str | int) else ""
+            if value:
+                return value[:LONGEST_NAME]
+        return ""
+
+    def number(self, field: Field) -> int:
+        text = self.text(field)
+        return int(text) if text.isdecimal() and len(text) <= _LONGEST_NUMBER else 0
+
+    def all_attributes(self) -> dict[str, Any]:
+        return self._read_all(self._attributes)
+
+    def _read_all(self, attributes: Attributes, prefix: str = "") -> dict[str, Any]:
+        # protobuf hands over a key that is not UTF-8 as bytes.
+        keys = (key for key in attributes if isinstance(key, str) and key.startswith(prefix))
+        return {key.removeprefix(prefix): self._batch.read_nested(attributes[key]) for key in keys}
+
+    def meanings(self) -> list[tuple[Meaning, str | None]]:
+        """What each rule that applies means, with the name that it speaks of."""
+        found: list[tuple[Meaning, str | None]] = []
+        for rule, whole, parts in self.span_class.rules:
+            found += self._apply(rule, self._attributes, whole, parts)
+        for event in self._events:
+            name, own = event.name, event.attributes
+            for rule in self.span_class.event_rules:
+                if rule.event == name:
+                    in_whole, in_parts = bind(rule.attributes, own), bind(rule.contains, own)
+                    if in_whole is not None and in_parts is not None:
+                        found += self._apply(rule, own, in_whole, in_parts)
+        return found
+
+    def _apply(
+        self, rule: Rule, attributes: Attributes, whole: list[ValueTest], parts: list[ValueTest]
+    ) -> Iterator[tuple[Meaning, str | None]]:
+        matches = [rule.span.fullmatch(self.span_name)] if rule.span else []
+        if rule.status:
+            matches.append(rule.status.search(text_of(self.span.status.message)))
+        for rules, is_whole in ((whole, True), (parts, False)):
+            for keys, pattern in rules:
+                if pattern.pattern != ANY_VALUE:
+                    find = pattern.fullmatch if is_whole else pattern.search
+                    found = (find(text_of_value(self._batch.read(attributes[key]))) for key in keys)
+                    matches.append(next(filter(None, found), None))
+                    if not matches[-1]:
+                        return
+        if all(matches):
+            names = (match.groupdict().get("name") for match in matches if match)
+            name = next(filter(None, names), None)
+            yield rule.means, name and name[:LONGEST_NAME]
+
+    def _in_events(self, source: Source, wanted: re.Pattern[str]) -> Any:
+        read, messages = self._batch.read_nested, []
+        for event in self._events:
+            if not (found := wanted.fullmatch(text_of(event.name))):
+                continue
+            if not source.attribute:
+                message = {k: with_blocks(v) for k, v in self._read_all(event.attributes).items()}
+                messages.append({"role": found[1] if found.groups() else "assistant"} | message)
+            elif source.attribute in event.attributes:
+                content = _extract(source.pattern, read(event.attributes[source.attribute]))
+                if content is not None:
+                    return content
+        return messages or None
+
+    def _flattened(self, prefix: str) -> Any:
+        if self.span.dropped_attributes_count:
+            return UNKNOWN  # the SDK's limit on attributes may have taken any message
+        return unflatten(dict(sorted(self._read_all(self._attributes, prefix).items())))
+
+
+def _extract(pattern: re.Pattern[str] | None, content: object) -> object:
+    if not pattern:
+        return content
+    found = pattern.search(content) if isinstance(content, str) else None
+    return found and found[1]

@@ -1,0 +1,49 @@
+"""Deletes what the policy keeps of a trace, unless a run may still need it."""
+
+from otelquorum.policy.core.observation import ROOT, TraceFragment
+from otelquorum.policy.state.persist import KEPT_WITH_NO_MATCH
+from otelquorum.policy.state.versions import PolicyVersions
+from otelquorum.store.rows import TraceRow
+from otelquorum.store.transaction import Transaction
+
+_MOST_TRACES = 1000
+
+
+def expire_traces(transaction: Transaction, policies: PolicyVersions, now: int) -> bool:
+    """Says whether more may be due."""
+    store = transaction.traces
+    expired = store.lock_expired(now, _MOST_TRACES)
+    resumable = _resumable(transaction, [trace for trace in expired if trace.has_parent])
+    slow = {
+        trace.id: trace
+        for trace in expired
+        if not trace.has_match and policies.longest_run(trace.policy, store) > KEPT_WITH_NO_MATCH
+    }
+    unfinished = {key for key, own in store.fragments_of([*slow]).items() if _lacks_a_parent(own)}
+    kept = [trace for trace in expired if trace.id in resumable or trace.id in unfinished]
+    for trace in kept:
+        longer = policies.longest_run if trace.id in unfinished else policies.horizon
+        trace.expires_at, trace.has_match = now + longer(trace.policy, store), True
+    store.update(kept, with_expiry=True)
+    store.delete(sorted({trace.id for trace in expired} - resumable - unfinished))
+    return len(expired) == _MOST_TRACES
+
+
+def _resumable(transaction: Transaction, traces: list[TraceRow]) -> set[int]:
+    """A person may approve, or a job be restarted, for as long as its run is stored."""
+    rows = [
+        row
+        for row in transaction.segments.of_traces([trace.id for trace in traces])
+        if row.segment.thread and (row.segment.named or row.segment.ending != "success")
+    ]
+    runs = transaction.runs.lock({row.run_id for row in rows})
+    unfinished = {name for name, run in runs.items() if run.verdict.state != "complete"}
+    return {row.trace for row in rows if row.run_id in unfinished}
+
+
+def _lacks_a_parent(fragments: list[TraceFragment]) -> bool:
+    """That span may be a slow run's, and these the way from it to a branch still at work."""
+    parents = {
+        key: parent for fragment in fragments for key, parent in fragment.parent_ids().items()
+    }
+    return any(parent != ROOT and parent not in parents for parent in parents.values())

@@ -1,0 +1,90 @@
+"""Signs that a run's facts cannot be trusted. The verdict, its sentence and the API share them."""
+
+from otelquorum.common.times import DAY, MINUTE
+from otelquorum.quorum.facts import MAX_FACTS, MAX_ITEMS, Claim, DataLoss, Freeze, Receipt
+from otelquorum.quorum.run_facts import RunFacts
+from otelquorum.quorum.states import BranchVerdict, Tolerances
+
+REPLAY_AGE = 7 * DAY  # longer than an outage whose queued spans should still page
+_SMALL_SKEW = MINUTE
+_BY_TIMING = ("late", "stale", "out_of_order")
+
+
+def deadline_precedes_freeze(run: RunFacts) -> bool:
+    """The deadline is not after the freeze."""
+    deadline = run.manifest.deadline if run.manifest else None
+    return deadline is not None and deadline <= (run.frozen_at or 0)
+
+
+def is_reused(run: RunFacts, tolerances: Tolerances) -> bool:
+    """A freeze is after a claim of success, so the old work could cover for the new."""
+    successes = [claim.at for claim in run.claims if claim.status == "success"]
+    if not successes:
+        return False
+    latest_allowed = min(successes) + tolerances.clock_tolerance
+    return any(freeze.at > latest_allowed for freeze in run.freezes)
+
+
+def future_facts(
+    run: RunFacts, branches: list[BranchVerdict], tolerances: Tolerances
+) -> list[Freeze | Receipt | Claim]:
+    """A span may be a little further ahead while no branch is faulted for its timing: the clock
+    that is wrong may well be the daemon's."""
+    limit = tolerances.max_clock_ahead
+    ahead = [fact for fact in _timed_facts(run) if fact.at - fact.received_at > limit]
+    if not ahead or any(branch.status in _BY_TIMING for branch in branches):
+        return ahead
+    return [f for f in ahead if f.trace_id is None or f.at - f.received_at > limit + _SMALL_SKEW]
+
+
+def is_replay(run: RunFacts, deadline: int | None) -> bool:
+    """The run was long over when its first fact arrived."""
+    last = run.claim.at if run.claim else deadline
+    if last is None or not run.freezes or last >= run.freezes[0].received_at - REPLAY_AGE:
+        return False
+    facts = _timed_facts(run)
+    return max(fact.at for fact in facts) < min(fact.received_at for fact in facts) - REPLAY_AGE
+
+
+def explaining_loss(run: RunFacts, gaps: list[BranchVerdict]) -> DataLoss | None:
+    """A known loss of facts that could account for every gap."""
+    losses = sorted((each for each in run.losses if not each.whole_traces), key=_loss_order)
+    lost = {each.branch_id for each in losses}
+    absent = {gap.id for gap in gaps if gap.status == "missing"}
+    if not losses or any(gap.required and gap.status != "missing" for gap in gaps):
+        return None
+    return losses[0] if None in lost or (absent and absent <= lost) else None
+
+
+def is_only_broken_trace(run: RunFacts, owed: list[BranchVerdict]) -> bool:
+    """Whether the spans that could not be placed may account for every required gap."""
+    doubted = {bad.branch_id for bad in run.bad if bad.about == "ancestry"}
+    return all(b.id in doubted or (None in doubted and b.status == "missing") for b in owed)
+
+
+def _timed_facts(run: RunFacts) -> list[Freeze | Receipt | Claim]:
+    return [*run.freezes, *run.receipts, *run.claims]
+
+
+def _loss_order(loss: DataLoss) -> tuple[str, str]:
+    return loss.branch_id or "", loss.cause
+
+
+def unknown_branches(run: RunFacts) -> set[str]:
+    known = run.manifest.branch_ids if run.manifest else frozenset()
+    return {r.branch_id for r in run.receipts if r.branch_id not in known}
+
+
+def undeclared_action(run: RunFacts) -> tuple[str, str] | None:
+    """A branch that a fact expands or declines though its manifest does not allow that, and the
+    key that would. A revision's approver has taken such facts into account."""
+    if run.manifest is None or run.revisions or not (run.declared or run.declines):
+        return None
+    asked = [(name, "each") for name in run.declared]
+    asked += [(decline.branch_id, "approval") for decline in run.declines]
+    return min((pair for pair in asked if not run.manifest.allows(*pair)), default=None)
+
+
+def is_full(run: RunFacts) -> bool:
+    items = sum(map(len, run.declared.values()))
+    return len(run.facts) >= MAX_FACTS or items > MAX_ITEMS

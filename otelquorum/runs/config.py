@@ -1,0 +1,29 @@
+"""The settings by which runs are judged, capped and kept."""
+
+from typing import NamedTuple
+
+from otelquorum.common.times import DAY
+from otelquorum.quorum.settling import SettleConfig
+from otelquorum.quorum.states import Tolerances
+
+
+class ServiceCaps(NamedTuple):
+    """For each service. A run is open until its claim or its deadline."""
+
+    open_runs: int = 250_000
+    receipts: int = 5_000_000  # and the other facts of open runs
+    workflows: int = 1000
+    branches: int = 5000
+
+
+class Retention(NamedTuple):
+    complete: int = 30 * DAY
+    other: int = 30 * DAY
+
+
+class RunConfig(NamedTuple):
+    tolerances: Tolerances = Tolerances()
+    settling: SettleConfig = SettleConfig()
+    caps: ServiceCaps = ServiceCaps()
+    retention: Retention = Retention()
+    has_webhook: bool = False  # there is a webhook

@@ -1,0 +1,1 @@
+"""The metrics about runs, which are stored in the same transaction as their verdicts."""

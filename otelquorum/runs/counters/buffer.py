@@ -1,0 +1,79 @@
+"""The stored counters as one transaction sees and changes them."""
+
+from collections import Counter, defaultdict
+from itertools import islice
+
+from otelquorum.runs.counters import rules
+from otelquorum.store.rows import UNKNOWN_WORKFLOW, CounterKey, RunRow
+from otelquorum.store.run_counts import PERIOD, Cell
+from otelquorum.store.transaction import Transaction
+
+_GAPS_OF_A_RUN = 200
+# A run's workflow, its key in the counters, its state, its period, and whether it needs a person.
+_Place = tuple[str | None, str, str, int, bool]
+
+
+class CounterBuffer:
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self._stored: dict[tuple[str, str], int] = {}
+        self._branches: dict[tuple[str, str], set[str]] = {}
+        self._totals: defaultdict[tuple[str, str], int] = defaultdict(int)
+        self._amounts: Counter[CounterKey] = Counter()
+        self._moments: dict[CounterKey, int] = {}
+        self._places: defaultdict[_Place, int] = defaultdict(int)
+        self._cells: Counter[Cell] = Counter()
+
+    def total(self, metric: str, service: str) -> int:
+        """It takes no lock, so replicas together may pass a cap by one commit each."""
+        key = metric, service
+        if key not in self._stored:
+            self._stored[key] = self._transaction.counters.value(CounterKey(*key))
+        return self._stored[key] + self._totals.get(key, 0)
+
+    def add_to_total(self, metric: str, service: str, amount: int) -> None:
+        self._totals[metric, service] += amount
+
+    def has(self, metric: str, owner: str) -> bool:
+        return bool(self.branches(metric, owner))
+
+    def branches(self, metric: str, workflow: str) -> set[str]:
+        key = metric, workflow
+        if key not in self._branches:
+            self._branches[key] = self._transaction.counters.branch_labels(*key)
+        return self._branches[key]
+
+    def add(self, series: CounterKey, amount: int) -> None:
+        self._amounts[series] += amount
+
+    def set_time(self, series: CounterKey, at: int) -> None:
+        self._moments[series] = at
+
+    def move(self, run: RunRow, by: int) -> None:
+        """Counts a run into the gauges, or with -1 out of them."""
+        verdict, period = run.verdict, run.created_at // PERIOD
+        is_bad = run.settled and verdict.alarming
+        needs_person = is_bad and run.needs_person
+        self._places[
+            verdict.workflow, rules.workflow_label(run), verdict.state, period, needs_person
+        ] += by
+        if run.open_facts and run.service:
+            self._totals[rules.OPEN_RUNS, run.service] += by
+            self._totals[rules.OPEN_FACTS, run.service] += by * run.open_facts
+        if is_bad:
+            name = verdict.workflow or UNKNOWN_WORKFLOW
+            for gap in islice(verdict.required_gaps, _GAPS_OF_A_RUN):
+                self._cells[period * PERIOD, name, gap.id, gap.status] += by
+
+    def write(self) -> None:
+        amounts, cells = self._amounts, self._cells
+        amounts.update({CounterKey(*key): amount for key, amount in self._totals.items()})
+        for (workflow, label, state, period, needs_person), amount in self._places.items():
+            if amount:
+                amounts[CounterKey(rules.RUNS, label, "", state)] += amount
+                if needs_person:
+                    amounts[CounterKey(rules.UNACKNOWLEDGED_RUNS, label, "", state)] += amount
+                cells[period * PERIOD, workflow or UNKNOWN_WORKFLOW, "", state] += amount
+        self._transaction.counters.add(amounts)
+        self._transaction.counters.set_times(self._moments)
+        self._transaction.run_counts.add(cells)

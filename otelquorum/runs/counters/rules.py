@@ -1,0 +1,70 @@
+"""What a settled run adds to the counters. A run is counted at most once in each series."""
+
+from collections.abc import Iterator
+
+from otelquorum.quorum.states import OPEN_STATES
+from otelquorum.quorum.verdict import Verdict
+from otelquorum.store.rows import UNKNOWN_WORKFLOW, Counted, RunRow
+
+# The stored names of the metrics.
+RUNS = "runs"
+VERDICTS = "verdicts"
+FALSE_COMPLETE = "false_complete"
+UNSUPPORTED_CLAIMS = "unsupported_claims"
+UNCOVERED_BRANCHES = "uncovered_branches"
+MISSED_RUNS = "missed_runs"
+SHADOW_VERDICTS = "shadow_verdicts"
+BLIND_RUNS = "blind_runs"
+UNACKNOWLEDGED_RUNS = "unacknowledged_runs"
+LAST_ALARM = "last_alarm_timestamp_seconds"  # stored in nanoseconds
+# These are for each service.
+OPEN_RUNS = "open_runs"
+OPEN_FACTS = "open_facts"
+FACTS_DROPPED = "facts_dropped"
+WORKFLOW_LABELS = "workflow_labels"
+BRANCH_LABELS = "branch_labels"
+SERVICES = "services"
+
+MISSED_REASONS = ("deadline_expired", "never_started")
+BLIND_CAUSES = ("sampled", "broken_trace", "restored")
+OTHER = "(other)"  # the label of every name past a cap
+
+
+def workflow_label(run: RunRow) -> str:
+    return OTHER if run.is_overflow else run.series or run.verdict.workflow or UNKNOWN_WORKFLOW
+
+
+def _blind_causes(verdict: Verdict) -> Iterator[str]:
+    if verdict.sampled:
+        yield "sampled"
+    if verdict.reason == "unknown_ancestry":
+        yield "broken_trace"
+    if verdict.reason == "restored":
+        yield "restored"
+
+
+def newly_counted(settled: Verdict, counted: frozenset[Counted]) -> set[Counted]:
+    state = settled.state
+    if state == "ready_to_finalize" and settled.mode != "shadow" and not settled.replayed:
+        return {(LAST_ALARM, "", "never_finalized")} - counted
+    if state in OPEN_STATES:
+        return set()
+    owed: set[Counted] = {(SHADOW_VERDICTS if settled.mode == "shadow" else VERDICTS, "", state)}
+    if settled.mode != "shadow" and not settled.replayed:
+        owed.update((BLIND_RUNS, "", cause) for cause in _blind_causes(settled))
+    if not settled.alarming:
+        return owed - counted
+    gaps = settled.required_gaps
+    if (VERDICTS, "", state) not in counted:
+        owed.update((UNCOVERED_BRANCHES, branch.id, branch.status) for branch in gaps)
+    if state == "false_complete":
+        owed.add((FALSE_COMPLETE, "", ""))
+    alarm: Counted | None = None
+    if settled.reason in MISSED_REASONS:
+        alarm = (MISSED_RUNS, "", settled.reason)
+    elif settled.claim == "success":
+        alarm = (UNSUPPORTED_CLAIMS, "", state)
+    if alarm and alarm not in counted:
+        owed.add(alarm)
+        owed.update((LAST_ALARM, name, alarm[2]) for name in [b.id for b in gaps] or [""])
+    return owed - counted

@@ -1,0 +1,82 @@
+"""What is known of how a run's facts travel: until when more are likely, and why some are lost."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from otelquorum.common.times import DAY, MINUTE
+from otelquorum.quorum.facts import DataLoss
+from otelquorum.quorum.origins import are_apart
+from otelquorum.quorum.settling import SettleConfig
+from otelquorum.quorum.verdict import Verdict
+from otelquorum.runs.delivery.sampling import fraction_of
+from otelquorum.runs.delivery.sources import BY_TRACE_STATE, PARENT, current_sources
+from otelquorum.runs.delivery.watermarks import passes_at
+from otelquorum.store.marks import LAST_DISRUPTION, LAST_RESTORE
+from otelquorum.store.rows import BranchSource
+from otelquorum.store.transaction import Transaction
+
+
+class DeliveryExpectations:
+    """For one transaction."""
+
+    def __init__(self, transaction: Transaction, settling: SettleConfig, now: int) -> None:
+        self._patience, self._now = settling, now
+        marks = transaction.marks.named(LAST_DISRUPTION, LAST_RESTORE)
+        disturbed_at, self._restored_at = marks.get(LAST_DISRUPTION, 0), marks.get(LAST_RESTORE, 0)
+        is_credible = disturbed_at < now + MINUTE  # else another replica's clock is wrong
+        self._resent_by = disturbed_at + settling.resend if is_credible else 0
+        self._sources = cache(lambda name: current_sources(transaction.sources.of(name)))
+        self._watermark = cache(lambda origin: transaction.watermarks.of([origin]).get(origin))
+
+    def expected_until(self, verdict: Verdict) -> int:
+        """It waits on the services that the run's gaps come from, and on no others."""
+        if verdict.state == "complete":
+            return self._resent_by
+        ended_at = min(verdict.claimed_at or verdict.deadline or 0, self._now)
+        known, times = self._sources(verdict.workflow or ""), [self._resent_by]
+        gaps = [PARENT] if verdict.missed else [branch.id for branch in verdict.gaps]
+        if verdict.from_spans and not all(gap.id in known for gap in verdict.required_gaps):
+            # A new workflow's services have had no time yet to show how late they are.
+            first_at = min((row.first_seen_at for row in known.get(PARENT, ())), default=0)
+            times.append(first_at + self._patience.resend)
+        senders = {row.origin for name in gaps for row in self._sources_of(name, verdict)}
+        for origin in senders | {verdict.origin}:
+            if origin and (watermark := self._watermark(origin)):
+                is_remote = verdict.from_spans and origin != verdict.origin
+                times.append(passes_at(watermark, ended_at, is_remote, self._patience))
+        return max(times)
+
+    def losses(self, verdict: Verdict, created_at: int) -> list[DataLoss]:
+        """For a run that is about to settle for the first time."""
+        when: dict[str, Any] = {"at": self._now, "received_at": self._now}
+        found = [
+            DataLoss(dated=False, cause="sampled", branch_id=name, whole_traces=not name, **when)
+            for name in self._sampled(verdict)
+        ]
+        started_at = verdict.frozen_at or created_at - DAY
+        ended_at = verdict.claim_received_at or self._now
+        if started_at < self._restored_at < ended_at and verdict.state != "complete":
+            found.append(DataLoss(dated=False, cause="restored", **when))
+        return found
+
+    def _sampled(self, verdict: Verdict) -> Iterator[str | None]:
+        """None for the parent, and each missing branch that a sampler would have dropped."""
+        if verdict.origin is None or len(verdict.trace_ids) != 1:
+            return
+        parents = self._sources(verdict.workflow or "").get(PARENT, ())
+        own = next((row.ratio for row in parents if row.origin == verdict.origin), None)
+        if own:
+            yield None
+        for branch in (each for each in verdict.branches if each.status == "missing"):
+            ratios = [row.ratio for row in self._sources_of(branch.id, verdict)]
+            fraction = fraction_of(verdict.trace_ids[0]) or 0
+            # A branch that is sampled as its parent is would have been kept with it.
+            if any(
+                r == BY_TRACE_STATE or (r and r < fraction and 2 * r < (own or 2)) for r in ratios
+            ):
+                yield branch.id
+
+    def _sources_of(self, branch_id: str, verdict: Verdict) -> list[BranchSource]:
+        rows = self._sources(verdict.workflow or "").get(branch_id, [])
+        return [row for row in rows if not are_apart(row.origin, verdict.origin)]

@@ -1,0 +1,55 @@
+"""Merges incoming facts into a run's stored ones."""
+
+from collections.abc import Hashable, Iterable, Mapping
+
+from otelquorum.common.times import LATEST
+from otelquorum.quorum.facts import MAX_FACTS, BadFact, Fact, Freeze
+from otelquorum.quorum.manifest import parse_manifest
+from otelquorum.store.rows import RunRow
+
+
+def unseen_facts(stored: list[Fact], incoming: Iterable[Fact]) -> list[Fact]:
+    """Returns the incoming facts that are no repeats, as far as the run has room for them."""
+    known, new = {fact.identity() for fact in stored}, dict[Hashable, Fact]()
+    for fact in incoming:
+        if (identity := fact.identity()) not in known:
+            new.setdefault(identity, fact)
+    return list(new.values())[: max(0, MAX_FACTS - len(stored))]
+
+
+def still_standing(
+    run: RunRow, stored: list[Fact], derived: list[Fact], spans_kept_since: Mapping[str, int]
+) -> list[Fact]:
+    """Returns the stored facts without those that the policy derived before and no longer does.
+
+    A run that has settled keeps the facts whose spans have expired, so that a partial replay
+    cannot undo them.
+    """
+    wanted = {fact.identity() for fact in derived}
+    # An inner workflow may have held an id that it only inherited from this one.
+    is_final = (
+        run.has_ever_settled
+        and not _is_of_other_workflow(run, derived)
+        and not _is_presumed(stored)
+    )
+
+    def stays(fact: Fact) -> bool:
+        if not fact.derived or fact.identity() in wanted:
+            return True
+        is_expired = fact.received_at < spans_kept_since.get(fact.trace_id or "", LATEST)
+        return is_final and (not derived or (is_expired and not _is_ancestry_error(fact)))
+
+    return list(filter(stays, stored))
+
+
+def _is_of_other_workflow(run: RunRow, derived: list[Fact]) -> bool:
+    workflows = {parse_manifest(f.manifest).workflow for f in derived if isinstance(f, Freeze)}
+    return bool(workflows) and run.verdict.workflow not in workflows
+
+
+def _is_presumed(facts: list[Fact]) -> bool:
+    return {fact.presumed for fact in facts if isinstance(fact, Freeze)} == {True}
+
+
+def _is_ancestry_error(fact: Fact) -> bool:
+    return isinstance(fact, BadFact) and fact.about == "ancestry"

@@ -1,0 +1,46 @@
+"""How long a run's verdict has stood, whether it has settled, and when to look at it again."""
+
+from typing import NamedTuple
+
+from otelquorum.quorum.settling import SettleConfig, can_settle, settles_at
+from otelquorum.quorum.verdict import Verdict
+from otelquorum.runs.delivery.expectations import DeliveryExpectations
+from otelquorum.store.rows import RunRow
+
+
+class Settlement(NamedTuple):
+    settled: bool
+    since: int | None
+    due_at: int | None
+
+
+def next_settlement(
+    verdict: Verdict,
+    before: RunRow | None,
+    now: int,
+    delivery: DeliveryExpectations,
+    settling: SettleConfig,
+) -> Settlement:
+    changes_at = None if verdict.valid_until is None else verdict.valid_until + 1
+    if not can_settle(verdict, now):
+        return Settlement(False, None, changes_at)
+
+    since = now
+    if before and before.settling_since is not None and _stands(before.verdict, verdict):
+        if before.settled:
+            return Settlement(True, min(before.settling_since, now), changes_at)
+        # While a run was overdue the daemon was away, and heard nothing. Were that time to
+        # count against max_hold, a long outage would end in alerts for spans still queued.
+        since = min(before.settling_since + max(0, now - (before.due_at or now)), now)
+
+    firm_at = settles_at(verdict, since, 0, settling)
+    if firm_at <= now:
+        firm_at = settles_at(verdict, since, delivery.expected_until(verdict), settling)
+        if firm_at <= now:
+            return Settlement(True, since, changes_at)
+        firm_at = min(firm_at, now + settling.settle)  # a watermark may pass it sooner
+    return Settlement(False, since, min(firm_at, changes_at or firm_at))
+
+
+def _stands(old: Verdict, new: Verdict) -> bool:
+    return old.state == new.state and old.claim == new.claim and old.claimed_at == new.claimed_at

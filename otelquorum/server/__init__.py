@@ -1,0 +1,1 @@
+"""The daemon process: builds its parts, opens its listeners, and stops them."""

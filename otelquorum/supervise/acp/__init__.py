@@ -1,0 +1,1 @@
+"""Talks to agents over the Agent Client Protocol."""

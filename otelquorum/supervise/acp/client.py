@@ -1,0 +1,128 @@
+"""The supervisor's side of the Agent Client Protocol: what an agent tells it and asks of it."""
+
+import asyncio
+import json
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from acp import schema
+
+from otelquorum.store.agents import EntryKind
+from otelquorum.supervise.acp.permissions import Permissions
+from otelquorum.supervise.acp.transcript import Transcript
+
+_REPLY_KEPT = 4000
+_MOST_ASKED = 20
+_MOST_CALLS_REMEMBERED = 100
+_OF_A_CALL = ("kind", "title", "raw_input")
+_WITHDRAWN = schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+
+
+@dataclass
+class Turn:
+    task: int | None
+    heard_at: float = field(default_factory=time.monotonic)
+    reply: str = ""  # the end of what it has said since it last used a tool
+    stop_reason: str = ""
+    asking: set[asyncio.Task[bool]] = field(default_factory=set)
+    calls: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def learn(self, call: schema.ToolCallStart | schema.ToolCallUpdate) -> dict[str, Any]:
+        """All that is known of a tool call. Each message about it has only what has changed."""
+        known = self.calls.setdefault(call.tool_call_id, {})
+        known |= {name: said for name in _OF_A_CALL if (said := getattr(call, name))}
+        if len(self.calls) > _MOST_CALLS_REMEMBERED:
+            del self.calls[next(iter(self.calls))]
+        return known
+
+
+class Listener:
+    """Between turns it hears nothing: that is when a loaded session replays its history."""
+
+    def __init__(self, agent: str, transcript: Transcript, permissions: Permissions) -> None:
+        self._agent, self._transcript, self._permissions = agent, transcript, permissions
+        self.turn: Turn | None = None
+
+    async def end_turn(self) -> None:
+        turn, self.turn = self.turn, None
+        if turn and turn.asking:
+            for asking in turn.asking:
+                asking.cancel()
+            await self._permissions.withdraw_all(self._agent)
+
+    async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
+        if not (turn := self.turn):
+            return
+        turn.heard_at = time.monotonic()
+        if isinstance(update, schema.AgentMessageChunk):
+            turn.reply = (turn.reply + _text(update.content))[-_REPLY_KEPT:]
+        elif isinstance(update, schema.ToolCallStart):
+            turn.reply = ""
+            turn.learn(update)
+        elif isinstance(update, schema.ToolCallProgress):
+            turn.learn(update)
+        kind, text = _describe(update)
+        if text:
+            self._transcript.add(self._agent, turn.task, kind, text)
+
+    async def request_permission(
+        self,
+        session_id: str,
+        tool_call: schema.ToolCallUpdate,
+        options: list[schema.PermissionOption],
+        **_: Any,
+    ) -> schema.RequestPermissionResponse:
+        turn = self.turn
+        if not turn or len(turn.asking) >= _MOST_ASKED:
+            return _WITHDRAWN
+        call = turn.learn(tool_call)
+        given = call.get("raw_input")
+        asking = asyncio.create_task(
+            self._permissions.ask(
+                self._agent,
+                turn.task,
+                call.get("kind", "other"),
+                call.get("title", "a tool call"),
+                json.dumps(given, ensure_ascii=False) if given else "",
+            )
+        )
+        turn.asking.add(asking)
+        try:
+            await asyncio.wait([asking])
+        finally:
+            asking.cancel()
+            turn.asking.discard(asking)
+            turn.heard_at = time.monotonic()
+        if asking.cancelled() or asking.exception():
+            return _WITHDRAWN
+        word = "allow" if asking.result() else "reject"
+        by_kind: dict[str, str] = {option.kind: option.option_id for option in reversed(options)}
+        if (chosen := by_kind.get(f"{word}_once", by_kind.get(f"{word}_always"))) is None:
+            return _WITHDRAWN
+        return schema.RequestPermissionResponse(
+            outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen)
+        )
+
+
+def _text(content: object) -> str:
+    return content.text if isinstance(content, schema.TextContentBlock) else ""
+
+
+def _describe(update: object) -> tuple[EntryKind, str]:
+    match update:
+        case schema.AgentMessageChunk():
+            return "message", _text(update.content)
+        case schema.AgentThoughtChunk():
+            return "thought", _text(update.content)
+        case schema.AgentPlanUpdate():
+            return "plan", "\n".join(f"[{e.status}] {e.content}" for e in update.entries)
+        case schema.ToolCallStart():
+            return "tool", update.title
+        case schema.ToolCallProgress(status="completed" | "failed"):
+            output = (_text(getattr(part, "content", None)) for part in update.content or [])
+            return (
+                "tool",
+                f"{update.status}: {update.title or ''}\n{''.join(output)[-2000:]}".strip(),
+            )
+    return "tool", ""

@@ -1,0 +1,49 @@
+"""Agents' requests for permission. Each waits for a person, unless a rule answers it."""
+
+import asyncio
+import time
+from logging import WARNING
+
+from otelquorum.common.errors import NotFound
+from otelquorum.settings.supervisor import PermissionRules
+from otelquorum.store.agents import Permission
+from otelquorum.supervise.acp.transcript import LONGEST_ENTRY, Transcript
+from otelquorum.supervise.tasks.store import Board
+from otelquorum.supervise.text import storable
+
+
+class Permissions:
+    def __init__(self, rules: PermissionRules, board: Board, transcript: Transcript) -> None:
+        self._rules, self._board, self._transcript = rules, board, transcript
+        self._answers: dict[int, asyncio.Future[tuple[bool, str]]] = {}
+
+    async def ask(self, agent: str, task: int | None, kind: str, title: str, detail: str) -> bool:
+        title, detail = storable(title, 2000), storable(detail, LONGEST_ENTRY)
+        if kind in self._rules.deny or kind in self._rules.allow:
+            allowed = kind not in self._rules.deny
+            self._transcript.add(agent, task, "tool", f"{_word(allowed)} by a rule: {title}")
+            return allowed
+        request = Permission(0, agent, task, time.time_ns(), kind, title, detail)
+        key = await self._board.write(lambda transaction: transaction.agents.ask(request))
+        self._answers[key] = asyncio.get_running_loop().create_future()
+        self._transcript.tell(agent, task, f"Asks for permission {key} ({kind}): {title}", WARNING)
+        try:
+            allowed, by = await self._answers[key]
+        finally:
+            del self._answers[key]
+            await self._board.write(lambda transaction: transaction.agents.withdraw(key))
+        self._transcript.tell(agent, task, f"{_word(allowed)} by {by}: {title}")
+        return allowed
+
+    async def answer(self, key: int, allow: bool, by: str) -> None:
+        if key not in self._answers or self._answers[key].done():
+            raise NotFound(f"no request for permission with the id {key} is waiting")
+        self._answers[key].set_result((allow, by))
+        await self._board.write(lambda transaction: transaction.agents.withdraw(key))
+
+    async def withdraw_all(self, agent: str) -> None:
+        await self._board.write(lambda transaction: transaction.agents.withdraw_all(agent))
+
+
+def _word(allowed: bool) -> str:
+    return "Allowed" if allowed else "Denied"

@@ -1,0 +1,1 @@
+"""Starts commands so that none of their processes outlives the supervisor."""

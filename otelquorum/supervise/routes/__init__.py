@@ -1,0 +1,1 @@
+"""The supervisor's HTTP routes."""

@@ -1,0 +1,191 @@
+"""The routes of agents: how each stands, what it has said and asks, and the talk with the lead."""
+
+import time
+from collections.abc import Collection
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import AfterValidator, StrictBool
+from typing_extensions import TypedDict
+
+from otelquorum.api.auth import CallerOf
+from otelquorum.api.json_route import JsonRoute
+from otelquorum.api.problems import documented
+from otelquorum.api.windows import Blank
+from otelquorum.common.errors import Conflict
+from otelquorum.common.models import Name, StrictModel, check_text
+from otelquorum.common.times import format_time
+from otelquorum.settings.supervisor import LEAD
+from otelquorum.store.agents import Among, EntryKind
+from otelquorum.supervise.acp.session import House, Resident
+from otelquorum.supervise.acp.transcript import LONGEST_ENTRY
+from otelquorum.supervise.lead import LeadAgent
+from otelquorum.supervise.routes.tasks import Key, Limit, Serial, who
+from otelquorum.supervise.tasks.worker import Worker
+
+AgentState = Literal["stopped", "idle", "working", "asking", "checking", "failing"]
+
+
+class Message(StrictModel):
+    text: Annotated[str, AfterValidator(lambda text: check_text(text.strip(), LONGEST_ENTRY))]
+
+
+class Answer(StrictModel):
+    allow: StrictBool
+
+
+class Following(StrictModel):
+    after: Annotated[Serial | None, Blank] = None
+    limit: Limit = 200
+
+
+class TranscriptQuery(Following):
+    agent: Annotated[Name | None, Blank] = None
+    task: Annotated[Serial | None, Blank] = None
+
+
+class AgentView(TypedDict):
+    name: str
+    state: AgentState
+    task: int | None
+    done: int
+    needs_person: int
+    error: str | None
+
+
+class AgentsView(TypedDict):
+    agents: list[AgentView]
+    max_active: int
+
+
+class EntryView(TypedDict):
+    id: int
+    agent: str
+    task: int | None
+    at: str
+    kind: EntryKind
+    text: str
+
+
+class EntriesView(TypedDict):
+    entries: list[EntryView]
+
+
+class ConversationView(EntriesView):
+    has_lead: bool
+    is_busy: bool
+
+
+class PermissionView(TypedDict):
+    id: int
+    agent: str
+    task: int | None
+    at: str
+    kind: str
+    title: str
+    detail: str
+
+
+class PermissionsView(TypedDict):
+    permissions: list[PermissionView]
+
+
+def routers(workers: Collection[Worker], lead: LeadAgent | None, house: House) -> list[APIRouter]:
+    board = house.board
+    plain = APIRouter(tags=["supervisor"])
+    with_body = APIRouter(route_class=JsonRoute, tags=["supervisor"])
+
+    @plain.get("/agents")
+    async def list_agents() -> AgentsView:
+        """The lead, if there is one, and each worker."""
+        counted, asked = await board.read(lambda s: (s.tasks.counts(), s.agents.asked()))
+        counts = {(agent, state): count for agent, state, count in counted}
+        asking = {request.agent for request in asked}
+
+        def view(agent: Resident, task: int | None, is_checking: bool) -> AgentView:
+            return {
+                "name": agent.name,
+                "state": _state(agent, task, agent.name in asking, is_checking),
+                "task": task,
+                "done": counts.get((agent.name, "done"), 0),
+                "needs_person": counts.get((agent.name, "needs_person"), 0),
+                "error": agent.error,
+            }
+
+        agents = [view(lead.agent, None, False)] if lead else []
+        agents += [view(w.agent, w.task, w.foreman.is_checking) for w in workers]
+        return {"agents": agents, "max_active": house.settings.max_active}
+
+    @plain.get("/transcript")
+    async def get_transcript(query: Annotated[TranscriptQuery, Query()]) -> EntriesView:
+        """Oldest first: the entries that follow the id `after`, or else the last ones."""
+        return {"entries": await entries(Among(query.agent, query.task), query)}
+
+    @plain.get("/conversation")
+    async def get_conversation(query: Annotated[Following, Query()]) -> ConversationView:
+        """The lead's transcript, with the events of every task."""
+        is_busy = lead is not None and await lead.is_busy()  # first, so that no answer is missed
+        found = await entries(Among(LEAD, with_all_events=True), query)
+        return {"entries": found, "has_lead": lead is not None, "is_busy": is_busy}
+
+    @with_body.post("/conversation", responses=documented(conflict="There is no lead agent."))
+    async def say(message: Message) -> EntriesView:
+        """Say something to the lead. Its answer follows this entry in the conversation."""
+        if not lead:
+            raise Conflict("there is no lead agent: set supervisor.lead, or file tasks yourself")
+        await lead.say(message.text)
+        return {"entries": await entries(Among(kind="person"), Following(limit=1))}
+
+    @plain.get("/permissions")
+    async def list_permissions() -> PermissionsView:
+        """The requests that wait for an answer."""
+        return {
+            "permissions": [
+                {
+                    "id": asked.id,
+                    "agent": asked.agent,
+                    "task": asked.task,
+                    "at": format_time(asked.at),
+                    "kind": asked.kind,
+                    "title": asked.title,
+                    "detail": asked.detail,
+                }
+                for asked in await board.read(lambda stored: stored.agents.asked())
+            ]
+        }
+
+    @with_body.post("/permissions/{id}", responses=documented(not_found="It is not waiting."))
+    async def answer(key: Key, answer: Answer, caller: CallerOf) -> PermissionsView:
+        """Allow or deny one request. It gives those that still wait."""
+        await house.permissions.answer(key, answer.allow, who(caller))
+        return await list_permissions()
+
+    async def entries(among: Among, query: Following) -> list[EntryView]:
+        await house.transcript.store()
+        return [
+            {
+                "id": entry.id,
+                "agent": entry.agent,
+                "task": entry.task,
+                "at": format_time(entry.at),
+                "kind": entry.kind,
+                "text": entry.text,
+            }
+            for entry in await board.read(
+                lambda stored: stored.agents.entries(among, query.after, query.limit)
+            )
+        ]
+
+    return [plain, with_body]
+
+
+def _state(agent: Resident, task: int | None, is_asking: bool, is_checking: bool) -> AgentState:
+    if is_asking:
+        return "asking"
+    if is_checking:
+        return "checking"
+    if agent.rests_until > time.monotonic() or (agent.error and task is None):
+        return "working" if agent.is_in_turn else "failing"
+    if task is not None or agent.is_in_turn:
+        return "working"
+    return "idle" if agent.is_running else "stopped"

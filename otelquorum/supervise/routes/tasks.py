@@ -1,0 +1,172 @@
+"""The routes of tasks."""
+
+import asyncio
+from functools import partial
+from typing import Annotated, get_args
+
+from fastapi import APIRouter, Path, Query, Request
+from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict
+
+from otelquorum.api.auth import CallerOf, needs
+from otelquorum.api.json_route import JsonRoute
+from otelquorum.api.long_poll import WaitQuery
+from otelquorum.api.problems import documented
+from otelquorum.api.requests import Statement
+from otelquorum.api.runs import MAX_PAGE
+from otelquorum.api.windows import Blank
+from otelquorum.common.auth import Caller
+from otelquorum.common.models import StrictModel, check_text
+from otelquorum.common.task_states import ACTIVE, TaskState
+from otelquorum.common.times import format_time
+from otelquorum.settings.supervisor import LEAD
+from otelquorum.store.snapshot import Snapshot
+from otelquorum.store.tasks import Task
+from otelquorum.supervise.tasks.operator_actions import Decisions
+from otelquorum.supervise.tasks.store import Board
+
+MAX_BODY = 100_000
+
+Serial = Annotated[int, Field(ge=0, lt=2**63)]
+Key = Annotated[Serial, Path(alias="id")]
+Limit = Annotated[int, Field(ge=1, le=MAX_PAGE)]
+
+
+def _one_line(title: str) -> str:
+    return check_text(" ".join(title.split()))
+
+
+class NewTask(StrictModel):
+    title: Annotated[str, AfterValidator(_one_line)]
+    body: (
+        Annotated[str, AfterValidator(lambda body: body and check_text(body, MAX_BODY))] | None
+    ) = None
+
+
+class Retry(StrictModel):
+    note: Statement | None = None
+
+
+class TaskQuery(StrictModel):
+    state: Annotated[TaskState | None, Blank] = None
+    limit: Limit = 50
+    cursor: Annotated[Serial | None, Blank] = None
+
+
+class TaskSummary(TypedDict):
+    id: int
+    title: str
+    state: TaskState
+    agent: str | None
+    branch: str
+    run_id: str
+    created_at: str
+    updated_at: str
+    turns: int
+    retries: int
+    awaits_approval: bool
+    commit: str | None  # the one that passed the checks
+
+
+class TaskView(TaskSummary):
+    body: str
+    note: str | None
+    base: str | None
+    deadline: str | None
+
+
+class TaskPage(TypedDict):
+    tasks: list[TaskSummary]
+    counts: dict[str, int]
+    next: str | None
+
+
+def token_name(agent: str) -> str:
+    return f"agent:{agent}"
+
+
+def who(caller: Caller) -> str:
+    return caller.name or "a person"
+
+
+def routers(decisions: Decisions, board: Board, stopping: asyncio.Event) -> list[APIRouter]:
+    errors = documented(not_found="No task has that id.", conflict="Not in the task's state.")
+    plain = APIRouter(tags=["supervisor"], responses=errors)
+    with_body = APIRouter(route_class=JsonRoute, tags=["supervisor"], responses=errors)
+
+    @with_body.post("/tasks", dependencies=[needs("read")])
+    async def add_task(task: NewTask, caller: CallerOf) -> TaskView:
+        """File a task. It needs the scope `operate`, or the lead agent's token."""
+        if caller.name != token_name(LEAD):
+            caller.must_have("operate")
+        return _detail(await decisions.add(task.title, task.body or "", who(caller)))
+
+    @plain.get("/tasks")
+    async def list_tasks(query: Annotated[TaskQuery, Query()]) -> TaskPage:
+        """Tasks, newest first, and how many there are in each state."""
+
+        def page(stored: Snapshot) -> TaskPage:
+            found = stored.tasks.newest(query.state, query.cursor, query.limit + 1)
+            counts = dict.fromkeys(get_args(TaskState), 0)
+            for _, state, count in stored.tasks.counts():
+                counts[state] += count
+            return {
+                "tasks": [_summary(task) for task in found[: query.limit]],
+                "counts": counts,
+                "next": str(found[query.limit - 1].id) if found[query.limit :] else None,
+            }
+
+        return await board.read(page)
+
+    @plain.get("/tasks/{id}")
+    async def get_task(
+        key: Key, query: Annotated[WaitQuery, Query()], request: Request
+    ) -> TaskView:
+        """One task. `wait` holds the reply, for at most that long, while it is `open` or
+        `working`."""
+        look = partial(board.task, key)
+        return _detail(await query.until(lambda t: t.state not in ACTIVE, look, request, stopping))
+
+    @plain.post("/tasks/{id}/cancel")
+    async def cancel_task(key: Key, caller: CallerOf) -> TaskView:
+        """Stop a task. Its branch and files are kept."""
+        return _detail(await asyncio.shield(decisions.cancel(key, who(caller))))
+
+    @plain.post("/tasks/{id}/approve")
+    async def approve_task(key: Key, caller: CallerOf) -> TaskView:
+        """Accept the changes to protected paths in the commit that passed the checks."""
+        return _detail(await asyncio.shield(decisions.approve(key, who(caller))))
+
+    @with_body.post("/tasks/{id}/retry")
+    async def retry_task(key: Key, retry: Retry, caller: CallerOf) -> TaskView:
+        """Send a task that needs a person back to its agent, with new limits."""
+        return _detail(await decisions.retry(key, retry.note, who(caller)))
+
+    return [plain, with_body]
+
+
+def _summary(task: Task) -> TaskSummary:
+    return {
+        "id": task.id,
+        "title": task.title,
+        "state": task.state,
+        "agent": task.agent,
+        "branch": task.branch,
+        "run_id": task.run_id,
+        "created_at": format_time(task.created_at),
+        "updated_at": format_time(task.updated_at),
+        "turns": task.turns,
+        "retries": task.retries,
+        "awaits_approval": task.awaits_approval,
+        "commit": task.checked_commit,
+    }
+
+
+def _detail(task: Task) -> TaskView:
+    return {
+        **_summary(task),
+        "body": task.body,
+        "note": task.note,
+        "base": task.base,
+        "deadline": format_time(task.deadline) if task.deadline else None,
+    }

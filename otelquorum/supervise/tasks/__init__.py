@@ -1,0 +1,1 @@
+"""A task's life: queued, given to an agent, verified and closed."""

@@ -1,0 +1,1 @@
+"""The repository, the agents' worktrees and the supervisor's own folder."""

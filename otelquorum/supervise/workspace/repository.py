@@ -1,0 +1,44 @@
+"""The project's repository: its base, and the tasks' branches."""
+
+import threading
+from pathlib import Path
+
+from otelquorum.checks.safe_git import Git, GitError
+
+BRANCHES = "otelquorum/"
+
+git = Git(owns_trees=True)
+
+
+class Repository:
+    def __init__(self, path: Path, base: str) -> None:
+        self.path = path.resolve()
+        # Git fails on meeting a worktree that another of its commands is still making.
+        self.lock = threading.RLock()
+        # HEAD moves when a person looks at a task's branch, which is not to accept its changes.
+        self.base = base
+        if base == "HEAD":
+            self.base = self.start()
+            if branch := git(self.path, "branch", "--show-current"):
+                self.base = f"refs/heads/{branch}"
+        self.start()
+
+    def tip(self, branch: str) -> str | None:
+        return git.commit(self.path, f"refs/heads/{branch}")
+
+    def start(self) -> str:
+        """The commit from which a task would start now."""
+        if commit := git.commit(self.path, self.base):
+            return commit
+        raise GitError(f"there is no commit {self.base!r}")
+
+    def make_branch(self, branch: str) -> None:
+        if not self.tip(branch):
+            git(self.path, "branch", "--no-track", branch, self.start())
+
+    def checkout_of(self, branch: str) -> Path | None:
+        found = git(self.path, "for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}")
+        return Path(found) if found else None
+
+    def tracks(self, path: str) -> bool:
+        return bool(git(self.path, "ls-tree", self.start(), "--", path))
