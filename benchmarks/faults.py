@@ -24,7 +24,7 @@ def first_blamed(folder: Path, case: dict[str, Any]) -> str | None:
         for name in (case["baseline_file"], case["fault_file"]):
             with lzma.open(folder / name) as lines:
                 for line in lines:
-                    graph.hear(decode_json.decode(line), now)
+                    graph.ingest(decode_json.decode(line), now)
         with graph.stored(now) as tables:
             found = GraphQueries().diagnose(tables, start, end, MINUTE, now=now).hypotheses
     return found[0].node if found else None

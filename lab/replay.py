@@ -15,12 +15,12 @@ class Replay:
     def __init__(self, url: str, recorder: Aggregator | None = None) -> None:
         self.database, self.recorder = Database(url, durable=False), recorder or Aggregator()
 
-    def hear(self, batch: Batch, now: int) -> None:
+    def ingest(self, batch: Batch, now: int) -> None:
         self.recorder.add(extract(batch, now, names=self.recorder.names).seen, now)
 
     @contextmanager
     def stored(self, now: int) -> Iterator[GraphTables]:
-        """The tables, with all that was heard."""
+        """The tables, with every batch that was ingested."""
         with self.database.write() as transaction:
             if batch := self.recorder.take():
                 self.recorder.store(batch, transaction.graph, now)

@@ -25,7 +25,7 @@ def replay(recording: Path, asked_at: tuple[int, ...]) -> Iterator[list[Hypothes
         for seconds in asked_at:
             now = injected_at + seconds * SECOND
             while exports and _last_end(exports[-1]) <= now:
-                graph.hear(decode_json.decode(exports.pop()), now)
+                graph.ingest(decode_json.decode(exports.pop()), now)
             with graph.stored(now) as tables:
                 yield GraphQueries().diagnose(tables, now=now).hypotheses
 
