@@ -14,7 +14,7 @@ from otelquorum.common.models import Duration, Text
 from otelquorum.graph import export
 from otelquorum.graph.query import BASELINE, GraphQueries
 from otelquorum.graph.series.measures import Kind
-from otelquorum.graph.snapshot import Picture
+from otelquorum.graph.snapshot import GraphSnapshot
 from otelquorum.runs.reader import Reader
 
 _MERMAID, _DOT = "text/plain", "text/vnd.graphviz"
@@ -74,7 +74,7 @@ def router(reader: Reader, graph_queries: GraphQueries) -> APIRouter:
         now = clock.now()
         return await reader.read(
             lambda stored: _formatted(
-                graph_queries.picture(stored.graph, query.since(now), query.end, now=now),
+                graph_queries.snapshot(stored.graph, query.since(now), query.end, now=now),
                 query.format,
             )
         )
@@ -94,7 +94,7 @@ def router(reader: Reader, graph_queries: GraphQueries) -> APIRouter:
     return routes
 
 
-def _formatted(picture: Picture, form: str) -> Response:
+def _formatted(picture: GraphSnapshot, form: str) -> Response:
     if form == "mermaid":
         return Response(export.mermaid(picture), media_type=_MERMAID)
     if form == "dot":

@@ -16,7 +16,7 @@ from otelquorum.api.windows import Blank, Window
 from otelquorum.common.clock import clock
 from otelquorum.common.models import Name
 from otelquorum.graph.query import GraphQueries
-from otelquorum.graph.rca.for_run import suspects
+from otelquorum.graph.rca.for_run import hypotheses_by_branch
 from otelquorum.quorum.states import BAD_STATES, OPEN_STATES, BranchStatus, State
 from otelquorum.runs.reader import Reader
 from otelquorum.store.rows import RunFilter
@@ -95,7 +95,7 @@ def router(reader: Reader, graph_queries: GraphQueries, stopping: asyncio.Event)
         if record.row.verdict.state in BAD_STATES:
             verdict, now = record.row.verdict, clock.now()
             found = await reader.read(
-                lambda stored: suspects(graph_queries, stored.graph, verdict, now)
+                lambda stored: hypotheses_by_branch(graph_queries, stored.graph, verdict, now)
             )
             run["hypotheses"] = responses.by_branch(found)
         return Response(msgspec.json.encode(run), media_type="application/json")

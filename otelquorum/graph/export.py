@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from otelquorum.common.sanitize import plain
-from otelquorum.graph.snapshot import Arrow, Node, Picture
+from otelquorum.graph.snapshot import EdgeStats, GraphSnapshot, NodeStats
 
 _MERMAID_SHAPES = {
     "database": "[({})]",
@@ -15,13 +15,13 @@ _MERMAID_SHAPES = {
 _DOT_SHAPES = {"service": "box", "database": "cylinder", "queue": "cds", "model": "hexagon"}
 
 
-def _traffic(each: Arrow | Node) -> str:
-    if isinstance(each, Arrow) and each.origin == "declared":
+def _traffic(each: EdgeStats | NodeStats) -> str:
+    if isinstance(each, EdgeStats) and each.origin == "declared":
         return "declared"
     return f"{each.requests:,}" + (f", {each.errors:,} failed" if each.errors else "")
 
 
-def mermaid(picture: Picture) -> str:
+def mermaid(picture: GraphSnapshot) -> str:
     def quoted(text: str) -> str:
         return '"' + re.sub(r"[^\w ,./-]", lambda found: f"#{ord(found[0])};", plain(text)) + '"'
 
@@ -38,7 +38,7 @@ def mermaid(picture: Picture) -> str:
     return "\n".join([*lines, ""])
 
 
-def dot(picture: Picture) -> str:
+def dot(picture: GraphSnapshot) -> str:
     def quoted(text: str) -> str:
         return (
             '"' + plain(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") + '"'
@@ -54,10 +54,10 @@ def dot(picture: Picture) -> str:
     return "\n".join([*lines, "}", ""])
 
 
-def node_graph(picture: Picture) -> dict[str, list[dict[str, Any]]]:
+def node_graph(picture: GraphSnapshot) -> dict[str, list[dict[str, Any]]]:
     """The two frames of Grafana's node graph panel."""
 
-    def stats(each: Arrow | Node) -> dict[str, Any]:
+    def stats(each: EdgeStats | NodeStats) -> dict[str, Any]:
         return {
             "id": each.id,
             "mainstat": each.requests,
@@ -65,7 +65,7 @@ def node_graph(picture: Picture) -> dict[str, list[dict[str, Any]]]:
             "detail__errors": each.errors,
         }
 
-    def arcs(node: Node) -> dict[str, float]:
+    def arcs(node: NodeStats) -> dict[str, float]:
         failed = min(1.0, node.errors / node.requests) if node.requests else 0.0
         ok = 1 - failed if node.requests else 0.0
         return {"arc__ok": ok, "arc__failed": failed, "arc__silent": float(not node.requests)}

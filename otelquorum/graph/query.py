@@ -10,10 +10,10 @@ from otelquorum.common.times import HOUR, MINUTE
 from otelquorum.graph.build.node_ids import node_id, redacted_id
 from otelquorum.graph.rca import window
 from otelquorum.graph.rca.anomalies import Survey
-from otelquorum.graph.rca.hypotheses import Hypothesis, concerning, rank
+from otelquorum.graph.rca.hypotheses import Hypothesis, rank, relevant_to
 from otelquorum.graph.series.index import Catalog
 from otelquorum.graph.series.measures import KINDS, Edge, kind_of, name_of
-from otelquorum.graph.snapshot import Picture, draw
+from otelquorum.graph.snapshot import GraphSnapshot, load_snapshot
 from otelquorum.store.graph import GraphTables
 
 GRAPH_WINDOW, HYPOTHESES_WINDOW, BASELINE = HOUR, 5 * MINUTE, HOUR
@@ -44,7 +44,7 @@ class Diagnosis:
 
     def about(self, symptom: str) -> list[Hypothesis]:
         if nodes := self.named(symptom):
-            return concerning(self.hypotheses, nodes, self.feeders, self.targets)
+            return relevant_to(self.hypotheses, nodes, self.feeders, self.targets)
         hint = nearest(symptom, self.nodes, at_least=0.4)
         raise NotFound(
             f"no node is called {symptom!r}" + (f"; the nearest is {hint!r}" if hint else "")
@@ -52,7 +52,7 @@ class Diagnosis:
 
     def behind(self, name: str) -> list[Hypothesis]:
         """About the nodes of that name, and all that they call."""
-        return concerning(self.hypotheses, self.named(name), self.targets)
+        return relevant_to(self.hypotheses, self.named(name), self.targets)
 
 
 class GraphQueries:
@@ -66,11 +66,13 @@ class GraphQueries:
             self._known = current, (catalog := Catalog(tables.series()))
         return catalog
 
-    def picture(
+    def snapshot(
         self, tables: GraphTables, start: int | None = None, end: int | None = None, *, now: int
-    ) -> Picture:
+    ) -> GraphSnapshot:
         start, end = _window(start, end, GRAPH_WINDOW, now)
-        return draw(tables, self.catalog(tables), self.declared, start, min(end, now + HOUR), now)
+        return load_snapshot(
+            tables, self.catalog(tables), self.declared, start, min(end, now + HOUR), now
+        )
 
     def diagnose(
         self,

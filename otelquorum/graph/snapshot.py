@@ -24,7 +24,7 @@ class Latency(msgspec.Struct, gc=False):
     p99: float
 
 
-class Node(msgspec.Struct, gc=False):
+class NodeStats(msgspec.Struct, gc=False):
     id: str
     kind: str
     name: str
@@ -33,7 +33,7 @@ class Node(msgspec.Struct, gc=False):
     latency_ms: Latency | None
 
 
-class Arrow(msgspec.Struct, gc=False):
+class EdgeStats(msgspec.Struct, gc=False):
     id: str
     source: str
     target: str
@@ -43,14 +43,14 @@ class Arrow(msgspec.Struct, gc=False):
     latency_ms: Latency | None
 
 
-class Picture(msgspec.Struct):
-    nodes: list[Node]
-    edges: list[Arrow]
+class GraphSnapshot(msgspec.Struct):
+    nodes: list[NodeStats]
+    edges: list[EdgeStats]
 
 
-def draw(
+def load_snapshot(
     tables: GraphTables, catalog: Catalog, declared: Sequence[Edge], start: int, end: int, now: int
-) -> Picture:
+) -> GraphSnapshot:
     start, end = aligned(min(start, end), end, now)
     totals = catalog.totals(tables, cover(start, end))
     earlier = cover((start - REMEMBERED) // HOURS.width * HOURS.width, start)
@@ -79,9 +79,11 @@ def draw(
         requests, errors, latency = by_row(row)
         origin: Literal["observed", "declared"] = "observed" if row else "declared"
         arrows.append(
-            Arrow(f"{source}->{target}", source, target, origin, requests, errors, latency)
+            EdgeStats(f"{source}->{target}", source, target, origin, requests, errors, latency)
         )
-    return Picture([Node(n, kind_of(n), name_of(n), *by_node(index[n])) for n in nodes], arrows)
+    return GraphSnapshot(
+        [NodeStats(n, kind_of(n), name_of(n), *by_node(index[n])) for n in nodes], arrows
+    )
 
 
 def _figures(

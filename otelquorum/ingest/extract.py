@@ -10,9 +10,9 @@ from otelquorum.common.semconv import BRANCH_ID, MANIFEST, PARENT, RUN_ID
 from otelquorum.common.times import EARLIEST, LATEST
 from otelquorum.frameworks.columns import Columns
 from otelquorum.frameworks.table import FrameworkTable, builtin_table
-from otelquorum.graph.build.classify import NodeReader
-from otelquorum.graph.build.node_ids import Names
-from otelquorum.graph.build.span_batch import Seen
+from otelquorum.graph.build.classify import NodeClassifier
+from otelquorum.graph.build.node_ids import NodeNames
+from otelquorum.graph.build.span_batch import SpanBatch
 from otelquorum.ingest.fact_spans import BAD_IDS, FactSpan
 from otelquorum.otlp.spans import Batch, Rejections, Span, text_of
 from otelquorum.otlp.values import BadValue, Values
@@ -29,7 +29,7 @@ _PROBLEMS_REPORTED = 5
 class ExtractResult:
     spans: int = 0
     batch: IngestBatch = field(default_factory=IngestBatch)
-    seen: Seen = field(default_factory=Seen)
+    seen: SpanBatch = field(default_factory=SpanBatch)
     ends: dict[Origin, int] = field(default_factory=dict)  # of each service's last span
     problems: Counter[str] = field(default_factory=Counter)  # one for each rejected span
 
@@ -44,7 +44,7 @@ def extract(
     received_at: int,
     matcher: SpanMatcher | None = None,
     into: ExtractResult | None = None,
-    names: Names | None = None,
+    names: NodeNames | None = None,
     frameworks: FrameworkTable | None = None,
 ) -> ExtractResult:
     """With no `lens` there is no policy, and nothing is kept of spans that state no fact.
@@ -55,7 +55,7 @@ def extract(
         resource = Values(resource_attributes, batch.read)
         scope_name = text_of(scope)[:MAX_NAME]
         table = frameworks.for_scope(scope_name)
-        nodes = names and NodeReader(names, resource, scope_name, batch.read)
+        nodes = names and NodeClassifier(names, resource, scope_name, batch.read)
         observer = matcher and ObservationReader(
             matcher, table.merged, resource, batch, received_at
         )

@@ -8,7 +8,7 @@ from typing import Literal
 
 from otelquorum.graph.query import GraphQueries
 from otelquorum.graph.rca.hypotheses import Hypothesis
-from otelquorum.graph.snapshot import Picture
+from otelquorum.graph.snapshot import GraphSnapshot
 from otelquorum.investigate.evidence import Fact, Period
 from otelquorum.investigate.llm.client import Adviser
 from otelquorum.investigate.question.model import Question
@@ -64,16 +64,16 @@ class Case:
     open: list[str] = field(default_factory=list)
     round: int = 0
     team: str | None = None  # what set it off
-    _pictures: dict[tuple[int, int], Picture] = field(default_factory=dict)
+    _pictures: dict[tuple[int, int], GraphSnapshot] = field(default_factory=dict)
     _drawing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    async def picture(self, period: Period) -> Picture:
+    async def picture(self, period: Period) -> GraphSnapshot:
         """Drawn once, however many nodes are looked up in it."""
         times, sources = (period.start, period.end), self.sources
         async with self._drawing:
             if times not in self._pictures:
                 self._pictures[times] = await sources.reader.read(
-                    lambda stored: sources.graph_queries.picture(
+                    lambda stored: sources.graph_queries.snapshot(
                         stored.graph, *times, now=self.now
                     ),
                     "stale",

@@ -8,7 +8,7 @@ import pytest
 from otelquorum.graph.rca import attribution as rules
 from otelquorum.graph.rca import hypotheses
 from otelquorum.graph.rca.attribution import Finding
-from otelquorum.graph.rca.hypotheses import Hypothesis, concerning
+from otelquorum.graph.rca.hypotheses import Hypothesis, relevant_to
 
 TIMELINE = SimpleNamespace(bounds=np.arange(100, 200, 10))
 
@@ -125,8 +125,8 @@ def test_those_that_explain_a_node_come_before_those_along_its_edges():
     explains = {"f": "", "z": "", "g": "", "e": "n", "u": "", "n": ""}
     ranked = [Hypothesis(node, "slow", 1, 0, list(rest), []) for node, rest in explains.items()]
     feeders = {"n": ["e", "x"], "e": ["f", "n"], "x": ["g"]}
-    assert nodes(concerning(ranked, {"n"})) == "en"
-    assert nodes(concerning(ranked, {"n"}, feeders, {"n": ["u"]})) == "enfgu"
+    assert nodes(relevant_to(ranked, {"n"})) == "en"
+    assert nodes(relevant_to(ranked, {"n"}, feeders, {"n": ["u"]})) == "enfgu"
     assert ranked[0].symptoms == {}
 
 

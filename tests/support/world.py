@@ -62,7 +62,7 @@ class Graph:
 
     def picture(self, start=-10, end=3600):
         with self.database.read() as stored:
-            return self.graph_queries.picture(stored.graph, at(start), at(end), now=at(self.now))
+            return self.graph_queries.snapshot(stored.graph, at(start), at(end), now=at(self.now))
 
     def edges(self, *window):
         return {edge.id: (edge.requests, edge.errors) for edge in self.picture(*window).edges}

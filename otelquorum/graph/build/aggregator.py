@@ -11,9 +11,9 @@ from otelquorum.common.times import DAY
 from otelquorum.graph.build import eviction, rewrite
 from otelquorum.graph.build.admission import Admission
 from otelquorum.graph.build.joiner import MAX_ADDRESSES, Joiner
-from otelquorum.graph.build.node_ids import Names
+from otelquorum.graph.build.node_ids import NodeNames
 from otelquorum.graph.build.samples import series_of
-from otelquorum.graph.build.span_batch import Seen, Shape
+from otelquorum.graph.build.span_batch import Shape, SpanBatch
 from otelquorum.graph.build.span_buffer import Numbers
 from otelquorum.graph.series.dedupe import Rivals
 from otelquorum.graph.series.measures import ANSWER, EDGE_MEASURES, SERVED, Series
@@ -52,10 +52,10 @@ class Aggregator:
     """The event loop calls this, apart from what takes `tables`, which the writer runs."""
 
     def __init__(self, joiner: Joiner | None = None) -> None:
-        self.names, self.admission = Names(), Admission()
+        self.names, self.admission = NodeNames(), Admission()
         self.joiner = Joiner() if joiner is None else joiner
         self.dropped = 0  # figures lost to a cap, or too old or too far ahead to keep
-        self._batch, self._unjoined, self._heard_at = Gathered(), Seen(), 0
+        self._batch, self._unjoined, self._heard_at = Gathered(), SpanBatch(), 0
         self._new_addresses = 0  # since the stored ones were last trimmed
         self._ids: dict[tuple[str, str, str], int] = {}
         self._nodes: set[str] = set()  # of `_ids`
@@ -63,7 +63,7 @@ class Aggregator:
         self._touched: set[int] = set()
         self._rivals: Rivals | None = None  # among `_ids`
 
-    def add(self, seen: Seen, now: int) -> None:
+    def add(self, seen: SpanBatch, now: int) -> None:
         self._unjoined.extend(seen)
         self._heard_at = now
         if len(self._unjoined) >= _JOINED_AT_ONCE:
@@ -78,7 +78,7 @@ class Aggregator:
         return batch if batch.tallies or batch.addresses or batch.handover else None
 
     def _gather(self) -> None:
-        batch, seen, self._unjoined = self._batch, self._unjoined, Seen()
+        batch, seen, self._unjoined = self._batch, self._unjoined, SpanBatch()
         for entries in self.joiner.join(seen, self._admit) if seen else ():
             if batch.rows >= _MAX_ROWS_WAITING or len(batch.numbers) >= eviction.MAX_SERIES:
                 self.dropped += len(entries.series)

@@ -13,8 +13,16 @@ from msgspec.structs import replace
 from otelquorum.common.semconv import ERROR_TYPE, OPEN
 from otelquorum.frameworks.classify import SpanClass
 from otelquorum.frameworks.columns import Columns
-from otelquorum.graph.build.node_ids import Names, address_id
-from otelquorum.graph.build.span_batch import CLIENT, CONSUMER, LINK, PASSIVE, SERVER, Seen, Shape
+from otelquorum.graph.build.node_ids import NodeNames, address_id
+from otelquorum.graph.build.span_batch import (
+    CLIENT,
+    CONSUMER,
+    LINK,
+    PASSIVE,
+    SERVER,
+    Shape,
+    SpanBatch,
+)
 from otelquorum.graph.series import measures
 from otelquorum.otlp.spans import (
     KIND_CLIENT,
@@ -61,17 +69,17 @@ _STATUS = (
 _REJECTION = re.compile(r"4(?!08|29|99)\d\d|3|INVALID_ARGUMENT")
 
 
-class NodeReader:
+class NodeClassifier:
     """For the spans of one scope in one export."""
 
-    def __init__(self, names: Names, resource: Values, scope: str, read: Read) -> None:
+    def __init__(self, names: NodeNames, resource: Values, scope: str, read: Read) -> None:
         self._names, self._read = names, read
         self._service = service = names.service(resource.service)
         self._shapes = names.shapes_of(service)
         self._plain, self._server = Shape(service), Shape(service, SERVER)
         self._is_ours = scope == "otelquorum"
 
-    def read(self, columns: Columns, into: Seen) -> None:
+    def read(self, columns: Columns, into: SpanBatch) -> None:
         spans, attributes = columns.spans, columns.attributes
         starts = [span.start_time_unix_nano for span in spans]
         ends = [span.end_time_unix_nano for span in spans]
@@ -95,7 +103,9 @@ class NodeReader:
         traces, own, parents = map(
             bytearray().join, (columns.trace_ids, columns.span_ids, columns.parent_ids)
         )
-        into.extend(Seen(shapes, traces, own, parents, array("Q", starts), array("Q", ends), links))
+        into.extend(
+            SpanBatch(shapes, traces, own, parents, array("Q", starts), array("Q", ends), links)
+        )
 
     def _failed(self, span: Span, attributes: Attributes, span_class: SpanClass) -> Shape:
         status = self._first(attributes, _STATUS) if span.kind == KIND_CLIENT else ""

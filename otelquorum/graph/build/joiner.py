@@ -10,7 +10,7 @@ import numpy as np
 
 from otelquorum.graph.build import ancestry, checkpoint
 from otelquorum.graph.build.samples import entries_of, names_its_queue
-from otelquorum.graph.build.span_batch import CLIENT, Seen
+from otelquorum.graph.build.span_batch import CLIENT, SpanBatch
 from otelquorum.graph.build.span_buffer import Admit, Column, Table, matches
 from otelquorum.graph.series.measures import name_of
 from otelquorum.graph.series.sparse import Entries, Ints
@@ -40,7 +40,7 @@ class Joiner:
         self.learnt: dict[str, str | None] = {}
         self.abandoned = 0  # spans whose parent had not come when they were forgotten
 
-    def join(self, seen: Seen, admit: Admit) -> Iterator[Entries]:
+    def join(self, seen: SpanBatch, admit: Admit) -> Iterator[Entries]:
         """What to add. What is taken back has a negative weight."""
         if len(self.table.nodes) > self._most_nodes:
             self.table.forget_unused_nodes()

@@ -40,7 +40,7 @@ def _redacted(kind: str, name: str) -> str:
     return redaction.without_ids(name if kind == "queue" else redaction.without_home(name))
 
 
-class Names:
+class NodeNames:
     """Remembers the shapes of calls, so that a name is redacted once and not for each span."""
 
     def __init__(self) -> None:

@@ -29,7 +29,7 @@ class Shape(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     flags: int = 0
 
 
-class Seen(msgspec.Struct):
+class SpanBatch(msgspec.Struct):
     """Ids are laid end to end, and times are as they were sent."""
 
     shapes: list[Shape] = msgspec.field(default_factory=list)
@@ -44,7 +44,7 @@ class Seen(msgspec.Struct):
     def __len__(self) -> int:
         return len(self.shapes)
 
-    def extend(self, other: "Seen") -> None:
+    def extend(self, other: "SpanBatch") -> None:
         self.links += [(len(self) + at, shape, target) for at, shape, target in other.links]
         self.shapes += other.shapes
         self.trace_ids += other.trace_ids

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from otelquorum.common.times import EARLIEST, LATEST
-from otelquorum.graph.build.span_batch import Seen, Shape
+from otelquorum.graph.build.span_batch import Shape, SpanBatch
 from otelquorum.graph.series.measures import KINDS, MEASURES, kind_of
 from otelquorum.graph.series.sparse import Ints
 
@@ -79,7 +79,7 @@ class Table:
     def columns(self) -> dict[str, Column]:
         return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
 
-    def columns_of(self, seen: Seen, admit: Admit) -> dict[str, Column]:
+    def columns_of(self, seen: SpanBatch, admit: Admit) -> dict[str, Column]:
         """A row for each span with a usable time, and for each of its links."""
         traces = _trace_hashes(_words(seen.trace_ids, 2))
         parents = _words(seen.parent_ids, 1)[:, 0]

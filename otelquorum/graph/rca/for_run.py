@@ -10,23 +10,23 @@ _MOST_BRANCHES = 20
 _AFTERMATH = MINUTE  # a fault that began with the run takes a while to show
 
 
-def undone_branches(verdict: Verdict) -> list[str]:
+def uncovered_branches(verdict: Verdict) -> list[str]:
     return [gap.id for gap in verdict.required_gaps if gap.status != "declined"]
 
 
-def window_of(verdict: Verdict, now: int) -> tuple[int, int]:
+def run_window(verdict: Verdict, now: int) -> tuple[int, int]:
     end = min(min(verdict.claimed_at or verdict.deadline or now, now) + _AFTERMATH, now)
     return min(verdict.frozen_at or end, end - HYPOTHESES_WINDOW), end
 
 
-def suspects(
+def hypotheses_by_branch(
     graph_queries: GraphQueries, tables: GraphTables, verdict: Verdict, now: int
 ) -> dict[str, list[Hypothesis]]:
     """By required branch that is not covered. A branch that is no node goes by its workflow's."""
-    gaps = undone_branches(verdict)
+    gaps = uncovered_branches(verdict)
     if not gaps or verdict.frozen_at is None:
         return {}
-    diagnosis = graph_queries.diagnose(tables, *window_of(verdict, now), now=now)
+    diagnosis = graph_queries.diagnose(tables, *run_window(verdict, now), now=now)
     if not diagnosis.hypotheses or diagnosis.hypotheses[0].node == TELEMETRY:
         return {}  # the run's own spans arrived, so that is not why
     names = {

@@ -96,7 +96,7 @@ def _causes(findings: Findings) -> dict[Key, Key]:
     return causes
 
 
-def concerning(
+def relevant_to(
     hypotheses: list[Hypothesis], nodes: set[str], *neighbours: Mapping[str, list[str]]
 ) -> list[Hypothesis]:
     """Those that explain any of the nodes, and then those that lie along the given directions."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
-from otelquorum.graph.rca.hypotheses import TELEMETRY, Hypothesis, concerning
+from otelquorum.graph.rca.hypotheses import TELEMETRY, Hypothesis, relevant_to
 from otelquorum.investigate.evidence import listed
 from otelquorum.investigate.llm.tool_selection import MOST_OFFERED
 from otelquorum.investigate.sources.inventory import closest
@@ -49,9 +49,9 @@ def _that_bear(case: Case) -> list[Hypothesis]:
     found, subjects = case.inventory, set(case.subjects)
     if case.run:  # its own spans arrived, and only what its gaps call can have held them up
         ranked = [each for each in case.ranked if each.node != TELEMETRY]
-        return concerning(ranked, subjects, found.targets)
+        return relevant_to(ranked, subjects, found.targets)
     if subjects:
-        return concerning(case.ranked, subjects, found.feeders, found.targets)
+        return relevant_to(case.ranked, subjects, found.feeders, found.targets)
     return case.ranked
 
 

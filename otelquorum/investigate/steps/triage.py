@@ -4,7 +4,7 @@ import re
 
 from otelquorum.common.errors import Invalid
 from otelquorum.common.times import MINUTE, SECOND
-from otelquorum.graph.rca.for_run import undone_branches, window_of
+from otelquorum.graph.rca.for_run import run_window, uncovered_branches
 from otelquorum.investigate.evidence import Period, clock
 from otelquorum.investigate.question.model import LONGEST_WINDOW, Question
 from otelquorum.investigate.question.parse import looks_back, unquoted, unread_time
@@ -42,7 +42,7 @@ def frame(asked: Question, stored: Snapshot, now: int) -> tuple[Period, RunRow |
     end = min(asked.end or now, now)
     start = end - (looks_back(asked.question or "") or _USUAL_WINDOW)
     if run and not asked.end:
-        start, end = window_of(run.verdict, now)
+        start, end = run_window(run.verdict, now)
         start = max(start, end - LONGEST_WINDOW)
     elif alert and alert.starts_at:
         start = max(min(start, alert.starts_at - _BEFORE_AN_ALERT), end - LONGEST_WINDOW)
@@ -72,7 +72,7 @@ async def triage(case: Case) -> None:
         verdict = case.run.verdict
         nodes = [
             found.node(gap) or found.node(verdict.workflow or "")
-            for gap in undone_branches(verdict)
+            for gap in uncovered_branches(verdict)
         ]
         case.subjects = list(dict.fromkeys(filter(None, nodes)))
     if not (asked.since(case.now) or asked.end) and (when := unread_time(asked.question or "")):

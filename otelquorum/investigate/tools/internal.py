@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from otelquorum.common.times import SECOND, format_time
 from otelquorum.graph.rca.hypotheses import Hypothesis
-from otelquorum.graph.snapshot import Arrow
+from otelquorum.graph.snapshot import EdgeStats
 from otelquorum.investigate.evidence import Fact, Period, Row, Signal, clock, figure, listed, sample
 from otelquorum.investigate.state import Case
 from otelquorum.investigate.tools.base import ANY, STEADY, Choices, Tool, or_any
@@ -51,12 +51,12 @@ class Traffic(Tool):
                 fact.is_empty = False
         return fact
 
-    async def _edges(self, case: Case, period: Period) -> list[Arrow]:
+    async def _edges(self, case: Case, period: Period) -> list[EdgeStats]:
         picture = await case.picture(period)
         edges = [edge for edge in picture.edges if self.node in (ANY, edge.source, edge.target)]
         return sorted(edges, key=lambda edge: (edge.target != self.node, -edge.requests))
 
-    def _work(self, edges: list[Arrow]) -> int:
+    def _work(self, edges: list[EdgeStats]) -> int:
         """Calls that it made, or answered."""
         return sum(e.requests - (e.errors if e.target == self.node else 0) for e in edges)
 
@@ -113,7 +113,7 @@ def _asked(case: Case, command: str, period: Period) -> tuple[str, str]:
     return f"otelquorum {command} --start {start} --end {end}", link
 
 
-def _described(edge: Arrow) -> str:
+def _described(edge: EdgeStats) -> str:
     text = f"{edge.source} → {edge.target} had {edge.requests:,} requests"
     text += f", {edge.errors:,} failed" if edge.errors else ""
     return text + (f", p95 {figure(edge.latency_ms.p95)} ms" if edge.latency_ms else "")
