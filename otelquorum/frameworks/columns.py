@@ -1,4 +1,4 @@
-"""Some spans of one scope, with the fields that every reader of them needs."""
+"""Reads the span fields that both the policy and the graph need, once, as parallel lists."""
 
 from itertools import compress, repeat
 from typing import NamedTuple
@@ -12,6 +12,8 @@ _UNREADABLE_ID = b"\xff" * SPAN_ID_BYTES
 
 
 class Columns(NamedTuple):
+    """A slice of one instrumentation scope's spans, with one list for each field."""
+
     spans: list[Span]
     attributes: list[Attributes]
     trace_ids: list[bytes]
@@ -41,7 +43,7 @@ class Columns(NamedTuple):
         )
 
     def with_ids(self) -> list[bool] | None:
-        """Which spans have ids of the right lengths. None: they all do."""
+        """Returns whether each span has ids of valid lengths, or None if they all do."""
         traces, spans = self.trace_ids, self.span_ids
         if {*map(len, traces)} == {TRACE_ID_BYTES} and {*map(len, spans)} == {SPAN_ID_BYTES}:
             return None

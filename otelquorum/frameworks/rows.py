@@ -1,4 +1,4 @@
-"""The format of a row of the framework table. Built-in rows and a user's rows share it."""
+"""The schema of a framework table row, for both `builtin.yaml` and the `frameworks:` setting."""
 
 import re
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -15,7 +15,8 @@ from pydantic import (
 
 from otelquorum.common.models import KeyProblem, Name, StrictModel, Word, as_text, at_most
 
-MAX_FRAMEWORKS, MAX_ENTRIES = 100, 200
+MAX_FRAMEWORKS = 100
+MAX_ENTRIES = 200
 ANY_VALUE = ".*"
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ def _compile(given: object) -> re.Pattern[str]:
 
 
 def key_pattern(key: str) -> re.Pattern[str] | None:
-    """An attribute's key is literal, unless it stands between slashes."""
+    """Returns the regular expression of a key written as `/regex/`, or None for a literal key."""
     return _compile(key[1:-1]) if len(key) > 2 and key[0] == key[-1] == "/" else None
 
 
@@ -90,7 +91,7 @@ OneOrMore = Annotated[tuple[T, ...], at_most(MAX_ENTRIES), BeforeValidator(_as_l
 
 
 class Source(StrictModel):
-    """A place in a span that may hold a value. A bare text is an attribute's key."""
+    """A place in a span that may hold a value. A bare string is an attribute key."""
 
     attribute: Key | None = None
     event: Regex | None = None  # with no attribute, each such event is one message
@@ -115,7 +116,7 @@ Sources = OneOrMore[Annotated[Source, BeforeValidator(_as_source)]]
 
 
 class Condition(StrictModel):
-    """It holds for a span if all that is given does."""
+    """A test on a span. Every given part must match."""
 
     span: Regex | None = None  # matches the whole span name
     attributes: dict[Key, Regex] = Field(default_factory=dict)  # each matches a whole value
@@ -138,7 +139,8 @@ class KindRule(Condition):
 
 
 class Rule(Condition):
-    """Says what a span means. The group `name` in a pattern gives the call that it speaks of."""
+    """Gives matching spans a meaning, such as `failed`. A regex group called `name` captures the
+    call that the meaning applies to."""
 
     means: Meaning
     contains: dict[Key, Regex] = Field(default_factory=dict)  # each is found anywhere in a value
@@ -156,7 +158,7 @@ class Envelope(StrictModel):
 
 
 class Framework(StrictModel):
-    """One row. Of the rows for a span's scope, the first that gives an answer holds."""
+    """One row of the table. Among the rows for a span's scope, the first match wins."""
 
     name: Word
     scope: OneOrMore[Name] = ()  # a part of the instrumentation scope's name; by default, any
@@ -170,7 +172,7 @@ class Framework(StrictModel):
     caller: Sources = ()  # the name of the agent in which a tool or model call ran
     subagent: Sources = ()
     thread: Sources = ()
-    first_call: Sources = ()  # a conversation's first call id, which stands in for a thread's
+    first_call: Sources = ()  # a conversation's first call id, used if it has no thread id
     model: Sources = ()
     input_messages: Sources = ()
     output_messages: Sources = ()

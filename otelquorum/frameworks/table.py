@@ -1,4 +1,4 @@
-"""The framework table, ready for lookups. Each distinct shape of span is classified once."""
+"""Lookups in the framework table, cached so that each distinct shape of span is classified once."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,13 +10,15 @@ from pydantic import TypeAdapter
 
 from otelquorum.common.models import MAX_NAME
 from otelquorum.common.yaml_loader import read_document
-from otelquorum.frameworks.classify import Layout, Merged, SpanClass
+from otelquorum.frameworks.classify import Layout, MergedRows, SpanClass
 from otelquorum.frameworks.rows import Framework, Frameworks, Source, key_pattern
 from otelquorum.otlp.spans import Attributes, Read
 
-_MOST_MEMOISED_CHARACTERS = 2_000_000
-_LARGEST_ENTRY_CHARACTERS = 10_000
-_ENTRY_CHARACTERS, _LAYOUT_CHARACTERS = 200, 2000  # what an entry costs beside its text
+_MAX_CACHE_CHARACTERS = 2_000_000
+_MAX_ENTRY_CHARACTERS = 10_000
+# The estimated overhead of a cache entry, beyond its text.
+_ENTRY_CHARACTERS = 200
+_LAYOUT_CHARACTERS = 2000
 
 
 @cache
@@ -27,7 +29,7 @@ def _builtin_rows() -> tuple[Framework, ...]:
 
 
 class FrameworkTable:
-    """A user's rows, and then the built-in ones."""
+    """The whole table: a user's rows, followed by the built-in ones."""
 
     def __init__(self, own_rows: Sequence[Framework] = ()) -> None:
         self.own_rows = tuple(own_rows)
@@ -36,7 +38,7 @@ class FrameworkTable:
         self._by_rows = lru_cache(64)(self._merge)
 
     def is_internal(self, name: str) -> bool:
-        """Whether some framework makes this name up."""
+        """Whether some framework generates this name itself."""
         return any(pattern.fullmatch(name) for row in self.rows for pattern in row.internal_names)
 
     def _for_scope(self, scope: str) -> "ScopeTable":
@@ -58,16 +60,16 @@ class ScopeTable:
     """The rows for one instrumentation scope."""
 
     def __init__(self, rows: Sequence[Framework]) -> None:
-        self.merged = Merged(rows)
+        self.merged = MergedRows(rows)
         keys = set(self.merged.attribute_keys())
         self._literal_keys = {key for key in keys if not key_pattern(key)}
         self._key_patterns = [pattern for key in keys if (pattern := key_pattern(key))]
         sources: Iterable[Source] = chain.from_iterable(self.merged.sources.values())
         self._prefixes = {source.flattened for source in sources if source.flattened}
-        self._forget()
+        self._clear_caches()
 
     def classify(self, span_name: str, attributes: Attributes, read: Read) -> SpanClass:
-        """A span's shape is its attributes' keys, its name, and the few values that name it."""
+        """Classifies a span, caching by its shape: its name, attribute keys and naming values."""
         keys = tuple(attributes)
         layout = self._layouts.get(keys) or self._layout_of(keys)
         shape = (span_name, *[read(attributes[key]) for key in layout.naming_keys])
@@ -100,7 +102,8 @@ class ScopeTable:
         return key if any(pattern.fullmatch(key) for pattern in self._key_patterns) else None
 
     def _table_key(self, key: str) -> str:
-        """The key as the table knows it: itself, a prefix of numbered keys, or nothing."""
+        """Returns the key itself if the table uses it, its prefix if it is numbered, or else
+        nothing."""
         found = self._table_keys.get(key)
         if found is None:
             found = self._find_table_key(key) or ""
@@ -109,17 +112,18 @@ class ScopeTable:
         return found
 
     def _has_room(self, texts: Iterable[str], overhead: int = _ENTRY_CHARACTERS) -> bool:
-        """Whether to memoise an entry. Names made for one request must not grow the memos."""
+        """Reserves cache space for an entry, clearing the caches when they are full. Returns False
+        for an oversized entry. This bounds memory when names are unique to each request."""
         size = sum(map(len, texts)) + overhead
-        if size > _LARGEST_ENTRY_CHARACTERS:
+        if size > _MAX_ENTRY_CHARACTERS:
             return False
-        if self._memoised + size > _MOST_MEMOISED_CHARACTERS:
-            self._forget()
-        self._memoised += size
+        if self._cached_characters + size > _MAX_CACHE_CHARACTERS:
+            self._clear_caches()
+        self._cached_characters += size
         return True
 
-    def _forget(self) -> None:
-        self._memoised = 0
+    def _clear_caches(self) -> None:
+        self._cached_characters = 0
         self._table_keys: dict[str, str] = {}
         self._layouts: dict[tuple[str, ...], Layout] = {}
         self._by_known_keys: dict[frozenset[str], Layout] = {}

@@ -1,4 +1,4 @@
-"""The one pass over an export's spans. It runs for every span, so it does as little as it can."""
+"""Extracts facts, policy observations and graph input from an export. This is the hot path."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -27,11 +27,13 @@ _PROBLEMS_REPORTED = 5
 
 @dataclass
 class ExtractResult:
+    """Everything that was extracted from one or more exports."""
+
     spans: int = 0
     batch: IngestBatch = field(default_factory=IngestBatch)
     seen: SpanBatch = field(default_factory=SpanBatch)
-    ends: dict[Origin, int] = field(default_factory=dict)  # of each service's last span
-    problems: Counter[str] = field(default_factory=Counter)  # one for each rejected span
+    ends: dict[Origin, int] = field(default_factory=dict)  # each service's last span end
+    problems: Counter[str] = field(default_factory=Counter)  # counts rejected spans by cause
 
     def rejections(self) -> Rejections:
         shown = self.problems.most_common(_PROBLEMS_REPORTED)
@@ -47,8 +49,8 @@ def extract(
     names: NodeNames | None = None,
     frameworks: FrameworkTable | None = None,
 ) -> ExtractResult:
-    """With no `lens` there is no policy, and nothing is kept of spans that state no fact.
-    With no `names` there is no graph."""
+    """Reads every span of an export. Policy observations need `matcher`, and graph input needs
+    `names`."""
     extracted = into or ExtractResult()
     frameworks, count = frameworks or builtin_table(), 0
     for groups, (resource_attributes, scope, spans) in enumerate(batch.groups):
@@ -60,14 +62,14 @@ def extract(
             matcher, table.merged, resource, batch, received_at
         )
         unread, last = iter(spans), None
-        while count + groups <= MAX_SPANS and (some := list(islice(unread, _SPANS_AT_ONCE))):
-            count, last = count + len(some), some[-1]
-            columns = Columns.of(some, table, batch.read)
-            columns, stating = _take_facts(extracted, columns, resource, received_at, matcher)
+        while count + groups <= MAX_SPANS and (chunk := list(islice(unread, _SPANS_AT_ONCE))):
+            count, last = count + len(chunk), chunk[-1]
+            columns = Columns.of(chunk, table, batch.read)
+            columns, is_fact_span = _add_facts(extracted, columns, resource, received_at, matcher)
             if nodes:
                 nodes.read(columns, extracted.seen)
             if observer:
-                _observe(extracted, columns, stating, observer)
+                _add_observations(extracted, columns, is_fact_span, observer)
         if count + groups > MAX_SPANS:
             raise TooLarge(f"the request has over {MAX_SPANS:,} spans: send smaller batches")
         # Exporters send spans in the order of their ends.
@@ -77,45 +79,50 @@ def extract(
     return extracted
 
 
-def _take_facts(
+def _add_facts(
     extracted: ExtractResult,
     columns: Columns,
     resource: Values,
     received_at: int,
     matcher: SpanMatcher | None,
 ) -> tuple[Columns, list[bool]]:
-    """Gives the spans that have good ids, and whether each states a fact."""
-    stating = [
+    """Records explicit facts. Returns the spans with valid ids, and which are fact spans."""
+    is_fact_span = [
         (BRANCH_ID in attributes or PARENT in attributes or MANIFEST in attributes)
-        and _gather(extracted, span, resource.like(attributes), resource, received_at, matcher)
+        and _add_facts_of_span(
+            extracted, span, resource.like(attributes), resource, received_at, matcher
+        )
         for span, attributes in zip(columns.spans, columns.attributes, strict=True)
     ]
     if (with_ids := columns.with_ids()) is None:
-        return columns, stating
-    if unreported := list(zip(with_ids, stating, strict=True)).count((False, False)):
+        return columns, is_fact_span
+    if unreported := list(zip(with_ids, is_fact_span, strict=True)).count((False, False)):
         extracted.problems[BAD_IDS] += unreported
-    return columns.where(with_ids), list(compress(stating, with_ids))
+    return columns.where(with_ids), list(compress(is_fact_span, with_ids))
 
 
-def _observe(
-    extracted: ExtractResult, columns: Columns, stating: list[bool], observer: ObservationReader
+def _add_observations(
+    extracted: ExtractResult,
+    columns: Columns,
+    is_fact_span: list[bool],
+    observer: ObservationReader,
 ) -> None:
     fragments = {
         trace_id: extracted.batch.trace(trace_id) for trace_id in dict.fromkeys(columns.trace_ids)
     }
     ids = columns.trace_ids, columns.span_ids, columns.parent_ids
-    for trace_id, span_id, parent_id, seen in zip(
-        *ids, observer.observe(columns, stating), strict=True
+    for trace_id, span_id, parent_id, observed in zip(
+        *ids, observer.observe(columns, is_fact_span), strict=True
     ):
-        if seen:
-            fragments[trace_id].observations += seen
-            if seen[0].problem:
-                extracted.problems[seen[0].problem] += 1
+        if observed:
+            fragments[trace_id].observations += observed
+            if observed[0].problem:
+                extracted.problems[observed[0].problem] += 1
         else:
             fragments[trace_id].parent_edges += span_id + parent_id
 
 
-def _gather(
+def _add_facts_of_span(
     extracted: ExtractResult,
     span: Span,
     values: Values,
@@ -123,7 +130,7 @@ def _gather(
     received_at: int,
     matcher: SpanMatcher | None,
 ) -> bool:
-    """Says whether the span states any fact."""
+    """Adds the span's explicit facts to the batch, and returns whether it has any."""
     facts = FactSpan(span, values, resource.origin, received_at).facts()
     if not facts:
         return False

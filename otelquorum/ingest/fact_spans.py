@@ -1,4 +1,4 @@
-"""The facts that a span states outright, in `otelquorum.*` attributes."""
+"""Reads the explicit facts in a span's `otelquorum.*` attributes."""
 
 from typing import Any
 
@@ -37,11 +37,11 @@ from otelquorum.quorum.manifest import InvalidManifest, parse_manifest
 
 BAD_IDS = "its trace id must have 16 bytes and its span id 8 (in JSON: 32 and 16 hex digits)"
 
-_TURNS: dict[str, type[Pause | Resume]] = {keys.PAUSED: Pause, keys.RESUMED: Resume}
+_PAUSE_OR_RESUME: dict[str, type[Pause | Resume]] = {keys.PAUSED: Pause, keys.RESUMED: Resume}
 
 
 class FactSpan:
-    """A span that has at least one of the attributes that make a fact."""
+    """Parses one span that has a manifest, branch or parent attribute."""
 
     def __init__(self, span: Span, values: Values, origin: Origin, received_at: int) -> None:
         self._span, self._values, self._received_at = span, values, received_at
@@ -51,38 +51,42 @@ class FactSpan:
         self._trace_id = trace_id.hex() if self._has_ids and any(trace_id) else ""
 
     def facts(self) -> list[Fact]:
-        """A fact that cannot be read comes as a BadFact."""
-        found = self._stated()
+        """Returns the span's facts, with a BadFact for each that is invalid."""
+        found = self._explicit_facts()
         if found and is_sampled(self._span):
-            whose = found[0].branch_id if isinstance(found[0], Receipt) else None
-            found.append(DataLoss(cause="sampled", branch_id=whose, **self._dated(found[0].at)))
+            branch_id = found[0].branch_id if isinstance(found[0], Receipt) else None
+            found.append(
+                DataLoss(cause="sampled", branch_id=branch_id, **self._fields_at(found[0].at))
+            )
         return found
 
-    def _stated(self) -> list[Fact]:
+    def _explicit_facts(self) -> list[Fact]:
         values = self._values
         found: list[Fact] = []
         if keys.MANIFEST in values.attributes:
             try:
                 found.append(self._freeze())
             except (BadValue, InvalidManifest) as error:
-                found.append(self._bad("manifest", error, None, getattr(error, "workflow", None)))
+                found.append(
+                    self._bad_fact("manifest", error, None, getattr(error, "workflow", None))
+                )
         if keys.OPEN in values.attributes:
             return found  # every other fact is stated by a span's end
         if keys.BRANCH_ID in values.attributes:
             branch_id = None
             try:
                 branch_id = values.text(keys.BRANCH_ID)
-                found.append(self._about_branch(branch_id))
+                found.append(self._branch_fact(branch_id))
             except BadValue as error:
-                found.append(self._bad("receipt", error, branch_id))
+                found.append(self._bad_fact("receipt", error, branch_id))
         if keys.PARENT in values.attributes:
             try:
-                if turn := _TURNS.get((values.loosely(keys.PARENT) or "").lower()):
-                    found.append(turn(**self._when()))
+                if fact_type := _PAUSE_OR_RESUME.get((values.loosely(keys.PARENT) or "").lower()):
+                    found.append(fact_type(**self._fields_at_end()))
                 elif values.flag(keys.PARENT):
                     found.append(self._claim())
             except BadValue as error:
-                found.append(self._bad("claim", error))
+                found.append(self._bad_fact("claim", error))
         return found
 
     def _freeze(self) -> Freeze:
@@ -91,22 +95,22 @@ class FactSpan:
             raise InvalidManifest(BAD_IDS, manifest.workflow)
         if (start := start_of(self._span)) is None:
             raise InvalidManifest(bad_time("start"), manifest.workflow)
-        return Freeze(manifest=manifest.text, **self._dated(start))
+        return Freeze(manifest=manifest.text, **self._fields_at(start))
 
-    def _about_branch(self, branch_id: str) -> Expansion | Decline | Receipt:
+    def _branch_fact(self, branch_id: str) -> Expansion | Decline | Receipt:
         if keys.ITEMS in self._values.attributes:
             items = self._values.names(keys.ITEMS, MAX_ITEMS)
-            return Expansion(branch_id=branch_id, items=items, **self._when())
+            return Expansion(branch_id=branch_id, items=items, **self._fields_at_end())
         if keys.DECLINED_BY in self._values.attributes:
             by = self._values.text(keys.DECLINED_BY, MAX_TEXT)
-            return Decline(branch_id=branch_id, by=by, **self._when())
+            return Decline(branch_id=branch_id, by=by, **self._fields_at_end())
         return self._receipt(branch_id)
 
-    def _when(self) -> dict[str, Any]:
+    def _fields_at_end(self) -> dict[str, Any]:
         end, _ = self._ending()
-        return self._dated(end)
+        return self._fields_at(end)
 
-    def _dated(self, at: int) -> dict[str, Any]:
+    def _fields_at(self, at: int) -> dict[str, Any]:
         sent = {"trace_id": self._trace_id, "origin": self._origin}
         return {"at": at, "received_at": self._received_at, **sent}
 
@@ -129,10 +133,10 @@ class FactSpan:
 
     def _claim(self) -> Claim:
         end, failed = self._ending()
-        return Claim(status="error" if failed else "success", **self._dated(end))
+        return Claim(status="error" if failed else "success", **self._fields_at(end))
 
     def _ending(self) -> tuple[int, bool]:
-        """When the span ended, and whether it failed. Its start never stands in for its end:
+        """Returns the span's end time and whether it failed. The start never replaces a bad end:
         that would make unfinished or late work look done in time."""
         end, code = self._span.end_time_unix_nano, self._span.status.code
         if not self._has_ids:
@@ -143,7 +147,7 @@ class FactSpan:
             raise BadValue(BAD_STATUS)
         return end, has_failed(self._span, self._values.attributes)
 
-    def _bad(
+    def _bad_fact(
         self,
         about: Flaw,
         error: Exception,

@@ -6,17 +6,19 @@ _HALF_MINUTE = 30 * SECOND
 
 
 class Lag:
-    def __init__(self) -> None:
-        self._worst: dict[int, int] = {}  # in each of the last half minutes
+    """Tracks the worst recent delay between a span's end and its arrival."""
 
-    def note(self, lag: int, now: int) -> None:
+    def __init__(self) -> None:
+        self._worst: dict[int, int] = {}  # by half-minute period
+
+    def record(self, lag: int, now: int) -> None:
         period = now // _HALF_MINUTE
         if period not in self._worst:
             self._worst = {key: self._worst.get(key, 0) for key in _recent(now)}
         self._worst[period] = max(lag, self._worst[period])
 
     def worst_seconds(self, now: int) -> float:
-        """In about the last minute."""
+        """Returns the worst lag in about the last minute."""
         return max(self._worst.get(period, 0) for period in _recent(now)) / SECOND
 
 

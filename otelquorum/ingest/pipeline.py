@@ -1,4 +1,4 @@
-"""An export's way from bytes to a commit."""
+"""Handles one OTLP export: decodes it, extracts its data, and commits before the reply."""
 
 import logging
 import time
@@ -25,6 +25,8 @@ _SECONDS_BETWEEN_WARNINGS = 10
 
 
 class IngestPipeline:
+    """The export handler that both OTLP receivers call."""
+
     def __init__(
         self,
         writer: Writer,
@@ -35,32 +37,32 @@ class IngestPipeline:
         self._writer, self._metrics, self._graph = writer, metrics, graph
         self._lag = Lag()
         metrics.ingest_lag.set_function(lambda: self._lag.worst_seconds(clock.now()))
-        self._quiet_until = 0.0
+        self._next_warning_at = 0.0
         self.version = 0  # of the policy
         self._matcher: Matcher | None = None
         self.frameworks = frameworks
-        self._noted_at: dict[str, int] = {}
-        self._blind_at = 0
+        self._marked_at: dict[str, int] = {}
+        self._last_span_without_policy = 0
 
     async def adopt(self, policy: Policy | None) -> Policy:
-        """With no `policy`, it follows the newest that any replica has adopted."""
+        """Switches to `policy`, or with None to the newest version that any replica has stored."""
         self.version, policy, in_use = await self._writer.adopt(policy)
         self._matcher = Matcher(in_use) if in_use else None
-        if self._blind_at:
-            self._writer.set_mark(LAST_SPAN_WITHOUT_POLICY, self._blind_at)
+        if self._last_span_without_policy:
+            self._writer.set_mark(LAST_SPAN_WITHOUT_POLICY, self._last_span_without_policy)
         return policy
 
     async def export(self, body: bytes, decode: Decoder) -> Rejections:
-        now, extracted = await self._scan(body, decode)
+        now, extracted = await self._extract(body, decode)
         if clock.compare(extracted.ends.values()):
-            now, extracted = await self._scan(body, decode)
+            now, extracted = await self._extract(body, decode)
         if extracted.batch:
             await self._writer.record(extracted.batch)
         if extracted.ends:
             self._writer.note_progress(progress_of(extracted.ends, now))
-            self._lag.note(now - min(extracted.ends.values()), now)
+            self._lag.record(now - min(extracted.ends.values()), now)
         self._graph.add(extracted.seen, now)
-        self._note_matches(extracted, now)
+        self._update_marks(extracted, now)
         self._metrics.spans_received.inc(extracted.spans)
         if not extracted.problems:
             return Rejections()
@@ -69,7 +71,7 @@ class IngestPipeline:
         self._warn("rejected %s", rejections.message)
         return rejections
 
-    async def _scan(self, body: bytes, decode: Decoder) -> tuple[int, ExtractResult]:
+    async def _extract(self, body: bytes, decode: Decoder) -> tuple[int, ExtractResult]:
         now, extracted, matcher = clock.now(), ExtractResult(), self._matcher
         extracted.batch.policy = self.version
         names, frameworks = self._graph.names, self.frameworks
@@ -84,21 +86,21 @@ class IngestPipeline:
             self._writer.note_disruption()
         self._warn("refused an export: %s", str(refusal))
 
-    def _note_matches(self, extracted: ExtractResult, now: int) -> None:
+    def _update_marks(self, extracted: ExtractResult, now: int) -> None:
         if extracted.spans:
-            self._note(LAST_SPAN, now, every=10 * SECOND)
+            self._set_mark_throttled(LAST_SPAN, now, every=10 * SECOND)
         if self._matcher is None and extracted.spans:
-            self._blind_at = now
-            self._note(LAST_SPAN_WITHOUT_POLICY, now, every=SECOND)
+            self._last_span_without_policy = now
+            self._set_mark_throttled(LAST_SPAN_WITHOUT_POLICY, now, every=SECOND)
         for rule_id in extracted.batch.rule_ids():
-            self._note(LAST_MATCH + rule_id, now, every=MINUTE)
+            self._set_mark_throttled(LAST_MATCH + rule_id, now, every=MINUTE)
 
-    def _note(self, mark: str, now: int, every: int) -> None:
-        if abs(now - self._noted_at.get(mark, 0)) > every:
-            self._noted_at[mark] = now
+    def _set_mark_throttled(self, mark: str, now: int, every: int) -> None:
+        if abs(now - self._marked_at.get(mark, 0)) > every:
+            self._marked_at[mark] = now
             self._writer.set_mark(mark, now)
 
     def _warn(self, template: str, cause: str) -> None:
-        if (now := time.monotonic()) >= self._quiet_until:
-            self._quiet_until = now + _SECONDS_BETWEEN_WARNINGS
+        if (now := time.monotonic()) >= self._next_warning_at:
+            self._next_warning_at = now + _SECONDS_BETWEEN_WARNINGS
             log.warning(template, cause)

@@ -1,4 +1,4 @@
-"""Keeps the daemon's policy and framework table in step with its file, and with other replicas."""
+"""Reloads the policy and framework table when their file or another replica changes them."""
 
 import asyncio
 import logging
@@ -16,15 +16,16 @@ from otelquorum.store.snapshot import Snapshot
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
-_SECONDS_BETWEEN_ADOPTIONS = 3600  # each one lets go of the versions that have run out
+_SECONDS_BETWEEN_ADOPTIONS = 3600  # each adoption drops the versions that have expired
 
 
 class PolicyReloader:
-    """It polls the content: editors and Kubernetes replace a file in ways that events miss."""
+    """The background task that watches the settings file. It polls, because editors and Kubernetes
+    replace files in ways that file-system events miss."""
 
     def __init__(self, file: Path | None, reader: Reader, status: PolicyStatus) -> None:
         self._file, self._reader, self._status = file, reader, status
-        self._own = status.policy  # the file's, which another replica's may have replaced
+        self._file_policy = status.policy  # the file's, which another replica's may have replaced
 
     async def run(self, pipeline: IngestPipeline) -> None:
         loaded: object = object()  # so that an edit made during the start is not missed
@@ -32,9 +33,9 @@ class PolicyReloader:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             content = await asyncio.to_thread(self._content)
-            # An outage leaves `loaded` as it was, so the next turn tries again.
+            # An outage leaves `loaded` as it was, so the next poll tries again.
             with suppress(Unavailable):
-                if content == previous != loaded:  # twice the same: it is not half written
+                if content == previous != loaded:  # stable for two polls, so fully written
                     await self._reload(pipeline)
                     loaded = content
                 newest = await self._reader.read(Snapshot.newest_policy, "stale")
@@ -48,7 +49,7 @@ class PolicyReloader:
     async def _reload(self, pipeline: IngestPipeline) -> None:
         try:
             settings = await asyncio.to_thread(
-                load_file_settings, self._file, bool(self._own.workflows)
+                load_file_settings, self._file, bool(self._file_policy.workflows)
             )
         except StartupError as error:
             log.error("the policy stays as it was: %r", str(error))
@@ -58,8 +59,8 @@ class PolicyReloader:
             pipeline.frameworks = settings.framework_table
             log.info("reloaded the framework table: %d rows of yours", len(settings.frameworks))
         policy = settings.policy
-        if policy.text != self._own.text:
-            self._own = self._status.policy = await pipeline.adopt(policy)
+        if policy.text != self._file_policy.text:
+            self._file_policy = self._status.policy = await pipeline.adopt(policy)
             log.info("reloaded the policy: %d workflows", len(policy.workflows))
         self._status.error = None
 

@@ -1,4 +1,4 @@
-"""Which spans are parents, and whose branch each other span is."""
+"""Walks a trace's tree to find the parent spans, and assigns each branch call to its parent."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,10 +11,11 @@ from otelquorum.policy.core.tree import Tree
 
 @dataclass(slots=True)
 class PauseTimes:
-    """When the steps inside a span were held for a person, and when they went on."""
+    """When the steps inside a span paused for a person, and when they resumed."""
 
     held_at: list[int] = field(default_factory=list)
-    paused_at: list[int] = field(default_factory=list)  # an agent's own pause holds no caller
+    # An agent's own pause does not pause its caller.
+    paused_at: list[int] = field(default_factory=list)
     resumed_at: list[int] = field(default_factory=list)
 
     @property
@@ -39,12 +40,14 @@ class Call:
 
 @dataclass(slots=True)
 class Parent:
+    """A span that matches a workflow's `parent`, with everything that ran inside it."""
+
     workflow: Workflow
     top: bytes  # ROOT, or its first ancestor that has not arrived
     outer: "Parent | None"
-    # Its outermost span, then its handoffs' targets and same-named spans outside its branches.
+    # The outermost span first, then handoff targets and nested spans of the same workflow.
     spans: list[Observation]
-    absorbed: list[bytes] = field(default_factory=list)  # spans that alone would be parents
+    absorbed: list[bytes] = field(default_factory=list)  # nested spans that also match `parent`
     calls: list[Call] = field(default_factory=list)
     holds: PauseTimes = field(default_factory=PauseTimes)
     activity: Activity = field(default_factory=Activity)
@@ -63,14 +66,15 @@ class Unattributed(NamedTuple):
 
 class _Frame(NamedTuple):
     parent: Parent
-    calls: dict[str, Call]  # those that enclose the span in hand
+    calls: dict[str, Call]  # the calls that enclose the current span, by branch id
 
 
 def attribute_spans(tree: Tree, policy: Policy) -> tuple[list[Parent], list[Unattributed]]:
+    """Returns the trace's parents with their calls, and the matched spans that no parent owns."""
     parents: list[Parent] = []
     unattributed: list[Unattributed] = []
     children = tree.children()
-    # Each span, with its top, the parents around it, and the activities that it is a part of.
+    # Each entry: a span, its `top`, the enclosing parents, and the activities that it belongs to.
     pending: list[tuple[Observation, bytes, tuple[_Frame, ...], list[Activity]]] = [
         (span, top, (), []) for top in children if top not in tree.spans for span in children[top]
     ]
@@ -94,7 +98,7 @@ def attribute_spans(tree: Tree, policy: Policy) -> tuple[list[Parent], list[Unat
             owners = entered
         if span.kind in ("model", "agent") or span.stop_reason or "delegates" in span.markers:
             for activity in owners:
-                activity.note(span)
+                activity.add(span)
 
         if span.markers and frames:
             _note_holds(span, tree, frames)
@@ -123,7 +127,7 @@ def _enter_parent(
     parents: list[Parent],
     entered: list[Activity],
 ) -> tuple[_Frame, ...]:
-    """Opens a run, if the span is a parent and no enclosing span is the same workflow's."""
+    """Starts a new Parent if the span matches one and is not nested in the same workflow."""
     workflow = policy.workflow_of(span.rule_ids)
     if workflow is None or "from_messages" in span.markers:  # a message shows none of its branches
         return inside
@@ -142,7 +146,7 @@ def _enter_parent(
 def _enter_branch(
     span: Observation, frames: tuple[_Frame, ...], entered: list[Activity]
 ) -> tuple[_Frame, ...] | None:
-    """Gives the span to the nearest enclosing parent that has a branch of its name."""
+    """Adds the span to the nearest enclosing parent that has a matching branch, if any."""
     for depth in reversed(range(len(frames))):
         parent, calls = frames[depth]
         if branch_ids := parent.workflow.branches_of(span.rule_ids):
@@ -158,7 +162,8 @@ def _enter_branch(
 
 
 def _join_handoff(target: Observation, tree: Tree, parent: Parent) -> None:
-    """Only the parent's own handoffs move its claim: a sub-agent's end inside their tool."""
+    """Adds a handoff's target to the parent, if the parent itself handed off. A sub-agent's handoff
+    ends inside its tool call, so it does not extend the parent."""
     source = tree.above[target.span_id]
     if any(span.span_id == source for span in parent.spans):
         parent.spans.append(target)

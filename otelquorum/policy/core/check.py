@@ -27,7 +27,7 @@ _PROBLEM = re.compile(r"<input>:(?P<line>\d+):(?P<column>\d+): (?P<what>.*)")
 
 
 class Check:
-    """Compiled when it is made. Raises ValueError with what is wrong."""
+    """A compiled CEL check. The constructor raises ValueError if the expression is invalid."""
 
     def __init__(self, expression: str) -> None:
         environment = _environment()
@@ -44,7 +44,8 @@ class Check:
         self.variables = frozenset(name for name in VARIABLES if name in expression)
 
     def evaluate(self, variables: Mapping[str, Any]) -> bool | None:
-        """None: an error, such as an absent variable. Its text is dropped: it may quote content."""
+        """Returns the check's result, or None on an error such as a missing variable. The error's
+        text is dropped, because it may quote span content."""
         try:
             if self._rescanned and self._work(variables) > MAX_RESCANNED:
                 return None
@@ -72,7 +73,8 @@ def _environment() -> Any:
 
 
 def _read_loops(expression: str) -> tuple[set[str], int]:
-    """The variables that a loop's body may read whole at each iteration, and the growth."""
+    """Estimates an expression's cost. Returns the variables that a loop body may re-read whole on
+    each iteration, and the factor by which `map` can grow a value."""
     rescanned: set[str] = set()
     uses: Counter[int] = Counter()  # of each `map`'s variable, by the position of the `map`
     brackets: list[re.Match[str]] = []
@@ -104,8 +106,8 @@ def _describe(message: str) -> str:
 
 
 def _as_cel(value: Any) -> Any:
-    """The library ends a text at its first NUL, which would hide the rest from the check. It
-    refuses a whole value for one lone surrogate, or one integer beyond 64 bits."""
+    """Makes a value safe for the CEL library, which truncates a string at its first NUL and rejects
+    lone surrogates and integers beyond 64 bits."""
     if isinstance(value, str):
         return _NOT_IN_CEL.sub("\ufffd", value)
     if isinstance(value, int) and value.bit_length() > 63:

@@ -1,4 +1,4 @@
-"""What shows that a trace has lost spans: others whose ancestors have not arrived."""
+"""Detects lost spans. A hole is a span that never arrived although its descendants did."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,20 +11,21 @@ from otelquorum.policy.core.tree import Tree
 
 
 class Holes:
-    """For one trace. An orphan below the same missing ancestor as a parent is not inside it."""
+    """The holes in one trace. A hole that is also above a parent span cannot be inside it."""
 
     def __init__(self, tree: Tree, parents: list[Parent], unattributed: list[Unattributed]) -> None:
         self._tree, self._parents, self._unattributed = tree, parents, unattributed
 
     def orphaned_branches(self, parent: Parent, start: int, end: int) -> list[Observation]:
-        """Examples of the branches' spans that started then, and may be inside this parent."""
+        """Returns sample orphaned branch spans that started in the period and may be this
+        parent's."""
         return _near(self._branches, parent, start, end) if self._unattributed else []
 
     def has_one_in(self, parent: Parent, start: int, end: int) -> bool:
-        """Whether a span that was under way then is missing, and may be inside this parent."""
+        """Whether the trace has a hole in the period that may be inside this parent."""
         if _near(self._observed, parent, start, end):
             return True
-        # Spans that the policy does not read keep no times, so there must be no other suspect.
+        # Unobserved spans have no stored times, so their holes count only if there is one parent.
         is_alone = len(self._parents) == 1 and parent.top == ROOT
         return is_alone and self._tree.has_orphaned_edge()
 
@@ -41,7 +42,7 @@ class Holes:
         )
 
     def _index(self, orphans: Iterable[Unattributed]) -> dict[bytes | None, SpansByOutcome]:
-        """By their missing ancestor, where a parent shares it."""
+        """Groups orphans by missing ancestor. The key is None if no parent has that ancestor."""
         shared = {parent.top for parent in self._parents}
         found: defaultdict[bytes | None, list[Observation]] = defaultdict(list)
         for span, top in orphans:

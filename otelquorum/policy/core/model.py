@@ -1,4 +1,4 @@
-"""A `workflows:` entry, as users write it."""
+"""The policy's schema: the `workflows:` entries that users write, and lookups built from them."""
 
 import hashlib
 import re
@@ -48,7 +48,7 @@ def _glob(pattern: str) -> re.Pattern[str]:
     return re.compile(translate(re.sub(r"([?\[])", r"[\1]", pattern)))
 
 
-def fits(pattern: str | None, text: str | None) -> bool:
+def glob_matches(pattern: str | None, text: str | None) -> bool:
     if pattern is None:
         return True
     if text is None or "*" not in pattern:
@@ -57,7 +57,7 @@ def fits(pattern: str | None, text: str | None) -> bool:
 
 
 class MatchRule(StrictModel):
-    """A span passes if all that is given holds. In each text, `*` stands for any text."""
+    """Selects spans. A span matches if every given condition holds; `*` stands for any text."""
 
     name: Word | None = None
     span: Word | None = None
@@ -72,13 +72,14 @@ class MatchRule(StrictModel):
 
     @cached_property
     def rule_id(self) -> str:
-        """What is stored for a span that passes. Equal tests have one label, in any policy."""
+        """The id stored on a matching span. Equal rules have the same id in every policy
+        version."""
         if self.name and not (self.span or self.attributes or self.resource):
             return name_rule_id(self.name)
-        said = repr(
+        conditions = repr(
             (self.name, self.span, *(sorted(p.items()) for p in (self.attributes, self.resource)))
         )
-        return "#" + hashlib.sha256(said.encode()).hexdigest()[:16]
+        return "#" + hashlib.sha256(conditions.encode()).hexdigest()[:16]
 
 
 def name_rule_id(name: str) -> str:
@@ -86,7 +87,7 @@ def name_rule_id(name: str) -> str:
 
 
 def _as_rules(given: Any) -> Any:
-    """A bare text is either a span's name as we read it, or as its trace shows it."""
+    """Expands the shorthand: a bare string matches either a call's name or a raw span name."""
     rules: list[Any] = []
     for each in given if isinstance(given, list) else [given]:
         is_bare = isinstance(each, str | int | float)
@@ -103,6 +104,8 @@ def _compiles(expression: str) -> str:
 
 
 class PolicyBranch(Branch):
+    """A manifest branch, plus how to recognise its spans and check its result."""
+
     id: Word
     evidence: Evidence = "span"
     match: _AnyOf | None = None
@@ -118,7 +121,7 @@ class PolicyBranch(Branch):
         return self.match or [MatchRule(name=self.id)]
 
 
-def _a_second_or_more(duration: int) -> int:
+def _at_least_one_second(duration: int) -> int:
     if duration < SECOND:
         raise ValueError("must be at least 1s")
     return duration
@@ -129,11 +132,15 @@ def _as_branch(given: Any) -> Any:
 
 
 class Expectation(StrictModel):
-    every: Annotated[Duration, AfterValidator(_a_second_or_more)]
+    """A workflow's `expect`: how often a run must start."""
+
+    every: Annotated[Duration, AfterValidator(_at_least_one_second)]
     grace: Duration = 0
 
 
 class Workflow(StrictModel):
+    """One `workflows:` entry: how to recognise a run's parent span, and what the run owes."""
+
     name: Word
     parent: _AnyOf | None = None
     timeout: Duration
@@ -147,7 +154,7 @@ class Workflow(StrictModel):
     streams: StrictBool = False
 
     @model_validator(mode="after")
-    def _can_be_met(self) -> Self:
+    def _validate(self) -> Self:
         _ = self.manifest
         for index, branch in enumerate(self.branches):
             if branch.each is True:
@@ -162,14 +169,16 @@ class Workflow(StrictModel):
 
     @cached_property
     def manifest(self) -> Manifest:
-        owed = self.model_dump(include={"timeout", "optional_quorum", "groups", "labels", "mode"})
+        settings = self.model_dump(
+            include={"timeout", "optional_quorum", "groups", "labels", "mode"}
+        )
         branches = [
             branch.model_dump(exclude={"match", "check", "count"}, exclude_unset=True)
             | {"evidence": "receipt" if branch.check else branch.evidence}
             for branch in self.branches
         ]
         try:
-            return validate_manifest({"workflow": self.name, "branches": branches, **owed})
+            return validate_manifest({"workflow": self.name, "branches": branches, **settings})
         except InvalidManifest as error:
             path, _, problem = str(error).partition(": ")
             if path.startswith(("branches[", "groups[")):
@@ -178,12 +187,14 @@ class Workflow(StrictModel):
 
     @cached_property
     def parent_rules(self) -> list[MatchRule]:
-        """Only the parent is scoped: its branches may run in other services."""
+        """The rules for the parent span, limited to the workflow's `resource`. Branch rules are not
+        limited, because branches may run in other services."""
         return self._scoped(self.parent or [MatchRule(name=self.name)])
 
     @cached_property
     def orphan_rules(self) -> list[MatchRule]:
-        """A branch's span can stand for a parent that never arrived only within the scope."""
+        """The branch rules, limited to the workflow's `resource`. Only spans that match these can
+        imply a run whose parent span never arrived."""
         rules = [rule for branch in self.branches for rule in branch.rules]
         return self._scoped(rules) if self.resource else rules
 
@@ -211,15 +222,15 @@ class Workflow(StrictModel):
         return {name for rule_id in rule_ids for name in self.branches_by_rule_id.get(rule_id, ())}
 
 
-def _distinct(workflows: list[Workflow]) -> list[Workflow]:
+def _validate_distinct(workflows: list[Workflow]) -> list[Workflow]:
     first: dict[str, Workflow] = {}
     scopes = set()
     for workflow in workflows:
-        twin = first.setdefault(workflow.name, workflow)
+        namesake = first.setdefault(workflow.name, workflow)
         if (scope := (workflow.name, *sorted(workflow.resource.items()))) in scopes:
             raise ValueError(f"the name {workflow.name!r} is repeated")
-        if twin is not workflow and (
-            twin.labels != workflow.labels or twin.expect or workflow.expect
+        if namesake is not workflow and (
+            namesake.labels != workflow.labels or namesake.expect or workflow.expect
         ):
             raise ValueError(
                 f"entries named {workflow.name!r} share their metrics, so they cannot differ in "
@@ -238,11 +249,13 @@ Workflows = Annotated[
     list[Workflow],
     BeforeValidator(lambda given: [] if given is None else given),
     at_most(MAX_WORKFLOWS),
-    AfterValidator(_distinct),
+    AfterValidator(_validate_distinct),
 ]
 
 
 class Policy(StrictModel):
+    """One version of the whole `workflows:` setting."""
+
     workflows: Workflows = Field(default_factory=list)
 
     @cached_property
@@ -265,7 +278,7 @@ class Policy(StrictModel):
 
     @cached_property
     def owners(self) -> dict[str, list[Workflow]]:
-        """The workflows to which an orphaned span with each label could belong."""
+        """For each rule id, the workflows that an orphaned span matching it could belong to."""
         owners: dict[str, list[Workflow]] = {}
         for workflow in self.workflows:
             for rule_id in {rule.rule_id for rule in workflow.orphan_rules}:
@@ -274,7 +287,7 @@ class Policy(StrictModel):
 
     @cached_property
     def shortest_timeouts(self) -> dict[str, int]:
-        """For each label, of the workflows that a span with it could belong to or name."""
+        """For each rule id, the shortest timeout of any workflow that uses the rule."""
         parents = {rule_id: workflow.timeout for rule_id, (_, workflow) in self.parents.items()}
         return parents | {
             rule_id: min(
@@ -284,7 +297,7 @@ class Policy(StrictModel):
         }
 
     def timeout_of_orphan(self, span: Observation) -> int | None:
-        """If no parent has arrived that long after the span's start, it may have been killed."""
+        """How long to wait for this span's parent before presuming that it was killed."""
         timeouts = self.shortest_timeouts
         rule_ids = (*span.branch_rule_ids(), *(span.caller or ())) if span.service else ()
         return min((timeouts[rule_id] for rule_id in rule_ids if rule_id in timeouts), default=None)
@@ -298,7 +311,7 @@ class Policy(StrictModel):
         return ((rule.rule_id, branch) for branch in branches for rule in branch.rules)
 
     def entries(self) -> list[tuple[Workflow, str | None, list[MatchRule]]]:
-        """Each parent, with no branch id, and each branch."""
+        """Lists (workflow, branch id, rules) for each branch and parent. A parent's id is None."""
         return [
             (workflow, branch_id, rules)
             for workflow in self.workflows
@@ -309,9 +322,12 @@ class Policy(StrictModel):
         ]
 
     def with_scope(self, freeze: Freeze, resource: Callable[[str], str | None]) -> Freeze:
-        """Marks a stated freeze whose workflow has entries here, but only for other resources."""
+        """Flags an explicit freeze as out of scope if the policy lists its workflow only for other
+        resources."""
         scopes = self._scopes and self._scopes.get(parse_manifest(freeze.manifest).workflow)
-        if scopes and not any(all(fits(p, resource(k)) for k, p in s.items()) for s in scopes):
+        if scopes and not any(
+            all(glob_matches(p, resource(k)) for k, p in s.items()) for s in scopes
+        ):
             return replace(freeze, out_of_scope=True)
         return freeze
 
@@ -323,6 +339,7 @@ class Policy(StrictModel):
         return {name: each for name, each in scopes.items() if all(each)}
 
     def workflow_of(self, rule_ids: tuple[str, ...]) -> Workflow | None:
-        """Of the entries whose parent the span is, the most narrowly scoped, and then the first."""
+        """Returns the workflow whose parent matches these rules. The entry with the most `resource`
+        conditions wins, and then the first in the file."""
         found = [self.parents[rule_id] for rule_id in rule_ids if rule_id in self.parents]
         return min(found, key=lambda each: (-len(each[1].resource), each[0]))[1] if found else None

@@ -1,5 +1,7 @@
-"""What is kept of a trace until its parents arrive. These classes are a stored format: a new field
-goes last, with a default."""
+"""Observations: what the daemon stores about each span until the rest of its trace arrives.
+
+These classes are a stored format: add a new field last, with a default.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -9,23 +11,24 @@ import msgspec
 
 from otelquorum.quorum.facts import Origin, StopReason
 
+# Flags that the framework table or the reader sets on an observation.
 Marker = Literal[
     "pauses",  # this call ended in a pause
     "may_pause",  # it ended in a pause if a call that it requested did not run
     "holds",  # this step was held for a person, which pauses all that encloses it
     "may_hold",  # it was held, unless its agent took another turn
-    "resumes",  # its parent goes on from a pause that left a sign
-    "restarts",  # its parent goes on from the thread's last end, whatever that was
+    "resumes",  # its parent resumes a pause that an earlier span showed
+    "restarts",  # its parent continues the thread's last run, however that ended
     "begins",  # its parent starts new work, so it resumes nothing
     "same_call",  # its thread is one invocation, so all of it is one run
     "agent",  # an agent that may hand off, or be handed to
     "turn",  # one step of an agent's loop
     "hands_off",  # to the agent named in `peer`
-    "names_parent",  # its labels are those of the span above it
+    "names_parent",  # its rule ids belong to the span above it
     "call",  # only in what was stored before observations had a `kind`
     "declined",  # a person refused the call
     "step",  # a graph's node; `peer` is its id, which it keeps when it is resumed
-    "kept",  # it may get its name from a child
+    "kept",  # stored even without a match, because a child may name it
     "execution",  # it is the part of the tool call above it that does the work
     "never_retried",  # its framework runs a tool once for each request
     "rejected",  # a person refused the tool call above it
@@ -39,15 +42,15 @@ Marker = Literal[
     "needs_final_tool",  # this agent has finished only if such a tool ran
     "untraced_approvals",  # on a resume, this agent runs the approved calls with no span
     "delegates",  # a tool that runs a sub-agent, which may outlive it
-    "sampled",  # its trace state says so
+    "sampled",  # its W3C trace state shows probabilistic sampling
     "remote",  # its parent span is another process's, or it is a plain request to one
     # The rest are derived, and never stored.
     "from_messages",  # no span shows this call
     "inconclusive",  # it was requested, and its result could not be read
-    "presumed",  # it stands for a parent whose span never arrived
+    "presumed",  # a placeholder for a parent whose span never arrived
 ]
 Kind = Literal["", "agent", "tool", "step", "model", "internal"]
-# The built-in reading of a result.
+# What the built-in error detection found in a result. "unseen": there was no readable result.
 ResultReading = Literal["unseen", "ok", "error"]
 
 ROOT = bytes(8)
@@ -55,7 +58,7 @@ EDGE_BYTES = 16
 
 
 class Response(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
-    """A tool call's result, in a model's input."""
+    """A tool call's result, as found in a model's input messages."""
 
     call_id: int
     name: int
@@ -69,7 +72,7 @@ class Response(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True,
 
 
 class Request(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
-    """A tool call that a model's output asks for. Ids and names are digests, and 0 is none."""
+    """A tool call that a model's output asks for. Ids and names are digests; 0 means absent."""
 
     call_id: int
     name: int
@@ -81,8 +84,8 @@ class Request(msgspec.Struct, array_like=True, omit_defaults=True, frozen=True, 
 
 
 class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """One call, in the same form for every framework: a span that passed one of the policy's
-    tests, that is an agent's, a tool's or a model's, or that has a sign."""
+    """One span in a framework-neutral form. A span is observed if it matches a policy rule, is an
+    agent, tool or model call, or has a marker."""
 
     span_id: bytes
     parent_id: bytes
@@ -102,15 +105,14 @@ class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     attempt: int = 1
     problem: str | None = None
     items: dict[str, str] | None = None  # the attributes that the policy's `each` names
-    service: str = ""  # of a span that has labels, or requests a call that has
+    service: str = ""  # set only if the span, or a call that it requests, matches a rule
     kind: Kind = ""
     name: int = 0  # a digest, by which a request finds the span that ran it
     call_id: int = 0  # for a model call, the id of its response
-    requests: tuple[Request, ...] | None = (
-        None  # None: not visible. For an agent, see `Request.turn`
-    )
-    responses: tuple[Response, ...] | None = None  # None: its input was not visible
-    caller: tuple[str, ...] | None = None  # the labels of the agent that it says it ran in
+    # None: the model's output was not recorded. For an agent's span, see `Request.turn`.
+    requests: tuple[Request, ...] | None = None
+    responses: tuple[Response, ...] | None = None  # None: its input was not recorded
+    caller: tuple[str, ...] | None = None  # the rule ids of the agent that it says it ran in
     stop_reason: StopReason | None = None
     result: ResultReading = "unseen"
     checks: dict[str, bool] | None = None  # by each check's id; one that met an error is absent
@@ -125,11 +127,11 @@ class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
 
     @property
     def has_failed(self) -> bool:
-        """By its status, or by the built-in reading of its result."""
+        """Whether the span has an error status, or its result looks like an error."""
         return self.failed or self.result == "error"
 
     def branch_rule_ids(self) -> Iterator[str]:
-        """Its own, and those of the calls that its messages show."""
+        """Yields the rule ids of the span and of the tool calls in its messages."""
         yield from self.rule_ids
         for request in self.requests or () if self.kind == "model" else ():
             yield from request.rule_ids
@@ -139,13 +141,12 @@ class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
 
 
 class TraceFragment(msgspec.Struct, array_like=True):
-    """The spans of one trace, from one or more exports."""
+    """Part of one trace, from one or more exports."""
 
-    parent_edges: bytearray = msgspec.field(
-        default_factory=bytearray
-    )  # the others' ids and parents' ids
+    # Packed (span id, parent id) pairs of the spans that are not observed.
+    parent_edges: bytearray = msgspec.field(default_factory=bytearray)
     observations: list[Observation] = msgspec.field(default_factory=list)
-    policy: int = 0  # the version under which they were read; 0: the trace's first
+    policy: int = 0  # the policy version that read these spans; 0: same as the trace's
 
     def __len__(self) -> int:
         return len(self.parent_edges) // EDGE_BYTES + len(self.observations)
@@ -155,7 +156,7 @@ class TraceFragment(msgspec.Struct, array_like=True):
         self.observations += other.observations
 
     def each_edge(self) -> Iterator[tuple[bytes, bytes]]:
-        """A span's id, and its parent's."""
+        """Yields (span id, parent id) for each span that is not observed."""
         return struct.iter_unpack("8s8s", self.parent_edges)
 
     def parent_ids(self) -> dict[bytes, bytes]:

@@ -1,5 +1,9 @@
-"""Repairs a broken tree: gives a stray call to the one run that can own it, and presumes the parent
-of orphaned calls."""
+"""Repairs a trace whose context propagation is broken.
+
+A stray call ran beside its agent instead of inside it, and is moved under the only agent that can
+own it. An orphaned call's parent span never arrived, and gets a placeholder parent after the
+timeout.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -14,12 +18,12 @@ from otelquorum.policy.core.observation import ROOT, Observation
 from otelquorum.policy.core.span_index import SpansByOutcome
 from otelquorum.policy.core.tree import Tree
 
-_DEEPEST_ANCESTOR = 32
-_MOST_OWNERS_TRIED = 64  # with more agents at work around a stray call, none gets it
+_MAX_ANCESTORS = 32
+_MAX_OWNERS_TRIED = 64  # with more concurrent agents than this, a stray call is not moved
 
 
 class _Loose(NamedTuple):
-    """An outermost call that is inside no agent, and no parent of the policy."""
+    """An outermost call that is not inside any agent or policy parent."""
 
     span: Observation
     anchor: bytes  # its nearest ancestor that is not a framework's own span
@@ -34,7 +38,7 @@ class _Candidate(NamedTuple):
 
 
 class _Orphans(NamedTuple):
-    """The missing spans under which the calls of one presumed run lie."""
+    """The orphaned calls of one presumed run, identified by their missing ancestors."""
 
     workflow: Workflow
     anchors: list[bytes]
@@ -42,6 +46,8 @@ class _Orphans(NamedTuple):
 
 
 class _RunTimes:
+    """The periods in which each workflow had a run in progress."""
+
     def __init__(self, agents: list[_Candidate]) -> None:
         # For each workflow, each run's start, and the latest end of the runs so far.
         self._times: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
@@ -51,7 +57,7 @@ class _RunTimes:
             times.append((agent.span.start, until))
 
     def enclose(self, workflow: Workflow, orphan: Observation) -> bool:
-        """Then the orphan may be that run's, below a span that was lost."""
+        """Whether the orphan started during a known run, and so may be below a lost span of it."""
         times = self._times[id(workflow)]
         started = bisect_right(times, (orphan.start, LATEST * 2))
         return started > 0 and orphan.start <= times[started - 1][1]
@@ -59,6 +65,8 @@ class _RunTimes:
 
 @dataclass(slots=True)
 class Placement:
+    """What placement could not decide yet."""
+
     # By a parent's span id, the stray calls that may be its own or another agent's.
     contested: defaultdict[bytes, list[Observation]] = field(
         default_factory=lambda: defaultdict(list)
@@ -67,6 +75,7 @@ class Placement:
 
 
 def place_loose_calls(tree: Tree, policy: Policy, now: int) -> Placement:
+    """Moves stray calls and adds placeholder parents, changing the tree in place."""
     placement = Placement()
     loose, agents = _outermost(tree, policy)
     if loose:
@@ -107,11 +116,11 @@ def _outermost(tree: Tree, policy: Policy) -> tuple[list[_Loose], list[_Candidat
 def _place_strays(
     tree: Tree, loose: list[_Loose], agents: list[_Candidate], placement: Placement
 ) -> list[_Loose]:
-    """A stream's work often loses its context, and runs beside its agent. Gives the calls that
-    no agent can own."""
+    """Moves each stray call under its only possible agent, and returns those with no possible
+    agent. Strays are common in streaming code, which often loses its trace context."""
     under: defaultdict[bytes, list[_Candidate]] = defaultdict(list)  # the latest first
     for agent in reversed(agents):
-        for ancestor in tree.ancestor_ids(agent.span, _DEEPEST_ANCESTOR):
+        for ancestor in tree.ancestor_ids(agent.span, _MAX_ANCESTORS):
             later = under[ancestor]
             later.append(_while_streaming(agent, later[-1] if later else None))
     waiting = {anchor: list(under.get(anchor, ())) for anchor in {each.anchor for each in loose}}
@@ -129,7 +138,7 @@ def _place_strays(
         if not owners:
             unowned.append(each)
             continue
-        tried = owners[:_MOST_OWNERS_TRIED]
+        tried = owners[:_MAX_OWNERS_TRIED]
         able = [owner for _, _, owner in tried if _can_own(owner, span, with_turns)]
         if len(able) == 1 and able[0].workflow and len(tried) == len(owners):
             tree.above[span.span_id] = able[0].span.span_id
@@ -145,7 +154,7 @@ def _place_strays(
 
 
 def _while_streaming(agent: _Candidate, following: _Candidate | None) -> _Candidate:
-    """A stream goes on after its parent's span has ended, until the next agent starts."""
+    """Extends a streaming agent's period past its span's end, until the next agent starts."""
     if not (agent.workflow and agent.workflow.streams):
         return agent
     until = agent.span.start + agent.workflow.timeout
@@ -176,11 +185,12 @@ def _presume_parents(
     placement: Placement,
     now: int,
 ) -> None:
-    """A killed or hung parent exports no span, but the calls that ended before it do."""
-    # What is missing above an agent that did arrive was filtered out, or is still at work.
+    """Adds a placeholder parent above orphaned calls once the workflow's timeout has passed. A
+    killed or hung parent exports no span, but the calls that ended before it do."""
+    # A span missing above an agent that did arrive was filtered out, or is still running.
     below: defaultdict[bytes, list[Observation]] = defaultdict(list)
     for each in (each for each in agents if each.workflow):
-        for key in tree.ancestor_ids(each.span, _DEEPEST_ANCESTOR):
+        for key in tree.ancestor_ids(each.span, _MAX_ANCESTORS):
             below[key].append(each.span)
     by_anchor: defaultdict[bytes, list[Observation]] = defaultdict(list)
     for span, anchor in unowned:
@@ -215,13 +225,14 @@ def _presume_parents(
         if now <= due_at:
             placement.due_at = min(due_at + 1, placement.due_at or LATEST)
             continue
-        tree.add(_stand_in(workflow, anchors[0], orphans), beside=None)
+        tree.add(_placeholder_parent(workflow, anchors[0], orphans), beside=None)
         for span in orphans:
             tree.above[span.span_id] = anchors[0]
 
 
 def _identify(orphans: list[Observation], policy: Policy) -> Workflow | None:
-    """The workflow that their spans name, or else the only one that has all their branches."""
+    """Returns the workflow that the orphans name as their caller, or else the only workflow that
+    has all their branches."""
     callers = {span.caller for span in orphans if span.caller is not None}
     if callers:
         named = [workflow for rule_ids in callers if (workflow := policy.workflow_of(rule_ids))]
@@ -245,14 +256,16 @@ def _call_rule_ids(spans: Iterable[Observation]) -> Iterator[tuple[str, ...]]:
 
 
 def _quiet_since(orphans: list[Observation]) -> int:
-    """Orphans that do not name their agent may be those of another, with a longer life. So the
-    timeout counts from the last of them."""
+    """Returns when the orphans' timeout starts. Orphans that do not name their agent may belong to
+    a longer-running one, so their timeout starts at the last of them."""
     if any(span.caller for span in orphans):
         return min(min(span.start, span.received_at) for span in orphans)
     return max(min(span.end, span.received_at) for span in orphans)
 
 
-def _stand_in(workflow: Workflow, span_id: bytes, orphans: list[Observation]) -> Observation:
+def _placeholder_parent(
+    workflow: Workflow, span_id: bytes, orphans: list[Observation]
+) -> Observation:
     first = min(orphans, key=lambda span: (span.start, span.span_id))
     return Observation(
         span_id,

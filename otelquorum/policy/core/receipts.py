@@ -1,4 +1,4 @@
-"""The facts that one call of a branch gives: as a rule, a receipt."""
+"""Turns one call of a branch into facts, usually a single receipt."""
 
 import re
 from collections.abc import Iterator
@@ -21,13 +21,14 @@ from otelquorum.quorum.facts import (
 )
 from otelquorum.quorum.manifest import Branch
 
-Report = Receipt | Expansion | ItemCount | Decline | Sighting | DataLoss | BadFact
+BranchFact = Receipt | Expansion | ItemCount | Decline | Sighting | DataLoss | BadFact
 _WHOLE_NUMBER = re.compile(r"\s*([0-9]{1,15})(?:\.0*)?\s*")
 
 
-def facts_of_call(call: Call, workflow: Workflow, trace_id: str) -> Iterator[Report]:
+def facts_of_call(call: Call, workflow: Workflow, trace_id: str) -> Iterator[BranchFact]:
+    """Yields the call's receipts, or a decline if a person refused it. A paused call has none."""
     spans, branch = call.spans, workflow.manifest.by_id[call.branch_id]
-    yield from unreadable(spans, "receipt", trace_id, call.branch_id)
+    yield from unreadable_facts(spans, "receipt", trace_id, call.branch_id)
     if "declined" in spans[0].markers:
         if branch.approval:
             yield Decline(branch_id=branch.id, by="a person", **_at_start(spans[0], trace_id))
@@ -46,7 +47,7 @@ def facts_of_call(call: Call, workflow: Workflow, trace_id: str) -> Iterator[Rep
 
 
 def started_items(parent: Parent, trace_id: str) -> Iterator[Expansion]:
-    """An item whose call has not ended is owed, though it has no receipt."""
+    """Yields an expansion for each item whose call has not ended, so that the item is owed."""
     for call in parent.calls:
         branch = parent.workflow.manifest.by_id[call.branch_id]
         for span in call.spans if branch.each else ():
@@ -55,6 +56,7 @@ def started_items(parent: Parent, trace_id: str) -> Iterator[Expansion]:
 
 
 def item_counts(parent: Parent, trace_id: str) -> Iterator[ItemCount]:
+    """Yields the expected item count of each branch with `count`, from the parent's attribute."""
     for branch in (each for each in parent.workflow.branches if each.count):
         texts = (span.items.get(branch.count or "", "") for span in parent.spans if span.items)
         numbers = (int(found[1]) for text in texts if (found := _WHOLE_NUMBER.fullmatch(text)))
@@ -62,7 +64,7 @@ def item_counts(parent: Parent, trace_id: str) -> Iterator[ItemCount]:
         yield ItemCount(branch_id=branch.id, count=max(numbers, default=None), **when)
 
 
-def sampling(parent: Parent, trace_id: str) -> Iterator[DataLoss]:
+def sampling_losses(parent: Parent, trace_id: str) -> Iterator[DataLoss]:
     first = parent.spans[0]
     if "sampled" in first.markers:
         yield DataLoss(cause="sampled", **_at_start(first, trace_id))
@@ -71,7 +73,7 @@ def sampling(parent: Parent, trace_id: str) -> Iterator[DataLoss]:
         yield DataLoss(cause="sampled", branch_id=name, **_at_start(first, trace_id))
 
 
-def unreadable(
+def unreadable_facts(
     spans: list[Observation], about: Flaw, trace_id: str, branch_id: str | None = None
 ) -> list[BadFact]:
     return [
@@ -161,7 +163,7 @@ def _receipts(
 
 
 def _without_inner_retries(spans: list[Observation]) -> list[Observation]:
-    """A tool may try its sub-agent or its server again, and go by the last try."""
+    """Drops inner attempts that a tool retried successfully, so that the last attempt decides."""
     if spans[0].kind != "tool":
         return spans
     retries = (span.start for span in spans[1:] if not span.has_failed and not span.is_open)
@@ -170,7 +172,8 @@ def _without_inner_retries(spans: list[Observation]) -> list[Observation]:
 
 
 def _check_outcome(spans: list[Observation], check: Check) -> bool | None:
-    """The outermost span's, since that is what the caller got. None: no span has one."""
+    """Returns the check's result, or None if no span has one. The outermost span takes precedence,
+    because its result is what the caller got."""
     outcomes = [span.checks.get(check.id) if span.checks else None for span in spans]
     known = [outcome for outcome in outcomes if outcome is not None]
     return outcomes[0] if outcomes[0] is not None else all(known) if known else None

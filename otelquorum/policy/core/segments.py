@@ -1,5 +1,8 @@
-"""A trace's parents, each summed up as a segment. A run is one segment, or several with pauses
-between them."""
+"""Summarises each parent span of a trace as a segment.
+
+A run is one segment, or several with pauses between them. `segments_of` is the policy's main
+function.
+"""
 
 import hashlib
 from collections import defaultdict
@@ -16,12 +19,12 @@ from otelquorum.policy.core.model import Policy, PolicyBranch, Workflow
 from otelquorum.policy.core.observation import Marker, Observation, TraceFragment
 from otelquorum.policy.core.placement import place_loose_calls
 from otelquorum.policy.core.receipts import (
-    Report,
+    BranchFact,
     facts_of_call,
     item_counts,
-    sampling,
+    sampling_losses,
     started_items,
-    unreadable,
+    unreadable_facts,
 )
 from otelquorum.policy.core.sightings import Sightings
 from otelquorum.policy.core.tree import Tree
@@ -39,12 +42,12 @@ Opening = Literal["restarts", "same_call", "resumes", "begins", "unknown"]
 
 
 class Segment(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """A stored format."""
+    """One parent span with the facts of its branches. This class is a stored format."""
 
     own_id: str  # the run's id, unless it continues another segment
     named: bool = False  # the sender gave that id
     trace_id: str
-    span_ids: list[bytes]  # its outermost span, then those that alone would be parents
+    span_ids: list[bytes]  # the outermost span, then nested spans that also match `parent`
     manifest: str
     thread: str | None = None
     opening: Opening
@@ -53,14 +56,14 @@ class Segment(msgspec.Struct, kw_only=True, omit_defaults=True):
     end: int
     start_received_at: int
     end_received_at: int
-    facts: list[Report]
+    facts: list[BranchFact]
     # The ids that the framework gave its branches' steps. A resumed step keeps its id.
     steps: dict[str, list[str]] = msgspec.field(default_factory=dict)
     held_steps: dict[str, list[str]] = msgspec.field(default_factory=dict)
     service: str = ""
     stop_reason: StopReason | None = None
     presumed: bool = False  # its parent's span never arrived
-    kept_since: int = 0  # when the first span arrived that is still kept of its trace
+    kept_since: int = 0  # when the trace's oldest stored span arrived
     environment: str = ""
     streams: bool = False
     policy: int = 0  # the version that derived it
@@ -71,16 +74,18 @@ class Segment(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 class Derived(NamedTuple):
+    """The result of deriving one trace."""
+
     segments: list[Segment]
-    due_at: int | None  # when time alone next changes them
-    # Each owed branch of which the trace shows nothing. Its span may be in a trace of its own.
+    due_at: int | None  # when the segments may next change even if no span arrives
+    # Owed branches with no span in this trace. Their spans may be in other traces.
     unseen: list[tuple[Segment, PolicyBranch]]
 
 
 def segments_of(
     trace_id: str, trace: TraceFragment, policy: Policy, tolerance: int, now: int
 ) -> Derived:
-    """With `now` at LATEST, no more spans will come."""
+    """Derives a trace's segments. Pass LATEST as `now` if no more spans will arrive."""
     tree = Tree(trace)
     placement = place_loose_calls(tree, policy, now)
     join_turns(tree, policy)
@@ -91,7 +96,7 @@ def segments_of(
     kept_since = min((each.received_at for each in trace.observations), default=0)
     segments, unseen, due_times = [], [], [placement.due_at]
     for parent in parents:
-        segment = _sum_up(trace_id, parent, tree)
+        segment = _summarise(trace_id, parent, tree)
         segment.kept_since = kept_since
         deadline = min(segment.start, segment.start_received_at) + parent.workflow.timeout
         if parent.workflow.streams and now < deadline and _is_streaming(parent, segment, holes):
@@ -101,22 +106,24 @@ def segments_of(
             lost = holes.orphaned_branches(
                 parent, segment.start - tolerance, segment.end + tolerance
             )
-            _add_doubts(parent, segment, lost, placement.contested[segment.span_ids[0]], tree)
-        if absent := _absent(parent, segment):
+            _add_ancestry_errors(
+                parent, segment, lost, placement.contested[segment.span_ids[0]], tree
+            )
+        if absent := _branches_without_calls(parent, segment):
             if holes.has_one_in(parent, segment.start, segment.end):
                 problem = "its trace lacks a span whose children did arrive"
-                segment.facts += [doubt(segment, problem, branch.id) for branch in absent]
+                segment.facts += [ancestry_error(segment, problem, branch.id) for branch in absent]
             seen = list(sightings.of(parent, absent))
             segment.facts += seen
-            told = {each.branch_id for each in seen}
-            unseen += [(segment, branch) for branch in absent if branch.id not in told]
+            sighted = {each.branch_id for each in seen}
+            unseen += [(segment, branch) for branch in absent if branch.id not in sighted]
         if len(trace) >= MAX_TRACE_SPANS:
-            segment.facts.append(doubt(segment, f"it has over {MAX_TRACE_SPANS:,} spans"))
+            segment.facts.append(ancestry_error(segment, f"it has over {MAX_TRACE_SPANS:,} spans"))
         segments.append(segment)
     return Derived(segments, min(filter(None, due_times), default=None), unseen)
 
 
-def _add_doubts(
+def _add_ancestry_errors(
     parent: Parent,
     segment: Segment,
     lost: list[Observation],
@@ -124,27 +131,28 @@ def _add_doubts(
     tree: Tree,
 ) -> None:
     problem = "a span between such a span and its parent has not arrived"
-    doubts = [
-        doubt(segment, problem, name) for name in _in_doubt(parent.workflow, segment, lost, tree)
+    errors = [
+        ancestry_error(segment, problem, name)
+        for name in _branches_in_doubt(parent.workflow, segment, lost, tree)
     ]
-    for name, span in _in_doubt(parent.workflow, segment, contested, tree).items():
+    for name, span in _branches_in_doubt(parent.workflow, segment, contested, tree).items():
         problem = f"span {span.span_id.hex()} ran beside both this parent and another agent"
-        doubts.append(doubt(segment, problem, name))
-    segment.facts += doubts
+        errors.append(ancestry_error(segment, problem, name))
+    segment.facts += errors
 
 
-def _absent(parent: Parent, segment: Segment) -> list[PolicyBranch]:
-    """The owed branches that have no call."""
+def _branches_without_calls(parent: Parent, segment: Segment) -> list[PolicyBranch]:
+    """Returns the owed branches that have no call."""
     workflow, called = parent.workflow, {call.branch_id for call in parent.calls}
     if len(called) == len(workflow.branches) or segment.ending in ("open", "paused"):
         return []
-    missing = unmet(workflow.manifest, segment.facts, segment.start)
+    missing = missing_branches(workflow.manifest, segment.facts, segment.start)
     return [workflow.by_id[name] for name in missing if name not in called]
 
 
 def _is_streaming(parent: Parent, segment: Segment, holes: Holes) -> bool:
-    """Whether more of a stream's spans are to be expected. No span marks its end, so a run that
-    would be bad waits until its spans show one."""
+    """Whether a streaming parent may still produce spans. No span marks a stream's end, so a run
+    that would be bad stays open until its spans show that the stream is over."""
     if segment.ending != "success":
         return False
     if parent.has_open_descendant or holes.has_one_in(parent, segment.start, LATEST):
@@ -158,7 +166,7 @@ def _is_streaming(parent: Parent, segment: Segment, holes: Holes) -> bool:
     return last.kind in ("tool", "model", "internal") and bool(parent.turns)
 
 
-def doubt(segment: Segment, problem: str, branch_id: str | None = None) -> BadFact:
+def ancestry_error(segment: Segment, problem: str, branch_id: str | None = None) -> BadFact:
     return BadFact(
         at=segment.start,
         received_at=segment.end_received_at,
@@ -171,19 +179,19 @@ def doubt(segment: Segment, problem: str, branch_id: str | None = None) -> BadFa
     )
 
 
-def _gaps(manifest: Manifest, facts: Sequence[Report], start: int) -> dict[str, BranchStatus]:
-    """The branches that keep these facts from covering the manifest, by the verdict's own rules."""
+def _gaps(manifest: Manifest, facts: Sequence[BranchFact], start: int) -> dict[str, BranchStatus]:
+    """Returns the status of each uncovered branch, using the verdict's own coverage rules."""
     run_facts = RunFacts([Freeze(at=start, received_at=start, manifest=manifest.text), *facts])
     coverage = Coverage(run_facts, start, DEFAULT_TOLERANCES.clock_tolerance)
     return {branch.id: branch.status for branch in coverage.gaps}
 
 
-def unmet(manifest: Manifest, facts: Sequence[Report], start: int) -> list[str]:
-    """The branches that are owed, and of which nothing was heard."""
+def missing_branches(manifest: Manifest, facts: Sequence[BranchFact], start: int) -> list[str]:
+    """Returns the owed branches that have no receipt at all."""
     return [name for name, status in _gaps(manifest, facts, start).items() if status == "missing"]
 
 
-def _sum_up(trace_id: str, parent: Parent, tree: Tree) -> Segment:
+def _summarise(trace_id: str, parent: Parent, tree: Tree) -> Segment:
     first, last = parent.spans[0], parent.spans[0]
     for span in parent.spans:
         if span.span_id in tree.handed_to and span.end > last.end:
@@ -198,8 +206,8 @@ def _sum_up(trace_id: str, parent: Parent, tree: Tree) -> Segment:
     facts = [f for call in parent.calls for f in facts_of_call(call, parent.workflow, trace_id)]
     if parent.workflow.manifest.can_grow:
         facts += [*started_items(parent, trace_id), *item_counts(parent, trace_id)]
-    facts += sampling(parent, trace_id)
-    facts += unreadable(parent.spans, "claim", trace_id)
+    facts += sampling_losses(parent, trace_id)
+    facts += unreadable_facts(parent.spans, "claim", trace_id)
     key = f"{parent.workflow.name}\0{thread}".encode()
     return Segment(
         own_id=run_id or f"{trace_id}-{first.span_id.hex()}",
@@ -243,7 +251,7 @@ def _opening(parent: Parent) -> Opening:
     return "begins" if _has(parent.spans, "begins") else "unknown"
 
 
-def _ending(parent: Parent, tree: Tree, facts: list[Report]) -> Ending:
+def _ending(parent: Parent, tree: Tree, facts: list[BranchFact]) -> Ending:
     spans = parent.spans
     if spans[0].is_open:
         return "open"
@@ -256,20 +264,22 @@ def _ending(parent: Parent, tree: Tree, facts: list[Report]) -> Ending:
     if (
         _has(spans, "may_pause")
         and _awaits_a_call(parent)
-        and unmet(parent.workflow.manifest, facts, spans[0].start)
+        and missing_branches(parent.workflow.manifest, facts, spans[0].start)
     ):
         return "paused"
     return "success"
 
 
 def _awaits_a_call(parent: Parent) -> bool:
-    """Its messages show a request that did not run. A finish reason alone may be a step limit's."""
+    """Whether the last model turn requested a tool call that did not run. A finish reason alone is
+    not enough, because a step limit produces the same one."""
     turn = parent.activity.last_turn
     return turn is not None and turn.stop_reason == "call_never_ran" and bool(turn.requests)
 
 
 def _is_paused(parent: Parent) -> bool:
-    """Not if the parent went on by itself, as one does that asks for approval in a loop."""
+    """Whether the parent ended in a pause. It did not if it called the held branch again itself, as
+    an approval loop does."""
     last_start = max(span.start for span in parent.spans)
     if any("pauses" in span.markers and span.end >= last_start for span in parent.spans):
         return True
@@ -288,12 +298,12 @@ def _steps(calls: Iterable[Call]) -> dict[str, list[str]]:
     return {branch_id: sorted(peers) for branch_id, peers in steps.items()}
 
 
-def _in_doubt(
+def _branches_in_doubt(
     workflow: Workflow, segment: Segment, unplaced: list[Observation], tree: Tree
 ) -> dict[str, Observation]:
-    """The branches whose status an unplaced span would change, were it this parent's, each with
-    such a span. One that changes nothing raises no doubt: it is most often another run's work."""
-    supposed: defaultdict[str, list[Report]] = defaultdict(list)
+    """Returns the branches whose status would change if an unplaced span were this parent's, with
+    an example span of each. A span that changes nothing is most often another run's."""
+    supposed: defaultdict[str, list[BranchFact]] = defaultdict(list)
     examples: dict[str, Observation] = {}
     for span in unplaced:
         as_if = replace(span, failed=True) if tree.is_held(span) else span

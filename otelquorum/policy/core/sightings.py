@@ -1,4 +1,5 @@
-"""What a trace shows of a branch that has no call in its run. "Never reported" must be true."""
+"""Finds indirect signs of a branch that has no call, so that the verdict does not wrongly say
+"never reported"."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -13,7 +14,7 @@ from otelquorum.quorum.facts import Sighting
 
 
 class Sightings:
-    """For one trace."""
+    """The sightings in one trace: a span outside the parent, or a request in model messages."""
 
     def __init__(self, trace_id: str, unattributed: list[Observation]) -> None:
         self._trace_id, self._unattributed = trace_id, unattributed
@@ -21,7 +22,8 @@ class Sightings:
     def of(self, parent: Parent, absent: list[PolicyBranch]) -> Iterator[Sighting]:
         turns, first = parent.turns, parent.spans[0]
         requested = {rule_id for turn in turns for rule_id in turn.branch_rule_ids()}
-        # A loop with no span but its model calls', whose messages were not recorded.
+        # A hand-written loop with only model spans hides its tool calls unless messages are
+        # recorded.
         is_loop = len(turns) > 1 or any("wants_calls" in turn.markers for turn in turns)
         has_spans = parent.has_tool_spans or bool(parent.calls)
         hides_calls = is_loop and not has_spans and any(turn.requests is None for turn in turns)
@@ -47,7 +49,7 @@ class Sightings:
             )
 
     def _nearby(self, rule_ids: list[str], parent: Parent) -> Observation | None:
-        """The nearest that no run has, within a timeout of this parent."""
+        """Returns the closest matching span that no run owns, within one timeout of the parent."""
         first, slack = parent.spans[0], parent.workflow.timeout
         around: list[Observation] = []
         for spans in (self._by_rule_id.get(rule_id, []) for rule_id in rule_ids):

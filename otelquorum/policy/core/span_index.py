@@ -1,4 +1,4 @@
-"""Finds examples of the spans in a stretch of time, without reading them all."""
+"""An index that samples the spans in a period without scanning them all."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -11,8 +11,11 @@ _start = attrgetter("start")
 
 
 class SpansByOutcome:
-    """A thousand concurrent runs may each have a thousand unplaced spans nearby. Of the spans with
-    one name and outcome, the first and the last show whether any could change a verdict."""
+    """Spans grouped by matched rules and outcome, and sorted by start time.
+
+    A thousand concurrent runs may each have a thousand unplaced spans nearby. The first and last
+    span of each group are enough to show whether any could change a verdict.
+    """
 
     def __init__(self, spans: Iterable[Observation]) -> None:
         self._alike: defaultdict[Hashable, list[Observation]] = defaultdict(list)

@@ -1,9 +1,9 @@
-"""Segments joined into runs, and the facts of those runs."""
+"""Stitches segments into runs across pauses and resumes, and produces each run's facts."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from otelquorum.policy.core.segments import Segment, doubt, unmet
+from otelquorum.policy.core.segments import Segment, ancestry_error, missing_branches
 from otelquorum.quorum.facts import BadFact, Claim, DataLoss, Fact, Freeze, Pause, Resume
 from otelquorum.quorum.manifest import parse_manifest
 from otelquorum.quorum.origins import are_apart
@@ -14,8 +14,8 @@ def order(segment: Segment) -> tuple[int, str]:
 
 
 def continues(earlier: Segment, later: Segment, tolerance: int) -> bool:
-    """For neighbours in a thread. A shared thread alone joins nothing: one turn's work must not
-    cover the next turn's."""
+    """Whether `later` resumes `earlier`, the previous segment in its thread. Sharing a thread is
+    not enough, because one conversation turn's work must not cover the next turn's."""
     if later.thread is None or later.thread != earlier.thread:
         return False
     if earlier.end > later.start + tolerance or are_apart(earlier.origin, later.origin):
@@ -33,6 +33,7 @@ def continues(earlier: Segment, later: Segment, tolerance: int) -> bool:
 
 
 def chains_of(segments: Iterable[Segment], tolerance: int) -> list[list[Segment]]:
+    """Groups segments into chains in which each segment resumes the one before it."""
     chains: list[list[Segment]] = []
     latest: dict[str | None, dict[str, list[Segment]]] = {}  # by thread, then by environment
     for segment in sorted(segments, key=order):
@@ -46,8 +47,8 @@ def chains_of(segments: Iterable[Segment], tolerance: int) -> list[list[Segment]
 
 
 def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) -> list[Fact]:
-    """The facts of the run that these segments make up. If the policy has `frozen` a manifest for
-    it before, that one stands, whatever the policy says now."""
+    """Returns the facts of the run that these segments make up. `frozen` is the manifest that the
+    run already has, if any; it overrides the current policy."""
     facts: list[Fact] = []
     for chain in chains_of(segments, tolerance):
         manifest = parse_manifest(chain[0].manifest)
@@ -71,11 +72,14 @@ def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) ->
             facts.append(Pause(**_at_end(last)))
         elif last.ending != "open":
             stop_reason = last.stop_reason if last.ending == "success" else None
-            said: dict[str, Any] = {"stop_reason": stop_reason, "presumed": last.streams}
-            facts.append(Claim(status=last.ending, **said, **_at_end(last)))
+            ending: dict[str, Any] = {"stop_reason": stop_reason, "presumed": last.streams}
+            facts.append(Claim(status=last.ending, **ending, **_at_end(last)))
         if first.opening in ("resumes", "restarts") and last.ending == "success":
             problem = "its parent resumes a pause that no span has shown"
-            facts += [doubt(first, problem, name) for name in unmet(manifest, reports, first.start)]
+            facts += [
+                ancestry_error(first, problem, name)
+                for name in missing_branches(manifest, reports, first.start)
+            ]
     return facts
 
 

@@ -1,4 +1,4 @@
-"""Whether an agent stopped early, from the model calls and agents that ran as a part of it."""
+"""Decides whether an agent stopped early, from its model calls and its own spans."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,8 @@ from otelquorum.quorum.facts import StopReason
 
 @dataclass(slots=True)
 class Activity:
-    """Of a parent or a branch's call, leaving out the tools and branches that it called."""
+    """The latest model calls of one parent or branch call, excluding those inside its tools and
+    branches."""
 
     last_turn: Observation | None = None
     last_good_turn: Observation | None = None
@@ -18,7 +19,7 @@ class Activity:
     last_call_at: int = 0  # when the last of those tools and branches started
     has_agent_span: bool = False
 
-    def note(self, span: Observation) -> None:
+    def add(self, span: Observation) -> None:
         if span.kind == "model" and not span.is_open:
             self.last_turn = _later(self.last_turn, span)
             if not span.failed:
@@ -37,6 +38,7 @@ class Activity:
 
     @property
     def stop_reason(self) -> StopReason | None:
+        """Why the agent stopped early, or None if it finished."""
         turn, report = self.last_turn, self.last_report
         if report and not (turn and turn.start > report.end):  # else it was run again
             return report.stop_reason
@@ -44,14 +46,14 @@ class Activity:
             return None
         loop_end, unknown = self.last_loop_turn, self.last_unknown_turn
         if loop_end and loop_end is not turn and not (unknown and unknown.end > loop_end.end):
-            # A call with a fresh prompt after the loop, as for a title, cannot mend the loop.
+            # A later call with a fresh prompt, as for a title, does not hide how the loop ended.
             is_minor = turn.failed or "brief" in turn.markers
             return self._reason_of(loop_end) or (None if is_minor else turn.stop_reason)
         return self._reason_of(turn)
 
     @property
     def has_answered(self) -> bool:
-        """Its last model call is known to have asked for nothing more."""
+        """Whether the last model call is known to have requested no more tools."""
         turn = self.last_turn
         if turn is None or turn.requests or "wants_calls" in turn.markers:
             return False

@@ -1,4 +1,4 @@
-"""A trace's observations, each under its nearest observed ancestor, as far as that can be told."""
+"""Builds a trace's tree, with each observation under its nearest observed ancestor."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,21 +13,22 @@ _IN_ORDER = attrgetter("start", "span_id")
 
 
 class Tree:
-    """The same for any order of the spans, and any repeats."""
+    """A trace's observations and their ancestry. Arrival order and duplicates do not affect it."""
 
     def __init__(self, trace: TraceFragment) -> None:
         self.spans: dict[bytes, Observation] = {}
         for each in trace.observations:
             known = self.spans.get(each.span_id)
             self.spans[each.span_id] = _merge(known, each) if known else each
-        self._lend_names()
-        self._lend_failures()
+        self._copy_names_to_parents()
+        self._copy_failures_to_tools()
 
         self._parent_edges: dict[bytes, bytes] = dict(trace.each_edge())
-        self._parents = dict(self._parent_edges)  # shortened as they are climbed
-        # An observed span's id; or ROOT; or the id of the ancestor that has not arrived.
+        self._parents = dict(self._parent_edges)  # path-compressed by `_nearest_observed`
+        # Each span's nearest observed ancestor; or ROOT; or its first ancestor that has not
+        # arrived.
         self.above = {
-            key: self._climb(each.parent_id)
+            key: self._nearest_observed(each.parent_id)
             if each.parent_id in self._parent_edges
             else each.parent_id
             for key, each in self.spans.items()
@@ -38,10 +39,11 @@ class Tree:
         self.handing_off: set[bytes] = set()  # agents whose target has not arrived
         self._last_turns: dict[bytes | None, int] = {}
         if any("agent" in each.markers for each in self.spans.values()):
-            self._follow_agents()
+            self._link_handoffs()
 
     def children(self) -> dict[bytes, list[Observation]]:
-        """The keys that are not in `spans` are the tops of the tree."""
+        """Returns each span's children in start order. Keys not in `spans` are ROOT or missing
+        spans."""
         below, above = defaultdict(list), self.above
         for each in sorted(self.spans.values(), key=_IN_ORDER):
             below[above[each.span_id]].append(each)
@@ -57,10 +59,10 @@ class Tree:
     def has_orphaned_edge(self) -> bool:
         return any(map(self.is_missing, self._parent_edges.values()))
 
-    def ancestor_ids(self, span: Observation, most: int) -> list[bytes]:
-        """Observed or not, up to ROOT or the first that has not arrived."""
+    def ancestor_ids(self, span: Observation, limit: int) -> list[bytes]:
+        """Returns the span's ancestors, observed or not, up to ROOT or the first missing one."""
         found = [span.parent_id]
-        while len(found) < most:
+        while len(found) < limit:
             observed = self.spans.get(found[-1])
             above = observed.parent_id if observed else self._parent_edges.get(found[-1])
             if above is None or above in found:
@@ -78,28 +80,29 @@ class Tree:
         return found
 
     def update(self, span_id: bytes, **changes: Any) -> None:
-        """The trace's own observations stay as they are."""
+        """Replaces fields of a span in this tree, without changing the stored observation."""
         self.spans[span_id] = replace(self.spans[span_id], **changes)
 
     def add(self, span: Observation, beside: Observation | None) -> None:
-        """Adds a span that never arrived: beside another, or as a root."""
+        """Adds a synthetic span, as a sibling of `beside` or else as a root."""
         self.spans[span.span_id] = span
         self.above[span.span_id] = self.above[beside.span_id] if beside else ROOT
 
     def is_held(self, span: Observation) -> bool:
+        """Whether the span was held for a person's approval."""
         if "may_hold" in span.markers and not span.failed:
             return self._last_turns.get(self._agent_of(span), 0) < span.end
         return "holds" in span.markers
 
-    def _lend_names(self) -> None:
+    def _copy_names_to_parents(self) -> None:
         for child in [each for each in self.spans.values() if "names_parent" in each.markers]:
             self.spans[child.span_id] = replace(child, rule_ids=())
             if parent := self.spans.get(child.parent_id):
                 rule_ids = tuple(sorted({*parent.rule_ids, *child.rule_ids}))
                 self.update(parent.span_id, rule_ids=rule_ids)
 
-    def _lend_failures(self) -> None:
-        """Some tools' spans end well, and only the span of their last execution says otherwise."""
+    def _copy_failures_to_tools(self) -> None:
+        """Fails a tool whose own span succeeded but whose last execution span failed."""
         executions: dict[bytes, Observation] = {}
         for child in [each for each in self.spans.values() if each.markers or each.failed]:
             tool = self.spans.get(child.parent_id)
@@ -114,7 +117,7 @@ class Tree:
             if last.failed:
                 self.update(key, failed=True)
 
-    def _climb(self, start: bytes) -> bytes:
+    def _nearest_observed(self, start: bytes) -> bytes:
         at, passed = start, set()
         while at not in self.spans and at in self._parents and at not in passed:
             passed.add(at)
@@ -124,19 +127,19 @@ class Tree:
         return at
 
     def _cut_cycles(self) -> None:
-        sound: set[bytes] = set()
+        acyclic: set[bytes] = set()
         for start in sorted(self.spans):
-            if self.above[start] in sound:
-                sound.add(start)
+            if self.above[start] in acyclic:
+                acyclic.add(start)
                 continue
             at, path = start, set()
-            while at in self.spans and at not in sound:
+            while at in self.spans and at not in acyclic:
                 if at in path:
                     self.above[at] = b"cycle" + at
                     break
                 path.add(at)
                 at = self.above[at]
-            sound |= path
+            acyclic |= path
 
     def _ancestors(self, span: Observation) -> Iterator[Observation]:
         while parent := self.spans.get(self.above[span.span_id]):
@@ -145,7 +148,7 @@ class Tree:
     def _agent_of(self, span: Observation) -> bytes | None:
         return next((a.span_id for a in self._ancestors(span) if "agent" in a.markers), None)
 
-    def _follow_agents(self) -> None:
+    def _link_handoffs(self) -> None:
         """A handoff's target is a later sibling of its source. It moves under the first source."""
         in_order = sorted(self.spans.values(), key=_IN_ORDER)
         handoffs: dict[bytes | None, str | None] = {}
@@ -170,7 +173,8 @@ class Tree:
 
 
 def _merge(one: Observation, other: Observation) -> Observation:
-    """Two copies of a span. An ended one replaces an open one; a failure in either stands."""
+    """Merges two copies of a span. An ended copy replaces an open one; a failure in either
+    stays."""
     if one.is_open != other.is_open:
         return other if one.is_open else one
     first, second = sorted((one, other), key=lambda copy: copy.received_at)

@@ -1,6 +1,7 @@
-"""Joins each model turn's requests to the spans and messages that show what became of them.
+"""Matches the tool calls that each model turn requests to their spans and results.
 
-After it, every executed call is one observation: its own span's, or one made from its messages.
+Afterwards every executed call has exactly one observation: its own span's, or a synthetic one made
+from the messages.
 """
 
 import hashlib
@@ -17,7 +18,7 @@ from otelquorum.policy.core.model import Policy
 from otelquorum.policy.core.observation import Marker, Observation, Request, Response
 from otelquorum.policy.core.tree import Tree
 
-_MOST_WITH_ONE_ID = 64
+_MAX_REQUESTS_PER_ID = 64
 _by_start = attrgetter("start", "end", "span_id")
 
 
@@ -29,7 +30,7 @@ class _Requested:
     request: Request
     spans: list[Observation] = field(default_factory=list)  # more than one if it was retried
     response: Response | None = None
-    next_turn: Observation | None = None  # the one that has its response, or may have had
+    next_turn: Observation | None = None  # the turn whose input has, or should have, its result
 
     @property
     def rule_ids(self) -> tuple[str, ...]:
@@ -38,7 +39,7 @@ class _Requested:
 
 @dataclass(slots=True)
 class _Conversation:
-    """What ran in one agent, tool or parent, and not in another such span inside it."""
+    """The model turns and calls directly inside one agent, tool or parent span."""
 
     owner: Observation | None
     turns: list[Observation] = field(default_factory=list)
@@ -50,6 +51,7 @@ class _Conversation:
 
 
 def join_turns(tree: Tree, policy: Policy) -> None:
+    """Updates the tree with call results, sibling calls and stop reasons found in messages."""
     if not any(
         span.kind == "model" or span.max_steps or span.requests for span in tree.spans.values()
     ):
@@ -81,7 +83,11 @@ def _conversations(tree: Tree, policy: Policy) -> list[_Conversation]:
     while pending:
         span, own, call, model = pending.pop()
         is_node = "step" in span.markers
-        if span.kind == "model" and span.rule_ids and _is_stamped(span, children, policy):
+        if (
+            span.kind == "model"
+            and span.rule_ids
+            and _is_caller_with_model_attributes(span, children, policy)
+        ):
             tree.update(span.span_id, kind="", stop_reason=None, requests=None, responses=None)
             span = tree.spans[span.span_id]
         if span.kind == "model":
@@ -110,7 +116,7 @@ def _conversations(tree: Tree, policy: Policy) -> list[_Conversation]:
     for each in found:
         each.turns.sort(key=lambda turn: (turn.start, -turn.end, turn.span_id))
         for outer, inner in pairwise(turn for turn in each.turns if turn.span_id not in wrapped):
-            if _is_twin(outer, inner):
+            if _is_duplicate_turn(outer, inner):
                 wrapped[outer.span_id].append(inner)
     _unwrap_turns(tree, wrapped)
     for each in found:
@@ -120,16 +126,16 @@ def _conversations(tree: Tree, policy: Policy) -> list[_Conversation]:
     return found
 
 
-def _is_stamped(
+def _is_caller_with_model_attributes(
     span: Observation, children: dict[bytes, list[Observation]], policy: Policy
 ) -> bool:
-    """Some instrumentations write a model call's attributes on the span that made the call."""
+    """Whether this is a parent span onto which an instrumentation copied model attributes."""
     has_turns = any(child.kind == "model" for child in children.get(span.span_id, ()))
     return has_turns and policy.workflow_of(span.rule_ids) is not None
 
 
-def _is_twin(outer: Observation, inner: Observation) -> bool:
-    """A client library's span may lie beside that of the instrumentation that wraps it."""
+def _is_duplicate_turn(outer: Observation, inner: Observation) -> bool:
+    """Whether two sibling spans are one model call, traced by two instrumentations."""
     if inner.end > outer.end or inner.parent_id != outer.parent_id:
         return False
     if outer.call_id and inner.call_id:
@@ -138,18 +144,18 @@ def _is_twin(outer: Observation, inner: Observation) -> bool:
 
 
 def _unwrap_turns(tree: Tree, wrapped: dict[bytes, list[Observation]]) -> None:
-    """Two instrumentations may each give one model call a span. The inner one is the turn, and
-    takes from the outer one what it lacks. Outer spans come first in `wrapped`."""
+    """Merges nested spans of one model call into the inner span, which inherits what it lacks.
+    `wrapped` lists outer spans first."""
     for key, inside in wrapped.items():
         outer, inner = tree.spans[key], tree.spans[max(inside, key=_by_start).span_id]
         tree.update(key, kind="internal", stop_reason=None, requests=None, responses=None)
-        lent: dict[str, Any] = {"failed": inner.failed or outer.failed}
+        inherited: dict[str, Any] = {"failed": inner.failed or outer.failed}
         if len(inside) == 1:
-            lent["stop_reason"] = inner.stop_reason or outer.stop_reason
-            lent["markers"] = (*inner.markers, *outer.markers)
-            lent["requests"] = _fuller(inner.requests, outer.requests)
-            lent["responses"] = _fuller(inner.responses, outer.responses)
-        tree.update(inner.span_id, **lent)
+            inherited["stop_reason"] = inner.stop_reason or outer.stop_reason
+            inherited["markers"] = (*inner.markers, *outer.markers)
+            inherited["requests"] = _fuller(inner.requests, outer.requests)
+            inherited["responses"] = _fuller(inner.responses, outer.responses)
+        tree.update(inner.span_id, **inherited)
 
 
 def _fuller(one: tuple[Any, ...] | None, other: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
@@ -157,8 +163,11 @@ def _fuller(one: tuple[Any, ...] | None, other: tuple[Any, ...] | None) -> tuple
 
 
 def _match_responses(turns: list[Observation]) -> list[list[_Requested]]:
-    """Gives each turn's requests. A response counts only if this conversation requested it: an
-    input also repeats the results of earlier runs. Ids may repeat, and some models give none."""
+    """Returns each turn's requests, paired with their results.
+
+    A result counts only if this conversation requested it, because an input also repeats the
+    results of earlier runs. Call ids may repeat, and some models send none.
+    """
     by_turn: list[list[_Requested]] = []
     by_id: defaultdict[int, list[_Requested]] = defaultdict(list)
     by_name: defaultdict[int, list[_Requested]] = defaultdict(list)
@@ -166,9 +175,9 @@ def _match_responses(turns: list[Observation]) -> list[list[_Requested]]:
         for response in turn.responses or ():
             is_known = response.call_id in by_id
             if is_known:
-                found = _take(by_id[response.call_id], response)
+                found = _latest_unanswered(by_id[response.call_id], response)
             elif response.is_new or not response.call_id:
-                found = _take(by_name[response.name], response)
+                found = _latest_unanswered(by_name[response.name], response)
             else:
                 continue
             if (
@@ -200,8 +209,8 @@ def _match_responses(turns: list[Observation]) -> list[list[_Requested]]:
 
 
 def _approved_calls(conversation: _Conversation) -> Iterator[_Requested]:
-    """An agent that resumes first runs what a person has approved. Elsewhere a result with no
-    span is a refusal, in any words."""
+    """Yields the approved calls that a resumed agent runs first, without spans. In any other
+    position, a result without a span is a refusal."""
     agent, first, calls = conversation.owner, conversation.turns[0], conversation.calls
     if (
         agent
@@ -214,18 +223,18 @@ def _approved_calls(conversation: _Conversation) -> Iterator[_Requested]:
                 yield _Requested(asked, Request(0, 0, each.rule_ids), [], each, first)
 
 
-def _take(candidates: list[_Requested], response: Response) -> _Requested | None:
-    """The latest that has no response yet."""
+def _latest_unanswered(candidates: list[_Requested], response: Response) -> _Requested | None:
+    """Returns the latest matching request that has no response yet."""
     while candidates and candidates[-1].response:
         candidates.pop()
-    for each in candidates[: -_MOST_WITH_ONE_ID - 1 : -1]:
+    for each in candidates[: -_MAX_REQUESTS_PER_ID - 1 : -1]:
         if not each.response and response.name in (0, each.request.name):
             return each
     return None
 
 
 def _match_spans(conversation: _Conversation, by_turn: list[list[_Requested]]) -> list[Observation]:
-    """Gives each call's span to its request, and returns the tools' spans that have none."""
+    """Attaches each call's span to its request, and returns the tool spans that have none."""
     turns, at, unrequested = conversation.turns, 0, []
     by_id: dict[int, _Requested] = {}
     # For the last two turns that requested anything, because times may be whole milliseconds.
@@ -245,7 +254,7 @@ def _match_spans(conversation: _Conversation, by_turn: list[list[_Requested]]) -
                 recent.appendleft(_by_names(by_turn[at]))
             at += 1
         found = by_id.get(call.call_id) if call.call_id else None
-        if not found or _is_over(found, call):
+        if not found or _was_answered_before(found, call):
             found = next(filter(None, (_next_named(each, call) for each in recent)), None)
         is_own_request = call.call_id or "never_retried" in call.markers
         if not found and at and is_own_request and turns[at - 1].requests is None:
@@ -268,27 +277,27 @@ def _by_names(requests: list[_Requested]) -> dict[object, deque[_Requested]]:
     return found
 
 
-def _is_over(requested: _Requested, call: Observation) -> bool:
-    """The model had the result before this span began."""
+def _was_answered_before(requested: _Requested, call: Observation) -> bool:
+    """Whether the model already had the request's result when this span began."""
     answered_in = requested.next_turn if requested.response else None
     return answered_in is not None and answered_in.end < call.start
 
 
 def _next_named(by_names: dict[object, deque[_Requested]], call: Observation) -> _Requested | None:
-    """The first request of the call's name that has no span. Where each has one, the call is
-    a retry of the last, unless its id says otherwise."""
+    """Returns the first request with the call's name that has no span. If all have one, the call is
+    a retry of the last, unless its call id differs."""
     for key in (*call.rule_ids, call.name):
         if queue := by_names.get(key):
             while len(queue) > 1 and queue[0].spans:
                 queue.popleft()
             found = queue[0]
             is_another = found.spans and found.spans[0].call_id != call.call_id
-            return None if is_another or _is_over(found, call) else found
+            return None if is_another or _was_answered_before(found, call) else found
     return None
 
 
 def _fail_refused_calls(by_turn: list[list[_Requested]]) -> None:
-    """Where tools have spans, an answer with no span may be the framework's own refusal."""
+    """Fails results that read like a refusal and have no span, if other calls do have spans."""
     requests = [each for of_one_turn in by_turn for each in of_one_turn]
     for each in requests if any(each.spans for each in requests) else ():
         if not each.spans and each.response and each.response.may_be_a_refusal:
@@ -314,7 +323,8 @@ def _record_calls(tree: Tree, of_one_turn: list[_Requested], beside: Observation
 
 
 def _mark_siblings(tree: Tree, agent: Observation, calls: list[Observation]) -> None:
-    """With no model spans, by the agent's transcript. That may begin with earlier runs."""
+    """Marks calls requested in one turn, using the agent's transcript when there are no model
+    spans. It matches from the end, because the transcript may begin with earlier runs."""
     requested: defaultdict[tuple[str, ...], list[Request]] = defaultdict(list)
     for request in agent.requests or ():
         requested[request.rule_ids].append(request)
@@ -325,18 +335,19 @@ def _mark_siblings(tree: Tree, agent: Observation, calls: list[Observation]) -> 
 
 
 def _outcome(span: Observation, response: Response) -> dict[str, Any]:
-    """A failure in either the span or the message stands. For a check, the span comes first."""
-    is_telling = span.result == "unseen" or response.result == "error"
+    """Combines a call's span with its result message. A failure in either counts; for a check's
+    result, the span takes precedence."""
+    prefer_message = span.result == "unseen" or response.result == "error"
     return {
         "failed": span.failed or response.failed,
-        "result": response.result if is_telling else span.result,
+        "result": response.result if prefer_message else span.result,
         "checks": (response.checks or {}) | (span.checks or {}),
     }
 
 
 def _call_from_messages(requested: _Requested, number: int) -> Observation | None:
-    """A requested call is not an executed one, so with no response it gives nothing. If the next
-    input could not be read, nobody can tell."""
+    """Builds an observation for a call that has no span. Returns None if the call never ran, and an
+    inconclusive observation if the next turn's input is unreadable."""
     turn, response, next_turn = requested.turn, requested.response, requested.next_turn
     if next_turn is None or (response is None and next_turn.responses is not None):
         return None
@@ -366,6 +377,7 @@ def _mark_calls_never_run(
     by_turn: list[list[_Requested]],
     unrequested: list[Observation],
 ) -> None:
+    """Sets `call_never_ran` on each turn of an agent loop whose requested call did not run."""
     owner, turns = conversation.owner, conversation.turns
     if owner and "pauses" in owner.markers:
         return
@@ -403,7 +415,7 @@ def _mark_calls_never_run(
 
 
 def _is_an_agents_own(turn: Observation, owner: Observation | None, tree: Tree) -> bool:
-    """And not that of a graph's node, or of a branch inside the agent."""
+    """Whether the agent itself made this model call, and not a graph node or branch inside it."""
     if owner is None or owner.kind != "agent" or "step" in turn.markers:
         return False
     above = tree.spans[tree.above[turn.span_id]]
@@ -411,15 +423,16 @@ def _is_an_agents_own(turn: Observation, owner: Observation | None, tree: Tree) 
 
 
 def _not_run(of_one_turn: list[_Requested], conversation: _Conversation) -> Iterator[_Requested]:
-    """Those with no span, after which the model was not called again."""
+    """Yields the requests that have no span and after which the model was not called again."""
     for each in of_one_turn:
         is_answered = each.request.call_id in conversation.answered
-        if not (each.spans or _went_on(each) or each.request.needs_no_run or is_answered):
+        if not (each.spans or _loop_continued(each) or each.request.needs_no_run or is_answered):
             yield each
 
 
-def _went_on(requested: _Requested) -> bool:
-    """A later call with a fresh prompt, as for a title, does not continue a loop."""
+def _loop_continued(requested: _Requested) -> bool:
+    """Whether the model was called again. A call with a fresh prompt, as for a title, does not
+    count."""
     later = requested.next_turn
     if later is None or requested.response or "continues" not in requested.turn.markers:
         return later is not None
@@ -427,7 +440,7 @@ def _went_on(requested: _Requested) -> bool:
 
 
 def _is_at_step_limit(agent: Observation, conversation: _Conversation) -> bool:
-    """An agent may also give its answer in the last step that it is allowed."""
+    """Whether the agent used all its steps without answering in the last one."""
     turns, calls = conversation.turns, conversation.calls
     steps = agent.steps_taken or conversation.steps or len(turns)
     if not 1 < agent.max_steps <= steps or any("final" in call.markers for call in calls):

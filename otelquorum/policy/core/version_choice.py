@@ -1,7 +1,7 @@
-"""Which version of the policy judges each run of a trace.
+"""Chooses which version of the policy judges each run of a trace.
 
-It is the oldest under which any span of the run was read. A daemon reads spans for its own version
-and the earlier ones, so only that version is sure to have recognised them all.
+It is the oldest version that read any span of the run. A daemon matches spans against its own
+version and earlier ones, so only that version is sure to have matched them all.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +19,8 @@ def derive(
     tolerance: int,
     now: int,
 ) -> Derived:
-    """`pinned` has, by their first span's id, the versions that segments have had before."""
+    """Derives a trace's segments, each under its own policy version. `pinned` maps a known
+    segment's first span id to the version that it had before."""
     whole = TraceFragment()
     for fragment in fragments:
         whole.extend(fragment)
@@ -41,12 +42,13 @@ def derive(
 
 
 def _has_workflow(policy: Policy, segment: Segment) -> bool:
-    """One that a version left out, and the next brought back, was still recognised meanwhile."""
+    """Whether this version has the segment's workflow. If a version dropped a workflow and the next
+    restored it, its spans were still matched in between."""
     return any(workflow.manifest.text == segment.manifest for workflow in policy.workflows)
 
 
 def _oldest_versions(fragments: Sequence[TraceFragment]) -> dict[bytes, int]:
-    """For each span, of itself and its descendants."""
+    """Maps each span id to the oldest version that read the span or any of its descendants."""
     in_order = [(c.policy, c.parent_ids()) for c in sorted(fragments, key=lambda c: c.policy)]
     parents = {key: parent for _, own in in_order for key, parent in own.items()}
     oldest: dict[bytes, int] = {ROOT: 0}

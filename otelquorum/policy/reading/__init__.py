@@ -1,1 +1,1 @@
-"""Reads spans for the policy, as they arrive. Content never leaves this package."""
+"""Turns arriving spans into the policy's observations. Span content never leaves this package."""

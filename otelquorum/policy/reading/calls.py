@@ -1,4 +1,4 @@
-"""Fills in an observation from its span's content: the outcome of a call, or a model's turn."""
+"""Fills in an observation from span content: a call's result, or a model turn's messages."""
 
 import hashlib
 import re
@@ -10,16 +10,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from otelquorum.common.semconv import MAX_CONTENT
-from otelquorum.frameworks.classify import LONGEST_NAME, CallName, Merged
+from otelquorum.frameworks.classify import LONGEST_NAME, CallName, MergedRows
 from otelquorum.policy.core.check import Check
 from otelquorum.policy.core.observation import Marker, Observation, Request, Response, ResultReading
 from otelquorum.policy.reading import messages
 from otelquorum.policy.reading.content import UNKNOWN, parse
-from otelquorum.policy.reading.results import Result, read_arguments, read_result, tells_of_a_limit
+from otelquorum.policy.reading.results import (
+    Result,
+    is_step_limit_text,
+    read_arguments,
+    read_result,
+)
 from otelquorum.policy.reading.span_fields import SpanFields
 
-# The policy's labels for a call with these names; and the checks on calls with these labels, or
-# with any labels for None.
+# RuleIdsOf: the ids of the rules that match a call with these names. ChecksOf: the checks on calls
+# that match these rules, or every check for None.
 RuleIdsOf = Callable[[tuple[str, ...]], tuple[str, ...]]
 ChecksOf = Callable[[tuple[str, ...] | None], Sequence[Check]]
 
@@ -29,7 +34,7 @@ _BACKGROUND = "run_in_background"
 
 
 def short_digest(text: str) -> int:
-    """Ids and names are only compared, so their values are not stored. Nothing gives 0."""
+    """Returns a 56-bit digest, or 0 for no text. Ids and names are only compared, never stored."""
     if not text:
         return 0
     digest = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=7).digest()
@@ -37,56 +42,61 @@ def short_digest(text: str) -> int:
 
 
 class CallReader:
-    """For the spans of one scope in one export."""
+    """Reads call content for the spans of one instrumentation scope in one export."""
 
-    def __init__(self, table: Merged, rule_ids_of: RuleIdsOf, checks_of: ChecksOf) -> None:
+    def __init__(self, table: MergedRows, rule_ids_of: RuleIdsOf, checks_of: ChecksOf) -> None:
         self._table, self._rule_ids_of, self._checks_of = table, rule_ids_of, checks_of
 
     def subagent(self, fields: SpanFields) -> str:
-        """The sub-agent that a tool's span says it ran."""
+        """Returns the name of the sub-agent that a tool span ran, if any."""
         if name := fields.text("subagent"):
             return name
         if not fields.span_class.name.delegates:
             return ""
         return self._subagent_in(fields.content("arguments"))
 
-    def read_call(self, fields: SpanFields, seen: Observation) -> None:
-        """For the span of a tool, an agent or anything else that the policy names."""
-        seen.name = _digest_of(fields.span_class.name)
-        seen.call_id = short_digest(fields.text("call_id"))
-        is_tool = seen.kind == "tool"
-        if is_tool and not seen.rule_ids:
+    def read_call(self, fields: SpanFields, observation: Observation) -> None:
+        """Reads the result of a tool, an agent, or any other span that the policy matches."""
+        observation.name = _digest_of(fields.span_class.name)
+        observation.call_id = short_digest(fields.text("call_id"))
+        is_tool = observation.kind == "tool"
+        if is_tool and not observation.rule_ids:
             return
         content = fields.content("result")
         if content is UNKNOWN and not is_tool:
             content = messages.final_text(parse(fields.content("output_messages")))
         result = read_result(content, self._table)
-        if seen.rule_ids:
-            seen.result = _reading(result)
-            seen.failed = seen.failed or result.is_flagged
-            self.read_checks(fields, seen, result)
+        if observation.rule_ids:
+            observation.result = _reading(result)
+            observation.failed = observation.failed or result.is_flagged
+            self.read_checks(fields, observation, result)
         if not is_tool:
-            self._read_ending(fields, seen, result.value)
+            self._read_ending(fields, observation, result.value)
 
-    def read_checks(self, fields: SpanFields, seen: Observation, result: Result) -> None:
-        if checks := self._checks_of(seen.rule_ids):
+    def read_checks(self, fields: SpanFields, observation: Observation, result: Result) -> None:
+        if checks := self._checks_of(observation.rule_ids):
             given = {
                 "result": lambda: result.value,
                 "arguments": lambda: read_arguments(fields.content("arguments"), self._table),
                 "attributes": fields.all_attributes,
             }
-            seen.checks = _evaluate(checks, given)
+            observation.checks = _evaluate(checks, given)
 
-    def read_turn(self, fields: SpanFields, seen: Observation, markers: list[Marker]) -> None:
-        """For a model's span. Of its places with messages, the first that shows a call holds."""
-        seen.call_id = short_digest(fields.text("call_id"))
+    def read_turn(
+        self, fields: SpanFields, observation: Observation, markers: list[Marker]
+    ) -> None:
+        """Reads a model span's requested calls, tool results and finish reason. If several
+        attributes hold messages, the first that shows a call is used."""
+        observation.call_id = short_digest(fields.text("call_id"))
         reason = fields.text("finish_reason")
         for source in fields.sources["output_messages"]:
             if (output := _messages(fields.at(source), or_a_reason=not reason)) is not None:
-                seen.requests = ()
+                observation.requests = ()
             if output:
                 requests, answered, given = messages.read_reply(output)
-                seen.requests = tuple(self._request(r, answered.get(r.call_id)) for r in requests)
+                observation.requests = tuple(
+                    self._request(r, answered.get(r.call_id)) for r in requests
+                )
                 reason = reason or given or ""
                 if requests:
                     break
@@ -95,51 +105,54 @@ class CallReader:
             markers.append("stops")
         if finish == "tool_calls":
             markers.append("wants_calls")
-            seen.requests = seen.requests or None
+            observation.requests = observation.requests or None
         else:
-            seen.stop_reason = finish
+            observation.stop_reason = finish
 
         for source in fields.sources["input_messages"]:
             if (history := _messages(fields.at(source))) is not None:
-                seen.responses = ()
+                observation.responses = ()
             if history and (answers := messages.latest_answers(history)):
-                self._read_answers(answers, seen)
+                self._read_answers(answers, observation)
                 markers.append("continues" if answers[0].is_new else "recalls")
                 break
 
-    def _read_answers(self, answers: list[messages.Answer], seen: Observation) -> None:
+    def _read_answers(self, answers: list[messages.Answer], observation: Observation) -> None:
         responses = []
         for answer in answers:
-            if not tells_of_a_limit(answer.response.content, self._table):
+            if not is_step_limit_text(answer.response.content, self._table):
                 responses.append(self._response(answer))
             elif answer.is_new:
-                seen.stop_reason = "step_limit"
-        seen.responses = tuple(filter(None, responses))
+                observation.stop_reason = "step_limit"
+        observation.responses = tuple(filter(None, responses))
 
-    def _read_ending(self, fields: SpanFields, seen: Observation, output: Any) -> None:
-        """What an agent's own span says of how it stopped."""
+    def _read_ending(self, fields: SpanFields, observation: Observation, output: Any) -> None:
+        """Reads the stop reason and step counts from an agent's own span."""
         reasons = [fields.text("finish_reason")]
         if isinstance(output, dict):
             reasons += (reason for key in _STOP_KEYS if isinstance(reason := output.get(key), str))
         for reason in filter(None, reasons):
             finish = self._table.finish(reason[:LONGEST_NAME])
             if finish == "cut_off" or finish == "step_limit":
-                seen.stop_reason = finish
-        if tells_of_a_limit(output, self._table):
-            seen.stop_reason = "step_limit"
-        seen.max_steps, seen.steps_taken = fields.number("max_steps"), fields.number("steps_taken")
+                observation.stop_reason = finish
+        if is_step_limit_text(output, self._table):
+            observation.stop_reason = "step_limit"
+        observation.max_steps, observation.steps_taken = (
+            fields.number("max_steps"),
+            fields.number("steps_taken"),
+        )
         # A framework answers a structured-output call itself, and only its agent's output shows it.
         outputs = (_messages(fields.at(source)) for source in fields.sources["output_messages"])
         if history := next(filter(None, outputs), None):
             answers = (each for each in messages.latest_answers(history) if each.is_new)
             ids = (short_digest(each.response.call_id) for each in answers)
-            seen.responses = tuple(Response(call_id, 0, True) for call_id in ids) or None
-            if seen.kind == "agent":
-                seen.requests = self._with_siblings(messages.requests_by_turn(history))
+            observation.responses = tuple(Response(call_id, 0, True) for call_id in ids) or None
+            if observation.kind == "agent":
+                observation.requests = self._repeated_requests(messages.requests_by_turn(history))
 
-    def _with_siblings(self, turns: list[list[messages.Request]]) -> tuple[Request, ...] | None:
-        """Every request of a branch that some turn asked for twice. With no model spans, only the
-        agent's transcript tells those from retries."""
+    def _repeated_requests(self, turns: list[list[messages.Request]]) -> tuple[Request, ...] | None:
+        """Returns every request for a branch that some turn asked for twice. With no model spans,
+        only the agent's transcript distinguishes such sibling calls from retries."""
         requests = [
             replace(self._request(request, None), turn=number)
             for number, turn in enumerate(turns if any(len(turn) > 1 for turn in turns) else ())
@@ -162,7 +175,7 @@ class CallReader:
         )
 
     def _response(self, answer: messages.Answer) -> Response | None:
-        """None: the policy has no use for it."""
+        """Reduces a result message to a Response, or returns None if no rule matches its tool."""
         response, request, is_new = answer
         name = self._table.name((request.name if request else response.name)[:LONGEST_NAME])
         arguments = request.arguments if request else UNKNOWN
@@ -209,8 +222,8 @@ def _reading(result: Result) -> ResultReading:
 
 
 def _messages(content: Any, or_a_reason: bool = False) -> Any:
-    """None: it is not readable as messages. Text that mentions no call is not parsed, and is
-    empty."""
+    """Parses model messages, or returns None if they are unreadable. Text that mentions no tool
+    call is returned as an empty list, to save parsing it."""
     if isinstance(content, str):
         if len(content) > MAX_CONTENT or content.rstrip()[-1:] not in ("]", "}"):
             return None

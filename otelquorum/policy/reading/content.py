@@ -23,8 +23,8 @@ warnings.filterwarnings("ignore", module="<unknown>")
 
 
 def parse(content: object) -> Any:
-    """Gives JSON's value, and other text as it is. Many frameworks record `str(result)`, so a
-    Python dict's text counts as JSON."""
+    """Parses JSON text, returns other text unchanged, and returns UNKNOWN if it is truncated or too
+    large. A Python dict's repr counts as JSON, because many frameworks record `str(result)`."""
     if not isinstance(content, str):
         return content
     if len(content) > MAX_CONTENT:
@@ -40,12 +40,13 @@ def parse(content: object) -> Any:
 
 
 def is_redacted(content: object) -> bool:
-    """What instrumentations and Collectors put in place of content."""
+    """Whether this is a placeholder that an instrumentation or Collector put in place of
+    content."""
     return isinstance(content, str) and len(content) < 100 and bool(_REDACTED.fullmatch(content))
 
 
 def parse_again(value: Any) -> Any:
-    """For a text that was itself inside JSON. "42" stays a text, and "{}" does not."""
+    """Parses a JSON object or array that was encoded as a string inside JSON. "42" stays text."""
     return parse(value) if isinstance(value, str) and value.lstrip()[:1] in "{[" else value
 
 
@@ -59,7 +60,7 @@ def _python_literal(text: str) -> Any:
 
 
 def _literal(node: ast.expr | None) -> Any:
-    """Unlike `ast.literal_eval`, it takes a repr such as `ValueError('x')` as its text."""
+    """Evaluates a Python literal. Unlike `ast.literal_eval`, it keeps `ValueError('x')` as text."""
     match node:
         case ast.Constant(value=int() as number) if number.bit_length() > 4096:
             return math.inf  # in hex it may be too long to turn into text

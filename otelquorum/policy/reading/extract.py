@@ -8,7 +8,7 @@ from typing import Protocol
 from otelquorum.common import semconv as keys
 from otelquorum.common.models import MAX_ATTEMPT, MAX_NAME, MAX_TEXT
 from otelquorum.common.times import EARLIEST, LATEST
-from otelquorum.frameworks.classify import Merged
+from otelquorum.frameworks.classify import MergedRows
 from otelquorum.frameworks.columns import Columns
 from otelquorum.frameworks.rows import Meaning
 from otelquorum.otlp.spans import (
@@ -37,7 +37,7 @@ from otelquorum.policy.reading.span_fields import SpanFields
 
 
 class SpanMatcher(Protocol):
-    """Says which spans matter, and which of their attributes."""
+    """Tells the reader which rules a span matches, and which checks and attributes those need."""
 
     def rule_ids(
         self, names: tuple[str, ...], span_name: str, attributes: Attributes, resource: Values
@@ -56,7 +56,7 @@ class SpanMatcher(Protocol):
 _OBSERVED_KINDS: dict[object, Kind] = {
     kind: kind for kind in ("agent", "tool", "model", "internal")
 }
-# These say nothing of a span that is not observed for another reason.
+# Meanings that are not, by themselves, a reason to observe a span.
 _OUTCOMES: tuple[Meaning, ...] = (
     "failed",
     "not_failed",
@@ -65,57 +65,69 @@ _OUTCOMES: tuple[Meaning, ...] = (
     "answers",
     "nameless",
 )
-# These say nothing of a span that the policy does not name.
+# Meanings that apply only to a span that matches a rule.
 _ABOUT_A_PARENT: tuple[Meaning, ...] = ("begins", "restarts", "same_call")
 
 
 class ObservationReader:
-    """For the spans of one scope in one export."""
+    """Builds observations from the spans of one instrumentation scope in one export."""
 
     def __init__(
-        self, matcher: SpanMatcher, table: Merged, resource: Values, batch: Batch, received_at: int
+        self,
+        matcher: SpanMatcher,
+        table: MergedRows,
+        resource: Values,
+        batch: Batch,
+        received_at: int,
     ) -> None:
         self._matcher, self._resource, self._batch = matcher, resource, batch
         self._received_at = received_at
         self._rule_ids_of = cache(lambda names: matcher.rule_ids(names, "", {}, resource))
         self._calls = CallReader(table, self._rule_ids_of, matcher.checks)
 
-    def observe(self, columns: Columns, stating: list[bool]) -> list[list[Observation] | None]:
-        """Nothing for a span that states a fact."""
+    def observe(self, columns: Columns, is_fact_span: list[bool]) -> list[list[Observation] | None]:
+        """Returns each span's observations, or None if it is irrelevant or is a fact span."""
         rule_ids_of, resource = self._matcher.rule_ids, self._resource
         return [
             self._observe(
-                SpanFields(span, own, span_name, found, self._batch), own, parent_id, rule_ids
+                SpanFields(span, attributes, span_name, found, self._batch),
+                attributes,
+                parent_id,
+                rule_ids,
             )
-            if not states
+            if not is_fact
             and (
-                (rule_ids := rule_ids_of(found.name.spellings, span_name, own, resource))
+                (rule_ids := rule_ids_of(found.name.spellings, span_name, attributes, resource))
                 or found.kind in _OBSERVED_KINDS
                 or found.rules
                 or found.sources["call_id"]
                 or span.events
             )
             else None
-            for span, own, parent_id, span_name, found, states in zip(
+            for span, attributes, parent_id, span_name, found, is_fact in zip(
                 columns.spans,
                 columns.attributes,
                 columns.parent_ids,
                 columns.names,
                 columns.classes,
-                stating,
+                is_fact_span,
                 strict=True,
             )
         ]
 
     def _observe(
-        self, fields: SpanFields, own: Attributes, parent_id: bytes, rule_ids: tuple[str, ...]
+        self,
+        fields: SpanFields,
+        attributes: Attributes,
+        parent_id: bytes,
+        rule_ids: tuple[str, ...],
     ) -> list[Observation] | None:
         span, span_class = fields.span, fields.span_class
         kind = _OBSERVED_KINDS.get(span_class.kind)
         markers: list[Marker] = []
         if kind == "tool" and (subagent := self._calls.subagent(fields)):
             names = (subagent, *span_class.name.spellings)
-            rule_ids = self._matcher.rule_ids(names, fields.span_name, own, self._resource)
+            rule_ids = self._matcher.rule_ids(names, fields.span_name, attributes, self._resource)
             markers.append("delegates")
         meanings = fields.meanings()
         if meanings and not rule_ids:
@@ -126,35 +138,35 @@ class ObservationReader:
         if ("nameless", None) in meanings:
             rule_ids = ()
 
-        seen = self._basics(span, own, parent_id, rule_ids)
-        seen.kind = kind or ("step" if span_class.kind == "step" else "")
-        if not seen.is_open:
-            self._read_content(fields, seen, markers)
-        stand_ins = self._apply(meanings, seen, markers) if meanings else []
+        observation = self._basics(span, attributes, parent_id, rule_ids)
+        observation.kind = kind or ("step" if span_class.kind == "step" else "")
+        if not observation.is_open:
+            self._read_content(fields, observation, markers)
+        synthetic = self._apply_meanings(meanings, observation, markers) if meanings else []
         if fields.sources["caller"] and kind in ("tool", "model"):
             caller = fields.text("caller")
-            seen.caller = self._rule_ids_of((caller,)) if caller else None
+            observation.caller = self._rule_ids_of((caller,)) if caller else None
         is_named = rule_ids or "kept" in markers
-        has_messages = seen.requests or seen.responses
-        if is_named or seen.caller or (has_messages and any(seen.branch_rule_ids())):
+        has_messages = observation.requests or observation.responses
+        if is_named or observation.caller or (has_messages and any(observation.branch_rule_ids())):
             origin = self._resource.origin
-            seen.service, seen.environment = origin.service, origin.environment
+            observation.service, observation.environment = origin.service, origin.environment
             if is_sampled(span):
                 markers.append("sampled")
             is_served = span.kind in (KIND_SERVER, KIND_CONSUMER)
-            is_plain_request = span.kind == KIND_CLIENT and not seen.kind
+            is_plain_request = span.kind == KIND_CLIENT and not observation.kind
             if is_served or is_plain_request or span.flags & FLAG_PARENT_IS_REMOTE:
                 markers.append("remote")
         if is_named:
             try:
-                self._read_details(fields, seen, markers, self._resource.like(own))
+                self._read_details(fields, observation, markers, self._resource.like(attributes))
             except BadValue as error:
-                seen.problem = str(error)
-        seen.markers = tuple(markers)
-        return [seen, *stand_ins]
+                observation.problem = str(error)
+        observation.markers = tuple(markers)
+        return [observation, *synthetic]
 
     def _basics(
-        self, span: Span, own: Attributes, parent_id: bytes, rule_ids: tuple[str, ...]
+        self, span: Span, attributes: Attributes, parent_id: bytes, rule_ids: tuple[str, ...]
     ) -> Observation:
         start, end, problem = start_of(span), span.end_time_unix_nano, None
         if not EARLIEST <= end < LATEST:
@@ -168,74 +180,80 @@ class ObservationReader:
             end,
             self._received_at,
             rule_ids,
-            has_failed(span, own),
-            is_open=keys.OPEN in own,
+            has_failed(span, attributes),
+            is_open=keys.OPEN in attributes,
             problem=problem if rule_ids else None,
         )
 
-    def _read_content(self, fields: SpanFields, seen: Observation, markers: list[Marker]) -> None:
-        if seen.kind == "model":
-            self._calls.read_turn(fields, seen, markers)
+    def _read_content(
+        self, fields: SpanFields, observation: Observation, markers: list[Marker]
+    ) -> None:
+        if observation.kind == "model":
+            self._calls.read_turn(fields, observation, markers)
             if fields.sources["first_call"] and (first := fields.text("first_call")):
-                seen.thread = _digest(first)
-            if seen.rule_ids:
+                observation.thread = _digest(first)
+            if observation.rule_ids:
                 result = read_result(fields.content("result"), fields.span_class.table)
-                self._calls.read_checks(fields, seen, result)
-        elif seen.rule_ids or seen.kind in ("agent", "tool"):
-            self._calls.read_call(fields, seen)
-            if seen.kind == "tool" and fields.span_class.name.is_final:
+                self._calls.read_checks(fields, observation, result)
+        elif observation.rule_ids or observation.kind in ("agent", "tool"):
+            self._calls.read_call(fields, observation)
+            if observation.kind == "tool" and fields.span_class.name.is_final:
                 markers.append("final")
         else:
-            seen.call_id = short_digest(fields.text("call_id"))
+            observation.call_id = short_digest(fields.text("call_id"))
 
-    def _apply(
-        self, meanings: list[tuple[Meaning, str | None]], seen: Observation, markers: list[Marker]
+    def _apply_meanings(
+        self,
+        meanings: list[tuple[Meaning, str | None]],
+        observation: Observation,
+        markers: list[Marker],
     ) -> list[Observation]:
-        """Gives a stand-in for each call that the span speaks of, and that has no span."""
-        stand_ins = []
+        """Applies the framework rules that matched. Returns a synthetic observation for each call
+        that the span reports and that has no span of its own."""
+        synthetic = []
         # A user's rules come first in the table, so they are applied last.
         for means, subject in reversed(meanings):
             match means:
                 case "failed" | "not_failed":
-                    seen.failed = means == "failed"
+                    observation.failed = means == "failed"
                 case "step_limit":
-                    seen.stop_reason = means
+                    observation.stop_reason = means
                 case "finishes":
-                    seen.stop_reason = None
+                    observation.stop_reason = None
                 case "nameless":
                     pass
                 case "child_failed" | "child_declined":
-                    stand_ins.append(self._stand_in(seen, subject or "", means))
+                    synthetic.append(self._synthetic_call(observation, subject or "", means))
                 case "names_parent":
-                    seen.rule_ids = self._rule_ids_of((subject or "",))
+                    observation.rule_ids = self._rule_ids_of((subject or "",))
                     markers.append(means)
-                case "begins" | "may_hold" if seen.is_open:
+                case "begins" | "may_hold" if observation.is_open:
                     pass
                 case _:
                     markers.append(means)
-                    seen.peer = _digest(subject) if subject else seen.peer
-        return stand_ins
+                    observation.peer = _digest(subject) if subject else observation.peer
+        return synthetic
 
     def _read_details(
-        self, fields: SpanFields, seen: Observation, markers: list[Marker], values: Values
+        self, fields: SpanFields, observation: Observation, markers: list[Marker], values: Values
     ) -> None:
         if thread := fields.text("thread") or fields.text("first_call"):
-            seen.thread = _digest(thread)
+            observation.thread = _digest(thread)
         if item_keys := self._matcher.item_keys:
-            wanted = {key for rule_id in seen.rule_ids for key in item_keys.get(rule_id, ())}
-            seen.items = {key: item for key in wanted if (item := values.item(key))} or None
+            wanted = {key for rule_id in observation.rule_ids for key in item_keys.get(rule_id, ())}
+            observation.items = {key: item for key in wanted if (item := values.item(key))} or None
         holder = values if keys.RUN_ID in values.attributes else self._resource
-        seen.run_id = holder.optional_text(keys.RUN_ID, MAX_NAME)
+        observation.run_id = holder.optional_text(keys.RUN_ID, MAX_NAME)
         if values.flag(keys.RESUME):
             markers.append("restarts")
-        seen.attempt = values.count(keys.ATTEMPT, MAX_ATTEMPT)
+        observation.attempt = values.count(keys.ATTEMPT, MAX_ATTEMPT)
         if keys.DIGEST in values.attributes:
-            seen.digest = values.optional_text(keys.DIGEST, MAX_TEXT)
-            seen.verified = values.flag(keys.VERIFIED)
-            seen.verifier = values.optional_text(keys.VERIFIER, MAX_TEXT)
+            observation.digest = values.optional_text(keys.DIGEST, MAX_TEXT)
+            observation.verified = values.flag(keys.VERIFIED)
+            observation.verifier = values.optional_text(keys.VERIFIER, MAX_TEXT)
 
-    def _stand_in(self, step: Observation, name: str, means: str) -> Observation:
-        """For a call that failed or was declined, and has no span of its own."""
+    def _synthetic_call(self, step: Observation, name: str, means: str) -> Observation:
+        """Builds an observation for a failed or declined call that has no span."""
         span_id = bytes.fromhex(_digest(f"{step.span_id.hex()} {name}"))[:SPAN_ID_BYTES]
         times, failed = (step.start, step.end, step.received_at), means == "child_failed"
         markers: tuple[Marker, ...] = () if failed else ("declined",)
@@ -246,5 +264,5 @@ class ObservationReader:
 
 
 def _digest(text: str) -> str:
-    """Longer than a call id's, because a thread's is compared across traces."""
+    """Returns a digest long enough to compare thread ids across traces."""
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""Which of the policy's tests a span passes, at a cost that does not grow with the policy."""
+"""Finds the policy rules that a span matches, at a cost that does not grow with the policy."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,14 +7,14 @@ from functools import lru_cache
 from otelquorum.otlp.spans import Attributes
 from otelquorum.otlp.values import Values
 from otelquorum.policy.core.check import Check
-from otelquorum.policy.core.model import MatchRule, Policy, fits
+from otelquorum.policy.core.model import MatchRule, Policy, glob_matches
 
 # A result in a message may come with no name. It then gets every check, up to this many.
 MAX_CHECKS_ON_UNNAMED = 100
 
 
 class Matcher:
-    """For every version of the policy that a run may still use, the current one first."""
+    """An index of the rules of every policy version still in use. The current version is first."""
 
     def __init__(self, policies: Sequence[Policy]) -> None:
         rules = {
@@ -37,7 +37,7 @@ class Matcher:
         self.checks = lru_cache(4096)(self._find_checks)
         self._by_name: defaultdict[tuple[str, str | None], list[MatchRule]] = defaultdict(list)
         self._with_globs: list[MatchRule] = []
-        # Tests of attributes alone, under their first key and then its value; None for a glob.
+        # Rules with only attributes, by their first key and then its value; None for a glob.
         self._by_attribute: dict[str, dict[str | None, list[MatchRule]]] = {}
         for rule in rules:
             if rule.name and "*" not in rule.name:
@@ -50,7 +50,7 @@ class Matcher:
                 key, value = next(iter(rule.attributes.items()))
                 by_value = self._by_attribute.setdefault(key, {})
                 by_value.setdefault(None if "*" in value else value, []).append(rule)
-        self._by_names = lru_cache(16384)(self._pass_on_names)
+        self._by_names = lru_cache(16384)(self._match_names)
 
     def rule_ids(
         self, names: tuple[str, ...], span_name: str, attributes: Attributes, resource: Values
@@ -65,21 +65,28 @@ class Matcher:
         return rule_ids + tuple(
             rule.rule_id
             for rule in undecided
-            if all(fits(pattern, values.loosely(key)) for key, pattern in rule.attributes.items())
-            and all(fits(pattern, resource.loosely(key)) for key, pattern in rule.resource.items())
+            if all(
+                glob_matches(pattern, values.loosely(key))
+                for key, pattern in rule.attributes.items()
+            )
+            and all(
+                glob_matches(pattern, resource.loosely(key))
+                for key, pattern in rule.resource.items()
+            )
         )
 
     def _find_checks(self, rule_ids: tuple[str, ...] | None) -> Sequence[Check]:
-        """The checks on calls with these labels. None: the call's name is not known."""
+        """Returns the checks on calls that match these rules. Pass None for an unnamed call."""
         of_rules = (self._checks.get(rule_id, {}) for rule_id in rule_ids or self._checks)
         checks = list({key: check for each in of_rules for key, check in each.items()}.values())
         return checks if rule_ids else checks[:MAX_CHECKS_ON_UNNAMED]
 
-    def _pass_on_names(
+    def _match_names(
         self, names: tuple[str, ...], span_name: str
     ) -> tuple[tuple[str, ...], tuple[MatchRule, ...]]:
-        """The labels that the names settle, and the tests that need the attributes too. A span's
-        whole name is a name of its call too, but `execute*` must not match every tool."""
+        """Returns the ids of rules that match by name alone, and the rules that also need
+        attributes. The raw span name counts as an exact name only, so that `execute*` does not
+        match every tool."""
         exact = dict.fromkeys((*names, span_name))
         candidates = [
             *(rule for name in exact for rule in self._by_name.get(("name", name), ())),
@@ -89,8 +96,8 @@ class Matcher:
         passed = [
             rule
             for rule in candidates
-            if (rule.name in exact or any(fits(rule.name, name) for name in names))
-            and fits(rule.span, span_name or None)
+            if (rule.name in exact or any(glob_matches(rule.name, name) for name in names))
+            and glob_matches(rule.span, span_name or None)
         ]
-        settled = tuple(t.rule_id for t in passed if not t.attributes and not t.resource)
-        return settled, tuple(t for t in passed if t.attributes or t.resource)
+        decided = tuple(t.rule_id for t in passed if not t.attributes and not t.resource)
+        return decided, tuple(t for t in passed if t.attributes or t.resource)

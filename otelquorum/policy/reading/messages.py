@@ -13,7 +13,7 @@ from otelquorum.policy.reading.results import says_failed
 
 # A loop may append each call of one turn with its result, so a turn can span several messages.
 MAX_EARLIER_RESULTS = 16
-_DEEPEST = 12
+_MAX_DEPTH = 12
 
 _CONTAINERS = frozenset(
     """
@@ -42,16 +42,21 @@ _NAMES = ("name", "tool_name", "toolName")
 _ARGUMENTS = ("arguments", "args", "input")
 _VALUES = ("response", "result", "output", "content", "contents")
 FINISH_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
-_TOOL_ROLES, _MODEL_ROLES = ("tool", "function"), ("assistant", "model", "ai")
+_TOOL_ROLES = ("tool", "function")
+_MODEL_ROLES = ("assistant", "model", "ai")
 
 
 class Request(NamedTuple):
+    """A tool call found in messages."""
+
     call_id: str
     name: str
     arguments: Any
 
 
 class Response(NamedTuple):
+    """A tool result found in messages. `is_flagged` means that the message marks it as an error."""
+
     call_id: str
     name: str
     content: Any
@@ -65,6 +70,8 @@ class Speaker(NamedTuple):
 
 
 class Finish(NamedTuple):
+    """A finish reason found in messages."""
+
     reason: str
 
 
@@ -80,13 +87,15 @@ class Answer(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """The parts of a model's output that the policy needs."""
+
     requests: list[Request]
     answered: dict[str, Response]  # by id, the results of those that the provider ran itself
     finish_reason: str | None
 
 
 def read_reply(output: Any) -> Reply:
-    """What a model's output asks for, and why it ended."""
+    """Returns the tool calls that a model's output requests, and its finish reason."""
     parts = list(_parts(output, "", 0))
     reasons = (part.reason for part in parts if isinstance(part, Finish))
     answered = {part.call_id: part for part in parts if isinstance(part, Response)}
@@ -94,7 +103,7 @@ def read_reply(output: Any) -> Reply:
 
 
 def final_text(transcript: Any) -> Any:
-    """The answer with which an agent's messages end, in the form of the GenAI conventions."""
+    """Returns the final assistant text of a transcript in the GenAI conventions, or UNKNOWN."""
     match transcript:
         case [*_, {"role": "assistant", "parts": [*_, {"type": "text", "content": str(text)}]}]:
             return text
@@ -102,14 +111,15 @@ def final_text(transcript: Any) -> Any:
 
 
 def requests_by_turn(transcript: Any) -> list[list[Request]]:
-    """In a whole conversation, in order. Requests with nothing between them are one turn's."""
+    """Returns a conversation's tool calls grouped by turn. Adjacent requests are one turn."""
     runs = groupby(_parts(transcript, "", 0), key=lambda part: isinstance(part, Request))
     turns = [_distinct(parts) for is_request, parts in runs if is_request]
     return turns[::-1]
 
 
 def _distinct(parts: Iterable[Part]) -> list[Request]:
-    """Takes them last first. LangChain lists a call both in `content` and in `tool_calls`."""
+    """Returns the requests in order without duplicates, given parts in reverse order. LangChain
+    lists a call in both `content` and `tool_calls`."""
     requests = [part for part in parts if isinstance(part, Request)][::-1]
     return list(
         {(r.call_id, r.name) if r.call_id else at: r for at, r in enumerate(requests)}.values()
@@ -117,8 +127,8 @@ def _distinct(parts: Iterable[Part]) -> list[Request]:
 
 
 def latest_answers(history: Any) -> list[Answer]:
-    """The results of the latest tool calls in a conversation, the newest first. Each input repeats
-    the whole history, so reading all of it would cost the square of its length."""
+    """Returns the results of a conversation's latest tool calls, newest first. Each input repeats
+    the whole history, so reading all of it would take quadratic time."""
     responses: list[tuple[Response, bool]] = []
     requests: dict[str, Request] = {}
     is_new, earlier = True, 0
@@ -146,7 +156,7 @@ def unflatten(attributes: Mapping[str, Any]) -> Any:
     """Turns `0.message.role` and the like back into lists and mappings."""
     root: dict[str, Any] = {}
     for key, value in attributes.items():
-        *path, last = key.split(".", _DEEPEST)
+        *path, last = key.split(".", _MAX_DEPTH)
         node = root
         for step in path:
             if not isinstance(node.get(step), dict):
@@ -157,7 +167,7 @@ def unflatten(attributes: Mapping[str, Any]) -> Any:
 
 
 def with_blocks(content: Any) -> Any:
-    """Where a message's content must be text, its list of blocks is written as JSON."""
+    """Parses a list of content blocks that was JSON-encoded to fit a text attribute."""
     if isinstance(content, str) and content.startswith("[{"):
         blocks = parse_again(content)
         return content if blocks is UNKNOWN else blocks
@@ -172,24 +182,24 @@ def _with_lists(node: Any) -> Any:
     return {key: _with_lists(value) for key, value in node.items()}
 
 
-def _parts(node: Any, holder: str, depth: int) -> Iterator[Part]:
-    """From the last to the first. `holder` is the key that holds the node."""
-    if depth > _DEEPEST:
+def _parts(node: Any, parent_key: str, depth: int) -> Iterator[Part]:
+    """Yields the parts of messages from last to first. `parent_key` is the node's key."""
+    if depth > _MAX_DEPTH:
         return
     if isinstance(node, list):
         for item in reversed(node):
-            yield from _parts(item, holder, depth + 1)
+            yield from _parts(item, parent_key, depth + 1)
         return
     if not isinstance(node, dict):
         return
     kind, role = _text(node, ("type",)), _text(node, ("role",))
-    if not role and (request := _as_request(node, kind in _REQUESTS or holder in _REQUESTS)):
+    if not role and (request := _as_request(node, kind in _REQUESTS or parent_key in _REQUESTS)):
         yield request
         return
-    if (kind in _RESPONSES or holder in _RESPONSES) and kind not in node:
+    if (kind in _RESPONSES or parent_key in _RESPONSES) and kind not in node:
         yield _as_response(node)
         return
-    if reason := _text(node, ("reason",) if holder == "incomplete_details" else FINISH_KEYS):
+    if reason := _text(node, ("reason",) if parent_key == "incomplete_details" else FINISH_KEYS):
         yield Finish(reason)
     is_from_tool = role in _TOOL_ROLES or (not role and "tool_call_id" in node)
     has_calls = False

@@ -1,15 +1,15 @@
-"""Reads a call's result: takes off the framework's wrappers, and says whether it is a failure."""
+"""Reads a call's result: removes the framework's wrappers, and detects errors returned as data."""
 
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from otelquorum.common.models import as_text
-from otelquorum.frameworks.classify import Merged
+from otelquorum.frameworks.classify import MergedRows
 from otelquorum.frameworks.rows import ANY_VALUE, Envelope
 from otelquorum.policy.reading.content import UNKNOWN, parse, parse_again
 
-_DEEPEST_WRAPPING = 8
+_MAX_WRAPPERS = 8
 _FAILED_STATUSES = ("error", "failed", "failure")
 _ERROR_TEXT = re.compile(r"\s*error:", re.IGNORECASE)
 _REFUSAL = re.compile(
@@ -25,18 +25,20 @@ class _Blocks(list[Any]):
 
 
 class Result(NamedTuple):
+    """A call's result without its wrappers."""
+
     value: Any = UNKNOWN  # what the tool itself returned
     is_flagged: bool = False  # the framework marks it as an error, as it would a span's status
     has_error_block: bool = False  # it is several blocks of content, and the first is an error
 
     @property
     def is_error(self) -> bool:
-        """The built-in reading of the value, which a branch's `check` replaces."""
+        """The built-in error detection, which a branch's `check` replaces."""
         return self.has_error_block or _is_error(self.value)
 
     @property
     def may_be_a_refusal(self) -> bool:
-        """Too weak a sign alone. It counts where the call also lacks the span that others have."""
+        """Whether the text reads like a refusal. It counts only if the call also has no span."""
         return isinstance(self.value, str) and bool(_REFUSAL.search(self.value, 0, 200))
 
 
@@ -47,7 +49,7 @@ def _is_error(value: Any) -> bool:
 
 
 def says_failed(result: dict[str, Any]) -> bool:
-    """Only its top level counts: an error further in is data."""
+    """Whether an object's top-level keys report an error. Nested errors are treated as data."""
     status = result.get("status")
     return (
         bool(result.get("error"))
@@ -59,7 +61,7 @@ def says_failed(result: dict[str, Any]) -> bool:
     )
 
 
-def read_result(content: object, table: Merged) -> Result:
+def read_result(content: object, table: MergedRows) -> Result:
     value, is_flagged = _unwrap(content, table.result_envelopes)
     if isinstance(value, str) and not is_flagged:
         is_flagged = any(pattern.match(value) for pattern in table.error_texts)
@@ -68,18 +70,19 @@ def read_result(content: object, table: Merged) -> Result:
     return Result(value, is_flagged)
 
 
-def tells_of_a_limit(content: object, table: Merged) -> bool:
-    """A framework may give this in place of a tool's result, or of the agent's answer."""
+def is_step_limit_text(content: object, table: MergedRows) -> bool:
+    """Whether this is the text that a framework returns instead of a result at a step limit."""
     return isinstance(content, str) and any(each.match(content) for each in table.step_limit_texts)
 
 
-def read_arguments(content: object, table: Merged) -> Any:
+def read_arguments(content: object, table: MergedRows) -> Any:
     return _unwrap(content, table.argument_envelopes)[0]
 
 
 def _unwrap(content: object, envelopes: Sequence[Envelope]) -> tuple[Any, bool]:
+    """Removes wrappers, and returns the inner value and whether any wrapper marked an error."""
     value, is_flagged = parse(content), False
-    for _ in range(_DEEPEST_WRAPPING):
+    for _ in range(_MAX_WRAPPERS):
         inner = value
         if isinstance(value, dict):
             if (structured := _structured_content(value)) is not None:
@@ -111,7 +114,8 @@ def _wraps(envelope: Envelope, value: dict[str, Any]) -> bool:
 
 
 def _structured_content(value: dict[str, Any]) -> Any:
-    """Of an MCP result. It must be an object, so servers put any other value under `result`."""
+    """Returns an MCP result's structured content. MCP requires an object, so servers put any other
+    value under `result`."""
     found = value.get("structuredContent", value.get("structured_content"))
     if not isinstance(found, dict) or not isinstance(value.get("content"), list):
         return None
@@ -119,14 +123,14 @@ def _structured_content(value: dict[str, Any]) -> Any:
 
 
 def _is_mcp_result(value: dict[str, Any]) -> bool:
-    """One that leaves out `isError`."""
+    """Whether this is an MCP result that omits `isError`."""
     return value.keys() <= {"content", "structuredContent", "_meta"} and _are_blocks(
         value.get("content")
     )
 
 
 def _are_blocks(value: Any) -> bool:
-    """The list of content blocks in which MCP and most model APIs carry a result."""
+    """Whether this is a list of content blocks, as MCP and most model APIs use for results."""
     return isinstance(value, list) and bool(value) and all(map(_is_block, value))
 
 

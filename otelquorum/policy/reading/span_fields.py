@@ -1,4 +1,4 @@
-"""Reads the fields and rules of one span, where the framework table says they are."""
+"""Reads one span's fields from the attributes and events that the framework table names."""
 
 import re
 from collections.abc import Iterator
@@ -18,11 +18,11 @@ from otelquorum.otlp.spans import Attributes, Batch, Span, text_of
 from otelquorum.policy.reading.content import UNKNOWN, is_redacted, parse
 from otelquorum.policy.reading.messages import unflatten, with_blocks
 
-_LONGEST_NUMBER = 9  # digits
+_MAX_DIGITS = 9
 
 
 class SpanFields:
-    """Nothing is read until it is asked for."""
+    """Lazy access to one span's name, result, messages and other fields."""
 
     __slots__ = ("_attributes", "_batch", "_events", "sources", "span", "span_class", "span_name")
 
@@ -34,7 +34,7 @@ class SpanFields:
         self.sources = span_class.sources_with_events if self._events else span_class.sources
 
     def at(self, source: Source) -> Any:
-        """What the span has there, not yet parsed. None: nothing."""
+        """Returns the unparsed value at one source, or None if the span has none there."""
         if source.event:
             return self._in_events(source, source.event)
         if source.attribute:
@@ -53,7 +53,7 @@ class SpanFields:
         return UNKNOWN
 
     def text(self, field: Field) -> str:
-        """A short field, such as a name. A list gives its last item."""
+        """Returns a short field, such as a name. For a list, it returns the last item."""
         for source in self.sources[field]:
             value = self.at(source)
             if type(value) is not str or value.startswith('["'):
@@ -66,7 +66,7 @@ class SpanFields:
 
     def number(self, field: Field) -> int:
         text = self.text(field)
-        return int(text) if text.isdecimal() and len(text) <= _LONGEST_NUMBER else 0
+        return int(text) if text.isdecimal() and len(text) <= _MAX_DIGITS else 0
 
     def all_attributes(self) -> dict[str, Any]:
         return self._read_all(self._attributes)
@@ -77,7 +77,8 @@ class SpanFields:
         return {key.removeprefix(prefix): self._batch.read_nested(attributes[key]) for key in keys}
 
     def meanings(self) -> list[tuple[Meaning, str | None]]:
-        """What each rule that applies means, with the name that it speaks of."""
+        """Returns the meaning of each framework rule that matches, with the call name it
+        captured."""
         found: list[tuple[Meaning, str | None]] = []
         for rule, whole, parts in self.span_class.rules:
             found += self._apply(rule, self._attributes, whole, parts)

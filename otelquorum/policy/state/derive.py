@@ -1,4 +1,4 @@
-"""Derives changed traces' segments, and finds the run to which each now belongs."""
+"""The job that derives changed traces into segments, and assigns each segment to a run."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -11,15 +11,15 @@ from otelquorum.policy.core.segments import Derived, Segment
 from otelquorum.policy.core.stitch import continues
 from otelquorum.policy.core.version_choice import derive
 from otelquorum.policy.state.long_traces import Excerpt
-from otelquorum.policy.state.persist import ALWAYS_LONG, LONG
+from otelquorum.policy.state.persist import ALWAYS_LONG, LONG_AFTER_A_RUN
 from otelquorum.policy.state.versions import PolicyVersions
 from otelquorum.quorum.facts import Sighting
 from otelquorum.store.marks import LAST_SPAN_WITHOUT_POLICY
 from otelquorum.store.rows import SegmentRow, TraceRow
 from otelquorum.store.transaction import Transaction
 
-_SPANS_AT_ONCE = 50_000
-_BETWEEN_PRUNES = HOUR
+_MAX_SPANS_PER_PASS = 50_000
+_PRUNE_INTERVAL = HOUR
 
 
 def _has_ended(rows: list[SegmentRow]) -> bool:
@@ -27,13 +27,16 @@ def _has_ended(rows: list[SegmentRow]) -> bool:
 
 
 def _changed_runs(old: list[SegmentRow], new: list[SegmentRow]) -> set[str]:
-    """A long-lived trace may hold thousands of runs, of which an export changes one."""
+    """Returns the runs whose segments differ. A long trace may hold thousands that did not
+    change."""
     before, after = ({(r.trace, r.segment.span_ids[0]): r for r in rows} for rows in (old, new))
     changed = (key for key in before.keys() | after.keys() if before.get(key) != after.get(key))
     return {rows[key].run_id for key in changed for rows in (before, after) if key in rows}
 
 
 class Derivation:
+    """One pass over the traces that are due, inside one transaction."""
+
     def __init__(
         self, transaction: Transaction, policies: PolicyVersions, tolerance: int, now: int
     ) -> None:
@@ -43,13 +46,15 @@ class Derivation:
         self._touched: set[str] = set()
 
     def run(self, traces: list[TraceRow], until: int) -> dict[str, list[Segment]]:
-        """Gives every run that may have changed, with all its segments. It may have none left.
-        Of many spans it takes only the first traces, and the others stay due. Spans that have not
-        arrived by `until` are taken as absent."""
+        """Returns every run that may have changed, with all its segments (possibly none).
+
+        Traces beyond the span limit stay due for the next pass. Spans that have not arrived by
+        `until` are treated as absent.
+        """
         sizes = list(accumulate(trace.spans for trace in traces))
-        traces = traces[: bisect_left(sizes, _SPANS_AT_ONCE) + 1]
+        traces = traces[: bisect_left(sizes, _MAX_SPANS_PER_PASS) + 1]
         old, new = self._derive(traces, until)
-        self._keep_firm_ids(old, new)
+        self._keep_settled_ids(old, new)
         new = [row._replace(run_id=row.segment.own_id) for row in new]
         self._stored.replace(old, new, {trace.id for trace in traces if trace.is_long})
         self._store.update(traces)
@@ -72,20 +77,21 @@ class Derivation:
     def _derive(
         self, traces: list[TraceRow], until: int
     ) -> tuple[list[SegmentRow], list[SegmentRow]]:
-        """Gives the stored segments that were derived again, and what they are now. Also sets when
-        each trace is next due."""
+        """Returns the traces' old and new segments, and sets when each trace is next due."""
         fragments = self._store.fragments_of([trace.id for trace in traces])
         stored: defaultdict[int, list[SegmentRow]] = defaultdict(list)
         for row in self._stored.of_traces([t.id for t in traces if not t.is_long]):
             stored[row.trace].append(row)
-        # A parent that was under way while there was no policy has lost some of its branches.
-        blind_at = self._transaction.marks.get(LAST_SPAN_WITHOUT_POLICY)
+        # Skip a parent that ran while there was no policy: some of its branches were not stored.
+        last_without_policy = self._transaction.marks.get(LAST_SPAN_WITHOUT_POLICY)
         old, new = [], []
         for trace in traces:
             own, before = fragments[trace.id], stored[trace.id]
             for fragment in own:
                 fragment.policy = fragment.policy or trace.policy
-            if trace.is_long or trace.spans >= (LONG if _has_ended(before) else ALWAYS_LONG):
+            if trace.is_long or trace.spans >= (
+                LONG_AFTER_A_RUN if _has_ended(before) else ALWAYS_LONG
+            ):
                 before, derived = self._derive_in_part(trace, own, until)
             else:
                 derived = self._segments(trace, own, before, until)
@@ -97,7 +103,7 @@ class Derivation:
             new += [
                 SegmentRow(trace.id, segment.policy, "", segment)
                 for segment in derived.segments
-                if not segment.start < blind_at < segment.end
+                if not segment.start < last_without_policy < segment.end
             ]
         return old, new
 
@@ -111,7 +117,7 @@ class Derivation:
             derived = self._segments(trace, excerpt.fragments(), excerpt.old, until)
         derived = excerpt.own(derived)
         trace.due_at = excerpt.finish(derived)
-        if trace.pruned_at is None or abs(self._now - trace.pruned_at) > _BETWEEN_PRUNES:
+        if trace.pruned_at is None or abs(self._now - trace.pruned_at) > _PRUNE_INTERVAL:
             horizon = self._policies.horizon(
                 max([trace.policy, *(c.policy for c in fragments)]), self._store
             )
@@ -130,7 +136,8 @@ class Derivation:
         return self._policies.get(version, self._store)
 
     def _look_in_other_traces(self, segment: Segment, branch: PolicyBranch) -> None:
-        """Such a span is only named. Any run that was under way may have started it."""
+        """Adds a sighting if the branch ran as the root of another trace. It cannot count as a
+        receipt, because any concurrent run may have started it."""
         others = (self._store.lone_trace(rule.rule_id, segment) for rule in branch.rules)
         if other := next(filter(None, others), None):
             segment.facts.append(
@@ -145,7 +152,7 @@ class Derivation:
                 )
             )
 
-    def _keep_firm_ids(self, old: list[SegmentRow], new: list[SegmentRow]) -> None:
+    def _keep_settled_ids(self, old: list[SegmentRow], new: list[SegmentRow]) -> None:
         """A run that has settled keeps its id when an outer span of the same name arrives, or the
         parent that was presumed."""
         was = {
@@ -171,7 +178,7 @@ class Derivation:
                 renamed[earlier_id][0].own_id = earlier_id
 
     def _join(self, row: SegmentRow) -> bool:
-        """Puts a segment in the run that it continues, or else its own. Says if it moved."""
+        """Assigns a segment to the run that it continues, or its own. Returns whether it moved."""
         run_id = row.segment.own_id
         if row.segment.opening != "begins":
             before = self._stored.previous_in_thread(row.segment)
@@ -188,7 +195,7 @@ class Derivation:
             segment = after.segment
 
     def _use_first_policy(self, rows: list[SegmentRow]) -> None:
-        """A resume is read by the policy that froze its run."""
+        """Re-derives a resumed segment under the policy version that froze its run."""
         first = min((row.policy for row in rows), default=0)
         for row in rows:
             if row.policy != first:

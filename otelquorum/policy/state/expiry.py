@@ -1,23 +1,23 @@
-"""Deletes what the policy keeps of a trace, unless a run may still need it."""
+"""Deletes the stored spans of expired traces, unless a run may still need them."""
 
 from otelquorum.policy.core.observation import ROOT, TraceFragment
-from otelquorum.policy.state.persist import KEPT_WITH_NO_MATCH
+from otelquorum.policy.state.persist import UNMATCHED_RETENTION
 from otelquorum.policy.state.versions import PolicyVersions
 from otelquorum.store.rows import TraceRow
 from otelquorum.store.transaction import Transaction
 
-_MOST_TRACES = 1000
+_BATCH_SIZE = 1000
 
 
 def expire_traces(transaction: Transaction, policies: PolicyVersions, now: int) -> bool:
-    """Says whether more may be due."""
+    """Deletes or extends one batch of expired traces. Returns whether more may be due."""
     store = transaction.traces
-    expired = store.lock_expired(now, _MOST_TRACES)
+    expired = store.lock_expired(now, _BATCH_SIZE)
     resumable = _resumable(transaction, [trace for trace in expired if trace.has_parent])
     slow = {
         trace.id: trace
         for trace in expired
-        if not trace.has_match and policies.longest_run(trace.policy, store) > KEPT_WITH_NO_MATCH
+        if not trace.has_match and policies.longest_run(trace.policy, store) > UNMATCHED_RETENTION
     }
     unfinished = {key for key, own in store.fragments_of([*slow]).items() if _lacks_a_parent(own)}
     kept = [trace for trace in expired if trace.id in resumable or trace.id in unfinished]
@@ -26,11 +26,11 @@ def expire_traces(transaction: Transaction, policies: PolicyVersions, now: int) 
         trace.expires_at, trace.has_match = now + longer(trace.policy, store), True
     store.update(kept, with_expiry=True)
     store.delete(sorted({trace.id for trace in expired} - resumable - unfinished))
-    return len(expired) == _MOST_TRACES
+    return len(expired) == _BATCH_SIZE
 
 
 def _resumable(transaction: Transaction, traces: list[TraceRow]) -> set[int]:
-    """A person may approve, or a job be restarted, for as long as its run is stored."""
+    """Returns the traces whose runs could still resume after an approval or a restart."""
     rows = [
         row
         for row in transaction.segments.of_traces([trace.id for trace in traces])
@@ -42,7 +42,8 @@ def _resumable(transaction: Transaction, traces: list[TraceRow]) -> set[int]:
 
 
 def _lacks_a_parent(fragments: list[TraceFragment]) -> bool:
-    """That span may be a slow run's, and these the way from it to a branch still at work."""
+    """Whether some span's parent has not arrived. That parent may be a slow run's, and these spans
+    may link it to a branch that is still running."""
     parents = {
         key: parent for fragment in fragments for key, parent in fragment.parent_ids().items()
     }

@@ -1,7 +1,7 @@
-"""Reads the part of a long trace that its new spans can change, so that a turn's cost is flat.
+"""Reads only the part of a long trace that new spans can change, so derivation cost stays flat.
 
-That is the runs above the new spans, those under way at their time, and the run before: it may
-have handed off, or be a stream. The other spans of that time are read too, as their context.
+That part is the runs above the new spans, the runs in progress at the same time, and the previous
+run, which may have handed off or be streaming. Other spans of that period are read as context.
 """
 
 from collections.abc import Callable, Collection, Iterable
@@ -13,12 +13,15 @@ from otelquorum.policy.core.segments import MAX_TRACE_SPANS, Derived, Segment
 from otelquorum.store.rows import SegmentRow, SpanRow, TraceRow
 from otelquorum.store.transaction import Transaction
 
-_HIGHEST_CLIMB = 64
-_MOST_BESIDE = 2000  # spans read below one that is no run's, such as the trace's root
-_MOST_PERIODS = 16
+_MAX_ANCESTORS = 64
+# The most spans read below a span that is in no run, such as the root.
+_MAX_SPANS_OUTSIDE_RUNS = 2000
+_MAX_PERIODS = 16
 
 
 class Excerpt:
+    """The rows of one long trace that a derivation needs."""
+
     def __init__(
         self,
         transaction: Transaction,
@@ -31,42 +34,45 @@ class Excerpt:
         self._policy_of, self._tolerance = policy_of, tolerance
         self._rows: dict[tuple[bytes, int], SpanRow] = {}
         self._seeds: list[SpanRow] = []
-        self._whole: set[bytes] = set()  # the spans of which every descendant was read
+        self._fully_read: set[bytes] = set()  # the spans of which every descendant was read
         self._presumable: set[bytes] = set()  # missing ancestors whose calls may make a run
         self._periods: list[tuple[int, int]] = []
         self.old: list[SegmentRow] = []
 
     def read(self, fragments: list[TraceFragment], until: int, now: int) -> None:
-        """Stores the new chunks, and reads what they and the spans that are due can change."""
+        """Stores the new fragments, and reads what they and the spans that are due can change."""
         parent_edges = {span_id for fragment in fragments for span_id, _ in fragment.each_edge()}
         # A span that the policy does not read matters only as the ancestor of one that it does.
-        adopted = self._descend(parent_edges, _MOST_BESIDE)
+        adopted = self._descendants(parent_edges, _MAX_SPANS_OUTSIDE_RUNS)
         self._spans.move_in(fragments, self._trace.spans, now)
         observed = {span.span_id for fragment in fragments for span in fragment.observations}
         awaited = parent_edges & {row.parent_id for row in adopted}
         self._seeds = [*adopted, *self._spans.with_ids(observed | awaited), *self._spans.due(until)]
         self._add(self._seeds)
-        missing = self._climb(self._seeds)
+        missing = self._read_ancestors(self._seeds)
         loose = [row for row in self._seeds if self._timeout(row) is not None]
         overdue = [r for r in loose if r.seen and r.seen.start + (self._timeout(r) or 0) <= until]
         self._presumable = missing & self._ancestors(loose)
-        self._add(self._descend(missing & self._ancestors(overdue), _MOST_BESIDE))
+        self._add(self._descendants(missing & self._ancestors(overdue), _MAX_SPANS_OUTSIDE_RUNS))
 
         above = self._ancestors(self._seeds)
         parents = {row.span_id for row in self._rows.values() if self._is_parent(row)} & above
         times = [(row.seen.start, row.seen.end) for row in self._seeds if row.seen]
-        self._take_old(self._segments.with_ids(self._trace.id, above))
+        self._add_old_segments(self._segments.with_ids(self._trace.id, above))
         for start, end in _merged(times):
-            self._take_old(self._segments.around(self._trace.id, *self._widened(start, end)))
+            self._add_old_segments(
+                self._segments.around(self._trace.id, *self._widened(start, end))
+            )
         self._read_whole(parents | {key for row in self.old for key in row.segment.span_ids})
 
-        inside = (row.seen for row in self._rows.values() if row.span_id in self._whole)
+        inside = (row.seen for row in self._rows.values() if row.span_id in self._fully_read)
         times += [(span.start, span.end) for span in inside if span]
         self._periods = _merged(times + [(r.segment.start, r.segment.end) for r in self.old])
         self._read_context(0)
 
     def read_further(self, derived: Derived) -> bool:
-        """A stream's spans, and a handoff's target, start after their parent has ended."""
+        """Reads later spans for streams and handoffs, which continue after their parent span has
+        ended. Returns whether the trace must be derived again."""
         unended = [s for s in self.own(derived).segments if s.streams or s.ending == "open"]
         if unended:
             timeouts = (w.timeout for s in unended for w in self._policy_of(s.policy).workflows)
@@ -85,26 +91,28 @@ class Excerpt:
         return list(by_policy.values())
 
     def own(self, derived: Derived) -> Derived:
-        """Leaves out the runs that were read only in part, as context."""
+        """Filters out the runs that were read only in part, as context."""
 
         def is_own(segment: Segment) -> bool:
             key = segment.span_ids[0]
-            return key in self._whole or (segment.presumed and key in self._presumable)
+            return key in self._fully_read or (segment.presumed and key in self._presumable)
 
         unseen = [pair for pair in derived.unseen if is_own(pair[0])]
         return Derived(list(filter(is_own, derived.segments)), derived.due_at, unseen)
 
     def finish(self, derived: Derived) -> int | None:
-        """Marks the spans that time alone may yet change, and gives when the next is due."""
-        joined = {key for segment in derived.segments for key in segment.span_ids} | self._whole
+        """Sets the due time of spans that wait on a timeout, and returns the earliest one."""
+        joined = {
+            key for segment in derived.segments for key in segment.span_ids
+        } | self._fully_read
         unasked = joined - {row.segment.span_ids[0] for row in self.old}
         named = {row.span_id for row in self._rows.values() if self._is_parent(row)}
-        self._take_old(self._segments.with_ids(self._trace.id, unasked & named))
+        self._add_old_segments(self._segments.with_ids(self._trace.id, unasked & named))
 
         waiting = {s.span_ids[0] for s in derived.segments if s.ending == "open" and s.streams}
         loose = {row.span_id for row in self._seeds if self._timeout(row) is not None}
-        waiting |= loose - self._whole
-        decided = self._whole | {row.span_id for row in self._seeds}
+        waiting |= loose - self._fully_read
+        decided = self._fully_read | {row.span_id for row in self._seeds}
         was_due = {row.span_id for row in self._rows.values() if row.due_at is not None}
         self._spans.set_due(was_due & decided, None)
         if derived.due_at is not None:
@@ -118,12 +126,12 @@ class Excerpt:
         return may_get_a_name or bool(self._policy_of(row.policy).workflow_of(row.seen.rule_ids))
 
     def _timeout(self, row: SpanRow) -> int | None:
-        """After which this span could stand for a parent that never arrived."""
+        """Returns how long to wait before presuming a parent for this span, if it needs one."""
         if row.seen is None or self._is_parent(row):
             return None
         return self._policy_of(row.policy).timeout_of_orphan(row.seen)
 
-    def _take_old(self, rows: Iterable[SegmentRow]) -> None:
+    def _add_old_segments(self, rows: Iterable[SegmentRow]) -> None:
         known = {row.segment.span_ids[0] for row in self.old}
         self.old += [row for row in rows if row.segment.span_ids[0] not in known]
 
@@ -131,34 +139,34 @@ class Excerpt:
         self._rows |= {(row.span_id, row.position): row for row in rows}
 
     def _read_whole(self, span_ids: set[bytes]) -> None:
-        rows = self._spans.with_ids(span_ids) + self._descend(span_ids, MAX_TRACE_SPANS)
-        self._whole |= span_ids | {row.span_id for row in rows}
+        rows = self._spans.with_ids(span_ids) + self._descendants(span_ids, MAX_TRACE_SPANS)
+        self._fully_read |= span_ids | {row.span_id for row in rows}
         self._add(rows)
-        self._climb(rows)
+        self._read_ancestors(rows)
 
     def _read_context(self, further: int) -> None:
         for start, end in self._periods:
             rows = self._spans.observed_between(*self._widened(start, end + further))
             self._add(rows)
-            self._climb(rows)
+            self._read_ancestors(rows)
 
     def _widened(self, start: int, end: int) -> tuple[int, int]:
         return start - self._tolerance, end + self._tolerance
 
-    def _descend(self, span_ids: Collection[bytes], most: int) -> list[SpanRow]:
+    def _descendants(self, span_ids: Collection[bytes], limit: int) -> list[SpanRow]:
         found: list[SpanRow] = []
         passed = set(span_ids)
-        while span_ids and len(found) < most:
-            found += (children := self._spans.children(span_ids, most - len(found)))
+        while span_ids and len(found) < limit:
+            found += (children := self._spans.children(span_ids, limit - len(found)))
             span_ids = {row.span_id for row in children} - passed
             passed |= span_ids
         return found
 
-    def _climb(self, rows: list[SpanRow]) -> set[bytes]:
-        """Reads their ancestors, and gives the ids of those that have not arrived."""
+    def _read_ancestors(self, rows: list[SpanRow]) -> set[bytes]:
+        """Reads the rows' ancestors, and returns the ids of those that have not arrived."""
         asked = {ROOT, *(span_id for span_id, _ in self._rows)}
         missing: set[bytes] = set()
-        for _ in range(_HIGHEST_CLIMB):
+        for _ in range(_MAX_ANCESTORS):
             if not (wanted := {row.parent_id for row in rows} - asked):
                 break
             self._add(rows := self._spans.with_ids(wanted))
@@ -167,7 +175,7 @@ class Excerpt:
         return missing
 
     def _ancestors(self, rows: Iterable[SpanRow]) -> set[bytes]:
-        """With the spans themselves, and the first ancestor that has not arrived."""
+        """Returns the ids of the rows and their ancestors, up to the first that has not arrived."""
         parents = {row.span_id: row.parent_id for row in self._rows.values()}
         found = {ROOT}
         for key in (row.span_id for row in rows):
@@ -178,7 +186,7 @@ class Excerpt:
 
 
 def _merged(periods: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Into a few, by closing all but the widest gaps between them."""
+    """Merges periods into at most _MAX_PERIODS, by closing the narrowest gaps between them."""
     joined: list[tuple[int, int]] = []
     for start, end in sorted(periods):
         if joined and start <= joined[-1][1]:
@@ -186,5 +194,5 @@ def _merged(periods: list[tuple[int, int]]) -> list[tuple[int, int]]:
         else:
             joined.append((start, end))
     widest = sorted(range(1, len(joined)), key=lambda at: joined[at - 1][1] - joined[at][0])
-    cuts = [0, *sorted(widest[: _MOST_PERIODS - 1]), len(joined)] if joined else []
+    cuts = [0, *sorted(widest[: _MAX_PERIODS - 1]), len(joined)] if joined else []
     return [(joined[first][0], joined[after - 1][1]) for first, after in pairwise(cuts)]

@@ -1,4 +1,4 @@
-"""Stores what an export shows of each trace, and says when to derive the trace."""
+"""Stores each batch's trace fragments, and schedules the traces for derivation and expiry."""
 
 from otelquorum.common.times import LATEST, MILLISECOND, MINUTE
 from otelquorum.policy.core.model import Policy
@@ -8,18 +8,24 @@ from otelquorum.store.batch import IngestBatch
 from otelquorum.store.rows import LoneSpan, TraceRow
 from otelquorum.store.traces import TraceTable
 
-# Ancestors end after their branches, so until a match a trace need only outlast a backlog.
-KEPT_WITH_NO_MATCH = 30 * MINUTE
-# A trace is long, and gets a row for each span, at the first size if it goes on after a run.
-LONG, ALWAYS_LONG = 500, 200_000
-_EXPIRY_STEP = 5 * MINUTE  # so that most exports leave the index of expiries alone
-# A derivation reads all of a trace that is not long, so a large one waits for more of its changes.
-_DELAY_PER_SPAN, _LONGEST_DELAY = MILLISECOND // 50, 400 * MILLISECOND
+# A trace with no matching span is kept only long enough to outlast an export backlog, because
+# ancestors end after their branches.
+UNMATCHED_RETENTION = 30 * MINUTE
+# A long trace is stored as one row per span. These are the span counts at which a trace becomes
+# long: the first if one of its runs has already ended, and the second in any case.
+LONG_AFTER_A_RUN = 500
+ALWAYS_LONG = 200_000
+_EXPIRY_STEP = 5 * MINUTE  # expiry is extended in steps, so most exports need no index update
+# Deriving a trace that is not long reads all of it, so larger traces are debounced for longer.
+_DELAY_PER_SPAN = MILLISECOND // 50
+_LONGEST_DELAY = 400 * MILLISECOND
 
 
 def store_observations(
     batch: IngestBatch, store: TraceTable, policies: PolicyVersions, now: int
 ) -> None:
+    """Appends the batch's fragments to their traces, and updates each trace's due and expiry
+    times."""
     arrived = {trace_id.hex(): fragment for trace_id, fragment in batch.traces.items()}
     known = store.lock(arrived)
     keys = iter(store.new_keys(len(arrived) - len(known)))
@@ -54,7 +60,7 @@ def store_observations(
         needed = now + (
             max(policies.horizon(version, store) for version in {row.policy, fragment.policy})
             if row.has_match
-            else KEPT_WITH_NO_MATCH
+            else UNMATCHED_RETENTION
         )
         if row.expires_at >= needed:
             changed.append(row)
@@ -73,7 +79,8 @@ def _to_read(trace: TraceRow, fragment: TraceFragment) -> int:
 
 
 def _earliest_timeout(fragment: TraceFragment, policy: Policy) -> int | None:
-    """If no parent has arrived by then, it may have been killed."""
+    """Returns when the first of these spans stops waiting for a parent that may have been
+    killed."""
     times = [
         min(span.start, span.received_at) + timeout
         for span in fragment.observations
@@ -83,7 +90,8 @@ def _earliest_timeout(fragment: TraceFragment, policy: Policy) -> int | None:
 
 
 def _lone_spans(trace: int, fragment: TraceFragment, policy: Policy) -> list[LoneSpan]:
-    """A call that lost its context, as in a thread pool, is the root of a trace of its own."""
+    """Returns branch spans that are trace roots: calls that lost their context, as in a thread
+    pool."""
     return [
         LoneSpan(trace, rule_id, span.service, span.start)
         for span in fragment.observations

@@ -1,4 +1,4 @@
-"""The policy in force, and which of its entries spans have matched. A typo must not be silent."""
+"""Reports the active policy and when each entry last matched a span, so that typos show up."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from otelquorum.store.marks import LAST_MATCH
 
 
 class EntryStatus(NamedTuple):
+    """When one parent or branch of the policy last matched a span."""
+
     workflow: str
     branch: str | None  # None: the workflow's parent
     last_matched_at: int | None
@@ -16,8 +18,10 @@ class EntryStatus(NamedTuple):
 
 @dataclass
 class PolicyStatus:
+    """The active policy, and the error from the last failed reload."""
+
     policy: Policy
-    error: str | None = None  # why the file, as it is now, is not in force
+    error: str | None = None  # why the current file could not be loaded
 
     def entries(self, marks: Mapping[str, int]) -> list[EntryStatus]:
         return [

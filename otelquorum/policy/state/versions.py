@@ -1,5 +1,5 @@
-"""The policy's versions. Spans are read for the earlier ones too, so that an edit never changes a
-run that is under way."""
+"""Stores and loads policy versions. Spans are also matched against earlier versions, so that
+editing the policy never changes a run in progress."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,12 +13,16 @@ _VERSIONS_KEPT = 50
 
 
 class Adopted(NamedTuple):
+    """The policy version that a daemon has switched to."""
+
     version: int
     policy: Policy
-    in_use: list[Policy]  # this version, and each earlier one whose runs may still be under way
+    in_use: list[Policy]  # this version, and earlier ones whose runs may still be in progress
 
 
 class PolicyVersions:
+    """A cache of the parsed policy versions in the database."""
+
     def __init__(self, max_pause: int) -> None:
         self._max_pause = max_pause
         self._parsed: dict[int, Policy] = {0: Policy()}
@@ -34,14 +38,16 @@ class PolicyVersions:
         return self._max_pause + self.longest_run(version, store) + HOUR
 
     def longest_run(self, version: int, store: TraceTable) -> int:
-        """With no pause. A run that passes its timeout may still end well."""
+        """Returns how long a run may last without a pause: twice the longest timeout, because a
+        late run may still succeed."""
         if version not in self._longest:
             timeouts = [workflow.timeout for workflow in self.get(version, store).workflows]
             self._longest[version] = 2 * max(timeouts, default=0)
         return self._longest[version]
 
     def adopt(self, policy: Policy | None, store: TraceTable, now: int) -> Adopted:
-        """With no `policy`, it takes the newest that any replica has stored."""
+        """Stores `policy` as a new version if it changed. With None, loads the newest stored
+        one."""
         self._parsed, self._longest = {0: Policy()}, {}
         rows = store.policies(_VERSIONS_KEPT) or [PolicyRow(0, 0, Policy().text)]
         if policy is None:
