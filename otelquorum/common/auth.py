@@ -1,4 +1,4 @@
-"""Who a caller is, and what each may do."""
+"""Authenticates callers by token or client certificate, and defines their scopes."""
 
 import hashlib
 from collections.abc import Iterable
@@ -13,7 +13,9 @@ _Person = TypeVar("_Person", bound=str | None)
 
 
 class Caller(NamedTuple):
-    name: str | None  # of its token
+    """An authenticated caller and its scopes."""
+
+    name: str | None  # the token's name, if it presented one
     scopes: frozenset[Scope]
 
     def must_have(self, *any_of: Scope) -> None:
@@ -22,19 +24,21 @@ class Caller(NamedTuple):
             raise Forbidden(f"{who} lacks the scope {any_of[0]!r}")
 
     def signed(self, person: _Person) -> _Person | str:
-        """Anyone can type a name; the token's is the one that the daemon checked."""
+        """Returns the name to record for an action: the name that the person typed, plus the
+        token's name, which is the only one that the daemon verified."""
         if self.name is None:
             return person
         return f"{person} (token {self.name})" if person else f"token {self.name}"
 
 
 class Keyring:
-    """With no token and no client certificates it admits all, so it must stay on loopback."""
+    """Maps credentials to callers. With no token and no client certificates it admits everyone, so
+    the daemon must then listen only on loopback."""
 
     def __init__(self, certificate_scopes: Iterable[Scope] | None = None) -> None:
         self._callers: dict[bytes, Caller] = {}
         self.checks_certificates = self.is_protected = certificate_scopes is not None
-        self._certified = Caller(None, _with_implied(certificate_scopes or ()))
+        self._certificate_caller = Caller(None, _with_implied(certificate_scopes or ()))
 
     def add(self, name: str, secret: str, scopes: Iterable[Scope]) -> None:
         self.is_protected = True  # and stays so when the last token is removed
@@ -47,9 +51,9 @@ class Keyring:
         if not self.is_protected:
             return _ANYONE
         scheme, _, secret = str(authorization or "").strip().partition(" ")
-        # A Collector whose token is not set sends the word alone.
-        if scheme.lower() in ("", "bearer") and not secret and self._certified.scopes:
-            return self._certified
+        # A Collector whose token is not set sends just "Bearer".
+        if scheme.lower() in ("", "bearer") and not secret and self._certificate_caller.scopes:
+            return self._certificate_caller
         if scheme.lower() == "bearer" and (caller := self._callers.get(_digest(secret.strip()))):
             return caller
         raise Unauthorized("send a valid token in the header 'Authorization: Bearer TOKEN'")
@@ -64,5 +68,5 @@ def _with_implied(scopes: Iterable[Scope]) -> frozenset[Scope]:
 
 
 def _digest(secret: str) -> bytes:
-    """Looked up by digest, so that the time taken tells nothing of a token."""
+    """Hashes a token for lookup, so that timing reveals nothing about it."""
     return hashlib.sha256(secret.encode(errors="replace")).digest()

@@ -3,17 +3,17 @@
 import random
 from typing import NamedTuple
 
-_random = random.Random()  # its own, so that the SDK leaves a seeded program's sequence alone
+_random = random.Random()  # private, so that the SDK does not disturb a seeded program
 
 
 class Backoff(NamedTuple):
-    """Its times are in seconds."""
+    """Exponential backoff with jitter, from `first` up to `longest` seconds."""
 
     first: float
     longest: float
 
     def delay(self, failures: int, retry_after: float = 0) -> float:
-        """Doubles with each failure in a row. Up to a quarter is taken off at random, so that
-        senders which failed together do not retry together."""
+        """Returns the seconds to wait after this many consecutive failures. Up to a quarter is
+        subtracted at random, so that senders which failed together do not retry together."""
         doubled: float = min(self.first * 2 ** min(failures - 1, 32), self.longest)
         return max(doubled * _random.uniform(0.75, 1), retry_after)

@@ -1,4 +1,4 @@
-"""Why a request is refused. Each listener words these in its own protocol."""
+"""The errors that refuse a request. Each listener translates them into its own protocol."""
 
 from http import HTTPStatus
 from typing import ClassVar
@@ -7,62 +7,86 @@ RETRY_AFTER_SECONDS = 1
 
 
 class RequestError(Exception):
+    """The base of errors whose message is returned to the caller."""
+
     status: ClassVar[HTTPStatus]
     cause: ClassVar[str] = "malformed"  # the label of the metric that counts refusals
     headers: ClassVar[dict[str, str]] = {}
 
 
 class Malformed(RequestError):
+    """The request cannot be decoded."""
+
     status = HTTPStatus.BAD_REQUEST
 
 
 class Unauthorized(RequestError):
+    """The request has no valid credentials."""
+
     status = HTTPStatus.UNAUTHORIZED
     cause = "unauthorized"
     headers: ClassVar = {"WWW-Authenticate": "Bearer"}
 
 
 class Forbidden(RequestError):
+    """The caller lacks the required scope."""
+
     status = HTTPStatus.FORBIDDEN
     cause = "unauthorized"
 
 
 class NotFound(RequestError):
+    """The path or the resource does not exist."""
+
     status = HTTPStatus.NOT_FOUND
 
 
 class NotAllowed(RequestError):
+    """The path does not accept this HTTP method."""
+
     status = HTTPStatus.METHOD_NOT_ALLOWED
     headers: ClassVar = {"Allow": "POST"}
 
 
 class Conflict(RequestError):
+    """The request contradicts what is stored."""
+
     status = HTTPStatus.CONFLICT
 
 
 class Gone(RequestError):
+    """The resource existed, but was purged."""
+
     status = HTTPStatus.GONE
 
 
 class OverCap(RequestError):
+    """The request would exceed a configured limit."""
+
     status = HTTPStatus.TOO_MANY_REQUESTS
 
 
 class TooLarge(RequestError):
+    """The request exceeds a size limit."""
+
     status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
     cause = "too_large"
 
 
 class Unsupported(RequestError):
+    """The content type or compression is not supported."""
+
     status = HTTPStatus.UNSUPPORTED_MEDIA_TYPE
 
 
 class Invalid(RequestError):
+    """The request was decoded, but a value in it is not valid."""
+
     status = HTTPStatus.UNPROCESSABLE_ENTITY
 
 
 class Unavailable(RequestError):
-    """The only refusal that an exporter retries, so every fault of our own becomes one."""
+    """A temporary failure. Exporters retry only this error, so every internal error becomes it."""
 
     status = HTTPStatus.SERVICE_UNAVAILABLE
     headers: ClassVar = {"Retry-After": str(RETRY_AFTER_SECONDS)}
@@ -70,22 +94,28 @@ class Unavailable(RequestError):
 
 
 class Overloaded(Unavailable):
+    """The daemon has no capacity for the request now."""
+
     cause = "overload"
 
 
 class UnreadableMessage(Unavailable):
-    """Its sender may retry or drop it, and we cannot tell which: both are reckoned with."""
+    """A gRPC message could not be read. The sender may retry or drop it, so assume either."""
 
     cause = "malformed"
 
 
 class DatabaseDown(Unavailable):
+    """The database cannot be reached."""
+
     cause = "database"
 
 
 class Stopping(Unavailable):
+    """The daemon is shutting down."""
+
     cause = "shutdown"
 
 
 class StartupError(Exception):
-    """A fault that the person who starts the daemon can fix. The message says how."""
+    """The daemon cannot start, for a reason that its operator can fix. The message says how."""

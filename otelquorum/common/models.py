@@ -1,4 +1,4 @@
-"""The field types of everything that users write, and error messages that name the key."""
+"""Pydantic field types for user input, and validation errors that name the offending key."""
 
 import difflib
 import hashlib
@@ -25,7 +25,7 @@ from pydantic import (
 
 from otelquorum.common import redaction
 from otelquorum.common.times import (
-    Unreadable,
+    TimeParseError,
     format_duration,
     format_time,
     parse_duration,
@@ -35,16 +35,18 @@ from otelquorum.common.times import (
 MAX_NAME = 200
 MAX_TEXT = 2000
 MAX_ATTEMPT = 2**31 - 1
-# In JSON, where each takes far more memory than its text.
-MAX_CONTAINERS, MAX_COMMAS = 6_000_000, 12_000_000
+# Limits for JSON, where a parsed value takes far more memory than its text.
+MAX_CONTAINERS = 6_000_000
+MAX_COMMAS = 12_000_000
 TOO_DENSE = f"over {MAX_CONTAINERS:,} objects and lists, or {MAX_COMMAS:,} commas"
-_DIGEST_LENGTH, _ENDS_IN_A_DIGEST = 17, re.compile(r"#[0-9a-f]{16}\Z").search
+_DIGEST_LENGTH = 17
+_ENDS_IN_A_DIGEST = re.compile(r"#[0-9a-f]{16}\Z").search
 _PROBLEMS_SHOWN = 5
 _COMPARING_BUDGET = 2 * MAX_NAME**2
 
 
 def check_text(text: str, longest: int = MAX_NAME) -> str:
-    """Passes only text that every supported database stores as it is."""
+    """Returns `text` if every supported database can store it unchanged, or raises ValueError."""
     if not 1 <= len(text) <= longest:
         raise ValueError(f"must have 1 to {longest} characters, not {len(text)}")
     if "\0" in text:
@@ -79,13 +81,15 @@ Time = Annotated[
 
 
 def is_too_dense(body: bytes) -> bool:
+    """Returns whether a JSON body has so many values that parsing it would exhaust memory."""
     return len(body) > MAX_CONTAINERS and (
         body.count(b"{") + body.count(b"[") > MAX_CONTAINERS or body.count(b",") > MAX_COMMAS
     )
 
 
 def parse_json(text: str | bytes) -> Any:
-    """Refuses a repeated key: the second `required` would overrule the first in silence."""
+    """Parses JSON and rejects duplicate keys: a second `required` would silently override the
+    first."""
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except RecursionError:
@@ -101,25 +105,27 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _quoted(key: object) -> str:
-    """An error may be stored, and a misplaced value can stand where a key should."""
+    """Quotes a key for an error message. It is redacted, since errors may be stored and a misplaced
+    secret can appear as a key."""
     return reprlib.repr(redaction.without_secrets(key[:MAX_NAME]) if isinstance(key, str) else key)
 
 
 def scalar_as_text(value: object) -> object:
-    """YAML reads `7` and `true` as other things than text."""
+    """Converts a number or boolean to text, as YAML does not read `7` or `true` as strings."""
     return as_text(value) if isinstance(value, int | float) else value
 
 
 def as_text(value: object) -> str:
-    """So that `7` equals `"7"`, and `true` equals `"true"`."""
+    """Returns a value's text form, so that `7` equals `"7"` and `True` equals `"true"`."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def item_name(key: object) -> str:
-    """An item's key as it is stored. One that is too long or too odd, or that holds a secret, keeps
-    what is safe to show and ends in a digest, so that it stays apart from every other.
+    """Returns the stored form of a fan-out item's key.
 
-    A stored key comes back as it is, and one that 0.1.0 stored gives what its original does.
+    A key that is too long, cannot be stored or holds a secret keeps its safe part and ends in a
+    digest, so that it stays unique. The function is idempotent, and a key stored by 0.1.0 maps to
+    the same result as its original.
     """
     if not isinstance(key, str | int | float) or key == "":
         raise ValueError("an item is a text or a number")
@@ -152,6 +158,7 @@ Word = Annotated[Name, BeforeValidator(scalar_as_text)]
 
 
 def nearest(word: str, choices: Iterable[str], at_least: float = 0) -> str | None:
+    """Returns the choice most similar to `word`, if its similarity (0 to 1) reaches `at_least`."""
     word, ordered = word[:MAX_NAME].lower(), sorted(choices)
     # A comparison costs the square of the length or more, and there may be 100,000 choices.
     place, reach = bisect(ordered, word), _COMPARING_BUDGET // max(10, len(word)) ** 2
@@ -161,7 +168,8 @@ def nearest(word: str, choices: Iterable[str], at_least: float = 0) -> str | Non
 
 
 def at_most(count: int) -> BeforeValidator:
-    """pydantic's own `max_length` may first check, and keep an error for, each of millions."""
+    """Limits a collection's length before its entries are validated. Pydantic's `max_length` may
+    first validate millions of entries, and keep an error for each."""
 
     def check(given: Any) -> Any:
         if isinstance(given, list | dict) and len(given) > count:
@@ -172,7 +180,7 @@ def at_most(count: int) -> BeforeValidator:
 
 
 class StrictModel(BaseModel):
-    """A mapping in which an unknown key is an error: a typo must not weaken a rule."""
+    """An immutable model that rejects unknown keys, so that a typo cannot weaken a rule."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -192,15 +200,15 @@ class StrictModel(BaseModel):
 
 
 class KeyProblem(ValueError):
-    """A fault of a key further in than the mapping that found it."""
+    """A validation error that a model raises about one of its nested keys."""
 
     def __init__(self, path: str, problem: str) -> None:
         super().__init__(f".{path}: {problem}")
 
 
 def describe(errors: Iterable[Mapping[str, Any]], quotes_values: bool = True) -> str:
-    """Turns pydantic's errors into `branches[1].max_age: ...`. It names keys and branches, and may
-    quote a time or duration that it could not read."""
+    """Formats pydantic's errors as `branches[1].max_age: ...`. The text names keys and branches,
+    and with `quotes_values` it may quote an unreadable time or duration."""
     problems = []
     for error in errors:
         path = "".join(
@@ -208,7 +216,9 @@ def describe(errors: Iterable[Mapping[str, Any]], quotes_values: bool = True) ->
             for p in error["loc"]
         )
         message = error["msg"].removeprefix("Value error, ")
-        if not quotes_values and isinstance(cause := error.get("ctx", {}).get("error"), Unreadable):
+        if not quotes_values and isinstance(
+            cause := error.get("ctx", {}).get("error"), TimeParseError
+        ):
             message = f"it {cause.problem}"
         joint = ": " if path and not message.startswith(".") else ""
         problems.append(f"{path}{joint}{message}".lstrip("."))

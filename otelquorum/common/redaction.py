@@ -1,6 +1,7 @@
-"""Takes credentials, personal data and generated ids out of names, by their shape.
+"""Redacts credentials, personal data and generated ids from names, by pattern matching.
 
-An item's stored key depends on `without_secrets`, so an SDK and a daemon must agree on it.
+The stored key of a fan-out item depends on `without_secrets`, so the SDK and the daemon must agree
+on it.
 """
 
 import re
@@ -20,7 +21,7 @@ _WEBHOOK = r"hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|webhook\.
 # Whoever knows the first label of such a host can call it.
 _SECRET_HOST = r"m\.pipedream|ngrok(?:-free)?|trycloudflare|lambda-url|requestcatcher"
 
-# In order: a URL's password looks like the start of an e-mail address.
+# Order matters: a URL's password looks like the start of an e-mail address.
 _SECRETS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -64,7 +65,7 @@ _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _WORD = re.compile(r"(?i)(?=.*[aeiouy])(?!.*[^aeiouy]{5})[a-z]{3,}")
 
 _LONGEST_TITLE = 7  # words
-# A second line, three words and a stop, or the punctuation of a script that has no spaces.
+# A second line, three words and a full stop, or the punctuation of a script that has no spaces.
 _SENTENCE = re.compile(r"\n| .+ .+[.?!]$|[\u3001\u3002\uff01\uff0c\uff1f]")
 _JOINING_WORDS = frozenset(
     "a about an and at by for from in is my of on that the this to what with your".split()  # noqa: SIM905
@@ -73,7 +74,7 @@ _ROLES = frozenset({"agent", "assistant", "bot", "tool", "workflow"})
 
 
 def without_secrets(text: str) -> str:
-    """With no credential, query string, fragment or e-mail address."""
+    """Returns `text` without credentials, query strings, URL fragments or e-mail addresses."""
     if _MAY_HOLD_A_SECRET(text):
         for pattern, replacement in _SECRETS:
             text = pattern.sub(replacement, text)
@@ -81,23 +82,25 @@ def without_secrets(text: str) -> str:
 
 
 def without_home(path: str) -> str:
+    """Replaces a user's home directory in a path with `~`."""
     return _HOME.sub("/~", path)
 
 
 def without_ids(text: str) -> str:
+    """Replaces UUIDs, long numbers and other generated ids with `{id}`."""
     text = _LONG_RUN.sub(lambda run: "{id}" if _is_random(run[0]) else run[0], text)
     return _ID.sub("{id}", text)
 
 
 def _is_random(run: str) -> bool:
-    """Whether it mixes letters, cases and digits as `GetS3BucketPolicyV2` does not."""
+    """Returns whether alphanumeric text looks generated, unlike `GetS3BucketPolicyV2`."""
     pieces = _PIECE.findall(run)
     in_words = sum(len(piece) for piece in pieces if _WORD.fullmatch(piece))
     return sum(map(str.isdigit, pieces)) >= 4 or (len(pieces) >= 5 and in_words < len(run) / 2)
 
 
 def is_prose(text: str) -> bool:
-    """Whether it is a prompt or a task's description, and no title such as `Head of Research`."""
+    """Returns whether text is a prompt or task description, not a title like `Head of Research`."""
     words = text.split()
     if len(words) > _LONGEST_TITLE or _SENTENCE.search(text.strip()):
         return True
@@ -108,7 +111,8 @@ def is_prose(text: str) -> bool:
 
 
 def settled(redact: Callable[[str], str], text: str, longest: int) -> str:
-    """Redacts and cuts until neither changes it: each can leave something new for the other."""
+    """Redacts and truncates until the text is stable, as each step can expose more for the
+    other."""
     for _ in range(10):
         text, before = redact(text)[:longest], text
         if text == before:

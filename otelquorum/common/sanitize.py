@@ -1,8 +1,8 @@
-"""Text from spans and files, made safe to show."""
+"""Makes untrusted text from spans and files safe to print."""
 
 
 def plain(text: object) -> str:
-    """Spells out escape sequences and line breaks, which could steer a terminal."""
+    """Escapes control characters and line breaks, which could otherwise control a terminal."""
     text = str(text)
     if text.isprintable():
         return text

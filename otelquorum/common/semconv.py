@@ -9,14 +9,14 @@ DIGEST = "otelquorum.receipt.digest"
 VERIFIED = "otelquorum.receipt.verified"
 VERIFIER = "otelquorum.receipt.verifier"
 ITEM = "otelquorum.receipt.item"
-# With a branch's id, either of these makes the span another fact than a receipt.
+# With a branch id, these make the span an item declaration or a decline, instead of a receipt.
 ITEMS = "otelquorum.branch.items"
 DECLINED_BY = "otelquorum.branch.declined_by"
 # Values of PARENT, beside true and false.
 PAUSED, RESUMED = "paused", "resumed"
-# For the policy: the parent goes on from a pause of the same run id.
+# Tells the policy that this parent resumes a paused run with the same run id.
 RESUME = "otelquorum.resume"
-# A copy of a span that has started and not ended.
+# Marks an early copy of a span that has started but not ended.
 OPEN = "otelquorum.open"
 ERROR_TYPE = "error.type"
 ENVIRONMENT_KEYS = ("deployment.environment.name", "deployment.environment")  # of a resource

@@ -1,4 +1,4 @@
-"""Times and durations, both held as whole nanoseconds, and their text forms."""
+"""Parses and formats times and durations, which the code holds as integer nanoseconds."""
 
 import re
 import reprlib
@@ -35,12 +35,12 @@ _UNITS = {
 }
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?|\.[0-9]+"
 _PART = re.compile(rf"({_NUMBER})\s*([a-zµ]+)\s*")
-_LONGEST_TEXT = 64
+_MAX_TEXT_LENGTH = 64
 _NANOSECOND_DIGITS = re.compile(r"[.,][0-9]{6}([0-9]{1,3})")
 
 
-class Unreadable(ValueError):
-    """Its `problem` does not quote the value, for an error that is stored."""
+class TimeParseError(ValueError):
+    """Text is not a time or duration. `problem` omits the value, for errors that are stored."""
 
     def __init__(self, value: str, problem: str) -> None:
         super().__init__(f"{reprlib.repr(value)} {problem}")
@@ -66,13 +66,15 @@ def parse_duration(value: object) -> int:
 
 def _sum_of_parts(value: str) -> Decimal:
     text = value.strip().lower()
-    if len(text) <= _LONGEST_TEXT:
+    if len(text) <= _MAX_TEXT_LENGTH:
         if re.fullmatch(_NUMBER, text):
             return Decimal(text) * SECOND
         parts = _PART.findall(text)
         if parts and not _PART.sub("", text) and all(unit in _UNITS for _, unit in parts):
             return sum((Decimal(number) * _UNITS[unit] for number, unit in parts), Decimal())
-    raise Unreadable(value, "is not a duration: use seconds, or text such as 250ms, 90s or 1h30m")
+    raise TimeParseError(
+        value, "is not a duration: use seconds, or text such as 250ms, 90s or 1h30m"
+    )
 
 
 def format_duration(nanoseconds: int) -> str:
@@ -94,7 +96,7 @@ def parse_time(value: object) -> int:
         try:
             moment = datetime.fromisoformat(value.strip().upper())
         except ValueError:
-            raise Unreadable(value, f"is not a time: {advice}") from None
+            raise TimeParseError(value, f"is not a time: {advice}") from None
         if digits := _NANOSECOND_DIGITS.search(value):
             extra = int(digits[1].ljust(3, "0"))
     else:

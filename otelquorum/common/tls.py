@@ -1,4 +1,4 @@
-"""TLS contexts from PEM files, for the listeners and for every client."""
+"""Builds TLS contexts from PEM files, for the listeners and for every client."""
 
 import ssl
 from pathlib import Path
@@ -7,7 +7,7 @@ _File = str | Path | None
 
 
 class BadTls(Exception):
-    pass
+    """A certificate or key file cannot be loaded."""
 
 
 def for_client(ca: _File, certificate: _File, key: _File) -> ssl.SSLContext:

@@ -1,4 +1,4 @@
-"""Reads the YAML and JSON files that people write."""
+"""Loads user-written YAML and JSON files, with size limits and errors that never quote secrets."""
 
 from contextlib import suppress
 from functools import cache
@@ -18,7 +18,7 @@ _OVER = f"over the limit of {MAX_FILE_BYTES // 2**20} MiB"
 
 
 class BadDocument(Exception):
-    """Its message names the file and, where known, the line."""
+    """A file cannot be loaded. The message names the file and, if known, the line."""
 
 
 def read_document(path: Path) -> Any:
@@ -57,7 +57,7 @@ def parse_document(file: BinaryIO) -> Any:
 
 class _BoundedConstructor(SafeConstructor):
     def construct_document(self, node: Node) -> Any:
-        """A few lines of aliases can stand for billions of values."""
+        """Rejects a document whose aliases expand past the size limit (a "billion laughs")."""
 
         @cache
         def size(node: Node) -> int:

@@ -1,1 +1,1 @@
-"""Each metric, declared once."""
+"""The Prometheus metrics. Each is declared in exactly one place."""

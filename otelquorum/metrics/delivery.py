@@ -1,4 +1,4 @@
-"""The stored metrics that say whether spans come in, runs are judged and notices go out."""
+"""Metrics that show whether spans arrive, runs get judged and notifications get sent."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from otelquorum.store.rows import Due
 
 @dataclass(frozen=True)
 class DeliveryMetrics(Collector):
+    """Reports the database's watermarks and backlogs at one moment."""
+
     marks: dict[str, int]
     due: Due
     set_aside: int
@@ -27,7 +29,9 @@ class DeliveryMetrics(Collector):
             self.marks[LAST_SPAN] / SECOND if LAST_SPAN in self.marks else None,
         )
         yield GaugeMetricFamily(
-            "otelquorum_clock_seconds", "The time by which this daemon judges.", self.now / SECOND
+            "otelquorum_clock_seconds",
+            "The current time on this daemon's clock.",
+            self.now / SECOND,
         )
         oldest = min(filter(None, (self.now, self.due.inbox, self.due.derivation, self.due.review)))
         yield GaugeMetricFamily(
@@ -36,13 +40,13 @@ class DeliveryMetrics(Collector):
             (self.now - oldest) / SECOND,
         )
         yield GaugeMetricFamily(
-            "otelquorum_set_aside", "Pieces of exports that could not be judged.", self.set_aside
+            "otelquorum_set_aside", "Parts of exports that could not be judged.", self.set_aside
         )
         yield GaugeMetricFamily(
-            "otelquorum_webhook_pending", "Notices that are not yet delivered.", self.pending
+            "otelquorum_webhook_pending", "Notifications that are not yet delivered.", self.pending
         )
         yield GaugeMetricFamily(
             "otelquorum_webhook_oldest_pending_seconds",
-            "How long the oldest of those has waited.",
+            "The age of the oldest undelivered notification.",
             max(0, self.now - (self.pending_since or self.now)) / SECOND,
         )

@@ -1,4 +1,4 @@
-"""The metrics that say whether the policy works."""
+"""Metrics that show whether the policy loaded, and whether its entries match any span."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ from otelquorum.policy.state.status import PolicyStatus
 
 
 class PolicyMetrics(Collector):
+    """Reports the policy's status. `marks` is None while the database is down."""
+
     def __init__(self, status: PolicyStatus, marks: dict[str, int] | None) -> None:
         self._status, self._marks = status, marks
 

@@ -1,4 +1,4 @@
-"""The metrics of this process alone. They start from 0 with it."""
+"""Metrics that are kept in this process's memory, and reset when it restarts."""
 
 from importlib.metadata import version
 
@@ -8,6 +8,8 @@ _CAUSES = ("malformed", "too_large", "unauthorized", "overload", "database", "sh
 
 
 class ProcessMetrics:
+    """The counters and gauges that the receivers and remote write update."""
+
     def __init__(self, public_url: str) -> None:
         self.registry = registry = CollectorRegistry()
         self.spans_received = Counter(
@@ -22,7 +24,7 @@ class ProcessMetrics:
         )
         self.exports_refused = Counter(
             "otelquorum_exports_refused",
-            "Exports that this process refused whole.",
+            "Exports that this process refused entirely.",
             ["cause"],
             registry=registry,
         )
@@ -30,12 +32,12 @@ class ProcessMetrics:
             self.exports_refused.labels(cause)
         self.ingest_lag = Gauge(
             "otelquorum_ingest_lag_seconds",
-            "The longest time from the end of an export's newest span to its arrival, of late.",
+            "The longest recent delay from the end of an export's newest span to its arrival.",
             registry=registry,
         )
         self.remote_write_failures = Counter(
             "otelquorum_remote_write_failures",
-            "Requests of remote write that failed.",
+            "Remote write requests that failed.",
             registry=registry,
         )
         build = Info("otelquorum_build", "The running release, and its URL.", registry=registry)

@@ -1,4 +1,4 @@
-"""One reading of every metric, for `/metrics` and for remote write."""
+"""Collects every metric, for `/metrics` and for remote write."""
 
 import asyncio
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 @dataclass(frozen=True)
-class _Reading(Collector):
+class _FixedCollector(Collector):
     families: list[Metric]
 
     def collect(self) -> Iterable[Metric]:
@@ -34,6 +34,8 @@ class _Reading(Collector):
 
 @dataclass(frozen=True)
 class Scraper:
+    """Combines the metrics in the database with those of this process."""
+
     reader: Reader
     process: ProcessMetrics
     policy: PolicyStatus
@@ -41,11 +43,11 @@ class Scraper:
     exported_edges: int
 
     async def scrape(self) -> bytes:
-        return await asyncio.to_thread(generate_latest, _Reading(await self.families()))
+        return await asyncio.to_thread(generate_latest, _FixedCollector(await self.families()))
 
     async def families(self) -> list[Metric]:
-        """Without the database, its metrics are left out: zeros would read as a reset, and the
-        return to the true values as new events."""
+        """Returns every metric family. While the database is down its metrics are omitted: zeros
+        would look like a counter reset, and the return to the true values like new events."""
         try:
             parts, is_up = await self.reader.read(self._read, "best_effort"), True
         except DatabaseDown:

@@ -1,4 +1,4 @@
-"""The metrics that live in the database: the same after a restart, and on every replica."""
+"""Run metrics that are stored in the database, so they survive restarts and agree on replicas."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,79 +14,79 @@ from otelquorum.store.rows import CounterKey, LabelSet
 
 _LabelsByKey = dict[str, dict[str, str]]
 
-_ENDINGS = tuple(state for state in STATES if state not in OPEN_STATES)
+_FINAL_STATES = tuple(state for state in STATES if state not in OPEN_STATES)
 
 
 @dataclass(frozen=True)
-class _Declared:
+class _MetricSpec:
     stored_as: str
     help: str
     labels: tuple[str, ...]
     outcomes: tuple[str, ...]  # the values of the label after `workflow` and `branch`
     family: type[CounterMetricFamily | GaugeMetricFamily] = CounterMetricFamily
-    known_from: str = rules.RUNS  # a series of this metric starts the workflow's at 0
+    known_from: str = rules.RUNS  # the metric whose series say which ones to start at 0
 
 
 _METRICS = (
-    _Declared(
+    _MetricSpec(
         rules.FALSE_COMPLETE,
         "Settled runs whose parent claimed success while work that it owed was not covered.",
         ("workflow",),
         ("",),
     ),
-    _Declared(
+    _MetricSpec(
         rules.UNSUPPORTED_CLAIMS,
         "Settled runs that claimed success in any state but complete.",
         ("workflow", "state"),
         BAD_STATES,
     ),
-    _Declared(
+    _MetricSpec(
         rules.VERDICTS,
         "Settled runs that reached a state other than waiting and ready_to_finalize.",
         ("workflow", "state"),
-        _ENDINGS,
+        _FINAL_STATES,
     ),
-    _Declared(
+    _MetricSpec(
         rules.UNCOVERED_BRANCHES,
         "Settled runs that ended with this required branch not covered.",
         ("workflow", "branch", "status"),
         tuple(status for status in BRANCH_STATUSES if status != "covered"),
         known_from=rules.UNCOVERED_BRANCHES,
     ),
-    _Declared(
+    _MetricSpec(
         rules.MISSED_RUNS,
         "Settled runs that passed their deadline with no claim, or never started.",
         ("workflow", "reason"),
         rules.MISSED_REASONS,
     ),
-    _Declared(
+    _MetricSpec(
         rules.SHADOW_VERDICTS,
         "Settled runs in shadow mode, which the other counters leave out.",
         ("workflow", "state"),
-        _ENDINGS,
+        _FINAL_STATES,
         known_from=rules.SHADOW_VERDICTS,
     ),
-    _Declared(
+    _MetricSpec(
         rules.BLIND_RUNS,
         "Settled runs whose spans were sampled, had a hole, or were lost in a restore.",
         ("workflow", "cause"),
         rules.BLIND_CAUSES,
     ),
-    _Declared(
+    _MetricSpec(
         rules.UNACKNOWLEDGED_RUNS,
         "Settled bad runs that nobody has acknowledged.",
         ("workflow", "state"),
         BAD_STATES,
         GaugeMetricFamily,
     ),
-    _Declared(
+    _MetricSpec(
         rules.RUNS,
         "Stored runs, by their state now, settled or not.",
         ("workflow", "state"),
         STATES,
         GaugeMetricFamily,
     ),
-    _Declared(
+    _MetricSpec(
         rules.OPEN_RUNS,
         "A service's runs that have no claim, and are not past their deadline.",
         ("service",),
@@ -94,7 +94,7 @@ _METRICS = (
         GaugeMetricFamily,
         known_from=rules.OPEN_RUNS,
     ),
-    _Declared(
+    _MetricSpec(
         rules.FACTS_DROPPED,
         "Facts that were not stored: their service was over a cap, or their run was purged.",
         ("service", "cause"),
@@ -106,7 +106,7 @@ _METRICS = (
 
 @dataclass(frozen=True)
 class StoredMetrics(Collector):
-    """One reading of the counters."""
+    """Reports the stored counters as read at one moment."""
 
     values: dict[CounterKey, int]
     label_sets: dict[str, LabelSet]
@@ -116,13 +116,13 @@ class StoredMetrics(Collector):
         for series in self.values:
             known[series.metric].add((series.workflow, series.branch))
         labels = self._labels({key for key, _ in known[rules.RUNS]})
-        for declared in _METRICS:
-            yield self._family(declared, sorted(known[declared.known_from]), labels)
+        for spec in _METRICS:
+            yield self._family(spec, sorted(known[spec.known_from]), labels)
         yield self._alarms(labels)
 
     def _labels(self, keys: set[str]) -> _LabelsByKey:
-        """A workflow's further sets of labels get `label_set` too, so that a query can add them up
-        without knowing their names."""
+        """Returns the labels for each counter key. When a workflow has several label sets, all but
+        the first also get `label_set`, so that a query can sum them without knowing the names."""
         found, workflows = {}, set()
         for key in sorted(keys):
             workflow, labels = self.label_sets.get(key) or (key, {})
@@ -132,16 +132,15 @@ class StoredMetrics(Collector):
         return found
 
     def _family(
-        self, declared: _Declared, known: list[tuple[str, str]], labels: _LabelsByKey
+        self, spec: _MetricSpec, known: list[tuple[str, str]], labels: _LabelsByKey
     ) -> Metric:
-        """Every series of a known workflow is there from 0: `increase()` misses one born at 1."""
-        family = declared.family(
-            f"otelquorum_{declared.stored_as}", declared.help, labels=declared.labels
-        )
+        """Builds one family. Every series of a known workflow is exported from 0, because
+        `increase()` misses a series that first appears at 1."""
+        family = spec.family(f"otelquorum_{spec.stored_as}", spec.help, labels=spec.labels)
         for owner, branch in known:
-            own = labels.get(owner) if "workflow" in declared.labels else None
-            for outcome in declared.outcomes:
-                value = self.values.get(CounterKey(declared.stored_as, owner, branch, outcome), 0)
+            own = labels.get(owner) if "workflow" in spec.labels else None
+            for outcome in spec.outcomes:
+                value = self.values.get(CounterKey(spec.stored_as, owner, branch, outcome), 0)
                 family.add_metric([label for label in (owner, branch, outcome) if label], value)
                 if own:
                     family.samples[-1].labels.update(own)

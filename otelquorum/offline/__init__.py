@@ -1,1 +1,1 @@
-"""The daemon's engine over files and captured spans, with no daemon."""
+"""Judges trace files and a test's spans with the daemon's engine, without running a daemon."""

@@ -1,4 +1,4 @@
-"""Judges the spans that this process makes, for tests."""
+"""Captures the spans that a test emits and judges them, for the `quorum` pytest fixture."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -20,7 +20,7 @@ from otelquorum.settings import Settings, load_file_settings
 Config = str | PathLike[str] | Mapping[str, Any] | None
 
 
-class _Recorder(SpanExporter):
+class _RecordingExporter(SpanExporter):
     def __init__(self) -> None:
         self.exports: list[bytes] = []
 
@@ -30,21 +30,22 @@ class _Recorder(SpanExporter):
 
 
 class Quorum:
-    """What the `quorum` fixture gives. While it is open, nothing goes to a daemon."""
+    """The value of the `quorum` fixture. While it is open, spans are captured and not sent."""
 
     def __init__(self, config: Config = None) -> None:
-        self._config, self._recorder = config, _Recorder()
+        self._config, self._recorder = config, _RecordingExporter()
         self.was_asked = False
         delivery.wait_briefly()
         self._route, delivery.route = delivery.route, Route(None, None, self._recorder, asks=False)
-        self._borrowed = [instrumentation.borrow(None)]
+        self._detach_callbacks = [instrumentation.borrow(None)]
 
     def watch(self, provider: trace.TracerProvider) -> None:
-        """Also takes the spans of a tracer provider that is not the global one."""
-        self._borrowed.append(instrumentation.borrow(provider))
+        """Also captures the spans of a tracer provider other than the global one."""
+        self._detach_callbacks.append(instrumentation.borrow(provider))
 
     def runs(self, config: Config = None) -> list[RunSummary]:
-        """The runs so far, as the API lists them. `config` is a settings file, or its content."""
+        """Returns the runs so far, as the API lists them. `config` is the path of a settings file,
+        or the settings as a mapping."""
         self.was_asked = True
         delivery.outbox.flush(60)
         given = config or self._config
@@ -69,7 +70,7 @@ class Quorum:
             raise AssertionError("\n".join(lines))
 
     def close(self) -> None:
-        for give_back in self._borrowed:
-            give_back()
+        for detach in self._detach_callbacks:
+            detach()
         delivery.outbox.flush(60)
         delivery.route = self._route

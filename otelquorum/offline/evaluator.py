@@ -1,4 +1,4 @@
-"""Judges spans with the daemon's own ledger, on a scratch database, so that memory stays small."""
+"""Judges spans offline with the daemon's own run service, on a temporary SQLite database."""
 
 import sys
 import tempfile
@@ -20,15 +20,20 @@ from otelquorum.store.database import Database
 from otelquorum.store.rows import RunFilter, RunRow
 
 _SPANS_PER_COMMIT = 20_000
-_PAGE = 500
+_RUNS_PER_QUERY = 500
 
 
 class OfflineEvaluator:
+    """Turns span batches into verdicts: call `ingest` for each batch, then `finish`, then `runs`.
+
+    State lives in the temporary database, so memory stays small however large the input is.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self._frameworks = settings.framework_table
         self._folder = tempfile.TemporaryDirectory(prefix="otelquorum-")
         self._database = Database(f"sqlite:///{self._folder.name}/scratch.db", durable=False)
-        # A file has no time of arrival for its clocks to be ahead of.
+        # Spans in a file have no arrival time, so the check for clocks that run ahead is off.
         tolerances = replace(settings.tolerances, max_clock_ahead=LATEST)
         uncapped = ServiceCaps(open_runs=sys.maxsize, receipts=sys.maxsize)
         self._service = RunService(self._database, RunConfig(tolerances, caps=uncapped))
@@ -53,15 +58,16 @@ class OfflineEvaluator:
             self._commit()
 
     def finish(self) -> None:
+        """Stores the last batch, and derives the runs that the policy finds in all traces."""
         self._commit()
         while self._service.derive(until=LATEST):
             pass
 
     def runs(self) -> Iterator[RunRow]:
-        """No span is still to come, so each is as settled as it will be."""
+        """Yields every run, newest first. All count as settled, because no more spans will come."""
         before = None
         with self._database.read() as snapshot:
-            while page := snapshot.newest_runs(RunFilter(), before, _PAGE):
+            while page := snapshot.newest_runs(RunFilter(), before, _RUNS_PER_QUERY):
                 yield from (replace(row, settled=True) for row in page)
                 before = page[-1].id
 

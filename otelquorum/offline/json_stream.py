@@ -1,4 +1,7 @@
-"""Reads OTLP/JSON of any size as small requests: one to a line, one document, or a list of them."""
+"""Streams an OTLP/JSON file of any size as small export requests.
+
+The file may hold one request per line, one document, or a JSON list of requests.
+"""
 
 import json
 import re
@@ -15,13 +18,15 @@ PARSED_WHOLE = 16 * 2**20  # characters; more is streamed, which is several time
 
 _SPACE = re.compile(r"[\s\ufeff]*")
 _HAS_LINES = re.compile(r'[\s\ufeff]*\{.*(\}\s*?(\n|$)|\n[\s\ufeff]*\{"resourceSpans"|\Z)')
-# At each depth, the key of the list to go into, and of what that list's items belong to.
+# By nesting depth: the key of the list to descend into, and the key that describes its items.
 _LISTS = ("resourceSpans", "scopeSpans", "spans")
 _OWNERS = (None, "resource", "scope")
 _Events = Iterator[tuple[str, Any]]
 
 
 class JsonStream:
+    """Parses a JSON trace file, and tracks the line number for error messages."""
+
     def __init__(self, file: TextIO) -> None:
         self._file = file
         self.line: int | None = 1  # where the current request, or the error, is; None if unknown
@@ -36,7 +41,7 @@ class JsonStream:
                 yield from self._parse(text.rstrip(), number)
             else:
                 self.line = number if has_lines else None
-                yield from _stream(_Rest(text, read, bool(has_lines)))
+                yield from _stream(_ResumedReader(text, read, bool(has_lines)))
             number += 1
 
     def _parse(self, text: str, first_line: int) -> Iterator[Any]:
@@ -54,8 +59,8 @@ class JsonStream:
             yield from value if isinstance(value, list) else [value]
 
 
-class _Rest:
-    """A line or a file whose start has been read, as the UTF-8 stream that ijson takes."""
+class _ResumedReader:
+    """Adapts a partly read line or file to the UTF-8 byte stream that ijson reads."""
 
     def __init__(self, start: str, read: Callable[[int], str], is_line: bool) -> None:
         self._unread, self._read, self._is_line = start.lstrip("\ufeff"), read, is_line
@@ -69,7 +74,7 @@ class _Rest:
         return text.encode(errors="replace")
 
 
-def _stream(source: _Rest) -> Iterator[Any]:
+def _stream(source: _ResumedReader) -> Iterator[Any]:
     events: _Events = ijson.basic_parse(source, multiple_values=True)
     try:
         for event, value in events:
@@ -82,7 +87,7 @@ def _stream(source: _Rest) -> Iterator[Any]:
 
 
 def _split(event: str, value: Any, events: _Events, depth: int) -> Iterator[Any]:
-    """Yields the object that starts with this event, once for each span inside it."""
+    """Yields the object that starts at this parser event, once for each span inside it."""
     if depth == len(_LISTS) or event != "start_map":
         yield _build(event, value, events)
         return
@@ -103,7 +108,7 @@ def _split(event: str, value: Any, events: _Events, depth: int) -> Iterator[Any]
 
 
 def _build(event: str, value: Any, events: _Events) -> Any:
-    """Builds a value as `PARSER` would, which leaves integers as text."""
+    """Builds one JSON value from parser events. Integers stay text, as they do with `PARSER`."""
     if event == "start_map":
         keys = iter(lambda: next(events)[1], None)
         return {key: _build(*next(events), events) for key in keys}

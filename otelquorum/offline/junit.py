@@ -1,4 +1,4 @@
-"""Runs as JUnit XML: a test case for each, which fails unless the run is complete."""
+"""Writes runs as JUnit XML: one test case per run, which fails unless the run is complete."""
 
 from collections.abc import Iterable
 from typing import TextIO
@@ -11,7 +11,7 @@ from otelquorum.store.rows import UNKNOWN_WORKFLOW, RunRow
 def write_junit(
     file: TextIO, runs: Iterable[RunRow], total: int, failures: int, problem: str
 ) -> None:
-    """`problem`: why the input cannot pass, whatever its runs."""
+    """Writes the report. A non-empty `problem` describes bad input, and adds an error case."""
     counts = f'tests="{total + bool(problem)}" failures="{failures}" errors="{int(bool(problem))}"'
     file.write(f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {counts}>\n')
     file.write(f'<testsuite name="otelquorum" {counts}>\n')

@@ -1,4 +1,4 @@
-"""How many spans each of a policy's entries matches in past traces."""
+"""Counts the spans in trace files that match each workflow and branch of a policy."""
 
 import time
 from collections import Counter
@@ -14,18 +14,23 @@ from otelquorum.policy.core.check import Check
 from otelquorum.policy.core.model import Policy
 from otelquorum.policy.reading.matcher import Matcher
 
-_NAMES_KEPT = 10_000
+_MAX_NAMES = 10_000
 
 
 class Matches(NamedTuple):
+    """The match counts of one policy entry: a workflow's parent, or one branch."""
+
     workflow: str
     branch: str | None  # None: the workflow's parent
     spans: int
-    requests: int  # calls that models' messages ask for
-    nearest: str | None  # if none matched, a name in the traces that it may have meant
+    requests: int  # matching tool calls requested in model messages
+    nearest: str | None  # if nothing matched, the most similar name in the traces
 
 
 class MatchCounter:
+    """Counts matches for `policy check`. It wraps the policy's matcher, so that it also sees the
+    names that did not match and can suggest one."""
+
     def __init__(self, policy: Policy, frameworks: FrameworkTable) -> None:
         self.policy, self._matcher, self._frameworks = policy, Matcher([policy]), frameworks
         self._spans: Counter[tuple[str, ...]] = Counter()
@@ -52,7 +57,7 @@ class MatchCounter:
     def rule_ids(
         self, names: tuple[str, ...], span_name: str, attributes: Attributes, resource: Values
     ) -> tuple[str, ...]:
-        if len(self._names) < _NAMES_KEPT:
+        if len(self._names) < _MAX_NAMES:
             self._names.update(names)
         return self._matcher.rule_ids(names, span_name, attributes, resource)
 

@@ -1,1 +1,1 @@
-"""OTLP: bytes to spans, and the gRPC and HTTP receivers."""
+"""OTLP: the gRPC and HTTP receivers, and the decoders that turn request bodies into spans."""

@@ -1,5 +1,8 @@
-"""Decodes OTLP/JSON. protobuf's own reader would take hex ids for base64, and fail a whole batch
-for one bad span."""
+"""Decodes OTLP/JSON into a span batch.
+
+protobuf's own JSON parser is not used: it reads hex ids as base64, and fails a whole batch for one
+bad span.
+"""
 
 import base64
 import json
@@ -15,12 +18,12 @@ from otelquorum.otlp.request_body import check_containers
 from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Attributes, Batch, Scalar, Value
 
 _UNREADABLE = -1
-# By name, or by number: 2 arrives here as text, and 2.0 as a number.
+# An enum may be sent by name or by number. PARSER returns 2 as text, and 2.0 as a float.
 _STATUS_CODES, _SPAN_KINDS = (
     {None: 0} | {spelling: n for name, n in enum.items() for spelling in (name, str(n), float(n))}
     for enum in (Status.StatusCode, Span.SpanKind)
 )
-# Unknown keys are ignored, as the protocol asks. Ignoring these would drop spans in silence.
+# Unknown keys are ignored, as the protocol asks. Ignoring these would silently drop spans.
 _MISSPELT = {
     "resourceSpans": ("resource_spans", "batches"),
     "scopeSpans": ("scope_spans", "instrumentationLibrarySpans"),
@@ -38,7 +41,7 @@ class _Event(msgspec.Struct):
 
 
 class _Span:
-    """Most spans carry no fact, so only what every span is asked for is read at once."""
+    """A JSON span. Only its ids and attributes are read up front, as most spans need no more."""
 
     __slots__ = ("_fields", "attributes", "span_id", "trace_id")
 
@@ -102,7 +105,7 @@ class _Span:
         return _Status(code, _text(status, "message"))
 
 
-# Integers stay text, which the protocol allows anyway, so none is too long to parse.
+# Integers are kept as text, which OTLP allows, so a huge one cannot hit Python's digit limit.
 PARSER = json.JSONDecoder(parse_int=str)
 
 
@@ -118,6 +121,7 @@ def decode(body: bytes) -> Batch:
 
 
 def batch_of(request: Any) -> Batch:
+    """Wraps an export request that `PARSER` has parsed."""
     return Batch(_groups(request), _read, _read_nested)
 
 
@@ -130,8 +134,8 @@ def _groups(request: Any) -> Iterator[tuple[Attributes, str, Iterator[_Span]]]:
             yield attributes, _text(scope.get("scope"), "name"), spans
 
 
-def _text(holder: Any, key: str) -> str:
-    found = holder.get(key) if isinstance(holder, dict) else None
+def _text(parent: Any, key: str) -> str:
+    found = parent.get(key) if isinstance(parent, dict) else None
     return found if isinstance(found, str) else ""
 
 
@@ -139,13 +143,13 @@ def _enum(known: dict[Any, int], given: Any, otherwise: int) -> int:
     return otherwise if isinstance(given, bool | list | dict) else known.get(given, otherwise)
 
 
-def _list(holder: Any, key: str) -> list[Any]:
-    if not isinstance(holder, dict):
+def _list(parent: Any, key: str) -> list[Any]:
+    if not isinstance(parent, dict):
         raise Malformed(f"expected a JSON object that holds {key}")
-    items = holder.get(key)
+    items = parent.get(key)
     if items is None:
         for misspelt in _MISSPELT.get(key, ()):
-            if misspelt in holder:
+            if misspelt in parent:
                 raise Malformed(f"OTLP/JSON has {key} where this request has {misspelt}")
         return []
     if not isinstance(items, list):
@@ -153,10 +157,10 @@ def _list(holder: Any, key: str) -> list[Any]:
     return items
 
 
-def _attributes(holder: Any) -> Attributes:
-    pairs = holder.get("attributes") if isinstance(holder, dict) else None
+def _attributes(parent: Any) -> Attributes:
+    pairs = parent.get("attributes") if isinstance(parent, dict) else None
     if isinstance(pairs, dict):
-        return pairs  # not the protocol's form, but its meaning is plain
+        return pairs  # not valid OTLP, but unambiguous
     return {
         key: pair.get("value")
         for pair in (pairs if isinstance(pairs, list) else ())
@@ -165,7 +169,8 @@ def _attributes(holder: Any) -> Attributes:
 
 
 def _id(text: Any, size: int) -> bytes:
-    """Hex, as the protocol says, or base64, as protobuf's printer writes. The lengths differ."""
+    """Decodes a trace or span id from hex (as OTLP specifies) or base64 (as protobuf prints it).
+    The text's length tells them apart."""
     try:
         if len(text) == 2 * size:
             return bytes.fromhex(text)

@@ -1,8 +1,8 @@
-"""Decodes binary OTLP through a projection of the official schema, which has the same wire form.
+"""Decodes OTLP protobuf into a span batch, through a reduced copy of the official schema.
 
-The projection declares what we do not read as bytes, and attributes as `map<string, bytes>`: keys
-are then looked up in C, and values are not parsed. It is proto2, which does not check UTF-8, so a
-prompt cut inside a character cannot fail the batch.
+This projection has the same wire format, but declares unused fields as bytes and attributes as
+`map<string, bytes>`. Keys are then looked up in C, and values are parsed only on demand. It is
+proto2, which does not validate UTF-8, so a prompt cut inside a character cannot fail the batch.
 """
 
 import io
@@ -28,7 +28,7 @@ from otelquorum.otlp.split import NOT_OTLP, PIECE_BYTES, pieces
 
 _PACKAGE = "otelquorum.projection"
 _WITH_ATTRIBUTES = tuple(message.DESCRIPTOR for message in (Resource, Span, Span.Event))
-_HOLDERS = (
+_OTHER_MESSAGES = (
     ExportTraceServiceRequest,
     ResourceSpans,
     ScopeSpans,
@@ -36,8 +36,12 @@ _HOLDERS = (
     Status,
     Span.Link,
 )
-_READ = (*_WITH_ATTRIBUTES, *(message.DESCRIPTOR for message in (*_HOLDERS, AnyValue, ArrayValue)))
-_LONGEST_REMEMBERED, _VALUES_REMEMBERED = 64, 20_000
+_PROJECTED = (
+    *_WITH_ATTRIBUTES,
+    *(message.DESCRIPTOR for message in (*_OTHER_MESSAGES, AnyValue, ArrayValue)),
+)
+_MAX_CACHED_VALUE_BYTES = 64
+_MAX_CACHED_VALUES = 20_000
 _SCALARS = ("string_value", "bool_value", "int_value", "double_value")
 _Field = FieldDescriptorProto
 
@@ -53,7 +57,7 @@ def _project(source: Descriptor, as_maps: bool) -> DescriptorProto:
             entry.field.add(name="key", number=1, type=_Field.TYPE_STRING)
             entry.field.add(name="value", number=2, type=_Field.TYPE_BYTES)
             field.type_name = f".{_PACKAGE}.{source.name}.AttributesEntry"
-        elif inner in _READ:
+        elif inner in _PROJECTED:
             field.type_name = f".{_PACKAGE}.{field.type_name.rpartition('.')[2]}"
         elif field.type_name:
             field.type = _Field.TYPE_BYTES if inner else _Field.TYPE_INT32
@@ -62,16 +66,16 @@ def _project(source: Descriptor, as_maps: bool) -> DescriptorProto:
     return message
 
 
-def _class(source: Descriptor, as_maps: bool = True) -> Any:
+def _message_class(source: Descriptor, as_maps: bool = True) -> Any:
     pool = descriptor_pool.DescriptorPool()
-    messages = [_project(each, as_maps) for each in _READ]
+    messages = [_project(each, as_maps) for each in _PROJECTED]
     pool.Add(FileDescriptorProto(name="projection.proto", package=_PACKAGE, message_type=messages))
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(f"{_PACKAGE}.{source.name}"))
 
 
-_Request = _class(ExportTraceServiceRequest.DESCRIPTOR)
-_RequestWithLists = _class(ExportTraceServiceRequest.DESCRIPTOR, as_maps=False)
-_Value = _class(AnyValue.DESCRIPTOR)
+_Request = _message_class(ExportTraceServiceRequest.DESCRIPTOR)
+_RequestWithLists = _message_class(ExportTraceServiceRequest.DESCRIPTOR, as_maps=False)
+_Value = _message_class(AnyValue.DESCRIPTOR)
 
 
 def decode(body: bytes) -> Batch:
@@ -84,10 +88,11 @@ def decode(body: bytes) -> Batch:
 
 
 def decode_piece(body: bytes) -> Batch:
+    """Decodes a request that is small enough to parse at once; see `split.pieces`."""
     try:
         request = _Request.FromString(body)
         if _has_unknown_fields(groups := _groups(request)):
-            # A map leaves out, whole, an entry with a field that it does not know. A list keeps it.
+            # A protobuf map drops an entry that has an unknown field, so strip such fields first.
             request = _RequestWithLists.FromString(body)
             request.DiscardUnknownFields()
             groups = _groups(_Request.FromString(request.SerializeToString()))
@@ -98,7 +103,8 @@ def decode_piece(body: bytes) -> Batch:
 
 
 def _groups(request: Any) -> list[tuple[Any, str | bytes, list[Any]]]:
-    """Like groups are merged: each has a fixed cost, and a Collector's batch repeats them."""
+    """Groups spans by resource and scope. Equal groups are merged, because each has a fixed cost
+    and a Collector's batch repeats them."""
     groups: dict[object, tuple[Any, str | bytes, list[Any]]] = {}
     for each in request.resource_spans[:]:
         resource = each.resource
@@ -111,28 +117,28 @@ def _groups(request: Any) -> list[tuple[Any, str | bytes, list[Any]]]:
 
 
 def _has_unknown_fields(groups: list[tuple[Any, str | bytes, list[Any]]]) -> bool:
-    """On anything that has attributes."""
-    holders = []
+    """Returns whether any resource, span or event has a field that the schema lacks."""
+    messages = []
     for resource, _, spans in groups:
-        holders.append(resource)
-        holders += spans
-        holders += [event for span in spans if span.events for event in span.events[:]]
-    return any(map(UnknownFieldSet, holders))
+        messages.append(resource)
+        messages += spans
+        messages += [event for span in spans if span.events for event in span.events[:]]
+    return any(map(UnknownFieldSet, messages))
 
 
-class _Values(dict[bytes, Value]):
-    """Names and flags repeat in every run, and a hit here runs no Python."""
+class _ValueCache(dict[bytes, Value]):
+    """A cache of parsed attribute values. Names and flags repeat, and a hit runs no Python code."""
 
     def __missing__(self, raw: bytes) -> Value:
         value = _parse(raw)
-        if len(raw) <= _LONGEST_REMEMBERED:
-            if len(self) >= _VALUES_REMEMBERED:
+        if len(raw) <= _MAX_CACHED_VALUE_BYTES:
+            if len(self) >= _MAX_CACHED_VALUES:
                 self.clear()
             self[raw] = value
         return value
 
 
-_read = _Values().__getitem__
+_read = _ValueCache().__getitem__
 
 
 def _parse(raw: bytes) -> Value:
@@ -167,5 +173,5 @@ def _nested(value: AnyValue) -> object:
 def _scalar(value: Any) -> Scalar:
     kind = value.WhichOneof("value")
     found = getattr(value, kind) if kind in _SCALARS else None
-    # protobuf hands over a string that is not UTF-8 as bytes.
+    # protobuf returns a string that is not valid UTF-8 as bytes.
     return found if isinstance(found, Scalar) else None

@@ -1,4 +1,4 @@
-"""OTLP over gRPC, with the standard health service."""
+"""The OTLP/gRPC receiver, with the standard gRPC health service."""
 
 import asyncio
 
@@ -17,30 +17,30 @@ _OTHER_SIGNALS = (
     "opentelemetry.proto.collector.metrics.v1.MetricsService",
     "opentelemetry.proto.collector.logs.v1.LogsService",
 )
-# A message's size is known only once it is whole, so this bounds the memory before the budget can.
-_RECEIVED_AT_ONCE = 3
-_LONGEST_TURN = 0.5  # a slow sender then goes on without holding up the others
-_DEADLINES_APART = 1  # ours counts from the call's arrival, so the sender's ends first
+# A message's size is unknown until it is fully read, so the byte budget cannot limit reads.
+_MAX_CONCURRENT_READS = 3
+_READ_SLOT_SECONDS = 0.5  # a slower read continues, but frees its slot
+_DEADLINE_SLACK_SECONDS = 1  # the sender's deadline expires slightly before ours
 _OPTIONS = [
-    ("grpc.so_reuseport", 0),  # else a second daemon would share the port in silence
+    ("grpc.so_reuseport", 0),  # or a second daemon would silently share the port
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),  # let exporters keep alive
     ("grpc.keepalive_permit_without_calls", 1),
-    # Else the window of every call grows, and calls that wait their turn arrive whole in memory.
+    # Keep flow-control windows small, or waiting calls would be buffered in full.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 2**18),
-    # Past these, grpcio cancels calls itself, unseen by the settling rule. Our budget decides.
+    # Above these, grpcio cancels calls without telling us, and settling must know of each refusal.
     ("grpc.server.max_pending_requests", 100_000),
     ("grpc.server.max_pending_requests_hard_limit", 100_000),
 ]
 
 
 class GrpcReceiver:
-    """Make it inside the event loop."""
+    """Serves `TraceService/Export` and health checks. Create it inside the event loop."""
 
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
-        self._receiving = asyncio.Semaphore(_RECEIVED_AT_ONCE)
+        self._receiving = asyncio.Semaphore(_MAX_CONCURRENT_READS)
         self._server = grpc.aio.server(options=_OPTIONS)
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
@@ -79,28 +79,29 @@ class GrpcReceiver:
 
     async def _export(self, _: object, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
         try:
-            with self._handler.request() as take:
+            with self._handler.request() as reserve:
                 if self._keyring.is_protected:
                     metadata = dict(context.invocation_metadata() or ())
                     self._keyring.identify(metadata.get("authorization")).must_have("ingest")
                 body = await self._receive(context)
-                take(len(body))
+                reserve(len(body))
                 rejections = await self._handler.export(body, decode_protobuf.decode)
-        except RequestError as refusal:
+        except RequestError as error:
             # The Collector looks for the retry delay in the status; Python's SDK in its own key.
-            trailers = [("grpc-status-details-bin", responses.refused(refusal).SerializeToString())]
-            if isinstance(refusal, Unavailable):
+            trailers = [("grpc-status-details-bin", responses.refused(error).SerializeToString())]
+            if isinstance(error, Unavailable):
                 trailers += [("google.rpc.retryinfo-bin", responses.RETRY_INFO.SerializeToString())]
-            context.set_code(responses.grpc_code(refusal))
-            context.set_details(str(refusal))
+            context.set_code(responses.grpc_code(error))
+            context.set_details(str(error))
             context.set_trailing_metadata(tuple(trailers))
             return b""
         return responses.accepted(rejections).SerializeToString()
 
     async def _receive(self, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+        """Reads the request message, limiting how many are read at the same time."""
         await self._receiving.acquire()
         loop = asyncio.get_running_loop()
-        due = loop.time() + _LONGEST_TURN
+        due = loop.time() + _READ_SLOT_SECONDS
         is_held = True
 
         def release() -> None:
@@ -116,14 +117,15 @@ class GrpcReceiver:
             timer.cancel()
             release()
         if not isinstance(body, bytes):
-            raise _why_unread(context.time_remaining())
+            raise _read_error(context.time_remaining())
         return body
 
 
 async def _refuse_other_signal(
     _: object, context: "grpc.aio.ServicerContext[bytes, bytes]"
 ) -> bytes:
-    """SDKs send metrics and logs unasked, and grpcio would only say "Method not found"."""
+    """Rejects metrics and logs with advice. SDKs send them by default, and grpcio would only say
+    "Method not found"."""
     context.set_code(grpc.StatusCode.UNIMPLEMENTED)
     context.set_details(
         "otelquorum takes only traces: set OTEL_METRICS_EXPORTER=none and OTEL_LOGS_EXPORTER=none, "
@@ -132,9 +134,9 @@ async def _refuse_other_signal(
     return b""
 
 
-def _why_unread(seconds_left: float | None) -> RequestError:
-    """grpcio has answered the sender itself, and does not tell us how."""
-    if seconds_left is not None and seconds_left < _DEADLINES_APART:
+def _read_error(seconds_left: float | None) -> RequestError:
+    """Infers why a message could not be read: grpcio replies itself and does not report why."""
+    if seconds_left is not None and seconds_left < _DEADLINE_SLACK_SECONDS:
         return Overloaded("the exporter stopped waiting before its message was read")
     return UnreadableMessage(
         f"a gRPC message could not be read: it was over {MAX_REQUEST_BYTES // MIB} MiB, in "

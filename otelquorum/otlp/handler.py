@@ -1,4 +1,4 @@
-"""What the two receivers share: the way in, and the rule that no fault of ours drops a batch."""
+"""Export handling shared by both receivers: the memory budget, and the mapping of errors."""
 
 import asyncio
 import logging
@@ -15,16 +15,21 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ExportHandler:
+    """Connects a receiver to the ingest pipeline, and reports each refused export."""
+
     export: Export
     budget: InFlightBytes
     on_refusal: Callable[[RequestError], None]
 
     @contextmanager
     def request(self) -> Iterator[Callable[[int], None]]:
-        """Gives the request's share of the budget. Only a Refusal leaves it."""
+        """Wraps one request, and yields the function that reserves bytes from the budget.
+
+        An unexpected exception becomes `Unavailable`, so that the exporter retries the batch.
+        """
         try:
-            with self.budget.share() as take:
-                yield take
+            with self.budget.share() as reserve:
+                yield reserve
         except RequestError as refusal:
             self.on_refusal(refusal)
             raise
@@ -34,6 +39,6 @@ class ExportHandler:
         except Exception as error:
             # As a 500 or UNKNOWN, the exporter would drop the batch.
             log.exception("an export failed")
-            fault = Unavailable("the export failed; the daemon's log has the cause")
-            self.on_refusal(fault)
-            raise fault from error
+            unavailable = Unavailable("the export failed; the daemon's log has the cause")
+            self.on_refusal(unavailable)
+            raise unavailable from error

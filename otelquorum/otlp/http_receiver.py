@@ -1,4 +1,4 @@
-"""OTLP over HTTP, in protobuf and JSON. A reply has the encoding of its request."""
+"""The OTLP/HTTP receiver, for protobuf and JSON. A response uses its request's encoding."""
 
 from collections.abc import Callable
 
@@ -27,10 +27,10 @@ _DECODERS = {
 
 
 class HttpReceiver:
-    """An ASGI application for every path under `PREFIX`."""
+    """The ASGI application that serves every path under `PREFIX`."""
 
-    def __init__(self, handler: ExportHandler, admit: Callable[[Request], Caller]) -> None:
-        self._handler, self._admit = handler, admit
+    def __init__(self, handler: ExportHandler, authenticate: Callable[[Request], Caller]) -> None:
+        self._handler, self._authenticate = handler, authenticate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (await self._respond(Request(scope, receive)))(scope, receive, send)
@@ -38,20 +38,20 @@ class HttpReceiver:
     async def _respond(self, request: Request) -> Response:
         encoding, path = media_type(request), request.scope["path"].removesuffix("/")
         try:
-            if path in _OTHER_SIGNALS:  # SDKs send them unasked, and no fact is lost with them
+            if path in _OTHER_SIGNALS:  # SDKs send these by default; not counted as lost spans
                 raise NotFound(_ONLY_TRACES)
-            with self._handler.request() as take:
-                self._admit(request).must_have("ingest")
+            with self._handler.request() as reserve:
+                self._authenticate(request).must_have("ingest")
                 if path != _PATH:
                     raise NotFound(_ONLY_TRACES)
                 if request.method != "POST":
                     raise NotAllowed(f"{_PATH} takes POST")
                 if encoding not in _DECODERS:
                     raise Unsupported(f"Content-Type must be {_PROTOBUF} or {_JSON}")
-                body = await read_body(request, take)
+                body = await read_body(request, reserve)
                 rejections = await self._handler.export(body, _DECODERS[encoding])
-        except RequestError as refusal:
-            return _encode(responses.refused(refusal), encoding, refusal.status, refusal.headers)
+        except RequestError as error:
+            return _encode(responses.refused(error), encoding, error.status, error.headers)
         return _encode(responses.accepted(rejections), encoding, 200, {})
 
 

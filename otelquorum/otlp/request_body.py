@@ -1,4 +1,4 @@
-"""What both listeners do to a request before it is read: bound its size, and inflate it."""
+"""Reads and decompresses request bodies, within limits on size, time and total memory."""
 
 import asyncio
 import io
@@ -18,42 +18,44 @@ T = TypeVar("T")
 MIB = 2**20
 MAX_REQUEST_BYTES = 64 * MIB
 MAX_BYTES_IN_FLIGHT = MAX_REQUEST_BYTES + 16 * MIB
-_LONGEST_UPLOAD_SECONDS = 60
-_LARGEST_INLINE = MIB
+_UPLOAD_TIMEOUT_SECONDS = 60
+_MAX_INLINE_BYTES = MIB
 
-# One thread, so that only one large request at a time takes the memory to be inflated or parsed.
-_large_work = ThreadPoolExecutor(1, thread_name_prefix="large-request")
+# One thread, so that only one large request at a time is decompressed or parsed in memory.
+_large_request_executor = ThreadPoolExecutor(1, thread_name_prefix="large-request")
 
 
 async def off_loop_if_large(size: int, work: Callable[[], T]) -> T:
-    """Small work is quicker than a change of thread; large work would stall other requests."""
-    if size <= _LARGEST_INLINE:
+    """Runs `work` on a worker thread if `size` is large, so that it cannot stall other requests.
+    Small work runs inline, which is faster than switching threads."""
+    if size <= _MAX_INLINE_BYTES:
         return work()
-    return await asyncio.get_running_loop().run_in_executor(_large_work, work)
+    return await asyncio.get_running_loop().run_in_executor(_large_request_executor, work)
 
 
 class InFlightBytes:
-    """The bytes of all requests in hand. Past it, a request is refused and its sender retries."""
+    """The memory budget for all requests in progress. A request that exceeds it is refused with a
+    retryable error."""
 
     def __init__(self, limit: int = MAX_BYTES_IN_FLIGHT) -> None:
         self._free = limit
 
     @contextmanager
     def share(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function that takes more bytes. All are given back on leaving."""
-        taken = 0
+        """Yields a function that reserves bytes for one request. They are released on exit."""
+        reserved = 0
 
-        def take(size: int) -> None:
-            nonlocal taken
+        def reserve(size: int) -> None:
+            nonlocal reserved
             if size > self._free:
                 raise Overloaded("the daemon is overloaded: too many bytes are in flight")
             self._free -= size
-            taken += size
+            reserved += size
 
         try:
-            yield take
+            yield reserve
         finally:
-            self._free += taken
+            self._free += reserved
 
 
 def check_containers(body: bytes) -> None:
@@ -65,37 +67,38 @@ def media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-async def read_body(request: Request, take: Callable[[int], None]) -> bytes:
+async def read_body(request: Request, reserve: Callable[[int], None]) -> bytes:
+    """Returns the decompressed body, and calls `reserve` for the memory that it uses."""
     encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
     if encoding not in ("identity", "gzip", "deflate"):
         raise Unsupported(f"Content-Encoding {encoding[:40]!r} is not supported: use gzip or none")
-    sent = await _receive(request, take)
+    sent = await _receive(request, reserve)
     if encoding == "identity":
         return sent
-    body = await off_loop_if_large(len(sent) * 8, lambda: _inflate(sent, encoding))
-    take(max(0, len(body) - len(sent)))
+    body = await off_loop_if_large(len(sent) * 8, lambda: _decompress(sent, encoding))
+    reserve(max(0, len(body) - len(sent)))
     return body
 
 
-async def _receive(request: Request, take: Callable[[int], None]) -> bytes:
+async def _receive(request: Request, reserve: Callable[[int], None]) -> bytes:
     _check_size(int(request.headers.get("content-length", 0)))
     chunks, size = [], 0
     try:
-        async with asyncio.timeout(_LONGEST_UPLOAD_SECONDS):
+        async with asyncio.timeout(_UPLOAD_TIMEOUT_SECONDS):
             async for chunk in request.stream():
                 size += len(chunk)
                 _check_size(size)
-                take(len(chunk))
+                reserve(len(chunk))
                 chunks.append(chunk)
     except TimeoutError:
-        raise Overloaded(f"the body did not arrive in {_LONGEST_UPLOAD_SECONDS} s") from None
+        raise Overloaded(f"the body did not arrive in {_UPLOAD_TIMEOUT_SECONDS} s") from None
     except ClientDisconnect:
-        # Its sender retries, as after any refusal of this kind.
+        # Counted as retryable, because the exporter will send the batch again.
         raise Overloaded("the connection closed before the body had arrived") from None
     return b"".join(chunks)
 
 
-def _inflate(sent: bytes, encoding: str) -> bytes:
+def _decompress(sent: bytes, encoding: str) -> bytes:
     try:
         if encoding == "gzip":
             with igzip.GzipFile(fileobj=io.BytesIO(sent)) as stream:  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""The messages that OTLP answers with, on either transport."""
+"""Builds the OTLP response messages, for both gRPC and HTTP."""
 
 import grpc
 from google.protobuf.duration_pb2 import Duration
@@ -21,8 +21,8 @@ _GRPC_CODES = {
 RETRY_INFO: Message = RetryInfo(retry_delay=Duration(seconds=RETRY_AFTER_SECONDS))
 
 
-def grpc_code(refusal: RequestError) -> grpc.StatusCode:
-    return _GRPC_CODES.get(refusal.status, grpc.StatusCode.INVALID_ARGUMENT)
+def grpc_code(error: RequestError) -> grpc.StatusCode:
+    return _GRPC_CODES.get(error.status, grpc.StatusCode.INVALID_ARGUMENT)
 
 
 def accepted(rejections: Rejections) -> Message:
@@ -33,9 +33,9 @@ def accepted(rejections: Rejections) -> Message:
     return response
 
 
-def refused(refusal: RequestError) -> Message:
-    status = Status(code=grpc_code(refusal).value[0], message=str(refusal))
-    if isinstance(refusal, Unavailable):
+def refused(error: RequestError) -> Message:
+    status = Status(code=grpc_code(error).value[0], message=str(error))
+    if isinstance(error, Unavailable):
         status.details.add().Pack(RETRY_INFO)
     reply: Message = status
     return reply

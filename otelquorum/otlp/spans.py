@@ -1,5 +1,8 @@
-"""A decoded export, the same for both encodings. Attribute values stay unread until asked for, so
-prompts cost nothing, and a broken one harms no other span."""
+"""The span interface that both decoders produce.
+
+Attribute values are parsed only on demand, so prompts cost nothing and a broken value does not
+affect other spans.
+"""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -13,18 +16,21 @@ from otelquorum.common.times import EARLIEST, LATEST
 Scalar = str | int | float | bool | None
 Value = Scalar | tuple[Scalar, ...]
 Attributes = Mapping[str, Any]
-Read = Callable[[Any], Value]  # reads one value out of the attributes
+Read = Callable[[Any], Value]  # parses one raw value of `Attributes`
 
 STATUS_ERROR = 2
 BAD_STATUS = "its status code must be 0, 1 or 2"
 KIND_SERVER, KIND_CLIENT, KIND_PRODUCER, KIND_CONSUMER = 2, 3, 4, 5
 FLAG_PARENT_IS_REMOTE = 0x200
-TRACE_ID_BYTES, SPAN_ID_BYTES = 16, 8
-# OpenTelemetry's entry, with a rejection threshold or the older power of two that is not 0.
+TRACE_ID_BYTES = 16
+SPAN_ID_BYTES = 8
+# The `ot` entry of a tracestate, with a non-zero threshold (`th`) or its older form (`p`).
 _SAMPLED = re.compile(r"(?:^|,)\s*ot=(?:[^,;]*;)*(?:th:0*[1-9a-f]|p:0*[1-9])")
 
 
 class Status(Protocol):
+    """A span's status."""
+
     @property
     def code(self) -> int: ...
     @property
@@ -32,6 +38,8 @@ class Status(Protocol):
 
 
 class Event(Protocol):
+    """A span event."""
+
     @property
     def name(self) -> str | bytes: ...
     @property
@@ -39,6 +47,8 @@ class Event(Protocol):
 
 
 class Link(Protocol):
+    """A link from a span to another span."""
+
     @property
     def trace_id(self) -> bytes: ...
     @property
@@ -46,8 +56,8 @@ class Link(Protocol):
 
 
 class Span(Protocol):
-    """A field that could not be read holds a value that is out of range, and text that is
-    not UTF-8 comes as bytes."""
+    """The span fields that the daemon reads. An unreadable field holds an out-of-range value, and
+    text that is not valid UTF-8 is bytes."""
 
     @property
     def trace_id(self) -> bytes: ...
@@ -81,27 +91,29 @@ class Span(Protocol):
 
 @dataclass(frozen=True)
 class Batch:
+    """The spans of one export request, with the functions that parse their attribute values."""
+
     groups: Iterable[tuple[Attributes, str | bytes, Iterable[Span]]]  # resource, scope's name
     read: Read
-    # The same, with maps and nested lists, as JSON would give them. None: it cannot be read.
+    # Like `read`, but also returns maps and nested lists. None if the value is unreadable.
     read_nested: Callable[[Any], object]
 
 
 @dataclass(frozen=True)
 class Rejections:
-    """What a partial success reports."""
+    """The rejected spans of an export, as reported in an OTLP partial success."""
 
     spans: int = 0
     message: str = ""
 
 
 Decoder = Callable[[bytes], Batch]
-# Returns once the facts are committed, or raises a Refusal.
+# Returns once the facts are committed, or raises a RequestError.
 Export = Callable[[bytes, Decoder], Awaitable[Rejections]]
 
 
 def is_sampled(span: Span) -> bool:
-    """Its trace state says that a sampler kept it with a probability below 1."""
+    """Returns whether the trace state shows a sampling probability below 1."""
     return bool(span.trace_state and _SAMPLED.search(text_of(span.trace_state)))
 
 
@@ -110,6 +122,7 @@ def text_of(given: str | bytes) -> str:
 
 
 def start_of(span: Span) -> int | None:
+    """Returns the span's start time, or its end time if the start is out of range."""
     for time in (span.start_time_unix_nano, span.end_time_unix_nano):
         if EARLIEST <= time < LATEST:
             return time
@@ -121,4 +134,5 @@ def has_failed(span: Span, attributes: Attributes) -> bool:
 
 
 def bad_time(which: str) -> str:
+    """Returns the rejection message for a start or end time that is out of range."""
     return f"its {which} time must be in nanoseconds, between the years 2000 and 2199"

@@ -1,6 +1,6 @@
-"""Reads a span's attributes as a fact's fields. A flag or number sent as text reads the same.
+"""Reads span and resource attributes as typed values. A flag or number may be sent as text.
 
-An error names the attribute, never its value, because errors are stored.
+Error messages name the attribute but never its value, because errors are stored.
 """
 
 from collections.abc import Callable
@@ -24,22 +24,25 @@ _FLAGS: dict[Value, bool] = {
 
 
 class BadValue(Exception):
-    pass
+    """An attribute is missing, or has the wrong type or size."""
 
 
 class Values:
+    """Typed access to one set of attributes."""
+
     def __init__(self, attributes: Attributes, read: Callable[[Any], Value]) -> None:
         self.attributes, self._read = attributes, read
 
     def like(self, attributes: Attributes) -> "Values":
-        """Other attributes of the same export."""
+        """Wraps other attributes of the same export request."""
         return Values(attributes, self._read)
 
     def __contains__(self, key: str) -> bool:
         return key in self.attributes
 
     def loosely(self, key: str) -> str | None:
-        """Any value as text to compare, which is never stored. A list gives its last item."""
+        """Returns any value as text, for matching only; never store it. Of a list, the last
+        item."""
         if key not in self.attributes:
             return None
         value = self._read(self.attributes[key])
@@ -49,12 +52,12 @@ class Values:
 
     @cached_property
     def service(self) -> str:
-        """Of a resource."""
+        """The service name, if these are a resource's attributes."""
         return item_name(self.loosely("service.name") or "unknown_service")
 
     @cached_property
     def origin(self) -> Origin:
-        """Of a resource."""
+        """The service and environment, if these are a resource's attributes."""
         environment = next(filter(None, map(self.loosely, ENVIRONMENT_KEYS)), "")
         return Origin(self.service, environment and item_name(environment))
 
@@ -84,7 +87,7 @@ class Values:
         return item_name(value) if isinstance(value, str | int | float) and value != "" else None
 
     def names(self, key: str, most: int) -> tuple[str, ...]:
-        """From a list, or its JSON text."""
+        """Returns sorted item names from a list attribute, or from the JSON text of a list."""
         value = self._read(self.attributes[key])
         try:
             given = parse_json(value) if isinstance(value, str) else value
@@ -104,7 +107,7 @@ class Values:
         return flag
 
     def count(self, key: str, most: int) -> int:
-        """A whole number from 1, which is also the default."""
+        """Returns a whole number from 1 to `most`, or 1 if the attribute is absent."""
         if key not in self.attributes:
             return 1
         value = self._read(self.attributes[key])

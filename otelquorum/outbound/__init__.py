@@ -1,1 +1,1 @@
-"""What the daemon sends: metrics by remote write, and the webhook."""
+"""What the daemon sends to other servers: metrics by remote write, and notifications."""

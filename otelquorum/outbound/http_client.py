@@ -1,4 +1,4 @@
-"""An HTTP client for one server that the settings name. Its errors never quote a secret."""
+"""The HTTP client for servers named in the settings. Its errors never contain a secret."""
 
 import asyncio
 import base64
@@ -15,18 +15,22 @@ from otelquorum.common import tls
 from otelquorum.common.errors import StartupError
 from otelquorum.settings.outbound import Target
 
-TIMEOUT_SECONDS = 15  # the least that Standard Webhooks gives a receiver
-_LONGEST_ERROR_TEXT = 300
-_ERROR_BYTES_READ = 2**16  # more than is shown, so that the cut splits no secret
+TIMEOUT_SECONDS = 15  # the minimum that Standard Webhooks recommends
+_MAX_ERROR_CHARACTERS = 300
+_ERROR_BYTES_READ = 2**16  # more than is shown, so that secrets are redacted before truncation
 
 
 class RequestFailed(Exception):
+    """A request got no 2xx response. `status` is None if there was no response at all."""
+
     def __init__(self, cause: str, status: int | None = None, retry_after: float = 0) -> None:
         super().__init__(cause)
         self.status, self.retry_after = status, retry_after
 
 
 class HttpClient:
+    """Sends requests to one configured server, with its credentials and TLS settings."""
+
     def __init__(
         self, setting: str, target: Target, connections: int = 1, timeout: float | None = None
     ) -> None:
@@ -38,7 +42,7 @@ class HttpClient:
         if authorization := _authorization(target):
             headers["Authorization"] = authorization
         self._secrets = _secrets(target, authorization)
-        # It follows no redirect, which would take the credentials along, and uses no proxy.
+        # No redirects, which would forward the credentials, and no proxy from the environment.
         self._client = httpx.AsyncClient(
             headers=headers,
             verify=_tls(setting, target),
@@ -50,27 +54,27 @@ class HttpClient:
     async def post(self, body: bytes, headers: Mapping[str, str]) -> None:
         await self._request("POST", "", body, headers, _ERROR_BYTES_READ)
 
-    async def get(self, path: str, headers: Mapping[str, str], most_bytes: int) -> bytes:
-        """Appends `path` to the server's URL."""
-        body = await self._request("GET", path, None, headers, most_bytes)
-        if len(body) >= most_bytes:
-            raise RequestFailed(f"its reply is over {most_bytes // 2**20} MiB", 200)
+    async def get(self, path: str, headers: Mapping[str, str], max_bytes: int) -> bytes:
+        """Returns the response body for `path`, which is appended to the server's URL."""
+        body = await self._request("GET", path, None, headers, max_bytes)
+        if len(body) >= max_bytes:
+            raise RequestFailed(f"its reply is over {max_bytes // 2**20} MiB", 200)
         return body
 
     async def _request(
-        self, method: str, path: str, body: bytes | None, headers: Mapping[str, str], most: int
+        self, method: str, path: str, body: bytes | None, headers: Mapping[str, str], limit: int
     ) -> bytes:
         received = bytearray()
         try:
             async with (
-                asyncio.timeout(2 * self._timeout),  # against a reply that trickles
+                asyncio.timeout(2 * self._timeout),  # an overall limit, for very slow responses
                 self._client.stream(
                     method, self._url + path, content=body, headers=headers
                 ) as reply,
             ):
                 async for chunk in reply.aiter_bytes():
                     received += chunk
-                    if len(received) >= most:
+                    if len(received) >= limit:
                         break
         except (TimeoutError, httpx.TimeoutException):
             raise RequestFailed("it did not answer in time") from None
@@ -78,9 +82,11 @@ class HttpClient:
             raise RequestFailed(self._redacted(_root_cause(error))) from None
         if not reply.is_success:
             status, text = reply.status_code, received[:_ERROR_BYTES_READ].decode(errors="replace")
-            # A refusal of credentials may quote them, in any form.
+            # The body of a 401 or 403 may quote the credentials in a form that we cannot redact.
             shown = (
-                "" if status in (401, 403) else f": {self._redacted(text)[:_LONGEST_ERROR_TEXT]!r}"
+                ""
+                if status in (401, 403)
+                else f": {self._redacted(text)[:_MAX_ERROR_CHARACTERS]!r}"
             )
             raise RequestFailed(f"it answered {status}{shown}", status, _retry_after(reply))
         return bytes(received)
@@ -101,7 +107,8 @@ def _authorization(target: Target) -> str:
 
 
 def _secrets(target: Target, authorization: str) -> list[str]:
-    """Lists the longest first. A server's error may quote one, as `Cannot POST /hook/KEY` does."""
+    """Returns the strings to redact from errors, longest first. A server's error may quote one, as
+    `Cannot POST /hook/KEY` does."""
     url = urlsplit(target.url.get_secret_value())
     password = target.password.get_secret_value() if target.password else ""
     parts = (url.geturl(), url.path, url.query, password, authorization.partition(" ")[2])
@@ -109,7 +116,7 @@ def _secrets(target: Target, authorization: str) -> list[str]:
 
 
 def _root_cause(error: BaseException) -> str:
-    """httpx's own message is often empty, or only says that every attempt failed."""
+    """Describes the innermost exception, because httpx's own message is often empty or generic."""
     while inner := error.__cause__ or error.__context__:
         error = inner.exceptions[0] if isinstance(inner, ExceptionGroup) else inner
     return f"{type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""The order in which series are pushed: a receiver that limits its rate takes only the first."""
+"""Orders series for remote write, so that a rate-limited receiver gets the important ones first."""
 
 from collections.abc import Mapping
 
@@ -7,19 +7,19 @@ from otelquorum.outbound.write_request import Labels
 
 Samples = dict[Labels, float]
 
-# What says that a run ended badly, the most urgent first.
+# The metrics that report a bad run, most urgent first.
 _ALARMS = (
     "otelquorum_last_alarm_timestamp_seconds",
     "otelquorum_false_complete_total",
     "otelquorum_unsupported_claims_total",
     "otelquorum_missed_runs_total",
 )
-_MANY_VALUED = frozenset({"workflow", "service"})  # health has neither label, so it is small
+_HIGH_CARDINALITY_LABELS = frozenset({"workflow", "service"})  # health metrics have neither
 
 
 def prioritised(samples: Mapping[Labels, float]) -> tuple[Samples, Samples]:
-    """The daemon's own series, with its health first and its alarms next; and the graph's edges,
-    each with its series together."""
+    """Splits samples into the daemon's own series (health first, then alarms, then the rest) and
+    the graph's edge series (grouped by edge)."""
     own, edges = [], []
     for labels in samples:
         named = dict(labels)
@@ -29,7 +29,9 @@ def prioritised(samples: Mapping[Labels, float]) -> tuple[Samples, Samples]:
         elif name in _ALARMS:
             own.append((1 + _ALARMS.index(name), labels))
         else:
-            own.append((0 if _MANY_VALUED.isdisjoint(named) else 1 + len(_ALARMS), labels))
+            own.append(
+                (0 if _HIGH_CARDINALITY_LABELS.isdisjoint(named) else 1 + len(_ALARMS), labels)
+            )
     return (
         {labels: samples[labels] for _, labels in sorted(own)},
         {labels: samples[labels] for _, labels in sorted(edges)},

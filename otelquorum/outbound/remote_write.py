@@ -1,4 +1,4 @@
-"""Pushes every series of `/metrics` to Mimir or Prometheus, each interval."""
+"""Pushes the series of `/metrics` to Mimir or Prometheus by remote write, at a fixed interval."""
 
 import asyncio
 import logging
@@ -18,8 +18,8 @@ from otelquorum.settings.outbound import RemoteWrite
 log = logging.getLogger(__name__)
 
 _BACKOFF = Backoff(0.25, 30)
-_LONGEST_RETRY_AFTER = 120.0
-_LOOKBACK_MILLISECONDS = 300_000  # a query sees a sample for this long
+_MAX_RETRY_AFTER_SECONDS = 120.0
+_LOOKBACK_MILLISECONDS = 300_000  # Prometheus' default lookback delta
 _HEADERS = {
     "Content-Encoding": "snappy",
     "Content-Type": "application/x-protobuf",
@@ -27,82 +27,94 @@ _HEADERS = {
 }
 
 
-def next_stamp(last: int, now: int) -> int:
-    """A receiver refuses a stamp that goes back, so a small step of the clock is waited out. After
-    a large one, stamps in the future would hide every series from the rules for as long."""
+def next_timestamp(last: int, now: int) -> int:
+    """Returns the timestamp for the next push, in milliseconds.
+
+    Receivers reject timestamps that go backwards, so after a small clock step back it keeps
+    increasing. After a large step it follows the clock: samples in the future would hide every
+    series from alert rules.
+    """
     return last + 1 if 0 <= last - now < _LOOKBACK_MILLISECONDS else now
 
 
 class RemoteWriter:
-    """It keeps no backlog. Counters and times of alarms are totals, so the first reading after
-    an outage says all that happened, and rules see it as news."""
+    """The background task that pushes metrics.
+
+    It keeps no backlog. Counters and alarm timestamps are cumulative, so the first push after an
+    outage reports everything that happened, and alert rules still fire.
+    """
 
     def __init__(self, settings: RemoteWrite, scraper: Scraper, instance: str) -> None:
         self._client, self._scraper = HttpClient("remote_write", settings), scraper
         self._interval = settings.interval / SECOND
         self._headers = _HEADERS | ({"X-Scope-OrgID": settings.tenant} if settings.tenant else {})
-        self._common = {"job": settings.job, "instance": settings.instance or instance}
+        self._common_labels = {"job": settings.job, "instance": settings.instance or instance}
         self._unsent: deque[bytes] = deque()
         self._series: set[Labels] = set()
-        self._ended: dict[Labels, int] = {}  # with when, until the receiver has been told
-        self._stamp = 0
-        self._failure: str | None = None
+        self._ended: dict[
+            Labels, int
+        ] = {}  # when each vanished; kept until its stale marker is sent
+        self._timestamp = 0
+        self._logged_failure: str | None = None
 
     async def run(self) -> None:
-        failures, next_reading = 0, 0.0
+        failures, next_scrape = 0, 0.0
         while True:
-            if time.monotonic() >= next_reading:
-                next_reading = time.monotonic() + self._interval
-                await self._read()
+            if time.monotonic() >= next_scrape:
+                next_scrape = time.monotonic() + self._interval
+                await self._scrape()
             unsent = len(self._unsent)
             try:
                 await self._send()
             except RequestFailed as failure:
-                if len(self._unsent) < unsent:  # it is throttled, not down: health must not wait
+                if len(self._unsent) < unsent:  # throttled but not down, so retry soon
                     failures = 0
                 failures += 1
-                asked = min(failure.retry_after, _LONGEST_RETRY_AFTER)
+                asked = min(failure.retry_after, _MAX_RETRY_AFTER_SECONDS)
                 await asyncio.sleep(_BACKOFF.delay(failures, asked))
             else:
                 failures = 0
-                await asyncio.sleep(next_reading - time.monotonic())
+                await asyncio.sleep(next_scrape - time.monotonic())
 
-    async def _read(self) -> None:
-        self._stamp = next_stamp(self._stamp, clock.now() // MILLISECOND)
+    async def _scrape(self) -> None:
+        """Scrapes the metrics and replaces the unsent requests. Vanished series get a stale
+        marker."""
+        self._timestamp = next_timestamp(self._timestamp, clock.now() // MILLISECOND)
         families = await self._scraper.families()
 
         def encode() -> list[bytes]:
-            samples = samples_of(families, self._common)
-            ended = self._ended | dict.fromkeys(self._series, self._stamp)
+            samples = samples_of(families, self._common_labels)
+            ended = self._ended | dict.fromkeys(self._series, self._timestamp)
             self._ended = {
                 labels: stamp
                 for labels, stamp in ended.items()
-                if labels not in samples and self._stamp - stamp < _LOOKBACK_MILLISECONDS
+                if labels not in samples and self._timestamp - stamp < _LOOKBACK_MILLISECONDS
             }
             self._series = set(samples)
             own, edges = prioritised(samples | dict.fromkeys(self._ended, STALE))
-            of_edges = bodies(edges, self._stamp)
-            random.shuffle(of_edges)  # so that under a rate limit each has its turn
-            return bodies(own, self._stamp) + of_edges
+            edge_requests = bodies(edges, self._timestamp)
+            random.shuffle(edge_requests)  # or a rate limit would always drop the same edges
+            return bodies(own, self._timestamp) + edge_requests
 
         self._unsent = deque(await asyncio.to_thread(encode))
 
     async def _send(self) -> None:
-        """Raises what is worth a retry."""
-        is_whole = True
+        """Sends the unsent requests. Raises on a retryable failure, and drops a request on any
+        other."""
+        all_sent = True
         while self._unsent:
             try:
                 await self._client.post(self._unsent[0], self._headers)
             except RequestFailed as failure:
                 self._scraper.process.remote_write_failures.inc()
-                kind, is_whole = str(failure.status), False
-                if kind != self._failure:
+                kind, all_sent = str(failure.status), False
+                if kind != self._logged_failure:
                     log.error("remote write failed: %s", failure)
-                    self._failure = kind
+                    self._logged_failure = kind
                 if failure.status is None or failure.status == 429 or failure.status >= 500:
                     raise
             self._unsent.popleft()
         self._ended.clear()
-        if is_whole and self._failure:
+        if all_sent and self._logged_failure:
             log.info("remote write works again")
-            self._failure = None
+            self._logged_failure = None

@@ -1,4 +1,4 @@
-"""Delivers the stored notices of bad and healed runs, signed as Standard Webhooks describes."""
+"""Delivers queued notifications of bad and healed runs to the webhook (Standard Webhooks)."""
 
 import asyncio
 import base64

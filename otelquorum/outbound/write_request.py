@@ -1,4 +1,4 @@
-"""Samples as the bodies of Prometheus remote write 1.0."""
+"""Encodes samples as Prometheus remote write 1.0 requests (snappy-compressed protobuf)."""
 
 import struct
 from collections.abc import Iterable, Mapping
@@ -11,10 +11,10 @@ from prometheus_client.core import Metric
 
 Labels = tuple[tuple[str, str], ...]
 
-STALE: float = struct.unpack(">d", bytes.fromhex("7ff0000000000002"))[0]  # ends a series
+STALE: float = struct.unpack(">d", bytes.fromhex("7ff0000000000002"))[0]  # the stale marker
 _SAMPLES_PER_REQUEST = 2000
 _Field = FieldDescriptorProto
-# Each message's fields, numbered from 1. A name is a repeated message.
+# Each message's fields, numbered from 1. A type given by name is a repeated message.
 _MESSAGES: dict[str, dict[str, Any]] = {
     "WriteRequest": {"timeseries": "TimeSeries"},
     "TimeSeries": {"labels": "Label", "samples": "Sample"},
@@ -41,6 +41,7 @@ WriteRequest = _request_class()
 
 
 def samples_of(families: Iterable[Metric], common: Mapping[str, str]) -> dict[Labels, float]:
+    """Flattens metric families into one value per series, adding the `common` labels."""
     samples = {}
     for family in families:
         for sample in family.samples:
@@ -50,6 +51,7 @@ def samples_of(families: Iterable[Metric], common: Mapping[str, str]) -> dict[La
 
 
 def bodies(samples: Mapping[Labels, float], milliseconds: int) -> list[bytes]:
+    """Returns the request bodies for these samples, all with the same timestamp."""
     pairs, made = list(samples.items()), []
     for first in range(0, len(pairs), _SAMPLES_PER_REQUEST):
         request = WriteRequest()

@@ -1,4 +1,4 @@
-"""Builds the parts, and owns their start and stop."""
+"""Builds the daemon's components, starts them, and shuts them down in order."""
 
 import asyncio
 import gc
@@ -44,9 +44,9 @@ from otelquorum.web.site import Site
 
 log = logging.getLogger(__name__)
 
-_SECONDS_AFTER_A_FAULT = 5
-_LAST_WRITE_SECONDS = 2
-_SECONDS_BETWEEN_HEALTH_CHECKS = 1
+_TASK_RESTART_SECONDS = 5
+_FINAL_WRITE_SECONDS = 2
+_HEALTH_CHECK_SECONDS = 1
 
 
 async def serve(settings: Settings, file: Path | None, *more: ExtensionFactory) -> None:
@@ -58,7 +58,7 @@ async def serve(settings: Settings, file: Path | None, *more: ExtensionFactory) 
     ):
         log.info("otelquorum %s, on %s", version("otelquorum"), database.label)
         daemon = _Daemon(settings, file, listeners, database, (investigator.build, *more))
-        gc.freeze()  # what was loaded so far is never garbage, so spare the collector
+        gc.freeze()  # objects loaded so far live for ever, so the garbage collector can skip them
         gc.set_threshold(50_000, 20, 100)  # an export makes thousands of objects, and no cycles
         await daemon.prepare()
         await daemon.run()
@@ -67,6 +67,8 @@ async def serve(settings: Settings, file: Path | None, *more: ExtensionFactory) 
 
 
 class _Daemon:
+    """The components of one daemon process, wired together."""
+
     def __init__(
         self,
         settings: Settings,
@@ -117,7 +119,7 @@ class _Daemon:
         self._app = site.around(api)
 
     async def prepare(self) -> None:
-        """Judges what the last daemon left in the inbox, and loads the policy and the graph."""
+        """Recovers before serving: repairs clock damage, loads the policy, and loads the graph."""
         writer, was_in_use = self._context.writer, self._context.database.was_in_use
         if was_in_use:
             writer.note_disruption()
@@ -128,7 +130,7 @@ class _Daemon:
         except Unavailable as error:
             raise StartupError(str(error)) from None
         if was_in_use:
-            writer.note_disruption()  # again: that may have taken long, with the listeners closed
+            writer.note_disruption()  # again, as no spans were received during recovery
 
     async def run(self) -> None:
         writer, stopping = self._context.writer, self._context.stopping
@@ -150,8 +152,8 @@ class _Daemon:
         await self._listeners.drain()
         flushing.cancel()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._flusher.store(is_last=True), _LAST_WRITE_SECONDS)
-        await asyncio.to_thread(writer.stop, _LAST_WRITE_SECONDS)
+            await asyncio.wait_for(self._flusher.store(is_last=True), _FINAL_WRITE_SECONDS)
+        await asyncio.to_thread(writer.stop, _FINAL_WRITE_SECONDS)
 
 
 def _outbound(context: Context, scraper: Scraper) -> Extension:
@@ -166,7 +168,7 @@ def _outbound(context: Context, scraper: Scraper) -> Extension:
 
 
 async def _restart_on_error(task: BackgroundTask) -> None:
-    """A fault of ours must not end the sending of metrics or notices in silence."""
+    """Restarts a background task that fails, so that a bug cannot silently stop it for good."""
     while True:
         try:
             await task()
@@ -174,7 +176,7 @@ async def _restart_on_error(task: BackgroundTask) -> None:
             log.warning("a background task will start again: %s", outage)
         except Exception:
             log.exception("a background task failed, and will start again")
-        await asyncio.sleep(_SECONDS_AFTER_A_FAULT)
+        await asyncio.sleep(_TASK_RESTART_SECONDS)
 
 
 def _stop_on_signals(stopping: asyncio.Event) -> None:
@@ -186,8 +188,11 @@ def _stop_on_signals(stopping: asyncio.Event) -> None:
 
 
 def _exit_soon() -> None:
-    """Python would wait for ever on a thread that a frozen database holds. All is answered."""
-    timer = threading.Timer(_LAST_WRITE_SECONDS, os._exit, [0])
+    """Forces the process to exit shortly, in case a thread is stuck on a frozen database.
+
+    Every request has been answered by now, and Python would wait for that thread for ever.
+    """
+    timer = threading.Timer(_FINAL_WRITE_SECONDS, os._exit, [0])
     timer.daemon = True
     timer.start()
 
@@ -199,4 +204,4 @@ async def _report_health(health: Health, listeners: Listeners) -> None:
             await listeners.set_ready(True)
         except Unavailable:
             await listeners.set_ready(False)
-        await asyncio.sleep(_SECONDS_BETWEEN_HEALTH_CHECKS)
+        await asyncio.sleep(_HEALTH_CHECK_SECONDS)

@@ -1,4 +1,4 @@
-"""The two listeners: their sockets, their guard, and their start and stop."""
+"""Binds, starts and drains the gRPC and HTTP listeners, with their TLS and authentication."""
 
 import asyncio
 import logging
@@ -32,11 +32,11 @@ class _HttpServer(uvicorn.Server):
 
 
 class Listeners:
-    """Takes both ports at once, and answers from `start`. Make it inside the event loop."""
+    """Binds both ports when created, and serves after `start`. Create it inside the event loop."""
 
     def __init__(self, settings: Settings) -> None:
         self.authenticator = Authenticator(settings.keyring())
-        self._context = _context(settings.tls) if settings.tls else None
+        self._ssl_context = _server_ssl_context(settings.tls) if settings.tls else None
         self._grpc = GrpcReceiver(self.authenticator.keyring)
         self._socket = self._listen("http", settings.http)
         try:
@@ -49,7 +49,7 @@ class Listeners:
 
     async def start(self, handler: ExportHandler, app: ASGIApp) -> None:
         await self._grpc.start(handler)
-        self._http = _http_server(app, self._context)
+        self._http = _http_server(app, self._ssl_context)
         self._serving = asyncio.create_task(self._http.serve([self._socket]))
         log.info("ready: OTLP/gRPC on %s, HTTP on %s", self._grpc_address, self.url)
 
@@ -79,13 +79,15 @@ class Listeners:
             raise _cannot_listen(name, address, str(error.strerror).partition(" (")[0]) from None
 
     def _check_exposure(self, name: str, address: Address) -> None:
+        """Refuses to listen beyond loopback without authentication, and warns if there is no
+        TLS."""
         if not self.authenticator.keyring.is_protected:
             raise StartupError(
                 f"{name} would listen on {address}, where other machines could read and revise "
                 "runs: set OTELQUORUM_TOKEN to a secret, for the daemon and its clients, or ask "
                 "for client certificates with tls.client_ca_file (see docs/security.md)"
             )
-        if not self._context:
+        if not self._ssl_context:
             log.warning("%s on %s has no TLS, so tokens cross the network as text", name, address)
 
     def _bind_grpc(self, address: Address, files: Tls | None) -> Address:
@@ -99,7 +101,7 @@ class Listeners:
         return resolved._replace(port=port)
 
 
-def _context(files: Tls) -> ssl.SSLContext:
+def _server_ssl_context(files: Tls) -> ssl.SSLContext:
     try:
         return tls.for_server(files.client_ca_file, files.cert_file, files.key_file)
     except tls.BadTls as error:

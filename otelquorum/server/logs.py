@@ -1,4 +1,4 @@
-"""The daemon's log: one line for each event, in UTC, as text or JSON."""
+"""Configures the daemon's logging: one line per event, in UTC, as text or JSON."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""The daemon's settings. A flag beats the environment, which beats the file."""
+"""The daemon's settings. Flags override environment variables, which override the file."""
 
 from otelquorum.settings.model import Settings
 from otelquorum.settings.sources import load_database, load_file_settings, load_settings

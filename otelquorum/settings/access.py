@@ -1,4 +1,4 @@
-"""Where the daemon listens, and who may call it."""
+"""Settings for the listeners, TLS, and the tokens that callers present."""
 
 from collections.abc import Iterator
 from typing import Annotated, Self
@@ -11,15 +11,17 @@ from otelquorum.common.models import StrictModel, Word
 from otelquorum.settings.values import Address, File, HeaderSecret, Listener
 
 
-def _listed(given: object) -> object:
+def _as_word_list(given: object) -> object:
     words = given.replace(",", " ").split() if isinstance(given, str) else given
     return [str(word).lower() for word in words] if isinstance(words, list) else words
 
 
-Scopes = Annotated[list[Scope], BeforeValidator(_listed)]
+Scopes = Annotated[list[Scope], BeforeValidator(_as_word_list)]
 
 
 class Token(StrictModel):
+    """A named bearer token and its scopes."""
+
     name: Word
     token: HeaderSecret | None = None
     token_file: File | None = None
@@ -42,6 +44,8 @@ class Token(StrictModel):
 
 
 class Tls(StrictModel):
+    """The listeners' certificate. With `client_ca_file`, clients must present one too."""
+
     cert_file: File
     key_file: File
     client_ca_file: File | None = None
@@ -49,6 +53,8 @@ class Tls(StrictModel):
 
 
 class AccessSettings(StrictModel):
+    """The top-level keys for listeners and authentication."""
+
     grpc: Listener = Address("127.0.0.1", 4317)
     http: Listener = Address("127.0.0.1", 4318)
     token: HeaderSecret | None = None
@@ -60,7 +66,7 @@ class AccessSettings(StrictModel):
     tls: Tls | None = None
 
     def keyring(self) -> Keyring:
-        tokens = [*self._short_forms(), *self.tokens]
+        tokens = [*self._shorthand_tokens(), *self.tokens]
         keyring = Keyring(self._certificate_scopes(has_tokens=bool(tokens)))
         names: dict[str, str] = {}
         for token in tokens:
@@ -72,7 +78,8 @@ class AccessSettings(StrictModel):
             keyring.add(token.name, secret, token.scopes)
         return keyring
 
-    def _short_forms(self) -> Iterator[Token]:
+    def _shorthand_tokens(self) -> Iterator[Token]:
+        """Yields the tokens that the shorthand keys define, such as `token` and `ingest_token`."""
         if self.token:
             yield Token(name="admin", token=self.token, scopes=list(EVERY_SCOPE))
         for scope in EVERY_SCOPE:

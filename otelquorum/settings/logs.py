@@ -1,4 +1,4 @@
-"""What the daemon logs."""
+"""Settings for the daemon's log."""
 
 from typing import Annotated, Literal
 
@@ -10,5 +10,7 @@ _ANY_CASE = BeforeValidator(lambda given: str(given).lower())
 
 
 class LogSettings(StrictModel):
+    """The top-level keys for logging."""
+
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _ANY_CASE] = "info"
     log_format: Annotated[Literal["text", "json"], _ANY_CASE] = "text"

@@ -1,4 +1,4 @@
-"""Every setting, with its default."""
+"""The complete settings model, with every default."""
 
 from typing import Annotated
 
@@ -33,22 +33,26 @@ def _not_zero(duration: int) -> int:
     return duration
 
 
-_Kept = Annotated[Duration, AfterValidator(_not_zero)]
+_RetentionPeriod = Annotated[Duration, AfterValidator(_not_zero)]
 _Cap = Annotated[int, Field(ge=1)]
 
 
 class DeclaredEdge(StrictModel):
+    """A graph edge that the user declares, because spans do not show it."""
+
     source: Annotated[Text, AfterValidator(_node_id)]
     target: Annotated[Text, AfterValidator(_node_id)]
 
 
 class GraphSettings(StrictModel):
+    """The `graph` section."""
+
     edges: list[DeclaredEdge] = Field(default_factory=list)
     exported_edges: Annotated[int, Field(ge=0)] = EXPORTED_EDGES
 
 
 class Limits(StrictModel):
-    """For each service."""
+    """The `limits` section: caps that apply to each service."""
 
     open_runs: _Cap = ServiceCaps().open_runs
     receipts: _Cap = ServiceCaps().receipts
@@ -56,21 +60,24 @@ class Limits(StrictModel):
     branches: _Cap = ServiceCaps().branches
 
 
-class Deployment(
+class DaemonOnlySettings(
     AccessSettings, OutboundSettings, PageSettings, InvestigateSettings, SupervisorSettings
 ):
-    """What only a running daemon reads. It may need that daemon's environment and files."""
+    """The settings that only a running daemon reads. They may refer to that daemon's environment
+    and files, so offline commands and policy reloads skip them."""
 
 
-class Settings(Deployment, LogSettings):
+class Settings(DaemonOnlySettings, LogSettings):
+    """All settings of the daemon."""
+
     database: SecretStr = SecretStr("sqlite:///otelquorum.db")
     settle: Duration = SettleConfig().settle
     max_hold: Duration = SettleConfig().max_hold
     clock_tolerance: Duration = Tolerances().clock_tolerance
     max_clock_ahead: Duration = Tolerances().max_clock_ahead
     max_pause: Duration = Tolerances().max_pause
-    retention: _Kept = Retention().other
-    complete_retention: _Kept | None = None
+    retention: _RetentionPeriod = Retention().other
+    complete_retention: _RetentionPeriod | None = None
     limits: Limits = Limits()
     workflows: Workflows = Field(default_factory=list)
     frameworks: Frameworks = ()

@@ -1,4 +1,4 @@
-"""Where the daemon sends metrics and verdicts."""
+"""Settings for the servers that the daemon sends metrics and notifications to."""
 
 import base64
 from contextlib import suppress
@@ -11,34 +11,34 @@ from otelquorum.common.models import Duration, StrictModel, Word
 from otelquorum.common.times import MILLISECOND, MINUTE, SECOND
 from otelquorum.settings.values import File, HeaderSecret, HeaderText, Secret, SecretUrl, Url
 
-_SHORTEST_KEY = 24
+_MIN_KEY_BYTES = 24
 
 
-def _often_enough(interval: int) -> int:
+def _check_interval(interval: int) -> int:
     if not 100 * MILLISECOND <= interval <= 2 * MINUTE:
         raise ValueError("must be from 100ms to 2m: a query sees a sample for only 5 minutes")
     return interval
 
 
 def signing_key(secret: SecretStr) -> bytes:
-    """As the libraries of Standard Webhooks read it: base64, with `whsec_` before it or not."""
+    """Decodes a webhook secret as Standard Webhooks does: base64, with an optional `whsec_`."""
     text = secret.get_secret_value().strip().removeprefix("whsec_").rstrip("=")
     with suppress(ValueError):
         key = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
-        if len(key) >= _SHORTEST_KEY:
+        if len(key) >= _MIN_KEY_BYTES:
             return key
     raise ValueError(
-        f"must be the base64 of {_SHORTEST_KEY} bytes or more, as `openssl rand -base64 32` gives"
+        f"must be the base64 of {_MIN_KEY_BYTES} bytes or more, as `openssl rand -base64 32` gives"
     )
 
 
-def _signs(secret: SecretStr) -> SecretStr:
+def _check_signing_key(secret: SecretStr) -> SecretStr:
     signing_key(secret)
     return secret
 
 
 class Target(StrictModel):
-    """Another server. The URL is kept secret because some hold a key."""
+    """The URL and credentials of another server. The URL is a secret, as some contain a key."""
 
     url: SecretUrl
     username: Word | None = None
@@ -50,24 +50,32 @@ class Target(StrictModel):
 
     @field_validator("token")
     @classmethod
-    def _one_way_in(cls, token: SecretStr | None, given: ValidationInfo) -> SecretStr | None:
+    def _check_single_credential(
+        cls, token: SecretStr | None, given: ValidationInfo
+    ) -> SecretStr | None:
         if token and (given.data.get("username") or given.data.get("password")):
             raise ValueError("give a token, or a username and password, not both")
         return token
 
 
 class RemoteWrite(Target):
+    """The `remote_write` section."""
+
     tenant: HeaderText | None = None
-    interval: Annotated[Duration, AfterValidator(_often_enough)] = 15 * SECOND
+    interval: Annotated[Duration, AfterValidator(_check_interval)] = 15 * SECOND
     job: Word = "otelquorum"
     instance: Word | None = None
 
 
 class Webhook(Target):
-    secret: Annotated[Secret, AfterValidator(_signs)]
+    """The `webhook` section."""
+
+    secret: Annotated[Secret, AfterValidator(_check_signing_key)]
 
 
 class OutboundSettings(StrictModel):
+    """The top-level keys for remote write and notifications."""
+
     public_url: Annotated[Url, AfterValidator(lambda url: url.rstrip("/"))] | None = None
     remote_write: RemoteWrite | None = None
     webhook: Webhook | None = None

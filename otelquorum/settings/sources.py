@@ -1,4 +1,4 @@
-"""Reads the settings from the file, the environment and the flags."""
+"""Loads and merges the settings from the file, environment variables and flags."""
 
 import logging
 from collections.abc import Callable, Container, Mapping
@@ -10,17 +10,17 @@ from pydantic import ValidationError
 from otelquorum.common.errors import StartupError
 from otelquorum.common.models import StrictModel, describe, nearest
 from otelquorum.common.yaml_loader import BadDocument, read_document
-from otelquorum.settings.model import Deployment, Settings
+from otelquorum.settings.model import DaemonOnlySettings, Settings
 
 log = logging.getLogger(__name__)
 
 _PREFIX = "OTELQUORUM_"
-# The clients read these.
-_READ_ELSEWHERE = ("url", "config", "ca_file", "cert_file", "key_file")
+# Variables that only the clients read.
+_CLIENT_VARIABLES = ("url", "config", "ca_file", "cert_file", "key_file")
 
 
 def _paths() -> dict[str, tuple[str, ...]]:
-    """Each variable's name, without the prefix, and its key: `webhook_url` is `webhook.url`."""
+    """Maps each variable name, without its prefix, to a key: `webhook_url` is `webhook.url`."""
     paths: dict[str, tuple[str, ...]] = {}
     for key, field in Settings.model_fields.items():
         paths[key] = (key,)
@@ -33,7 +33,7 @@ def _paths() -> dict[str, tuple[str, ...]]:
 def load_settings(
     file: Path | None, environment: Mapping[str, str], flags: Mapping[str, str | None]
 ) -> Settings:
-    """Each source is checked alone, so that an error names the source that holds it."""
+    """Merges all sources. Each is validated alone first, so that an error names its source."""
     values = _checked_file(file, _from_file(file) if file else {})
     given = _from_environment(environment)
     given += [(f"--{key}", (key,), flag) for key, flag in flags.items() if flag is not None]
@@ -48,11 +48,17 @@ def load_settings(
 
 
 def load_file_settings(file: Path | None, has_had_workflows: bool = False) -> Settings:
-    """A file that a program is writing is empty for a moment, and must not end the policy."""
+    """Loads the file's settings, except those that only a running daemon reads.
+
+    With `has_had_workflows`, a file without `workflows` is an error: a file that is being rewritten
+    is briefly empty, and that must not remove the policy.
+    """
     given = _from_file(file) if file else {}
     if has_had_workflows and given.get("workflows") is None:
         raise StartupError(f"{file}: it has no workflows; to end the policy, write `workflows: []`")
-    return Settings.model_validate(_checked_file(file, given, without=Deployment.model_fields))
+    return Settings.model_validate(
+        _checked_file(file, given, without=DaemonOnlySettings.model_fields)
+    )
 
 
 def load_database(file: Path | None, environment: Mapping[str, str], flag: str | None) -> str:
@@ -68,12 +74,12 @@ def _checked_file(
 
 
 def _checked(values: dict[str, Any], locate: Callable[[str], str]) -> dict[str, Any]:
-    """A section's missing key is no fault yet: another source may give it."""
+    """Validates one source. A section may lack a required key, as another source may supply it."""
     try:
         checked = Settings.model_validate(values)
     except ValidationError as error:
-        if faults := [e for e in error.errors() if (e["type"], len(e["loc"])) != ("missing", 2)]:
-            raise StartupError(locate(describe(faults))) from None
+        if problems := [e for e in error.errors() if (e["type"], len(e["loc"])) != ("missing", 2)]:
+            raise StartupError(locate(describe(problems))) from None
         return values
     return values | {"workflows": checked.workflows} if "workflows" in values else values
 
@@ -104,7 +110,7 @@ def _from_environment(environment: Mapping[str, str]) -> list[tuple[str, tuple[s
     paths, given = _paths(), []
     for name, value in environment.items():
         key = name.removeprefix(_PREFIX).lower()
-        if not name.startswith(_PREFIX) or not value or key in _READ_ELSEWHERE:
+        if not name.startswith(_PREFIX) or not value or key in _CLIENT_VARIABLES:
             continue
         if key in paths:
             given.append((_PREFIX + key.upper(), paths[key], value))

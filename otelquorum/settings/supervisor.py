@@ -1,4 +1,4 @@
-"""The supervisor's repository, checks and agents."""
+"""Settings for the supervisor: its repository, checks and agents."""
 
 import re
 import shlex
@@ -53,9 +53,9 @@ def _not_blank(command: str) -> str:
     return command
 
 
-def _at_least(least: int, said: str, value: int) -> int:
-    if value < least:
-        raise ValueError(f"must be at least {said}")
+def _at_least(minimum: int, minimum_text: str, value: int) -> int:
+    if value < minimum:
+        raise ValueError(f"must be at least {minimum_text}")
     return value
 
 
@@ -71,7 +71,7 @@ _Check = Annotated[
     BeforeValidator(lambda c: shlex.join(map(str, c)) if isinstance(c, list) else c),
 ]
 _RepositoryPath = Annotated[Word, AfterValidator(_in_repository)]
-_Wait = Annotated[Duration, AfterValidator(partial(_at_least, SECOND, "1s"))]
+_Timeout = Annotated[Duration, AfterValidator(partial(_at_least, SECOND, "1s"))]
 _Memory = Annotated[ByteSize, AfterValidator(partial(_at_least, 10**7, "10MB; give a unit"))]
 
 
@@ -88,15 +88,21 @@ class Program(StrictModel):
 
 
 class Agent(Program):
+    """A worker agent."""
+
     name: Annotated[Word, AfterValidator(_agent_name)]
 
 
 class PermissionRules(StrictModel):
+    """The kinds of tool call that are allowed or denied without asking a person."""
+
     allow: list[ToolKind] = Field(default_factory=list)
     deny: list[ToolKind] = Field(default_factory=list)
 
 
 class Supervisor(StrictModel):
+    """The `supervisor` section."""
+
     repository: LocalPath
     agents: Annotated[list[Agent], Field(min_length=1, max_length=200)]
     lead: Program | None = None
@@ -111,10 +117,10 @@ class Supervisor(StrictModel):
     max_retries: Annotated[int, Field(ge=0)] = 3
     max_memory: _Memory = ByteSize(4 * 2**30)
     tick: Duration = SECOND
-    task_timeout: _Wait = 2 * HOUR
-    stall_timeout: _Wait = 15 * MINUTE
-    check_timeout: _Wait = 30 * MINUTE
-    guard_timeout: _Wait = 30 * SECOND
+    task_timeout: _Timeout = 2 * HOUR
+    stall_timeout: _Timeout = 15 * MINUTE
+    check_timeout: _Timeout = 30 * MINUTE
+    guard_timeout: _Timeout = 30 * SECOND
 
     @property
     def programs(self) -> dict[str, Program]:
@@ -134,4 +140,6 @@ class Supervisor(StrictModel):
 
 
 class SupervisorSettings(StrictModel):
+    """The top-level key for the supervisor."""
+
     supervisor: Supervisor | None = None

@@ -1,4 +1,4 @@
-"""The types of values that several settings share."""
+"""Validated value types that several settings share: addresses, URLs, secrets and paths."""
 
 import os
 import re
@@ -10,11 +10,13 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr
 
 from otelquorum.common.models import check_text, scalar_as_text
 
-_LONGEST_PATH = 4096
+_MAX_PATH_LENGTH = 4096
 _ADDRESS = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+)):([0-9]{1,5})")
 
 
 class Address(NamedTuple):
+    """A host and port to listen on."""
+
     host: str
     port: int
 
@@ -49,12 +51,12 @@ def _url(given: str) -> str:
 
 
 def _expanded(path: Path) -> Path:
-    check_text(str(path), _LONGEST_PATH)
+    check_text(str(path), _MAX_PATH_LENGTH)
     return Path(os.path.expanduser(path))  # noqa: PTH111 - pathlib's raises for an unknown user
 
 
 def _existing(path: Path) -> Path:
-    # The path is not repeated: a key's own text is sometimes given in its place.
+    # The error omits the path, because people sometimes paste a private key in its place.
     try:
         path.open("rb").close()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What the page links to."""
+"""Settings for the web UI."""
 
 from typing import Annotated
 
@@ -15,4 +15,6 @@ def _names_the_trace(template: str) -> str:
 
 
 class PageSettings(StrictModel):
+    """The top-level keys for the web UI: `trace_url` is the template for links to traces."""
+
     trace_url: Annotated[Url, AfterValidator(_names_the_trace)] | None = None

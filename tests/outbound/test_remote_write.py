@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from otelquorum.common.errors import StartupError
 from otelquorum.outbound.priority import prioritised
-from otelquorum.outbound.remote_write import next_stamp
+from otelquorum.outbound.remote_write import next_timestamp
 from otelquorum.outbound.write_request import WriteRequest
 from otelquorum.settings import load_settings
 from tests.support import spans
@@ -212,7 +212,7 @@ def test_health_goes_before_alarms_and_alarms_before_a_workflow_s_other_series()
 def test_stamps_wait_out_a_small_step_back_of_the_clock_and_follow_a_large_one():
     now = 10**12
     lasts = (now - 15_000, now, now + 6000, now + 3_600_000)
-    assert [next_stamp(last, now) - now for last in lasts] == [0, 1, 6001, 0]
+    assert [next_timestamp(last, now) - now for last in lasts] == [0, 1, 6001, 0]
 
 
 def test_a_target_that_hangs_holds_up_neither_ingest_nor_the_stop(start):
