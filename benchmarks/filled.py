@@ -106,7 +106,7 @@ def _copy(model: RunRecord, key: int, number: int, later: int, chance: random.Ra
         row.verdict, "claimed_at", "claim_received_at", "frozen_at", "deadline", "valid_until"
     )
     verdict = replace(row.verdict, trace_ids=[trace_id], **times)
-    times = moved(row, "created_at", "standing_since", "due_at", "kept_from")
+    times = moved(row, "created_at", "settling_since", "due_at", "kept_from")
     return RunRecord(
         replace(row, id=key, run_id=f"run-{number}", verdict=verdict, **times),
         [

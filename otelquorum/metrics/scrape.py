@@ -66,7 +66,7 @@ class Scraper:
             DeliveryMetrics(
                 marks,
                 stored.next_due(),
-                stored.count_set_aside(),
+                stored.count_dead_letters(),
                 queue.count(),
                 queue.oldest(),
                 clock.now(),

@@ -1,4 +1,4 @@
-"""One branch's status. The numbered steps are those of docs/verdicts.md."""
+"""Computes one branch's status. The numbered steps are those of docs/verdicts.md."""
 
 from math import inf
 from typing import NamedTuple
@@ -9,11 +9,13 @@ from otelquorum.quorum.manifest import Branch
 from otelquorum.quorum.states import BranchStatus
 
 _NOT_DONE = ("missing", "stale", "failed")
-_TOLERANCES_BETWEEN_SERVICES = 4  # they read different clocks
+_REMOTE_TOLERANCE_FACTOR = 4  # another service has another clock
 _EXPORT_DELAY = 5 * SECOND  # of OpenTelemetry's batch span processor
 
 
 class BranchContext(NamedTuple):
+    """What a branch's status depends on, apart from its own receipts."""
+
     frozen_at: int
     origin: Origin | None  # the parent's
     claim: Claim | None
@@ -31,43 +33,44 @@ class Order(NamedTuple):
 def judge_branch(
     branch: Branch, receipts: list[Receipt], context: BranchContext, order: Order
 ) -> tuple[BranchStatus, list[Receipt]]:
-    """Gives the status, and the successes that it rests on."""
+    """Returns a branch's status, and the successful receipts that support it."""
     _, _, claim, now, tolerance = context
     predecessor, successor = order
-    objection, speaking = _hear(branch, receipts, context, predecessor)  # steps 1 to 3
-    if objection:
-        return objection, []
+    decided, counted = _select_receipts(branch, receipts, context, predecessor)  # steps 1 to 3
+    if decided:
+        return decided, []
 
     if branch.max_age is not None:  # step 4
         oldest = (claim.at if claim else now) - branch.max_age
-        speaking = [r for r in speaking if r.at >= oldest]
-        if not speaking:
+        counted = [r for r in counted if r.at >= oldest]
+        if not counted:
             return "stale", []
 
-    if [r for r in speaking if r.inconclusive]:  # step 5
-        return "not_verified", speaking
-    if branch.evidence != "span" and not is_proven(speaking):
-        return "not_verified" if any(r.digest for r in speaking) else "no_digest", speaking
+    if [r for r in counted if r.inconclusive]:  # step 5
+        return "not_verified", counted
+    if branch.evidence != "span" and not is_proven(counted):
+        return "not_verified" if any(r.digest for r in counted) else "no_digest", counted
 
     if successor:  # step 6
         in_time = [r for r in receipts if _ends_before(r, successor, tolerance)]
         if not _is_done(branch, in_time, context, None):
-            return "out_of_order", speaking
+            return "out_of_order", counted
 
     if claim and claim.status == "success":  # step 7
         in_time = [r for r in receipts if _is_in_time(r, claim, tolerance)]
         if len(in_time) < len(receipts) and not _is_done(branch, in_time, context, predecessor):
-            return "late", speaking
+            return "late", counted
 
-    return "covered", speaking
+    return "covered", counted
 
 
 def is_current(receipt: Receipt, context: BranchContext) -> bool:
-    """It is not older than the freeze. A span inside its parent cannot be, whatever its clock."""
+    """Whether a receipt is no older than the freeze. One derived from a span inside its parent
+    always is, whatever its clock says."""
     early = context.frozen_at - receipt.at
     if early <= context.tolerance or receipt.derived:
         return True
-    allowed = _TOLERANCES_BETWEEN_SERVICES * context.tolerance
+    allowed = _REMOTE_TOLERANCE_FACTOR * context.tolerance
     return early <= allowed and _is_remote(receipt, context.origin)
 
 
@@ -79,7 +82,7 @@ def _is_in_time(receipt: Receipt, claim: Claim, tolerance: int) -> bool:
     claim_ahead = max(0, claim.at - claim.received_at)
     if receipt.at - receipt.received_at > claim_ahead + tolerance:
         late = min(late, receipt.received_at - _EXPORT_DELAY - (claim.at - claim_ahead))
-    return late <= _TOLERANCES_BETWEEN_SERVICES * tolerance
+    return late <= _REMOTE_TOLERANCE_FACTOR * tolerance
 
 
 def _is_remote(receipt: Receipt, parent: Origin | None) -> bool:
@@ -90,7 +93,7 @@ def _is_done(
     branch: Branch, receipts: list[Receipt], context: BranchContext, predecessor: Receipt | None
 ) -> bool:
     conclusive = [r for r in receipts if not r.inconclusive]
-    return _hear(branch, conclusive, context, predecessor)[0] not in _NOT_DONE
+    return _select_receipts(branch, conclusive, context, predecessor)[0] not in _NOT_DONE
 
 
 def _starts_after(receipt: Receipt, predecessor: Receipt, tolerance: int) -> bool:
@@ -113,10 +116,10 @@ def is_proven(receipts: list[Receipt]) -> bool:
     return bool([r for r in receipts if r.verified and r.digest])
 
 
-def _hear(
+def _select_receipts(
     branch: Branch, receipts: list[Receipt], context: BranchContext, predecessor: Receipt | None
 ) -> tuple[BranchStatus | None, list[Receipt]]:
-    """Steps 1 to 3: the status that they give, or else the successes that speak."""
+    """Steps 1 to 3. Returns a status if they decide one, or else the successes that count."""
     current = [r for r in receipts if is_current(r, context)]
     if not current:
         return "stale" if any(r.status == "succeeded" for r in receipts) else "missing", []
@@ -131,10 +134,10 @@ def _hear(
         ]
         if not current:
             return "stale", []
-    speaking = _by_authority(branch, current) if len(current) > 1 else current
+    counted = _by_authority(branch, current) if len(current) > 1 else current
 
-    successes = [r for r in speaking if r.status == "succeeded"]
-    has_failure = len(successes) < len(speaking)
+    successes = [r for r in counted if r.status == "succeeded"]
+    has_failure = len(successes) < len(counted)
     if len(successes) > 1 and len({r.digest for r in successes if r.digest}) > 1:
         return "conflict", []
     if has_failure:

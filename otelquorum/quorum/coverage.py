@@ -1,5 +1,8 @@
-"""What a run owes as things stand, and the status of each part. Facts can only add to what is
-owed: even a discarded receipt still shows that its item exists, or that its branch ran."""
+"""Computes what a run currently owes, and the status of each branch.
+
+Facts can only add to what is owed: even a discarded receipt still shows that its item exists, or
+that its branch ran.
+"""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -9,7 +12,7 @@ from msgspec.structs import replace
 from otelquorum.common.models import item_name
 from otelquorum.quorum.branch import BranchContext, Order, is_current, is_proven, judge_branch
 from otelquorum.quorum.facts import Receipt
-from otelquorum.quorum.items import sum_up
+from otelquorum.quorum.items import fan_out_status
 from otelquorum.quorum.manifest import Branch, Manifest
 from otelquorum.quorum.run_facts import RunFacts
 from otelquorum.quorum.states import Assurance, BranchStatus, BranchVerdict, Items
@@ -25,19 +28,20 @@ class Shortfall(NamedTuple):
 
 
 class Coverage:
+    """The status of every branch of one run, and the quorums that are not met."""
+
     def __init__(self, run: RunFacts, now: int, tolerance: int) -> None:
         self.branches: list[BranchVerdict] = []
         self.shortfalls: list[Shortfall] = []
         self.assurance: Assurance = "outcome"
-        self.is_order_broken = (
-            False  # a step was taken though a branch that guards it is not covered
-        )
+        # A step ran although a branch that must come `before` it is not covered.
+        self.is_order_broken = False
         self.expiries: list[int] = []  # when `max_age` next leaves a receipt out
         self.outdated: set[str] = set()  # the branches that are stale because of their `after`
-        self._unseen: set[str] = set()  # the branches that rest on a result that was not visible
+        self._without_visible_result: set[str] = set()
         if run.manifest is None or run.frozen_at is None:
             return
-        self._dossier = run
+        self._run = run
         self._context = BranchContext(run.frozen_at, run.origin, run.claim, now, tolerance)
         self._receipts: defaultdict[str, list[Receipt]] = defaultdict(list)
         for receipt in run.receipts:
@@ -75,27 +79,29 @@ class Coverage:
         if order.successor and status != "covered":
             is_owed = is_owed or bool(self._seen[branch.id])
             self.is_order_broken |= is_owed or status == "declined"
-        return BranchVerdict(branch.id, is_owed, status, items, branch.id not in self._unseen)
+        return BranchVerdict(
+            branch.id, is_owed, status, items, branch.id not in self._without_visible_result
+        )
 
     def _status(self, branch: Branch, receipts: list[Receipt], order: Order) -> BranchStatus:
-        status, grounds = judge_branch(branch, receipts, self._context, order)
+        status, evidence = judge_branch(branch, receipts, self._context, order)
         if status == "stale" and order.predecessor:
             regardless, _ = judge_branch(branch, receipts, self._context, _ANY_ORDER)
             if regardless != "stale":
                 self.outdated.add(branch.id)
-        if [r for r in grounds if not r.result_visible]:
-            self._unseen.add(branch.id)
-        if branch.evidence == "span" and status == "covered" and not is_proven(grounds):
+        if [r for r in evidence if not r.result_visible]:
+            self._without_visible_result.add(branch.id)
+        if branch.evidence == "span" and status == "covered" and not is_proven(evidence):
             self.assurance = "activity"
-        if branch.max_age is not None and grounds:
-            self.expiries.append(min(receipt.at for receipt in grounds) + branch.max_age)
+        if branch.max_age is not None and evidence:
+            self.expiries.append(min(receipt.at for receipt in evidence) + branch.max_age)
         return status
 
     def _judge_items(
         self, branch: Branch, receipts: list[Receipt], order: Order
     ) -> tuple[BranchStatus, Items]:
-        declared = self._dossier.declared.get(branch.id)
-        started = self._dossier.started.get(branch.id, ())
+        declared = self._run.declared.get(branch.id)
+        started = self._run.started.get(branch.id, ())
         # 0.1.0 stored keys unredacted. The facts stay so, because a resolution names them by id.
         reported = (r.item and item_name(r.item) for r in self._seen[branch.id])
         by_item: dict[str | None, list[Receipt]] = {
@@ -105,11 +111,11 @@ class Coverage:
             if (key := receipt.item and item_name(receipt.item)) in by_item:
                 by_item[key].append(receipt)
         statuses = {item: self._status(branch, own, order) for item, own in by_item.items() if item}
-        counts = self._dossier.counts.get(branch.id, [])
-        return sum_up(branch, statuses, declared, counts, by_item.get(None, []))
+        counts = self._run.counts.get(branch.id, [])
+        return fan_out_status(branch, statuses, declared, counts, by_item.get(None, []))
 
     def _order(self, branch: Branch) -> Order:
-        """Any attempt counts, good or bad."""
+        """Finds the attempts, failed ones too, that the branch must follow and precede."""
         earlier = (receipt for name in branch.after for receipt in self._seen[name])
         later = (receipt for name in branch.before for receipt in self._seen[name])
         return Order(
@@ -118,11 +124,11 @@ class Coverage:
         )
 
     def _after_decline(self, branch: Branch, receipts: list[Receipt]) -> BranchStatus | None:
-        declines = [d.at for d in self._dossier.declines if d.branch_id == branch.id]
+        declines = [d.at for d in self._run.declines if d.branch_id == branch.id]
         if not declines:
             return None
         declined_at = max(declines)
-        asked_again = min((at for at in self._dossier.pauses if at > declined_at), default=None)
+        asked_again = min((at for at in self._run.pauses if at > declined_at), default=None)
         unasked = [r for r in receipts if asked_again is None or r.started_at < asked_again]
         # A framework may give a held call a good span, so before the decline that shows nothing.
         if any(r.status == "succeeded" and (r.at > declined_at or not r.derived) for r in unasked):

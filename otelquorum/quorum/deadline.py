@@ -1,4 +1,4 @@
-"""When a run's time is up. A timeout stands still while the parent is paused."""
+"""Computes a run's deadline. A timeout does not count the time for which the parent is paused."""
 
 from bisect import bisect_left
 
@@ -8,12 +8,12 @@ from otelquorum.quorum.run_facts import RunFacts
 def is_paused(run: RunFacts) -> bool:
     if run.claim or not run.pauses:
         return False
-    return max(run.pauses) > max(_goings_on(run))
+    return max(run.pauses) > max(_resume_times(run))
 
 
-def _goings_on(run: RunFacts) -> list[int]:
-    """A pause also ends when the parent freezes again, or starts the work that it waited for:
-    a forgotten resume must not hide the rest of the run."""
+def _resume_times(run: RunFacts) -> list[int]:
+    """Returns the times that end a pause: a resume, a new freeze, or the start of the work that it
+    waited for. A forgotten resume must not hide the rest of the run."""
     branches = run.manifest.branches if run.manifest else []
     gated = {branch.id for branch in branches if branch.approval}
     work = (r.started_at for r in run.receipts if not gated or r.branch_id in gated)
@@ -21,8 +21,8 @@ def _goings_on(run: RunFacts) -> list[int]:
 
 
 def deadline_of(run: RunFacts, max_pause: int) -> int | None:
-    """A pause that nobody has ended gets `max_pause`. One that did end counts in full, however
-    long it was, so that a late approval leaves time for the work."""
+    """Returns the deadline, extended by pauses. An open pause adds `max_pause`. One that has ended
+    adds its whole length, so that a late approval leaves time for the work."""
     if run.manifest is None or run.frozen_at is None:
         return None
     if run.missed:
@@ -31,7 +31,7 @@ def deadline_of(run: RunFacts, max_pause: int) -> int | None:
     if not run.pauses or run.manifest.timeout is None:
         return deadline
 
-    endings = sorted([*_goings_on(run), *([run.claim.at] if run.claim else [])])
+    endings = sorted([*_resume_times(run), *([run.claim.at] if run.claim else [])])
     running_since = run.frozen_at
     for paused_at in sorted(set(run.pauses)):
         if running_since <= paused_at <= deadline:

@@ -1,4 +1,4 @@
-"""The finding of each verdict reason, in words. `reasons.py` joins it to the cure."""
+"""Writes the first half of a verdict's explanation: what is wrong. `reasons.py` adds the cure."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from otelquorum.quorum.states import BranchVerdict, Tolerances
 
 
 class Judged(NamedTuple):
-    """What an explanation is written from."""
+    """The inputs from which a run's explanation is written."""
 
     run: RunFacts
     coverage: Coverage
@@ -35,12 +35,12 @@ def quorum_met(judged: Judged) -> str:
     covered = covered_text(judged.branches)
     if not judged.run.claim:
         return f"So far {covered}"
-    said = f"The parent claimed success, and {covered}"
+    text = f"The parent claimed success, and {covered}"
     if unseen := [b.id for b in judged.branches if b.status == "covered" and not b.result_visible]:
-        said += f"; the results of {names(unseen)} were not visible in the spans"
+        text += f"; the results of {names(unseen)} were not visible in the spans"
     if any(loss.cause == "sampled" for loss in judged.run.losses):
-        said += "; the workflow's spans are sampled, so other runs go unjudged"
-    return said
+        text += "; the workflow's spans are sampled, so other runs go unjudged"
+    return text
 
 
 def awaiting_receipts(judged: Judged) -> str:
@@ -90,12 +90,12 @@ def declined(judged: Judged) -> str:
 
 
 def sampled(judged: Judged) -> str:
-    return f"{_unheard(judged)}, but the spans are sampled, so that proves nothing"
+    return f"{_nothing_arrived(judged)}, but the spans are sampled, so that proves nothing"
 
 
 def restored(judged: Judged) -> str:
     cause = "the database was restored from a backup, which may lack those facts"
-    return f"{_unheard(judged)}, but {cause}"
+    return f"{_nothing_arrived(judged)}, but {cause}"
 
 
 def invalid_manifest(judged: Judged) -> str:
@@ -115,8 +115,8 @@ def conflicting_manifests(judged: Judged) -> str:
 
 
 def no_manifest(judged: Judged) -> str:
-    heard = _sorted_names(receipt.branch_id for receipt in judged.run.receipts)
-    return "No manifest says what is owed" + (f", though {heard} reported" if heard else "")
+    reported = _sorted_names(receipt.branch_id for receipt in judged.run.receipts)
+    return "No manifest says what is owed" + (f", though {reported} reported" if reported else "")
 
 
 def run_id_reused(judged: Judged) -> str:
@@ -199,7 +199,7 @@ def _ending(run: RunFacts, is_expired: bool) -> str:
     return "The deadline passed, and" if is_expired else "The parent has not ended, and"
 
 
-def _unheard(judged: Judged) -> str:
+def _nothing_arrived(judged: Judged) -> str:
     return "Nothing was heard of " + (wanted_text(judged.coverage) or "the parent's end")
 
 

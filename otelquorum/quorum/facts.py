@@ -1,4 +1,4 @@
-"""The facts about a run. Those that a sender states form a set that only grows.
+"""The kinds of fact about a run. Those that a sender states are only ever added, never changed.
 
 The field names and tags here are the stored format: a change needs a migration.
 """
@@ -15,6 +15,7 @@ from otelquorum.quorum.states import State
 ClaimStatus = Literal["success", "error"]
 ReceiptStatus = Literal["succeeded", "failed"]
 
+# What a bad fact is about.
 Flaw = Literal["manifest", "receipt", "claim", "ancestry", "shed"]
 
 # How an agent stopped early, although it returned as usual.
@@ -48,31 +49,34 @@ class _Fact(
     received_at: int
     trace_id: str | None = None  # None: it came through the API
     dated: bool = True  # False: it came with no time, and `at` is its arrival
-    derived: bool = False  # by the policy, which takes it back if later spans say otherwise
+    derived: bool = False  # by the policy, which retracts it if later spans say otherwise
     origin: Origin | None = None
 
     def content(self) -> tuple[Hashable, ...]:
-        """What the fact says, apart from when."""
+        """Returns the fields that identify the fact, apart from its time and sender."""
         return ()
 
-    def reading(self) -> Hashable:
-        """What a policy read from other spans. It may change, so it is no part of the id."""
+    def derived_fields(self) -> Hashable:
+        """Returns the fields that a policy derived from other spans. Later spans may change them,
+        so they are no part of `id`."""
         return None
 
     def identity(self) -> Hashable:
-        """Equal for a fact and its repeat."""
-        reading = self.reading() if self.derived else None
+        """Returns a key that is equal for a fact and its duplicates."""
+        derived_fields = self.derived_fields() if self.derived else None
         sender = self.trace_id or self.origin
-        return (type(self), self.dated and self.at, sender, self.content(), reading)
+        return (type(self), self.dated and self.at, sender, self.content(), derived_fields)
 
     @property
     def id(self) -> str:
-        """The name by which a resolution discards it. It is the same however the fact travelled."""
-        said = msgspec.json.encode((type(self).__name__, self.at, self.content()))
-        return hashlib.sha256(said).hexdigest()[:16]
+        """The id by which a resolution discards the fact. It is the same by span and by API."""
+        encoded = msgspec.json.encode((type(self).__name__, self.at, self.content()))
+        return hashlib.sha256(encoded).hexdigest()[:16]
 
 
 class Freeze(_Fact, kw_only=True, frozen=True):
+    """The start of a run, which fixes its manifest."""
+
     manifest: str
     presumed: bool = False  # the parent's span never arrived, and orphaned spans stand for it
     out_of_scope: bool = False  # the policy has this workflow, but for other resources
@@ -80,11 +84,13 @@ class Freeze(_Fact, kw_only=True, frozen=True):
     def content(self) -> tuple[Hashable, ...]:
         return (parse_manifest(self.manifest).digest,)
 
-    def reading(self) -> Hashable:
+    def derived_fields(self) -> Hashable:
         return self.presumed
 
 
 class Receipt(_Fact, kw_only=True, frozen=True):
+    """The outcome of one attempt at one branch."""
+
     branch_id: str
     status: ReceiptStatus
     started_at: int
@@ -100,7 +106,7 @@ class Receipt(_Fact, kw_only=True, frozen=True):
     result_visible: bool = True
     stop_reason: StopReason | None = None
 
-    def reading(self) -> Hashable:
+    def derived_fields(self) -> Hashable:
         return (self.turn, self.checked, self.inconclusive, self.result_visible, self.stop_reason)
 
     def content(self) -> tuple[Hashable, ...]:
@@ -117,14 +123,16 @@ class Receipt(_Fact, kw_only=True, frozen=True):
 
 
 class Claim(_Fact, kw_only=True, frozen=True):
+    """The parent's end, with the outcome that it claims."""
+
     status: ClaimStatus
     stop_reason: StopReason | None = None
-    presumed: bool = False  # it is a stream's, whose end no span marks
+    presumed: bool = False  # the parent returned a stream, and no span marks its end
 
     def content(self) -> tuple[Hashable, ...]:
         return (self.status,)
 
-    def reading(self) -> Hashable:
+    def derived_fields(self) -> Hashable:
         return self.stop_reason
 
 
@@ -159,7 +167,8 @@ class Decline(_Fact, kw_only=True, frozen=True):
 
 
 class Sighting(_Fact, kw_only=True, frozen=True):
-    """A sign of a missing branch that is no evidence. It changes only the explanation."""
+    """A hint of what became of a missing branch. It covers nothing, and changes only the
+    explanation."""
 
     branch_id: str
     how: Literal["outside_parent", "other_trace", "other_environment", "requested", "no_messages"]
@@ -174,7 +183,7 @@ class DataLoss(_Fact, kw_only=True, frozen=True):
 
     cause: Literal["sampled", "restored"]
     branch_id: str | None = None  # None: any branch, and the parent
-    whole_traces: bool = False  # other runs are lost, and this one lacks nothing for it
+    whole_traces: bool = False  # whole traces are dropped, so this run lost nothing
 
     def content(self) -> tuple[Hashable, ...]:
         return (self.cause, self.branch_id, self.whole_traces)
@@ -187,7 +196,7 @@ class Missed(_Fact, kw_only=True, frozen=True):
 
 
 class Pause(_Fact, kw_only=True, frozen=True):
-    """The parent stopped for a person. That is no claim."""
+    """The parent stopped to wait for a person. This is not a claim."""
 
 
 class Resume(_Fact, kw_only=True, frozen=True):
@@ -195,8 +204,8 @@ class Resume(_Fact, kw_only=True, frozen=True):
 
 
 class BadFact(_Fact, kw_only=True, frozen=True):
-    """What is left of a span that could not be read, placed in its run, or kept. It may hide
-    a failure."""
+    """Stands in for a span that could not be read, placed in its run, or stored. That span may have
+    been a failure, so the run is uncertain."""
 
     about: Flaw
     problem: str
@@ -222,6 +231,8 @@ class Revision(_Fact, kw_only=True, frozen=True):
 
 
 class Resolution(_Fact, kw_only=True, frozen=True):
+    """An operator's decision to discard the facts with these ids."""
+
     discard: tuple[str, ...]
     reason: str
     approved_by: str

@@ -36,7 +36,7 @@ _LOST = "the work never ran, or its spans were lost or never flushed"
 
 
 def names(ids: list[str], joint: str = "and") -> str:
-    """Quotes each id, so that none can pass for a part of the sentence."""
+    """Lists ids in a sentence. Each is quoted, so that none can pass for a part of the sentence."""
     shown = [repr(name) for name in ids[:_NAMES_SHOWN]]
     if len(ids) > _NAMES_SHOWN:
         shown.append(f"{len(ids) - _NAMES_SHOWN} more")
@@ -44,6 +44,7 @@ def names(ids: list[str], joint: str = "and") -> str:
 
 
 def covered_text(branches: list[BranchVerdict]) -> str:
+    """Says which branches are covered."""
     covered = names([b.id for b in branches if b.status == "covered"])
     for branch in branches[:_NAMES_SHOWN]:
         if branch.status == "covered" and branch.items and not branch.items.declared:
@@ -55,6 +56,7 @@ def covered_text(branches: list[BranchVerdict]) -> str:
 
 
 def wanted_text(coverage: Coverage) -> str:
+    """Lists what the run still owes, without saying why."""
     owed = coverage.owed
     parts = [names([b.id for b in owed if not (b.items and b.items.uncovered)])]
     parts += [
@@ -66,6 +68,7 @@ def wanted_text(coverage: Coverage) -> str:
 
 
 def gaps_text(run: RunFacts, coverage: Coverage) -> str:
+    """Says what is wrong with each gap."""
     assert run.manifest is not None
     rules = run.manifest.by_id
     owed = coverage.owed
@@ -75,12 +78,12 @@ def gaps_text(run: RunFacts, coverage: Coverage) -> str:
         for b in owed
         if b.items or rules[b.id].required_if or b.status == "out_of_order" or b.id in details
     ]
-    told = {b.id for b in special[:_NAMES_SHOWN]}
+    described = {b.id for b in special[:_NAMES_SHOWN]}
     is_from_spans = any(fact.trace_id for fact in run.facts)
     clauses = [
         clause.format(names(ids)) + f" ({_LOST})" * (status == "missing" and is_from_spans)
         for status, clause in _GAPS.items()
-        if (ids := [b.id for b in owed if b.status == status and b.id not in told])
+        if (ids := [b.id for b in owed if b.status == status and b.id not in described])
     ]
     clauses += [_special_gap(b, rules[b.id], details.get(b.id)) for b in special[:_NAMES_SHOWN]]
     clauses += [f"the quorum needs {short}" for short in _shortfalls(coverage)]
@@ -88,7 +91,7 @@ def gaps_text(run: RunFacts, coverage: Coverage) -> str:
 
 
 def _details(run: RunFacts, coverage: Coverage) -> dict[str, str]:
-    """A clause for each gap of which more is known than its status says."""
+    """Returns a clause for each gap of which more is known than its status says."""
     assert run.manifest is not None
     owed = {branch.id: branch for branch in coverage.owed}
     details = {}
@@ -101,7 +104,7 @@ def _details(run: RunFacts, coverage: Coverage) -> dict[str, str]:
                 branch=repr(branch.id), where=seen.where
             )
     notable = (r for r in run.receipts if r.stop_reason or r.inconclusive or r.checked)
-    for receipt in sorted(notable, key=lambda r: (r.at, repr(r.reading()), r.status)):
+    for receipt in sorted(notable, key=lambda r: (r.at, repr(r.derived_fields()), r.status)):
         if (branch := owed.get(receipt.branch_id)) and (clause := _detail(receipt, branch.status)):
             details[branch.id] = clause
     return details

@@ -1,4 +1,4 @@
-"""Signs that a run's facts cannot be trusted. The verdict, its sentence and the API share them."""
+"""Checks for signs that a run's facts cannot be trusted, for the verdict and for the API."""
 
 from otelquorum.common.times import DAY, MINUTE
 from otelquorum.quorum.facts import MAX_FACTS, MAX_ITEMS, Claim, DataLoss, Freeze, Receipt
@@ -7,17 +7,18 @@ from otelquorum.quorum.states import BranchVerdict, Tolerances
 
 REPLAY_AGE = 7 * DAY  # longer than an outage whose queued spans should still page
 _SMALL_SKEW = MINUTE
-_BY_TIMING = ("late", "stale", "out_of_order")
+_TIMING_STATUSES = ("late", "stale", "out_of_order")
 
 
 def deadline_precedes_freeze(run: RunFacts) -> bool:
-    """The deadline is not after the freeze."""
+    """Whether the manifest's deadline had already passed at the freeze."""
     deadline = run.manifest.deadline if run.manifest else None
     return deadline is not None and deadline <= (run.frozen_at or 0)
 
 
 def is_reused(run: RunFacts, tolerances: Tolerances) -> bool:
-    """A freeze is after a claim of success, so the old work could cover for the new."""
+    """Whether the run was frozen again after a claim of success, so that old work could cover for
+    new."""
     successes = [claim.at for claim in run.claims if claim.status == "success"]
     if not successes:
         return False
@@ -28,17 +29,17 @@ def is_reused(run: RunFacts, tolerances: Tolerances) -> bool:
 def future_facts(
     run: RunFacts, branches: list[BranchVerdict], tolerances: Tolerances
 ) -> list[Freeze | Receipt | Claim]:
-    """A span may be a little further ahead while no branch is faulted for its timing: the clock
-    that is wrong may well be the daemon's."""
+    """Returns the facts dated too far after their arrival. A span gets an extra minute while no
+    branch's status depends on timing, because the wrong clock may be the daemon's."""
     limit = tolerances.max_clock_ahead
     ahead = [fact for fact in _timed_facts(run) if fact.at - fact.received_at > limit]
-    if not ahead or any(branch.status in _BY_TIMING for branch in branches):
+    if not ahead or any(branch.status in _TIMING_STATUSES for branch in branches):
         return ahead
     return [f for f in ahead if f.trace_id is None or f.at - f.received_at > limit + _SMALL_SKEW]
 
 
 def is_replay(run: RunFacts, deadline: int | None) -> bool:
-    """The run was long over when its first fact arrived."""
+    """Whether the run was long over when its first fact arrived."""
     last = run.claim.at if run.claim else deadline
     if last is None or not run.freezes or last >= run.freezes[0].received_at - REPLAY_AGE:
         return False
@@ -47,7 +48,7 @@ def is_replay(run: RunFacts, deadline: int | None) -> bool:
 
 
 def explaining_loss(run: RunFacts, gaps: list[BranchVerdict]) -> DataLoss | None:
-    """A known loss of facts that could account for every gap."""
+    """Returns a known loss of spans that could account for every gap, if there is one."""
     losses = sorted((each for each in run.losses if not each.whole_traces), key=_loss_order)
     lost = {each.branch_id for each in losses}
     absent = {gap.id for gap in gaps if gap.status == "missing"}
@@ -58,8 +59,8 @@ def explaining_loss(run: RunFacts, gaps: list[BranchVerdict]) -> DataLoss | None
 
 def is_only_broken_trace(run: RunFacts, owed: list[BranchVerdict]) -> bool:
     """Whether the spans that could not be placed may account for every required gap."""
-    doubted = {bad.branch_id for bad in run.bad if bad.about == "ancestry"}
-    return all(b.id in doubted or (None in doubted and b.status == "missing") for b in owed)
+    unplaced = {bad.branch_id for bad in run.bad if bad.about == "ancestry"}
+    return all(b.id in unplaced or (None in unplaced and b.status == "missing") for b in owed)
 
 
 def _timed_facts(run: RunFacts) -> list[Freeze | Receipt | Claim]:
@@ -76,8 +77,11 @@ def unknown_branches(run: RunFacts) -> set[str]:
 
 
 def undeclared_action(run: RunFacts) -> tuple[str, str] | None:
-    """A branch that a fact expands or declines though its manifest does not allow that, and the
-    key that would. A revision's approver has taken such facts into account."""
+    """Finds a branch that was expanded or declined without `each` or `approval` in its manifest.
+
+    Returns the branch and the missing key. After a revision it finds none, because the approver has
+    seen those facts.
+    """
     if run.manifest is None or run.revisions or not (run.declared or run.declines):
         return None
     asked = [(name, "each") for name in run.declared]
@@ -85,6 +89,6 @@ def undeclared_action(run: RunFacts) -> tuple[str, str] | None:
     return min((pair for pair in asked if not run.manifest.allows(*pair)), default=None)
 
 
-def is_full(run: RunFacts) -> bool:
+def is_at_fact_limit(run: RunFacts) -> bool:
     items = sum(map(len, run.declared.values()))
     return len(run.facts) >= MAX_FACTS or items > MAX_ITEMS

@@ -47,7 +47,7 @@ Evidence = Literal["receipt", "span"]
 
 _SHARE = re.compile(r"\s*([0-9]{1,3}(?:\.[0-9]{1,6})?)\s*%\s*")
 _LABEL_NAME = re.compile("[a-zA-Z][a-zA-Z0-9_]*")
-_OUR_LABELS = (
+_RESERVED_LABELS = (
     "workflow",
     "state",
     "branch",
@@ -81,9 +81,9 @@ def _each(given: object) -> str | bool:
 
 
 def _label_name(name: str) -> str:
-    if not _LABEL_NAME.fullmatch(name) or name in _OUR_LABELS:
+    if not _LABEL_NAME.fullmatch(name) or name in _RESERVED_LABELS:
         raise ValueError(
-            f"a label has letters, digits and _, and is none of {', '.join(_OUR_LABELS)}"
+            f"a label has letters, digits and _, and is none of {', '.join(_RESERVED_LABELS)}"
         )
     return name
 
@@ -115,7 +115,7 @@ class Branch(StrictModel):
     approval: StrictBool = False
 
     @model_validator(mode="after")
-    def _agrees_with_itself(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         if self.at_least != "100%" and not self.each:
             raise KeyProblem("at_least", "it counts items, so the branch needs `each`")
         if self.required_if and self.required and "required" in self.model_fields_set:
@@ -133,7 +133,7 @@ class Branch(StrictModel):
 
 
 class Group(StrictModel):
-    """A quorum of its own."""
+    """A set of branches, of which `at_least` must be covered."""
 
     of: Names
     at_least: Annotated[int, Field(strict=True, ge=1)] = 1
@@ -169,6 +169,7 @@ class Manifest(StrictModel):
 
     @cached_property
     def can_grow(self) -> bool:
+        """Whether what one branch owes can depend on the facts that arrive."""
         return any(b.each or b.required_if or b.before or b.after for b in self.branches)
 
     @cached_property
@@ -192,7 +193,8 @@ class Manifest(StrictModel):
 
     @cached_property
     def digest(self) -> str:
-        """Equal for manifests that owe the same, whatever their spelling or branch order."""
+        """A hash that is equal for manifests that owe the same, whatever their spelling or
+        order."""
         plain = self._plain()
         plain["branches"].sort(key=lambda branch: branch["id"])
         return hashlib.sha256(msgspec.json.encode(plain, order="sorted")).hexdigest()[:32]
@@ -281,7 +283,8 @@ def _check_groups(manifest: Manifest) -> None:
 
 
 class InvalidManifest(ValueError):
-    """Carries the workflow's name where it was readable, so that the alert finds its owner."""
+    """A manifest is invalid. It has the workflow's name if readable, so that the alert finds its
+    owner."""
 
     def __init__(self, problem: str, workflow: str | None = None) -> None:
         super().__init__(problem)

@@ -15,11 +15,13 @@ Text = str | Callable[[Judged], str]
 
 
 class ReasonRow(NamedTuple):
+    """What one verdict reason means for a run."""
+
     state: State
     finding: Text  # what is wrong
     cure: Text  # what would clear it
     alerts: bool = True
-    rests_on_absence: bool = False  # so a known loss of spans puts it in doubt
+    rests_on_absence: bool = False  # it infers from absent spans, so a known loss voids it
 
 
 @cache

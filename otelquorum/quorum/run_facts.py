@@ -31,7 +31,7 @@ _NO_ORIGIN = Origin()
 
 
 class RunFacts:
-    """Nothing here depends on the order of the facts, or on their repeats."""
+    """A run's facts, indexed for judging. Their order and duplicates make no difference."""
 
     def __init__(self, facts: Iterable[Fact]) -> None:
         self.facts = list(facts)
@@ -71,15 +71,15 @@ class RunFacts:
             elif isinstance(fact, ItemCount):
                 self.counts.setdefault(fact.branch_id, []).append(fact.count)
             else:
-                self._file(fact)
+                self._add_other(fact)
 
         self.claim = max(self.claims, key=_claim_order) if self.claims else None
-        if self.claim and self.pauses and self._was_no_end(self.claim.at):
+        if self.claim and self.pauses and self._is_voided_by_pause(self.claim.at):
             self.claim = None
         self.manifest: Manifest | None = None
         self.version: int | None = None
         self.frozen_at: int | None = None
-        self.accepted: set[str] = set()  # digests of the manifests that dispute nothing
+        self.accepted: set[str] = set()  # digests of the manifests that are not conflicts
         self.conflicting_manifests: list[Manifest] = []
         if self.discarded:
             self.receipts = [r for r in self.receipts if r.id not in self.discarded]
@@ -92,14 +92,16 @@ class RunFacts:
             manifest = parse_manifest(first.manifest)
             self._put_in_force(manifest, 1, first.at, {manifest.digest})
 
-    def _was_no_end(self, claimed_at: int) -> bool:
-        """A pause reported just after it says so, as does a resume. A pause long after must not
-        hide how the run ended."""
+    def _is_voided_by_pause(self, claimed_at: int) -> bool:
+        """Whether a claim was really a pause: one was reported just after it, or the run was
+        resumed. A pause long after the claim must not hide how the run ended."""
         if any(0 <= at - claimed_at <= _PAUSE_FOLLOWS_WITHIN for at in self.pauses):
             return True
         return any(claimed_at < at <= max(self.pauses) for at in self.resumes)
 
-    def _file(self, fact: Pause | Resume | Expansion | Decline | Missed | Acknowledgement) -> None:
+    def _add_other(
+        self, fact: Pause | Resume | Expansion | Decline | Missed | Acknowledgement
+    ) -> None:
         if isinstance(fact, Pause | Resume):
             (self.pauses if isinstance(fact, Pause) else self.resumes).append(fact.at)
         elif isinstance(fact, Expansion):
@@ -137,14 +139,15 @@ class RunFacts:
         return [parse_manifest(text) for text in {freeze.manifest for freeze in self.freezes}]
 
     def first_freeze_time(self) -> int:
-        """Counts a bad manifest's freeze. Where none arrived, the run's first fact stands in."""
+        """Returns the time of the first freeze, even of an invalid manifest, or else of the first
+        fact."""
         bad = [f.at for f in self.facts if isinstance(f, BadFact) and f.about == "manifest"]
         starts = (f.started_at if isinstance(f, Receipt) else f.at for f in self.facts)
         return min([freeze.at for freeze in self.freezes] + bad or starts)
 
     @property
     def origin(self) -> Origin | None:
-        """The parent's."""
+        """The service and environment of the parent."""
         if self.claim and self.claim.origin:
             return self.claim.origin
         return max(((f.at, f.origin) for f in self.freezes if f.origin), default=(0, None))[1]
@@ -157,5 +160,5 @@ class RunFacts:
 
 
 def _claim_order(claim: Claim) -> tuple[int, bool, str, int, Origin]:
-    said = claim.at, claim.status == "success", claim.stop_reason or ""
-    return *said, -claim.received_at, claim.origin or _NO_ORIGIN
+    key = claim.at, claim.status == "success", claim.stop_reason or ""
+    return *key, -claim.received_at, claim.origin or _NO_ORIGIN

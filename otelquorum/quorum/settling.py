@@ -1,4 +1,4 @@
-"""When a verdict is firm enough to count and alert on. Spans arrive late and out of order."""
+"""Decides when a verdict has settled, and may be counted and alerted on. Spans can arrive late."""
 
 import msgspec
 
@@ -10,6 +10,8 @@ _RESEND_FACTOR = 4
 
 
 class SettleConfig(msgspec.Struct, frozen=True):
+    """How long a verdict waits for late spans: usually `settle`, and at most `max_hold`."""
+
     settle: int = 15 * SECOND
     max_hold: int = 10 * MINUTE
 
@@ -23,8 +25,11 @@ def can_settle(verdict: Verdict, now: int) -> bool:
 
 
 def settles_at(verdict: Verdict, since: int, expected_until: int, settling: SettleConfig) -> int:
-    """`since`: when this state and claim began to stand. `expected_until`: until when more of the
-    run's spans are likely, as after a restart or from a service that is late."""
+    """Returns the time at which a verdict settles if no new fact changes it.
+
+    `since` is when its state and claim last changed. `expected_until` is until when more of the
+    run's spans are likely, as after a restart or from a service that lags.
+    """
     if verdict.state == "complete" and not verdict.from_spans:
         return since
     backlog = 0

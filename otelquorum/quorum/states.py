@@ -1,4 +1,4 @@
-"""The words of a verdict, and the tolerances that it is judged with."""
+"""The states, reasons and statuses of a verdict, and the tolerances that it is judged with."""
 
 from typing import Literal, get_args
 
@@ -67,6 +67,8 @@ BRANCH_STATUSES: tuple[BranchStatus, ...] = get_args(BranchStatus)
 
 
 class Tolerances(msgspec.Struct, frozen=True):
+    """The allowances for clock skew and for pauses, in nanoseconds."""
+
     clock_tolerance: int = 250 * MILLISECOND
     max_clock_ahead: int = 5 * SECOND
     max_pause: int = DAY
@@ -76,28 +78,32 @@ DEFAULT_TOLERANCES = Tolerances()
 
 
 class ItemVerdict(msgspec.Struct, frozen=True, gc=False):
+    """The status of one item of a fan-out."""
+
     id: str | None  # None: a failure that named no item
     status: BranchStatus
 
 
 class Items(msgspec.Struct, frozen=True, gc=False):
+    """The item counts of a fan-out branch."""
+
     total: int
     covered: int
     needed: int
     some_unnamed: bool  # a receipt named no item, so it covered nothing
-    uncovered: list[ItemVerdict]  # not those that only a count tells of
+    uncovered: list[ItemVerdict]  # without the items that are known only from a count
     declared: bool | None = None  # False: `total` is what was seen, and there may be more
 
 
 class BranchVerdict(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """The status of one branch."""
+
     id: str
-    required: bool  # as things stand
+    required: bool  # given the facts so far
     status: BranchStatus
     items: Items | None = None
     result_visible: bool = True  # False: a policy saw its calls, but not what they returned
-    in_unmet_quorum: bool = (
-        False  # it is not covered, and its group or the optional quorum is short
-    )
+    in_unmet_quorum: bool = False  # it is not covered, and its group or quorum is not met
 
     @property
     def is_gap(self) -> bool:

@@ -12,7 +12,7 @@ from otelquorum.quorum.integrity import (
     deadline_precedes_freeze,
     explaining_loss,
     future_facts,
-    is_full,
+    is_at_fact_limit,
     is_only_broken_trace,
     is_replay,
     is_reused,
@@ -35,7 +35,7 @@ from otelquorum.quorum.states import (
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
-    """Stored as JSON in the run's row: a change of fields needs a default or a migration."""
+    """The result of judging a run. It is stored as JSON, so a new field needs a default."""
 
     state: State
     reason: Reason
@@ -77,12 +77,14 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def missed(self) -> bool:
-        """It stands for a run that a schedule missed, so it has no sender."""
+        """Whether the daemon made this run for a missed schedule, in which case it has no
+        sender."""
         return self.reason == "never_started" or self.scheduled
 
 
 def judge(facts: Iterable[Fact], now: int, tolerances: Tolerances = DEFAULT_TOLERANCES) -> Verdict:
-    """Parents that share a run id are judged apart, and the run gets the worst verdict."""
+    """Returns a run's verdict. Parents that share a run id are judged separately, and the worst
+    wins."""
     parts = split_by_parent(list(facts))
     if len(parts) == 1:
         return _judge_parent(parts[0][1], now, tolerances)
@@ -97,7 +99,7 @@ def judge(facts: Iterable[Fact], now: int, tolerances: Tolerances = DEFAULT_TOLE
 
 
 def _severity(verdict: Verdict) -> tuple[bool, ...]:
-    """Of bad verdicts that need no page, an open one comes first: it may yet need one."""
+    """Ranks verdicts. An open one outranks a bad one that pages nobody, as it may yet page."""
     is_open = verdict.state in OPEN_STATES
     pages = verdict.alarming and not verdict.acknowledged and verdict.claim != "error"
     return pages, is_open, verdict.alarming, verdict.state != "complete", verdict.mode == "alert"
@@ -154,7 +156,7 @@ def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdic
 def _uncertain_reason(
     run: RunFacts, branches: list[BranchVerdict], tolerances: Tolerances
 ) -> Reason | None:
-    """The first reason why the facts cannot be trusted."""
+    """Returns the first reason why the facts cannot be trusted, if there is one."""
     if any(bad.about == "shed" for bad in run.bad):  # it may be why the others apply
         return "shed"
     if any(bad.about == "manifest" for bad in run.bad) or deadline_precedes_freeze(run):
@@ -175,7 +177,7 @@ def _uncertain_reason(
         return "unknown_ancestry"
     if run.bad or undeclared_action(run):
         return "invalid_fact"
-    if is_full(run):
+    if is_at_fact_limit(run):
         return "too_many_facts"
     return None
 
@@ -223,14 +225,16 @@ def _reason(run: RunFacts, coverage: Coverage, is_overdue: bool) -> Reason:
 
 
 def _is_open_ended(state: State, run: RunFacts, branches: list[BranchVerdict]) -> bool:
-    """A stream may yet run what it lacks, and a fan-out with no total may yet have a failure."""
+    """Whether more spans may follow with no sign: a stream may yet run a missing branch, and a
+    fan-out with no total may yet have a failure."""
     if state != "complete":
         return bool(run.claim and run.claim.presumed)
     return any(branch.items and not branch.items.declared for branch in branches)
 
 
 def _parent_never_ended(run: RunFacts) -> bool:
-    """Under a policy the parent's end is its claim, so nobody is left to finalize the run."""
+    """Whether a policy's parent is still open. Its end is the claim, so nobody else will make
+    one."""
     return any(freeze.derived for freeze in run.freezes) and not is_paused(run)
 
 

@@ -1,1 +1,1 @@
-"""Records facts and judges their runs in one transaction; fires deadlines and settling."""
+"""Stores facts and judges their runs in one transaction, and handles deadlines and settling."""

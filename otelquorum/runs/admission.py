@@ -1,4 +1,4 @@
-"""Which facts are kept: not replays of purged runs, nor those of a service that is over its cap."""
+"""Admission control: drops facts that replay a purged run, or whose service is over its cap."""
 
 from collections.abc import Collection, Iterable
 
@@ -9,15 +9,18 @@ from otelquorum.quorum.run_facts import RunFacts
 from otelquorum.runs.config import ServiceCaps
 from otelquorum.runs.counters import rules
 from otelquorum.runs.counters.buffer import CounterBuffer
-from otelquorum.store.marks import NEWEST_FORGOTTEN_FACT
+from otelquorum.store.marks import NEWEST_EXPIRED_TOMBSTONE
 from otelquorum.store.rows import CounterKey, RunRow, Tombstone
 from otelquorum.store.transaction import Transaction
 
-REMEMBERED_FOR = 30 * DAY  # after a run is purged or shed
+TOMBSTONE_TTL = 30 * DAY  # after a run is purged or shed
 
 
 class Admission:
-    """Make it after the runs are locked. If the sender `from_api`, it raises, and drops nothing."""
+    """Filters the incoming facts of one transaction. Create it after the runs are locked.
+
+    With `from_api`, it raises an error for the caller instead of dropping facts.
+    """
 
     def __init__(
         self,
@@ -33,34 +36,39 @@ class Admission:
         self._shed: dict[str, Tombstone] = {}
 
     def read_tombstones(self, run_ids: Iterable[str]) -> Collection[str]:
-        """Call this first, with all the runs. It returns those that have a tombstone."""
+        """Loads the tombstones of these runs, and returns the ids that have one. Call it first."""
         self._tombstones = self._transaction.tombstones.of(run_ids)
         return self._tombstones.keys()
 
     def for_new(self, run_id: str, service: str, facts: list[Fact]) -> list[Fact]:
+        """Returns the facts to keep for a run that is not stored yet."""
         facts = self._without_replays(run_id, service, facts)
-        if facts and self._may_be_forgotten(facts):
+        if facts and self._may_predate_tombstones(facts):
             self._drop_replays(service, len(facts))
             return []
         if not facts:
             return []
-        cap = self._cap_passed(service)
-        if cap and not any(isinstance(fact, Claim) for fact in facts):  # which ends it at once
+        cap = self._exceeded_cap(service)
+        if cap and not any(isinstance(fact, Claim) for fact in facts):  # a claim closes the run
             self._drop(run_id, service, cap, facts)
             return []
         return facts + self._shed_facts(run_id, [])
 
     def for_stored(self, run: RunRow, stored: list[Fact], facts: list[Fact]) -> list[Fact]:
+        """Returns the facts to keep for a stored run."""
         facts = self._without_replays(run.run_id, run.service, facts)
-        if run.open_facts and self._holds_too_much(run.service):
+        if run.open_facts and self._is_over_receipt_cap(run.service):
             known = {fact.identity() for fact in stored}
-            if excess := [f for f in facts if _is_work(f) and f.identity() not in known]:
+            if excess := [
+                f for f in facts if _counts_toward_receipt_cap(f) and f.identity() not in known
+            ]:
                 self._drop(run.run_id, run.service, "receipts", excess)
-                facts = [fact for fact in facts if not _is_work(fact)]
+                facts = [fact for fact in facts if not _counts_toward_receipt_cap(fact)]
         return facts + self._shed_facts(run.run_id, stored)
 
     def _shed_facts(self, run_id: str, stored: list[Fact]) -> list[Fact]:
-        """What was shed may have been a failure, so the run must never be complete."""
+        """Returns a bad fact if earlier facts of the run were shed. One of them may have been a
+        failure, so the run must never be complete."""
         tombstone = self._tombstones.get(run_id)
         if (
             not tombstone
@@ -82,17 +90,20 @@ class Admission:
             self._drop_replays(service, len(facts) - len(kept))
         return kept
 
-    def _may_be_forgotten(self, facts: list[Fact]) -> bool:
-        if facts[0].at > self._now - REMEMBERED_FOR:
+    def _may_predate_tombstones(self, facts: list[Fact]) -> bool:
+        """Whether the facts are old enough to be from a purged run whose tombstone has expired."""
+        if facts[0].at > self._now - TOMBSTONE_TTL:
             return False
-        return max(fact.at for fact in facts) <= self._transaction.marks.get(NEWEST_FORGOTTEN_FACT)
+        return max(fact.at for fact in facts) <= self._transaction.marks.get(
+            NEWEST_EXPIRED_TOMBSTONE
+        )
 
-    def _cap_passed(self, service: str) -> str | None:
+    def _exceeded_cap(self, service: str) -> str | None:
         if self._counters.total(rules.OPEN_RUNS, service) >= self._caps.open_runs:
             return "open_runs"
-        return "receipts" if self._holds_too_much(service) else None
+        return "receipts" if self._is_over_receipt_cap(service) else None
 
-    def _holds_too_much(self, service: str) -> bool:
+    def _is_over_receipt_cap(self, service: str) -> bool:
         return self._counters.total(rules.OPEN_FACTS, service) >= self._caps.receipts
 
     def _drop_replays(self, service: str, count: int) -> None:
@@ -111,5 +122,5 @@ class Admission:
             self._tombstones[run_id] = self._shed[run_id] = tombstone
 
 
-def _is_work(fact: Fact) -> bool:
+def _counts_toward_receipt_cap(fact: Fact) -> bool:
     return isinstance(fact, Receipt | Expansion) and not fact.derived

@@ -1,5 +1,8 @@
-"""What the API may add to a run. A span's sender hears no answer, so its bad facts are stored and
-make the run uncertain; a caller of the API is told, and nothing is stored."""
+"""Commands of the HTTP API: each checks a request against a run's facts, and returns facts to add.
+
+An invalid request gets an error, and nothing is stored. An invalid span is stored as a bad fact
+instead, because its sender cannot be told.
+"""
 
 from collections.abc import Callable
 
@@ -33,6 +36,8 @@ Command = Callable[[list[Fact], Tolerances], list[Fact]]
 
 
 def report(fact: Stated) -> Command:
+    """Adds a fact that an agent sent. An expansion or a decline must be allowed by the manifest."""
+
     def admit(stored: list[Fact], _: Tolerances) -> list[Fact]:
         if isinstance(fact, Expansion | Decline) and (manifest := RunFacts(stored).manifest):
             key = "each" if isinstance(fact, Expansion) else "approval"
@@ -44,6 +49,8 @@ def report(fact: Stated) -> Command:
 
 
 def freeze(fact: Freeze) -> Command:
+    """Adds a freeze, unless it conflicts with the frozen manifest or reuses a finished run's id."""
+
     def admit(stored: list[Fact], tolerances: Tolerances) -> list[Fact]:
         if any(fact.identity() == known.identity() for known in stored):
             return []
@@ -63,6 +70,8 @@ def freeze(fact: Freeze) -> Command:
 
 
 def revise(run_id: str, manifest: Manifest, reason: str, approved_by: str, now: int) -> Command:
+    """Puts a new version of the manifest in force."""
+
     def admit(stored: list[Fact], _: Tolerances) -> list[Fact]:
         if not stored:
             raise no_such_run(run_id)
@@ -92,6 +101,8 @@ def revise(run_id: str, manifest: Manifest, reason: str, approved_by: str, now: 
 
 
 def resolve(run_id: str, discard: list[str], reason: str, approved_by: str, now: int) -> Command:
+    """Discards the receipts, declines or bad facts with these ids."""
+
     def admit(stored: list[Fact], _: Tolerances) -> list[Fact]:
         if not stored:
             raise no_such_run(run_id)
@@ -125,10 +136,11 @@ def must_be_bad(run: RunRow) -> RunRow:
 def acknowledge(
     runs: list[RunRow], disposition: Disposition, reason: str, by: str | None, now: int
 ) -> IngestBatch:
-    """Each in the state that was seen, so that one which has changed since still needs a person."""
+    """Builds an acknowledgement for each run. It names the state that the caller saw, so a run that
+    has changed since then still needs a person."""
     batch = IngestBatch()
     for run in runs:
-        said = Acknowledgement(
+        acknowledgement = Acknowledgement(
             at=now,
             received_at=now,
             dated=False,
@@ -137,7 +149,7 @@ def acknowledge(
             reason=reason,
             by=by,
         )
-        batch.add(run.run_id, [said])
+        batch.add(run.run_id, [acknowledgement])
     return batch
 
 

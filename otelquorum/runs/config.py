@@ -8,7 +8,7 @@ from otelquorum.quorum.states import Tolerances
 
 
 class ServiceCaps(NamedTuple):
-    """For each service. A run is open until its claim or its deadline."""
+    """Limits on what one service may store. A run is open until its claim or its deadline."""
 
     open_runs: int = 250_000
     receipts: int = 5_000_000  # and the other facts of open runs
@@ -17,13 +17,17 @@ class ServiceCaps(NamedTuple):
 
 
 class Retention(NamedTuple):
+    """How long complete runs, and all other runs, are kept."""
+
     complete: int = 30 * DAY
     other: int = 30 * DAY
 
 
 class RunConfig(NamedTuple):
+    """All the settings that the run pipeline reads."""
+
     tolerances: Tolerances = Tolerances()
     settling: SettleConfig = SettleConfig()
     caps: ServiceCaps = ServiceCaps()
     retention: Retention = Retention()
-    has_webhook: bool = False  # there is a webhook
+    has_webhook: bool = False

@@ -22,7 +22,10 @@ def from_inbox(last: int, transaction: Transaction) -> None:
 
 
 def from_trace(trace_id: str, transaction: Transaction) -> IngestBatch:
-    """Stops deriving a trace. Its dead letter repeats one span, which will make it due again."""
+    """Stops deriving a trace that raised an exception, and stores a dead letter for it.
+
+    The dead letter repeats one of its spans, so retrying it derives the trace again.
+    """
     repeat = IngestBatch()
     for trace in transaction.traces.lock([trace_id]).values():
         trace.due_at = None
@@ -48,7 +51,7 @@ def bad_facts_for(unjudged: IngestBatch, transaction: Transaction) -> IngestBatc
 
 
 def _bad_fact(at: int, received_at: int) -> BadFact:
-    problem = "the daemon met a fault, which is in its log"
+    problem = "an internal error occurred; see the daemon's log"
     return BadFact(at=at, received_at=received_at, about="receipt", problem=problem)
 
 

@@ -13,6 +13,8 @@ _WAIT_PER_CPU_TIME = 10  # so that one huge run, whose facts trickle in, cannot 
 
 
 class InboxPacer:
+    """Tracks the inbox's size, and lets rows wait longer when judging takes more CPU time."""
+
     def __init__(self) -> None:
         self._size, self._wait = 0, _SHORTEST_WAIT
 

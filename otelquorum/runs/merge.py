@@ -9,7 +9,7 @@ from otelquorum.store.rows import RunRow
 
 
 def unseen_facts(stored: list[Fact], incoming: Iterable[Fact]) -> list[Fact]:
-    """Returns the incoming facts that are no repeats, as far as the run has room for them."""
+    """Returns the incoming facts that are not duplicates, up to the run's limit of facts."""
     known, new = {fact.identity() for fact in stored}, dict[Hashable, Fact]()
     for fact in incoming:
         if (identity := fact.identity()) not in known:
@@ -17,7 +17,7 @@ def unseen_facts(stored: list[Fact], incoming: Iterable[Fact]) -> list[Fact]:
     return list(new.values())[: max(0, MAX_FACTS - len(stored))]
 
 
-def still_standing(
+def without_retracted(
     run: RunRow, stored: list[Fact], derived: list[Fact], spans_kept_since: Mapping[str, int]
 ) -> list[Fact]:
     """Returns the stored facts without those that the policy derived before and no longer does.
@@ -27,7 +27,7 @@ def still_standing(
     """
     wanted = {fact.identity() for fact in derived}
     # An inner workflow may have held an id that it only inherited from this one.
-    is_final = (
+    keeps_expired_facts = (
         run.has_ever_settled
         and not _is_of_other_workflow(run, derived)
         and not _is_presumed(stored)
@@ -37,7 +37,9 @@ def still_standing(
         if not fact.derived or fact.identity() in wanted:
             return True
         is_expired = fact.received_at < spans_kept_since.get(fact.trace_id or "", LATEST)
-        return is_final and (not derived or (is_expired and not _is_ancestry_error(fact)))
+        return keeps_expired_facts and (
+            not derived or (is_expired and not _is_ancestry_error(fact))
+        )
 
     return list(filter(stays, stored))
 

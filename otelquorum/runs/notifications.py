@@ -1,4 +1,4 @@
-"""What the webhook says of a run: once for each bad state that it settles in, and when it heals."""
+"""Builds webhook notifications: one for each bad state that a run settles in, one when it heals."""
 
 from typing import Literal
 
@@ -8,17 +8,19 @@ from otelquorum.quorum.facts import ClaimStatus
 from otelquorum.quorum.states import OPEN_STATES, BranchStatus, Reason, State
 from otelquorum.store.rows import RunRow
 
-_MOST_LISTED = 1000
+_MAX_LISTED = 1000
 
 
-class Uncovered(msgspec.Struct):
+class UncoveredBranch(msgspec.Struct):
+    """A branch that is not covered, as a notification lists it."""
+
     id: str
     required: bool
     status: BranchStatus
 
 
 class Notification(msgspec.Struct):
-    """A stored format."""
+    """The content of one webhook delivery. It is queued as JSON, so this is a stored format."""
 
     type: Literal["run.bad", "run.healed"]
     run_id: str
@@ -27,13 +29,13 @@ class Notification(msgspec.Struct):
     reason: Reason
     claim: ClaimStatus | None
     explanation: str
-    branches: list[Uncovered]
+    branches: list[UncoveredBranch]
     labels: dict[str, str]
     trace_ids: list[str]
 
 
 def notification_for(run: RunRow) -> Notification | None:
-    """For a settled run. Nothing, if what was last announced still holds."""
+    """Returns the notification for a settled run, or None if the last one sent is still true."""
     verdict = run.verdict
     if verdict.state in OPEN_STATES or run.notified_state == state_to_notify(run):
         return None
@@ -47,9 +49,9 @@ def notification_for(run: RunRow) -> Notification | None:
         verdict.reason,
         verdict.claim,
         verdict.explanation,
-        [Uncovered(each.id, each.required, each.status) for each in uncovered[:_MOST_LISTED]],
+        [UncoveredBranch(each.id, each.required, each.status) for each in uncovered[:_MAX_LISTED]],
         verdict.labels,
-        verdict.trace_ids[:_MOST_LISTED],
+        verdict.trace_ids[:_MAX_LISTED],
     )
 
 

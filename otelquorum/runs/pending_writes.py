@@ -9,6 +9,8 @@ from otelquorum.store.transaction import Transaction
 
 @dataclass
 class PendingWrites:
+    """The rows to insert, update and delete when the pipeline finishes."""
+
     opened: list[RunRow] = field(default_factory=list)
     updated: list[tuple[RunRow, RunRow]] = field(default_factory=list)  # before and after
     withdrawn: list[int] = field(default_factory=list)

@@ -13,7 +13,7 @@ from otelquorum.runs.counters.cardinality import SeriesLimiter
 from otelquorum.runs.counters.recorder import CounterRecorder
 from otelquorum.runs.delivery.expectations import DeliveryExpectations
 from otelquorum.runs.delivery.sources import SourceLearner
-from otelquorum.runs.merge import still_standing, unseen_facts
+from otelquorum.runs.merge import unseen_facts, without_retracted
 from otelquorum.runs.notifications import notification_for, state_to_notify
 from otelquorum.runs.pending_writes import PendingWrites
 from otelquorum.runs.settlement import Settlement, next_settlement
@@ -28,9 +28,9 @@ class RunUpdate:
 
     run_id: str
     key: int
-    service: str  # whose caps it is under
+    service: str  # the service whose caps apply
     before: RunRow | None  # None: it is new
-    facts: list[Fact] | None  # those stored. None: they were not read, as its verdict still holds
+    facts: list[Fact] | None  # the stored facts; None if not read, as the verdict is unchanged
     incoming: list[Fact] = field(default_factory=list)
     # Set if `incoming` is all that the policy now derives: since when each trace's spans are kept.
     spans_kept_since: Mapping[str, int] | None = None
@@ -42,7 +42,7 @@ class RunUpdate:
 
 @dataclass(frozen=True)
 class Caches:
-    """What a daemon remembers between transactions, to spare queries."""
+    """What a daemon caches between transactions, to avoid queries."""
 
     series: SeriesLimiter
     sources: SourceLearner
@@ -53,7 +53,10 @@ class Caches:
 
 
 class RunPipeline:
-    """Create it after the runs are locked, so that `now` is later than their last change."""
+    """Applies updates to runs in one transaction.
+
+    Create it after the runs are locked, so that `now` is later than their last change.
+    """
 
     def __init__(
         self, transaction: Transaction, config: RunConfig, caches: Caches, now: int, from_api: bool
@@ -65,7 +68,8 @@ class RunPipeline:
         self._writes = PendingWrites()
 
     def apply(self, updates: Iterable[RunUpdate]) -> None:
-        """A stage that returns False ends that run's update."""
+        """Passes each update through the stages, then writes them all. A stage that returns False
+        ends that run's update."""
         stages: list[Callable[[RunUpdate], bool]] = [
             self._admit,
             self._merge,
@@ -85,7 +89,7 @@ class RunPipeline:
         self.counters.write()
 
     def withdraw(self, run: RunRow) -> None:
-        """Deletes a run that has turned out not to be one."""
+        """Deletes a run that later spans show was never a run of its own."""
         self._writes.withdrawn.append(run.id)
         self.counters.buffer.move(run, -1)
 
@@ -109,7 +113,7 @@ class RunPipeline:
             return True
         before, has_retracted = update.before, False
         if before and update.spans_kept_since is not None:
-            kept = still_standing(before, update.facts, update.incoming, update.spans_kept_since)
+            kept = without_retracted(before, update.facts, update.incoming, update.spans_kept_since)
             if not kept and not update.incoming:  # its spans were a part of another run
                 self.withdraw(before)
                 return False
@@ -126,7 +130,7 @@ class RunPipeline:
         return True
 
     def _settle(self, update: RunUpdate) -> bool:
-        """Decides whether the verdict is firm, and builds the run's new row."""
+        """Decides whether the verdict has settled, and builds the run's new row."""
         before, settlement = update.before, self._settlement(update)
         if before and update.facts is None:
             settled, since, due_at = settlement

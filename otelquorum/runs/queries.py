@@ -1,4 +1,4 @@
-"""Everything that is stored about one run."""
+"""Reads one run with its facts and history, and builds its link."""
 
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -11,6 +11,8 @@ from otelquorum.store.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class RunRecord:
+    """Everything that is stored about one run."""
+
     row: RunRow
     facts: list[Fact]
     history: list[Transition]

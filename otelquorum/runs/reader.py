@@ -1,4 +1,4 @@
-"""Reads for the event loop: on threads of their own, and never waiting long for the database."""
+"""Async database reads. They run in a thread pool and have a timeout."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -18,10 +18,12 @@ T = TypeVar("T")
 # stale: runs may be half a second behind. best_effort: strong if the writer keeps up, else stale.
 Consistency = Literal["strong", "best_effort", "stale"]
 
-_LONGEST_READ = 8.0  # below Prometheus's scrape timeout
+_READ_TIMEOUT = 8.0  # below Prometheus's scrape timeout
 
 
 class Reader:
+    """Runs read-only queries for the event loop, at the consistency that the caller chooses."""
+
     def __init__(self, database: Database, drain_inbox: Callable[[], Awaitable[None]]) -> None:
         self._database, self._drain_inbox = database, drain_inbox
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="reader")
@@ -45,15 +47,15 @@ class Reader:
         if consistency == "stale":
             return await self._snapshot(query)
         if consistency == "strong":
-            if found := await self._if_judged(query):
+            if found := await self._if_inbox_is_empty(query):
                 return found[0]
             await self._drain_inbox()
             return await self._snapshot(query)
-        async with _in_time():
-            if found := await self._if_judged(query):
+        async with _read_timeout():
+            if found := await self._if_inbox_is_empty(query):
                 return found[0]
             with suppress(Unavailable, TimeoutError):
-                await asyncio.wait_for(self._drain_inbox(), _LONGEST_READ / 2)
+                await asyncio.wait_for(self._drain_inbox(), _READ_TIMEOUT / 2)
             return await self._snapshot(query)
 
     async def _snapshot(self, query: Callable[[Snapshot], T]) -> T:
@@ -61,18 +63,18 @@ class Reader:
             with self._database.read() as snapshot:
                 return query(snapshot)
 
-        async with _in_time():
+        async with _read_timeout():
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
-    async def _if_judged(self, query: Callable[[Snapshot], T]) -> list[T]:
-        """Its answer, or none if the same snapshot shows facts in the inbox."""
+    async def _if_inbox_is_empty(self, query: Callable[[Snapshot], T]) -> list[T]:
+        """Returns the query's result in a list, or an empty list if the inbox has unjudged rows."""
         return await self._snapshot(lambda s: [query(s)] if s.newest_in_inbox() is None else [])
 
 
 @asynccontextmanager
-async def _in_time() -> AsyncIterator[None]:
+async def _read_timeout() -> AsyncIterator[None]:
     try:
-        async with asyncio.timeout(_LONGEST_READ):
+        async with asyncio.timeout(_READ_TIMEOUT):
             yield
     except TimeoutError:
         raise DatabaseDown("the database is not answering") from None

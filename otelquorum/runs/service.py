@@ -38,11 +38,13 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_TRACES_AT_ONCE = 400
+_TRACE_BATCH_SIZE = 400
 _TRIES_ON_CONFLICT = 10
 
 
 class RunService:
+    """The entry point for every write to runs. Only the writer thread calls it."""
+
     def __init__(
         self, database: Database, config: RunConfig, clock: Callable[[], int] = daemon_clock.now
     ) -> None:
@@ -50,7 +52,7 @@ class RunService:
         self.inbox = InboxPacer()
         self.policies = PolicyVersions(config.tolerances.max_pause)
         self._caches = Caches(SeriesLimiter(config.caps), SourceLearner())
-        self._has_untried_dead_letters = True  # an upgrade may have cured their fault
+        self._has_untried_dead_letters = True  # an upgrade may have fixed the bug
         self._failed_dead_letters: set[int] = set()
 
     def accept(self, exports: list[IngestBatch]) -> None:
@@ -129,10 +131,10 @@ class RunService:
         return self.transact(work)
 
     def derive(self, until: int) -> bool:
-        """Derives the facts of some changed traces, and says whether there were any."""
+        """Derives the facts of a batch of changed traces. Returns whether there were any."""
 
         def due(transaction: Transaction) -> list[TraceRow]:
-            return transaction.traces.lock_due(until, _TRACES_AT_ONCE)
+            return transaction.traces.lock_due(until, _TRACE_BATCH_SIZE)
 
         def only(key: int, transaction: Transaction) -> None:
             self._derive([each for each in due(transaction) if each.id == key], until, transaction)
@@ -146,7 +148,7 @@ class RunService:
         except Exception:  # no run would settle while the faulty trace is due
             for trace in self.transact(due):
                 if not self._succeeds(partial(only, trace.id)):
-                    log.error("trace %s stays set aside until the next start", trace.trace_id)
+                    log.error("trace %s is set aside until the next start", trace.trace_id)
                     unjudged = self.transact(partial(dead_letter.from_trace, trace.trace_id))
                     self._succeeds(partial(self._mark_uncertain, unjudged))
             return True
@@ -163,7 +165,7 @@ class RunService:
         if self._has_untried_dead_letters:
             for key in self.transact(lambda transaction: transaction.inbox.dead_letters()):
                 if key not in self._failed_dead_letters and not self._succeeds(partial(judge, key)):
-                    log.error("row %d of the inbox stays set aside until the next start", key)
+                    log.error("inbox row %d is set aside until the next start", key)
                     self._succeeds(partial(give_up, key))
                     self._failed_dead_letters.add(key)
             self._has_untried_dead_letters = False
@@ -171,8 +173,8 @@ class RunService:
     def set_marks(self, times: Mapping[str, int]) -> None:
         self.transact(lambda transaction: transaction.marks.set(times))
 
-    def advance_watermarks(self, news: Mapping[Origin, Progress]) -> None:
-        self.transact(lambda transaction: advance(transaction, news, self.config.settling))
+    def advance_watermarks(self, progress: Mapping[Origin, Progress]) -> None:
+        self.transact(lambda transaction: advance(transaction, progress, self.config.settling))
 
     def pipeline(self, transaction: Transaction, from_api: bool = False) -> RunPipeline:
         return RunPipeline(transaction, self.config, self._caches, self.clock(), from_api)
@@ -187,7 +189,7 @@ class RunService:
     def _transact_once(self, work: Callable[[Transaction], T]) -> T:
         try:
             return self.database.transact(work)
-        except (Conflict, Invalid, NotFound):  # a command's refusal, before anything was cached
+        except (Conflict, Invalid, NotFound):  # a rejected command has cached nothing
             raise
         except Exception:
             self._caches.clear()
@@ -238,7 +240,8 @@ class RunService:
 
 
 def _expired_manifest(stored: list[Fact], segments: list[Segment]) -> str | None:
-    """Finds a derived manifest whose spans have expired. It stands even if they are sent again."""
+    """Returns the derived manifest whose spans have expired, if any. It stays in force even if
+    those spans are sent again."""
     kept = {segment.start_received_at for segment in segments}
     freezes = (fact for fact in stored if isinstance(fact, Freeze) and fact.derived)
     return next((freeze.manifest for freeze in freezes if freeze.received_at not in kept), None)

@@ -1,4 +1,4 @@
-"""How long a run's verdict has stood, whether it has settled, and when to look at it again."""
+"""Decides whether a run's verdict has settled, and when the sweeper must look at it again."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ from otelquorum.store.rows import RunRow
 
 
 class Settlement(NamedTuple):
+    """Whether a run has settled, since when its verdict is unchanged, and when it is next due."""
+
     settled: bool
     since: int | None
     due_at: int | None
@@ -26,21 +28,21 @@ def next_settlement(
         return Settlement(False, None, changes_at)
 
     since = now
-    if before and before.settling_since is not None and _stands(before.verdict, verdict):
+    if before and before.settling_since is not None and _is_unchanged(before.verdict, verdict):
         if before.settled:
             return Settlement(True, min(before.settling_since, now), changes_at)
-        # While a run was overdue the daemon was away, and heard nothing. Were that time to
-        # count against max_hold, a long outage would end in alerts for spans still queued.
+        # While a run was overdue the daemon was down and received nothing. If that time
+        # counted against max_hold, a long outage would end in alerts for spans still queued.
         since = min(before.settling_since + max(0, now - (before.due_at or now)), now)
 
-    firm_at = settles_at(verdict, since, 0, settling)
-    if firm_at <= now:
-        firm_at = settles_at(verdict, since, delivery.expected_until(verdict), settling)
-        if firm_at <= now:
+    settle_time = settles_at(verdict, since, 0, settling)
+    if settle_time <= now:
+        settle_time = settles_at(verdict, since, delivery.expected_until(verdict), settling)
+        if settle_time <= now:
             return Settlement(True, since, changes_at)
-        firm_at = min(firm_at, now + settling.settle)  # a watermark may pass it sooner
-    return Settlement(False, since, min(firm_at, changes_at or firm_at))
+        settle_time = min(settle_time, now + settling.settle)  # a watermark may pass it sooner
+    return Settlement(False, since, min(settle_time, changes_at or settle_time))
 
 
-def _stands(old: Verdict, new: Verdict) -> bool:
+def _is_unchanged(old: Verdict, new: Verdict) -> bool:
     return old.state == new.state and old.claim == new.claim and old.claimed_at == new.claimed_at

@@ -1,4 +1,4 @@
-"""The jobs that time alone makes due. The writer thread runs them between exports."""
+"""Time-driven jobs: deadlines, settling, schedules, retention. They run between exports."""
 
 from msgspec.structs import replace
 
@@ -7,26 +7,28 @@ from otelquorum.policy.state.expiry import expire_traces
 from otelquorum.quorum.settling import can_settle
 from otelquorum.runs.pipeline import RunUpdate
 from otelquorum.runs.retention import purge_runs, purge_services
-from otelquorum.runs.schedules import has_started_after_all, missed_runs
+from otelquorum.runs.schedules import arrived_late, missed_runs
 from otelquorum.runs.service import RunService
 from otelquorum.store.batch import IngestBatch
 from otelquorum.store.rows import Due, RunRow
 from otelquorum.store.transaction import Transaction
 
-_RUNS_AT_ONCE = 1000
-_BETWEEN_PURGES = 2 * SECOND
+_BATCH_SIZE = 1000
+_PURGE_INTERVAL = 2 * SECOND
 _IDLE_IF_NOTHING_DUE_FOR = 2 * SECOND
-_CLOCK_WENT_BACK = MINUTE  # replicas' clocks may differ by less
+_MAX_CLOCK_SKEW = MINUTE  # between replicas; more than this means that the clock went back
 
 
 class Sweeper:
+    """Runs the periodic jobs on the writer thread."""
+
     def __init__(self, service: RunService) -> None:
         self._service, self._transact, self._clock = service, service.transact, service.clock
         self._swept_at = self._purge_runs_at = self._purge_services_at = 0
         self.is_idle = False
 
     def sweep(self) -> bool:
-        """Runs each job once, and says whether any of them has more to do."""
+        """Runs each job once. Returns whether any of them has more to do."""
         jobs = (
             self._drain_inbox,
             self._derive_traces,
@@ -36,7 +38,7 @@ class Sweeper:
             self._purge_runs,
             self._purge_services,
         )
-        if self._clock() + _CLOCK_WENT_BACK < self._swept_at:
+        if self._clock() + _MAX_CLOCK_SKEW < self._swept_at:
             self.recover_from_clock()
         self._swept_at = self._clock()
         with self._service.database.read() as snapshot:
@@ -49,10 +51,10 @@ class Sweeper:
         """Repairs the times that were stored while the clock was ahead, if there are any."""
 
         def work(transaction: Transaction) -> bool:
-            if not transaction.has_times_after(self._clock() + _CLOCK_WENT_BACK):
+            if not transaction.has_times_after(self._clock() + _MAX_CLOCK_SKEW):
                 return False
             now = self._clock()
-            runs = transaction.runs.lock_created_after(now, _RUNS_AT_ONCE)
+            runs = transaction.runs.lock_created_after(now, _BATCH_SIZE)
             changes = [(run, replace(run, created_at=now, backdated=True)) for run in runs]
             counters = self._service.pipeline(transaction).counters
             for before, run in changes:
@@ -73,7 +75,7 @@ class Sweeper:
         return False
 
     def _derive_traces(self, due: Due, now: int) -> bool:
-        # All of them: exports wait meanwhile, so they cannot outrun their verdicts.
+        # Derive all that are due. Exports wait meanwhile, which is the backpressure.
         while _is_due(due.derivation, now) and self._service.derive(now):
             pass
         return False
@@ -89,7 +91,7 @@ class Sweeper:
         return False
 
     def _review_runs(self, due: Due, now: int) -> bool:
-        return _is_due(due.review, now) and self._transact(self._review_some) == _RUNS_AT_ONCE
+        return _is_due(due.review, now) and self._transact(self._review_some) == _BATCH_SIZE
 
     def _expire_traces(self, due: Due, now: int) -> bool:
         policies = self._service.policies
@@ -101,7 +103,7 @@ class Sweeper:
         if now < self._purge_runs_at:
             return False
         is_behind = self._transact(lambda tx: purge_runs(tx, self._service.config.retention, now))
-        self._purge_runs_at = now if is_behind else now + _BETWEEN_PURGES
+        self._purge_runs_at = now if is_behind else now + _PURGE_INTERVAL
         return is_behind
 
     def _purge_services(self, _: Due, now: int) -> bool:
@@ -115,7 +117,7 @@ class Sweeper:
         # Only up to the oldest inbox row and underived trace, which may yet change these runs.
         due = transaction.next_due()
         until = min(filter(None, (self._clock(), due.inbox, due.derivation)))
-        runs = transaction.runs.lock_due(until, _RUNS_AT_ONCE)
+        runs = transaction.runs.lock_due(until, _BATCH_SIZE)
         pipeline = self._service.pipeline(transaction)
         # One replica may have shed a run's facts while another opened it.
         with_tombstones = pipeline.admission.read_tombstones(run.run_id for run in runs)
@@ -130,7 +132,7 @@ class Sweeper:
         for run in runs:
             facts = stored[run.id] if run.id in stale else None
             may_have_started = run.verdict.missed and not run.has_ever_settled
-            if facts and may_have_started and has_started_after_all(run, facts, transaction):
+            if facts and may_have_started and arrived_late(run, facts, transaction):
                 pipeline.withdraw(run)
             else:
                 updates.append(RunUpdate(run.run_id, run.id, run.service, run, facts, is_due=True))

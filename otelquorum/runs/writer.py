@@ -34,13 +34,13 @@ T = TypeVar("T")
 _SWEEP_INTERVAL = 0.1
 _SWEEP_INTERVAL_WHEN_IDLE = 1.0  # with nothing due, or in an outage
 _PROGRESS_UPDATES_PER_SETTLE = 15
-_JOBS_AT_ONCE = 500
-# Below the 5 s that a Collector gives an export, so that it hears the refusal.
-_LONGEST_QUEUE_WAIT = 4.0
-_LONGEST_COMMIT = 5.0
-_LONGEST_COMMIT_PER_FACT = 0.001
+_MAX_JOBS_PER_LOOP = 500
+# Below the 5 s that a Collector gives an export, so that it receives our error.
+_QUEUE_TIMEOUT = 4.0
+_COMMIT_TIMEOUT = 5.0
+_COMMIT_TIMEOUT_PER_FACT = 0.001
 _FACTS_OF_A_HUGE_RUN = 50_000
-_LONGEST_ABSENCE = 2500 * MILLISECOND
+_MAX_TIME_BETWEEN_SWEEPS = 2500 * MILLISECOND
 _STALLED_AFTER = 300.0
 
 
@@ -52,6 +52,8 @@ class _Job:
 
 
 class Writer:
+    """Queues writes from the event loop, and runs them in order on the writer thread."""
+
     def __init__(self, service: RunService) -> None:
         self._service = service
         self.sweeper = Sweeper(service)
@@ -73,7 +75,7 @@ class Writer:
         self._thread.start()
 
     def stop(self, timeout: float) -> None:
-        """Finishes the work that was accepted."""
+        """Finishes the queued jobs, then ends the thread."""
         self._stopping = True
         self._thread.join(timeout)
 
@@ -86,13 +88,13 @@ class Writer:
         self._disrupted_at = self._service.clock()
 
     def set_mark(self, mark: str, at: int) -> None:
-        """Moves a mark, with a sweep to come."""
+        """Queues an update of a mark (a named timestamp). The next sweep stores it."""
         self._marks[mark] = at
 
-    def note_progress(self, news: Mapping[Origin, Progress]) -> None:
+    def note_progress(self, updates: Mapping[Origin, Progress]) -> None:
         """Queues updates of services' watermarks. A sweep stores them."""
         with self._progress_lock:
-            for origin, progress in news.items():
+            for origin, progress in updates.items():
                 if earlier := self._progress.get(origin):
                     self._progress[origin] = earlier.followed_by(progress)
                 elif len(self._progress) < MAX_SERVICES:
@@ -133,7 +135,7 @@ class Writer:
             return await asyncio.to_thread(self._attempt, job.exclusive)
         self._jobs.put(job)
         result = asyncio.wrap_future(job.done)
-        await asyncio.wait([result], timeout=_LONGEST_QUEUE_WAIT)
+        await asyncio.wait([result], timeout=_QUEUE_TIMEOUT)
         if job.done.cancel():
             job.batch = IngestBatch()  # it stays queued for as long as the database hangs
             if self.outage:
@@ -141,7 +143,7 @@ class Writer:
             raise Overloaded("the daemon is overloaded: writes are queued for the database")
         try:
             # It may yet commit after this; the resend is then a repeat, which changes nothing.
-            async with asyncio.timeout(_LONGEST_COMMIT + facts * _LONGEST_COMMIT_PER_FACT):
+            async with asyncio.timeout(_COMMIT_TIMEOUT + facts * _COMMIT_TIMEOUT_PER_FACT):
                 return await result
         except TimeoutError:
             raise DatabaseDown("the database is not answering") from None
@@ -162,7 +164,7 @@ class Writer:
                 next_sweep = min(next_sweep, self._looped_at + _SWEEP_INTERVAL)
             is_due = time.monotonic() >= next_sweep or (exports and self._service.inbox.is_full)
             if is_due and not self._stopping:
-                if clock() - swept_at > _LONGEST_ABSENCE:
+                if clock() - swept_at > _MAX_TIME_BETWEEN_SWEEPS:
                     self.note_disruption()  # we were paused or held up, and exports are waiting
                 swept_at = clock()
                 next_sweep = self._sweep() + time.monotonic()
@@ -173,7 +175,7 @@ class Writer:
     def _take(self, timeout: float) -> list[_Job]:
         jobs: list[_Job] = []
         with suppress(queue.Empty):
-            while len(jobs) < _JOBS_AT_ONCE:
+            while len(jobs) < _MAX_JOBS_PER_LOOP:
                 job = self._jobs.get(block=timeout > 0 and not jobs, timeout=timeout)
                 if job.done.set_running_or_notify_cancel():
                     jobs.append(job)
@@ -182,15 +184,15 @@ class Writer:
     def _finish(self, jobs: list[_Job], work: Callable[[], Any]) -> None:
         try:
             result = self._attempt(work)
-        except RequestError as refusal:
+        except RequestError as error:
             for job in jobs:
-                job.done.set_exception(type(refusal)(*refusal.args))
+                job.done.set_exception(type(error)(*error.args))
         else:
             for job in jobs:
                 job.done.set_result(result)
 
     def _sweep(self) -> float:
-        """Gives the seconds until the next sweep."""
+        """Runs one sweep, and returns the seconds until the next."""
         try:
             self._store_marks()
             if time.monotonic() - self._progress_stored_at >= self._progress_interval:
@@ -210,12 +212,13 @@ class Writer:
 
     def _store_progress(self) -> None:
         with self._progress_lock:
-            news, self._progress = self._progress, {}
-        if news:
+            updates, self._progress = self._progress, {}
+        if updates:
             self._progress_stored_at = time.monotonic()
-            self._attempt(lambda: self._service.advance_watermarks(news))
+            self._attempt(lambda: self._service.advance_watermarks(updates))
 
     def _attempt(self, work: Callable[[], Any]) -> Any:
+        """Runs a write, tracks database outages, and turns unexpected errors into `Unavailable`."""
         try:
             if (disrupted_at := self._disrupted_at) != self._marked_at:
                 self._service.set_marks({LAST_DISRUPTION: disrupted_at})

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from otelquorum.quorum.facts import Claim, Freeze, Stated
-from otelquorum.quorum.origins import are_apart
+from otelquorum.quorum.origins import environments_differ
 from otelquorum.sdk.fact_spans import FactLetter, origin_of, own_origin
 from otelquorum.sdk.outbox import Outbox
 from otelquorum.sdk.spool import Spool
@@ -70,4 +70,6 @@ class Handover:
 
 
 def _is_foreign(letter: FactLetter) -> bool:
-    return letter.resource is not None and are_apart(origin_of(letter.resource), own_origin())
+    return letter.resource is not None and environments_differ(
+        origin_of(letter.resource), own_origin()
+    )

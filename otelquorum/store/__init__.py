@@ -1,1 +1,1 @@
-"""Tables and queries: the only SQL. One set of them serves SQLite and PostgreSQL."""
+"""Tables and queries. All of the project's SQL is here, and serves both SQLite and PostgreSQL."""

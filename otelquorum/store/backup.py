@@ -1,4 +1,4 @@
-"""A consistent copy of a database, made while daemons write to it."""
+"""Backs up a database consistently while daemons write to it."""
 
 import os
 import sqlite3
@@ -14,11 +14,11 @@ from otelquorum.store import engines
 
 
 class BackupFailed(Exception):
-    pass
+    """The backup was not made. The message tells the user why."""
 
 
 def back_up(database: str, destination: Path) -> None:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Writes the backup atomically, to a file that only its owner can read."""
     url = engines.create(database, durable=True).url
     if destination.exists():
         raise BackupFailed(f"{destination} exists already: name a new file")

@@ -1,4 +1,4 @@
-"""What one or more exports bring. This is a stored format."""
+"""The facts and spans extracted from exports. Inbox rows hold them, so this is a stored format."""
 
 from collections.abc import Iterator
 
@@ -9,13 +9,15 @@ from otelquorum.quorum.facts import Fact
 
 
 class IngestBatch(msgspec.Struct):
+    """Facts by run id, and the spans that the policy reads by trace id."""
+
     facts: dict[str, list[Fact]] = msgspec.field(default_factory=dict)
     traces: dict[bytes, TraceFragment] = msgspec.field(default_factory=dict)
-    services: dict[str, str] = msgspec.field(default_factory=dict)  # the first to name each run
+    services: dict[str, str] = msgspec.field(default_factory=dict)  # each run's first sender
     policy: int = 0  # the version in force when the spans were read
 
     def __len__(self) -> int:
-        """A measure of the work that they bring."""
+        """Returns the number of facts and traces, as a measure of the work to judge them."""
         return sum(map(len, self.facts.values())) + len(self.traces)
 
     def add(self, run_id: str, facts: list[Fact], service: str = "") -> None:
@@ -33,8 +35,8 @@ class IngestBatch(msgspec.Struct):
         observations = (each for fragment in self.traces.values() for each in fragment.observations)
         return {rule_id for each in observations for rule_id in each.branch_rule_ids()}
 
-    def take(self, other: "IngestBatch") -> None:
-        """`other` is of no use afterwards."""
+    def merge(self, other: "IngestBatch") -> None:
+        """Merges `other` into this batch. Do not use `other` afterwards: they share lists."""
         for run_id, facts in other.facts.items():
             self.add(run_id, facts, other.services.get(run_id, ""))
         for trace_id, fragment in other.traces.items():
@@ -45,7 +47,7 @@ class IngestBatch(msgspec.Struct):
                 known.policy = min(known.policy, fragment.policy)
 
     def split(self) -> Iterator["IngestBatch"]:
-        """One for each run and each trace."""
+        """Yields one batch for each run and one for each trace."""
         for run_id, facts in self.facts.items():
             yield IngestBatch({run_id: facts}, services={run_id: self.services.get(run_id, "")})
         for trace_id, fragment in self.traces.items():
@@ -57,9 +59,9 @@ _unpack = msgspec.msgpack.Decoder(list[IngestBatch]).decode
 
 
 def unpack(rows: list[bytes]) -> IngestBatch:
-    """Each row is a packed list."""
+    """Decodes inbox rows, each a packed list of batches, and merges them into one batch."""
     merged = IngestBatch()
     for row in rows:
         for batch in _unpack(row):
-            merged.take(batch)
+            merged.merge(batch)
     return merged

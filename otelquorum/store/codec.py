@@ -1,4 +1,4 @@
-"""Facts and verdicts are stored as JSON text, which `sqlite3` and `psql` show as it is."""
+"""Encodes facts and verdicts as JSON text, so that they are readable in `sqlite3` and `psql`."""
 
 from typing import Any
 

@@ -22,6 +22,8 @@ def _keep_later_time(insert: Insert) -> Executable:
 
 
 class CounterTable:
+    """Reads and increments the stored values of metrics."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

@@ -1,4 +1,4 @@
-"""An open database: its transactions, and what its faults mean to the rest of the daemon."""
+"""Opens the database, runs transactions, and translates the drivers' errors into the daemon's."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -16,18 +16,22 @@ from otelquorum.store.transaction import Transaction
 
 T = TypeVar("T")
 
-_UNIQUE_VIOLATION, _DEADLOCK = "23505", "40P01"
+# PostgreSQL's SQLSTATE codes.
+_UNIQUE_VIOLATION = "23505"
+_DEADLOCK = "40P01"
 
 
 class WriteConflict(DatabaseDown):
-    """Another replica got there first. The same transaction, run again, will see its work."""
+    """Another replica wrote the same rows first. Retrying the transaction will see its changes."""
 
 
 class Database:
+    """A migrated database with its connection pool."""
+
     def __init__(self, url: str, durable: bool = True) -> None:
-        """Only a scratch file may be other than `durable`."""
+        """`durable=False` turns off fsync, and is only for temporary databases."""
         self._engine = engines.create(url, durable)
-        self.label = engines.label(self._engine)
+        self.label = engines.redacted_url(self._engine)
         try:
             self.was_in_use = migrate(self._engine)
         except (SQLAlchemyError, sqlite3.Error) as error:
@@ -65,13 +69,13 @@ class Database:
                 yield connection
         except (SQLAlchemyError, sqlite3.Error) as error:
             code = getattr(getattr(error, "orig", None), "sqlstate", None)
-            is_contended = code in (_UNIQUE_VIOLATION, _DEADLOCK)
-            if not is_contended and isinstance(error, DataError | IntegrityError):
-                raise  # a fault of ours, which no retry would cure
-            refusal = WriteConflict if is_contended else DatabaseDown
-            raise refusal(f"the database is unavailable: {_cause(error)}") from error
+            is_conflict = code in (_UNIQUE_VIOLATION, _DEADLOCK)
+            if not is_conflict and isinstance(error, DataError | IntegrityError):
+                raise  # a bug of ours, which no retry would fix
+            error_class = WriteConflict if is_conflict else DatabaseDown
+            raise error_class(f"the database is unavailable: {_cause(error)}") from error
 
 
 def _cause(error: Exception) -> str:
-    """The driver's first line. The lines after it may quote the data."""
+    """Returns the first line of the driver's error. The later lines may quote stored data."""
     return str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]

@@ -1,4 +1,4 @@
-"""How each database is reached, with the settings that make a commit durable and a wait short."""
+"""Creates the SQLAlchemy engine for each database, with durable commits and short lock waits."""
 
 import os
 import sqlite3
@@ -16,7 +16,7 @@ _LOCK_WAIT_SECONDS = 3
 _POOL = {"pool_size": 6, "max_overflow": 6, "pool_timeout": _LOCK_WAIT_SECONDS}
 _URL_FORMS = "use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME"
 _OWNER_ONLY = 0o600
-_SET_EACH_TIME = "settings"  # the key, in a connection's `info`, of what starts each transaction
+_SET_EACH_TIME = "settings"  # the key in `connection.info` of the SQL that starts a transaction
 
 
 def create(database: str, durable: bool) -> Engine:
@@ -35,15 +35,17 @@ def create(database: str, durable: bool) -> Engine:
     raise StartupError(f"{url.get_backend_name()} is not a supported database: {_URL_FORMS}")
 
 
-def label(engine: Engine) -> str:
-    """The URL without its secrets, for logs and errors."""
+def redacted_url(engine: Engine) -> str:
+    """Returns the database's URL without its secrets, for logs and errors."""
     url = engine.url
     return url.set(drivername=url.get_backend_name(), query={}).render_as_string()
 
 
 def keep_private(engine: Engine) -> None:
-    """Closes SQLite's files to other users, if all of them may read them. A mode such as 0640 is
-    someone's choice, and stays. Call it once the database is known to be ours."""
+    """Makes world-readable SQLite files private. A mode such as 0640 was chosen, and stays.
+
+    Call it only once the database is known to be otelquorum's.
+    """
     if engine.name == "sqlite":
         path = os.path.realpath(engine.url.database or "")
         for file in (Path(path + suffix) for suffix in ("", "-wal", "-shm")):

@@ -16,17 +16,20 @@ _DELETE = delete(inbox).where(is_any_of(inbox.c.id, "keys")).returning(inbox.c.i
 
 
 class InboxTable:
+    """A durable queue of packed batches."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def add(self, packed: bytes, size: int, received_at: int | None) -> None:
-        """A row with no `received_at` is a dead letter."""
+        """Appends a row. One with no `received_at` is a dead letter."""
         row = {"received_at": received_at, "size": size, "arrivals": packed}
         execute_many(self._connection, _INSERT, [row])
 
     def take(self, last: int, enough: int, waits: bool) -> tuple[list[bytes], bool]:
-        """Removes the oldest rows up to the key `last`, and says whether there are more. With
-        `waits`, it also waits for the rows that another replica is judging."""
+        """Removes and returns the oldest rows up to the key `last`, until their sizes reach
+        `enough`, and whether more remain. With `waits`, it waits for rows that another replica has
+        locked."""
         keys: list[int] = []
         query = _LOCK if waits else _LOCK_UNLESS_LOCKED
         for key, size in self._connection.execute(query, {"last": last}).all():

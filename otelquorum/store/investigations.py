@@ -6,6 +6,8 @@ from otelquorum.store.schema import investigations as table
 
 
 class Investigations:
+    """The table of investigations: a summary and a full report for each."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

@@ -1,4 +1,4 @@
-"""PostgreSQL's advisory locks. They differ from each other, and never change between releases."""
+"""The keys of PostgreSQL advisory locks. They must be distinct, and the same in every release."""
 
 MIGRATION_LOCK = 0x6F74656C71
 DERIVATION_LOCK = 0x6F74656C72

@@ -36,12 +36,14 @@ def _number(span_id: bytes) -> int:
 
 
 class LongTraceTable:
-    """The rows of one trace."""
+    """Queries on the span rows of one long trace."""
 
     def __init__(self, connection: Connection, key: int) -> None:
         self._connection, self._key = connection, key
 
-    def move_in(self, fragments: Sequence[TraceFragment], last_position: int, now: int) -> None:
+    def convert_fragments(
+        self, fragments: Sequence[TraceFragment], last_position: int, now: int
+    ) -> None:
         """Replaces the trace's fragments with rows. Positions tell apart the copies of a span."""
         rows: list[dict[str, Any]] = []
 

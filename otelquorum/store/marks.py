@@ -1,4 +1,4 @@
-"""Marks: the last time at which an event happened to any daemon on this database."""
+"""Marks: named timestamps shared by all replicas, such as that of the last span or restart."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ LAST_SPAN = "heard"
 LAST_SPAN_WITHOUT_POLICY = "blind"
 LAST_MATCH = "matched "  # followed by a match rule's id
 LAST_RESTORE = "restored"  # a daemon first opened a restored backup
-NEWEST_FORGOTTEN_FACT = "forgotten"  # of the purged runs whose tombstones are gone
+NEWEST_EXPIRED_TOMBSTONE = "forgotten"  # of the purged runs whose tombstones are gone
 
 _NAMED = select(marks).where(is_any_of(marks.c.name, "names"))
 
@@ -34,6 +34,8 @@ def _keep_later_time(insert: Insert) -> Executable:
 
 
 class MarkTable:
+    """Reads and advances marks."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import OperationalError
 
 from otelquorum.common.errors import StartupError
-from otelquorum.store.engines import label
+from otelquorum.store.engines import redacted_url
 from otelquorum.store.locks import MIGRATION_LOCK
 from otelquorum.store.restores import mark_if_restored
 
@@ -29,7 +29,7 @@ def _scripts() -> Path:
 
 
 def migrate(engine: Engine) -> bool:
-    """Returns whether the database was in use before."""
+    """Runs the pending migrations. Returns whether the database had been used before."""
     was_in_use = _when_unlocked(_upgrade, engine)
     if engine.name == "sqlite":
         # This rewrites the file's header, so it waits until the file is known to be ours.
@@ -38,7 +38,8 @@ def migrate(engine: Engine) -> bool:
 
 
 def _when_unlocked(step: Callable[[Engine], T], engine: Engine) -> T:
-    """SQLite's own wait is shorter than a migration may be, and a switch to WAL has none."""
+    """Retries a step while SQLite is busy. Its own busy timeout is shorter than a migration may
+    take, and does not apply to the switch to WAL."""
     deadline = time.monotonic() + _START_WAIT_SECONDS
     while True:
         try:
@@ -64,8 +65,9 @@ def _upgrade(engine: Engine) -> bool:
         current = MigrationContext.configure(connection).get_current_heads()
         if unknown := set(current) - known:
             raise StartupError(
-                f"the database {label(engine)} has schema {min(unknown)!r}, from a newer release "
-                f"of otelquorum or another program; this release knows up to {max(known)!r}. "
+                f"the database {redacted_url(engine)} has schema {min(unknown)!r}, from a newer "
+                "release of otelquorum or another program; "
+                f"this release knows up to {max(known)!r}. "
                 "Nothing was changed: upgrade otelquorum, or name another database"
             )
         config.attributes["connection"] = connection

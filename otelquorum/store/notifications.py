@@ -15,6 +15,8 @@ _COLUMNS = [notices.c[name] for name in NotificationRow._fields]
 
 
 class NotificationQueue:
+    """The outbox of notifications that the webhook has yet to deliver."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -33,7 +35,8 @@ class NotificationQueue:
         return oldest
 
     def lease(self, now: int, until: int, most: int) -> list[NotificationRow]:
-        """No other replica takes them before `until`. A run's notices go in their order."""
+        """Leases due notifications, so that no other replica takes them before `until`. Those of
+        one run are leased in order."""
         due = select(*_COLUMNS).where(notices.c.due_at <= now, _IS_FIRST_OF_ITS_RUN)
         query = due.order_by(notices.c.due_at).limit(most).with_for_update(skip_locked=True)
         rows = [NotificationRow(*row) for row in self._connection.execute(query)]

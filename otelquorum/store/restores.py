@@ -1,4 +1,4 @@
-"""Notices that a database is a restored backup, which lacks what came after it was made."""
+"""Detects that a database was restored from a backup, and so may lack recent facts."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""The rows as Python sees them, in the order of their tables' columns."""
+"""Python types for the tables' rows and for query parameters."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ UNKNOWN_WORKFLOW = "unknown"  # what a run with no manifest is counted and liste
 
 
 class CounterKey(NamedTuple):
+    """Identifies one stored metric series."""
+
     metric: str
     workflow: str
     branch: str = ""
@@ -25,6 +27,8 @@ Counted = tuple[str, str, str]
 
 
 class RunRow(msgspec.Struct, kw_only=True):
+    """A stored run: its current verdict, and the state needed to settle, count and notify it."""
+
     id: int
     run_id: str
     created_at: int
@@ -34,11 +38,11 @@ class RunRow(msgspec.Struct, kw_only=True):
     due_at: int | None  # when time alone next changes this row
     changes: int  # the number of history rows
     counted: frozenset[Counted]
-    service: str  # which opened it, and whose caps it is under; "" if the daemon did
+    service: str  # the service that opened it, whose caps apply; "" if the daemon did
     open_facts: int  # 0 once it has a claim or is past its deadline
-    is_overflow: bool  # its workflow found no room for series of its own
+    is_overflow: bool  # its workflow is over the cardinality cap, so it counts under `(other)`
     kept_from: int  # retention counts from here: its deadline, or a later change
-    notified_state: State | None  # the bad state that the webhook last gave
+    notified_state: State | None  # the bad state that the webhook last reported
     series: str | None = None  # its key in the counters, if that is not its workflow's name
     backdated: bool = False  # `created_at` is out of order with `id`
 
@@ -48,11 +52,13 @@ class RunRow(msgspec.Struct, kw_only=True):
 
     @property
     def has_ever_settled(self) -> bool:
-        """It is settled, or was counted before, so that people may have acted on it."""
+        """Whether it is settled or once was, in which case people may have acted on it."""
         return self.settled or bool(self.counted)
 
 
 class Transition(NamedTuple):
+    """One entry of a run's history: a change of its state or reason."""
+
     at: int
     state: State
     reason: Reason
@@ -60,6 +66,8 @@ class Transition(NamedTuple):
 
 
 class Watermark(NamedTuple):
+    """How far one service's spans have come, and how late they arrive."""
+
     reached: int  # the end of the service's newest span
     heard_at: int
     lag: int  # the worst in the period of `heard_at`
@@ -67,6 +75,8 @@ class Watermark(NamedTuple):
 
 
 class BranchSource(NamedTuple):
+    """A service from which a branch's receipts have come."""
+
     workflow: str
     branch: str
     origin: Origin
@@ -76,17 +86,23 @@ class BranchSource(NamedTuple):
 
 
 class LabelSet(NamedTuple):
+    """The user-defined metric labels of a workflow's series."""
+
     workflow: str
     labels: dict[str, str]
 
 
 class Tombstone(NamedTuple):
+    """The record of a run that was purged, or whose facts were shed (dropped over a cap)."""
+
     at: int
     purged_until: int  # a fact dated no later than this is a replay
     is_shed: bool
 
 
 class NotificationRow(NamedTuple):
+    """A queued notification. `notice` is its JSON."""
+
     id: int
     created_at: int
     attempts: int
@@ -94,12 +110,16 @@ class NotificationRow(NamedTuple):
 
 
 class PolicyRow(NamedTuple):
+    """One version of the policy, as JSON."""
+
     id: int
     adopted_at: int
     policy: str
 
 
 class TraceRow(msgspec.Struct):
+    """A trace whose spans are kept for the policy to derive facts from."""
+
     id: int
     trace_id: str
     policy: int  # the version under which its first span was read
@@ -112,11 +132,13 @@ class TraceRow(msgspec.Struct):
 
     @property
     def is_long(self) -> bool:
-        """Its spans have a row each."""
+        """Whether its spans are stored one to a row, instead of in packed fragments."""
         return self.pruned_at is not None
 
 
 class SpanRow(NamedTuple):
+    """One span of a long trace. `seen` is None if the policy does not read the span."""
+
     span_id: bytes
     position: int
     parent_id: bytes
@@ -126,6 +148,9 @@ class SpanRow(NamedTuple):
 
 
 class LoneSpan(NamedTuple):
+    """A branch's span that is the root of its own trace. `label` is the id of the rule it
+    matched."""
+
     trace: int
     label: str
     service: str
@@ -133,6 +158,8 @@ class LoneSpan(NamedTuple):
 
 
 class SegmentRow(NamedTuple):
+    """A stored segment (one parent span with its branches), and the run that it belongs to."""
+
     trace: int
     policy: int
     run_id: str
@@ -150,6 +177,8 @@ class Due(NamedTuple):
 
 
 class RunFilter(NamedTuple):
+    """The conditions of a search for runs. A field that is not set matches every run."""
+
     state: State | None = None
     workflow: str | None = None
     unacknowledged: bool = False
@@ -160,6 +189,9 @@ class RunFilter(NamedTuple):
 
 
 class ScheduleRow(NamedTuple):
+    """A workflow's schedule: its policy entry as JSON, its last start, and when the next is
+    overdue."""
+
     workflow: str
     entry: str
     since: int

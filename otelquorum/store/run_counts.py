@@ -12,7 +12,7 @@ from otelquorum.store.sql import add_to_value, upsert
 
 PERIOD = 5 * MINUTE
 # A period's start, a workflow, and "" with a state, or a branch with its status.
-Cell = tuple[int, str, str, str]
+PeriodKey = tuple[int, str, str, str]
 RunCount = tuple[int, str, str, int]
 
 
@@ -28,12 +28,13 @@ def _within(start: int, end: int, by_the_hour: bool) -> ColumnElement[bool]:
 
 
 class RunCounts:
-    """A window is widened to whole periods."""
+    """Run counts by five-minute period and by hour. A query's window is widened to whole
+    periods."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def add(self, amounts: Mapping[Cell, int]) -> None:
+    def add(self, amounts: Mapping[PeriodKey, int]) -> None:
         """Adds each amount to its five-minute period, and to its hour."""
         totals: Counter[tuple[int, int, str, str, str]] = Counter()
         for (start, workflow, branch, outcome), amount in amounts.items():
@@ -54,7 +55,7 @@ class RunCounts:
         upsert(self._connection, periods, rows, add_to_value)
 
     def by_state(self, start: int, end: int, step: int) -> list[RunCount]:
-        """Each step's start, a workflow, a state, and the runs opened then that are now in it."""
+        """Counts runs by the step in which they were opened, their workflow and their state."""
         # As a parameter, PostgreSQL would not see that it selects what it groups by.
         into_step = periods.c.start % literal(step, BigInteger, literal_execute=True)
         keys = (periods.c.start - into_step).label("step"), periods.c.workflow
@@ -62,7 +63,7 @@ class RunCounts:
         return self._sums(wanted, *keys)
 
     def by_gap(self, start: int, end: int) -> list[tuple[str, str, str, int]]:
-        """A workflow, a required branch, its status, and the settled bad runs that have it so."""
+        """Counts settled bad runs by workflow, uncovered required branch, and its status."""
         wanted = _within(start, end, True) & (periods.c.branch != "")
         return self._sums(wanted, periods.c.workflow, periods.c.branch)
 

@@ -37,6 +37,8 @@ _DELETE_RUNS, _DELETE_FACTS, _DELETE_HISTORY = (
 
 
 class RunTable:
+    """Writes to the tables `runs`, `facts` and `history`."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

@@ -9,6 +9,8 @@ _ALL = select(schedules).order_by(schedules.c.workflow)
 
 
 class ScheduleTable:
+    """The schedules of the policy's `expect:` entries."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

@@ -47,11 +47,11 @@ runs = Table(
     Column("is_folded", Boolean, nullable=False, server_default="0"),
     Column("kept_from", BigInteger, nullable=False, server_default="0"),
     Column("announced", Text),
-    Column("traces", Text, nullable=False, server_default=""),  # how its trace ids begin
+    Column("traces", Text, nullable=False, server_default=""),  # prefixes of its trace ids
     Column("series", Text),  # its key in `counters`, if that is not its workflow's name
     Column("backdated", Integer),  # 1 if `created_at` is out of order with `id`, else NULL
     _partial_index("runs_backdated", "created_at", "backdated", where_set="backdated"),
-    # A search for a trace scans this narrow index. One by trace id would cost ingest a page a run.
+    # A search for a trace scans this narrow index. One by trace id would slow ingest down.
     Index("runs_by_time", "created_at", "id", "traces"),
     Index("runs_by_age", "state", "kept_from"),
     _partial_index("runs_unacknowledged", "id", where_set="unacknowledged"),
@@ -84,12 +84,12 @@ history = Table(
     sqlite_with_rowid=False,
 )
 
-# What was acknowledged, and is not yet in the runs and traces.
+# Exports that were acknowledged, and are not yet applied to runs and traces.
 inbox = Table(
     "inbox",
     metadata,
     Column("id", Serial, primary_key=True),
-    Column("received_at", BigInteger),  # NULL: it is set aside
+    Column("received_at", BigInteger),  # NULL: it is a dead letter
     Column("size", Integer, nullable=False),
     Column("arrivals", LargeBinary, nullable=False),
 )
@@ -118,7 +118,7 @@ tombstones = Table(
     Index("tombstones_by_age", "at"),
 )
 
-# What the webhook has yet to deliver.
+# Notifications that the webhook has yet to deliver.
 notices = Table(
     "notices",
     metadata,
@@ -281,7 +281,7 @@ sources = Table(
     Column("ratio", Double),
 )
 
-# What the graph measures. Numbers are never used twice, because old steps still hold them.
+# The graph's series. Ids are never reused, because old steps still refer to them.
 graph_series = Table(
     "graph_series",
     metadata,
@@ -294,7 +294,7 @@ graph_series = Table(
     sqlite_autoincrement=True,
 )
 
-# Every series' figures for one step of time. The width 0 is for totals since the beginning.
+# Every series' values for one step of time. The width 0 is for totals since the beginning.
 graph_steps = Table(
     "graph_steps",
     metadata,

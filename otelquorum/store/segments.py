@@ -34,6 +34,8 @@ _DELETE = delete(segments).where(_IN_TRACE, _HAS_ID)
 
 
 class SegmentTable:
+    """Finds segments by trace, run, time or thread, and replaces them."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

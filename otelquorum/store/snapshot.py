@@ -1,4 +1,4 @@
-"""Queries that change nothing. All those of one `Snapshot` see the same moment."""
+"""Read-only queries. All those of one `Snapshot` see the database at the same moment."""
 
 import json
 import re
@@ -38,7 +38,7 @@ from otelquorum.store.schema import (
 from otelquorum.store.tasks import Tasks
 
 _RUN = select(*RUN_COLUMNS).where(runs.c.run_id == bindparam("run_id"))
-_STANDING = select(runs.c.state, runs.c.settled).where(runs.c.run_id == bindparam("run_id"))
+_STATE = select(runs.c.state, runs.c.settled).where(runs.c.run_id == bindparam("run_id"))
 _FACTS = select(facts.c.fact).where(facts.c.run == bindparam("run")).order_by(facts.c.position)
 _HISTORY = (
     select(history.c.at, history.c.state, history.c.reason, history.c.explanation)
@@ -59,12 +59,14 @@ _NEXT_DUE = select(
 )
 _NEWEST_IN_INBOX = select(func.max(inbox.c.id)).where(inbox.c.received_at.is_not(None))
 _NEWEST_POLICY = select(func.max(policies.c.id))
-_CLOCKS_APART = 2 * MINUTE  # keys follow time only as closely as the replicas' clocks agree
+_MAX_CLOCK_SKEW = 2 * MINUTE  # keys follow time only as closely as the replicas' clocks agree
 _RECENT_RUNS = 5000
 _TRACE_ID = re.compile("[0-9a-fA-F]{32}")
 
 
 class Snapshot:
+    """A read transaction."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -101,8 +103,8 @@ class Snapshot:
         return decode_run(found) if found else None
 
     def state_of(self, run_id: str) -> tuple[str, bool] | None:
-        """A run's state, and whether it is settled."""
-        found = self._connection.execute(_STANDING, {"run_id": run_id}).first()
+        """Returns a run's state and whether it is settled, without decoding its verdict."""
+        found = self._connection.execute(_STATE, {"run_id": run_id}).first()
         return (found.state, found.settled) if found else None
 
     def facts(self, run: RunRow) -> list[Fact]:
@@ -113,6 +115,7 @@ class Snapshot:
         return [Transition(*row) for row in self._connection.execute(_HISTORY, {"run": run.id})]
 
     def newest_runs(self, among: RunFilter, before: int | None, limit: int) -> list[RunRow]:
+        """Returns a page of matching runs, newest first, with keys below `before`."""
         if among.unacknowledged and among.state == "complete":
             return []  # or it would read every complete run to find none
         if not among.search:
@@ -124,7 +127,7 @@ class Snapshot:
             recent = self._newest(among, before, limit, runs.c.id > last - _RECENT_RUNS, begins)
             if len(recent) == limit:
                 return recent
-        return self._newest(among, before, limit, _found_by(among.search))
+        return self._newest(among, before, limit, _matches_search(among.search))
 
     def _newest(
         self, among: RunFilter, before: int | None, limit: int, *conditions: ColumnElement[bool]
@@ -148,7 +151,8 @@ class Snapshot:
         return [decode_run(found[key]) for key in sorted(found, reverse=True)[:limit]]
 
     def _in_window(self, start: int | None, end: int | None) -> list[list[ColumnElement[bool]]]:
-        """The conditions for runs whose keys follow time, and those for backdated runs."""
+        """Returns two sets of conditions for a time window: one for runs whose keys are in time
+        order, and one for backdated runs."""
         usual: list[ColumnElement[bool]] = []
         backdated: list[ColumnElement[bool]] = [
             runs.c.backdated.is_not(None),
@@ -158,10 +162,13 @@ class Snapshot:
         if start is not None:
             usual += [
                 runs.c.created_at + 0 >= start,
-                runs.c.id >= self._key_near(start - _CLOCKS_APART),
+                runs.c.id >= self._key_near(start - _MAX_CLOCK_SKEW),
             ]
         if end is not None:
-            usual += [runs.c.created_at + 0 < end, runs.c.id < self._key_near(end + _CLOCKS_APART)]
+            usual += [
+                runs.c.created_at + 0 < end,
+                runs.c.id < self._key_near(end + _MAX_CLOCK_SKEW),
+            ]
         return [usual, backdated] if usual else [usual]
 
     def newest_policy(self) -> int:
@@ -171,7 +178,7 @@ class Snapshot:
         key: int | None = self._connection.scalar(_NEWEST_IN_INBOX)
         return key
 
-    def count_set_aside(self) -> int:
+    def count_dead_letters(self) -> int:
         query = select(func.count()).where(inbox.c.received_at.is_(None))
         return self._connection.scalar(query) or 0
 
@@ -187,7 +194,7 @@ class Snapshot:
         return {outcome: int(value) for outcome, value in found}
 
     def label_sets(self, workflow: str | None = None) -> dict[str, LabelSet]:
-        """By their keys in the counters."""
+        """Returns workflows' metric labels, by their key in the counters table."""
         name = func.coalesce(workflows.c.name, workflows.c.workflow)
         query = select(workflows.c.workflow, name, workflows.c.labels)
         found = self._connection.execute(query.where(name == workflow) if workflow else query)
@@ -197,7 +204,7 @@ class Snapshot:
         return Due(*self._connection.execute(_NEXT_DUE).one())
 
     def _key_near(self, time: int) -> int:
-        """That of the first run opened from then on."""
+        """Returns the key of the first run opened at or after `time`."""
         query = select(runs.c.id).where(runs.c.created_at >= time, runs.c.backdated.is_(None))
         return self._connection.scalar(query.order_by(runs.c.created_at).limit(1)) or 2**62
 
@@ -212,7 +219,7 @@ def _has_gap(branch: str, status: str) -> ColumnElement[bool]:
     return is_bad & holds(id=branch, required=True, status=status) & is_counted
 
 
-def _found_by(search: str) -> ColumnElement[bool]:
+def _matches_search(search: str) -> ColumnElement[bool]:
     other = runs.alias("found")
     keys = select(other.c.id)
     begins = keys.where(other.c.run_id >= search, other.c.run_id < search + "\U0010ffff")

@@ -15,6 +15,8 @@ _SOURCES = select(sources).where(sources.c.workflow == bindparam("workflow"))
 
 
 class WatermarkTable:
+    """The watermark of each service and environment."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -36,6 +38,8 @@ class WatermarkTable:
 
 
 class SourceTable:
+    """The services from which each branch's receipts have come."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

@@ -17,6 +17,8 @@ def _digest(run_id: str) -> int:
 
 
 class TombstoneTable:
+    """Tombstones, keyed by a hash of the run id."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 

@@ -42,6 +42,8 @@ _LONE_TRACE = (
 
 
 class TraceTable:
+    """The policy's versions, and the traces whose spans are kept for it."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -79,8 +81,8 @@ class TraceTable:
         execute_many(self._connection, _INSERT, list(map(asdict, in_order)))
 
     def update(self, rows: Iterable[TraceRow], with_expiry: bool = False) -> None:
-        """Leaves `expires_at` alone by default: SQLite rewrites the index of any column that is
-        set, changed or not."""
+        """Updates traces. `expires_at` is set only on request, because SQLite rewrites the index of
+        any column that is set, changed or not."""
         changes = [
             {
                 "key": row.id,
@@ -96,7 +98,7 @@ class TraceTable:
         execute_many(self._connection, _UPDATE, changes)
 
     def make_due(self, key: int, span_id: bytes, now: int) -> None:
-        """Has the run of this span derived again."""
+        """Schedules the run that contains this span to be derived again."""
         self._connection.execute(_UPDATE, {"key": key, "due_at": now})
         self.long_trace(key).set_due([span_id], now)
 

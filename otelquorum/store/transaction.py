@@ -15,9 +15,12 @@ from otelquorum.store.traces import TraceTable
 
 
 class Transaction(Snapshot):
-    """So that replicas cannot deadlock, tables are locked in one order: the inbox, traces, runs,
-    tombstones, counters. In each, existing rows are locked first and new ones inserted after, both
-    in key order."""
+    """A write transaction. It can also run every query of a `Snapshot`.
+
+    To avoid deadlocks between replicas, lock tables in this order: the inbox, traces, runs,
+    tombstones, counters. In each, lock existing rows first and insert new ones after, both in key
+    order.
+    """
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)

@@ -83,7 +83,7 @@ def test_a_start_waits_for_all_that_a_crash_left_in_the_inbox(start, tmp_path):
     slowly = """
 import time
 from otelquorum.runs import inbox, writer
-writer._LONGEST_QUEUE_WAIT = writer._LONGEST_COMMIT = 0.2
+writer._QUEUE_TIMEOUT = writer._COMMIT_TIMEOUT = 0.2
 unpack = inbox.unpack
 inbox.unpack = lambda rows: time.sleep(1) or unpack(rows)
 import otelquorum.__main__
@@ -93,4 +93,4 @@ import otelquorum.__main__
 
 def set_aside(timeline):
     with timeline.database.read() as snapshot:
-        return snapshot.count_set_aside()
+        return snapshot.count_dead_letters()

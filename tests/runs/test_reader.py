@@ -7,7 +7,7 @@ from otelquorum.store.snapshot import Snapshot
 
 
 def test_a_scrape_is_answered_while_the_writer_is_held_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "_LONGEST_READ", 3)
+    monkeypatch.setattr(reader, "_READ_TIMEOUT", 3)
     with closing(Database(f"sqlite:///{tmp_path}/db")) as database:
         with database.write() as transaction:
             transaction.inbox.add(b"", 1, 1)

@@ -14,7 +14,7 @@ def test_an_export_that_is_refused_while_the_database_hangs_is_let_go(timeline, 
     monkeypatch.setattr(
         "otelquorum.runs.sweeper.Sweeper.sweep", lambda _: hangs.set() or not ends.wait()
     )
-    monkeypatch.setattr(module, "_LONGEST_QUEUE_WAIT", 0.01)
+    monkeypatch.setattr(module, "_QUEUE_TIMEOUT", 0.01)
     writer = module.Writer(timeline.runs)
     writer.start()
     try:

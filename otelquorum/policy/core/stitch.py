@@ -6,7 +6,7 @@ from typing import Any
 from otelquorum.policy.core.segments import Segment, ancestry_error, missing_branches
 from otelquorum.quorum.facts import BadFact, Claim, DataLoss, Fact, Freeze, Pause, Resume
 from otelquorum.quorum.manifest import parse_manifest
-from otelquorum.quorum.origins import are_apart
+from otelquorum.quorum.origins import environments_differ
 
 
 def order(segment: Segment) -> tuple[int, str]:
@@ -18,7 +18,7 @@ def continues(earlier: Segment, later: Segment, tolerance: int) -> bool:
     not enough, because one conversation turn's work must not cover the next turn's."""
     if later.thread is None or later.thread != earlier.thread:
         return False
-    if earlier.end > later.start + tolerance or are_apart(earlier.origin, later.origin):
+    if earlier.end > later.start + tolerance or environments_differ(earlier.origin, later.origin):
         return False
     if later.opening == "restarts":
         return True

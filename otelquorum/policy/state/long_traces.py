@@ -44,7 +44,7 @@ class Excerpt:
         parent_edges = {span_id for fragment in fragments for span_id, _ in fragment.each_edge()}
         # A span that the policy does not read matters only as the ancestor of one that it does.
         adopted = self._descendants(parent_edges, _MAX_SPANS_OUTSIDE_RUNS)
-        self._spans.move_in(fragments, self._trace.spans, now)
+        self._spans.convert_fragments(fragments, self._trace.spans, now)
         observed = {span.span_id for fragment in fragments for span in fragment.observations}
         awaited = parent_edges & {row.parent_id for row in adopted}
         self._seeds = [*adopted, *self._spans.with_ids(observed | awaited), *self._spans.due(until)]

@@ -1,31 +1,34 @@
-"""The stored counters as one transaction sees and changes them."""
+"""Buffers one transaction's changes to the stored metrics, and writes them together."""
 
 from collections import Counter, defaultdict
 from itertools import islice
 
 from otelquorum.runs.counters import rules
 from otelquorum.store.rows import UNKNOWN_WORKFLOW, CounterKey, RunRow
-from otelquorum.store.run_counts import PERIOD, Cell
+from otelquorum.store.run_counts import PERIOD, PeriodKey
 from otelquorum.store.transaction import Transaction
 
-_GAPS_OF_A_RUN = 200
+_MAX_GAPS_PER_RUN = 200
 # A run's workflow, its key in the counters, its state, its period, and whether it needs a person.
-_Place = tuple[str | None, str, str, int, bool]
+_GaugeKey = tuple[str | None, str, str, int, bool]
 
 
 class CounterBuffer:
+    """Pending counter changes. Its reads include those that are not written yet."""
+
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
         self._stored: dict[tuple[str, str], int] = {}
         self._branches: dict[tuple[str, str], set[str]] = {}
         self._totals: defaultdict[tuple[str, str], int] = defaultdict(int)
         self._amounts: Counter[CounterKey] = Counter()
-        self._moments: dict[CounterKey, int] = {}
-        self._places: defaultdict[_Place, int] = defaultdict(int)
-        self._cells: Counter[Cell] = Counter()
+        self._timestamps: dict[CounterKey, int] = {}
+        self._gauges: defaultdict[_GaugeKey, int] = defaultdict(int)
+        self._period_counts: Counter[PeriodKey] = Counter()
 
     def total(self, metric: str, service: str) -> int:
-        """It takes no lock, so replicas together may pass a cap by one commit each."""
+        """Returns a service's total. It takes no lock, so each replica may pass a cap by one
+        commit."""
         key = metric, service
         if key not in self._stored:
             self._stored[key] = self._transaction.counters.value(CounterKey(*key))
@@ -47,14 +50,14 @@ class CounterBuffer:
         self._amounts[series] += amount
 
     def set_time(self, series: CounterKey, at: int) -> None:
-        self._moments[series] = at
+        self._timestamps[series] = at
 
     def move(self, run: RunRow, by: int) -> None:
-        """Counts a run into the gauges, or with -1 out of them."""
+        """Adds a run to the gauges (`by` is 1), or removes it from them (-1)."""
         verdict, period = run.verdict, run.created_at // PERIOD
         is_bad = run.settled and verdict.alarming
         needs_person = is_bad and run.needs_person
-        self._places[
+        self._gauges[
             verdict.workflow, rules.workflow_label(run), verdict.state, period, needs_person
         ] += by
         if run.open_facts and run.service:
@@ -62,18 +65,18 @@ class CounterBuffer:
             self._totals[rules.OPEN_FACTS, run.service] += by * run.open_facts
         if is_bad:
             name = verdict.workflow or UNKNOWN_WORKFLOW
-            for gap in islice(verdict.required_gaps, _GAPS_OF_A_RUN):
-                self._cells[period * PERIOD, name, gap.id, gap.status] += by
+            for gap in islice(verdict.required_gaps, _MAX_GAPS_PER_RUN):
+                self._period_counts[period * PERIOD, name, gap.id, gap.status] += by
 
     def write(self) -> None:
-        amounts, cells = self._amounts, self._cells
+        amounts, period_counts = self._amounts, self._period_counts
         amounts.update({CounterKey(*key): amount for key, amount in self._totals.items()})
-        for (workflow, label, state, period, needs_person), amount in self._places.items():
+        for (workflow, label, state, period, needs_person), amount in self._gauges.items():
             if amount:
                 amounts[CounterKey(rules.RUNS, label, "", state)] += amount
                 if needs_person:
                     amounts[CounterKey(rules.UNACKNOWLEDGED_RUNS, label, "", state)] += amount
-                cells[period * PERIOD, workflow or UNKNOWN_WORKFLOW, "", state] += amount
+                period_counts[period * PERIOD, workflow or UNKNOWN_WORKFLOW, "", state] += amount
         self._transaction.counters.add(amounts)
-        self._transaction.counters.set_times(self._moments)
-        self._transaction.run_counts.add(cells)
+        self._transaction.counters.set_times(self._timestamps)
+        self._transaction.run_counts.add(period_counts)

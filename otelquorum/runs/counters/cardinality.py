@@ -1,4 +1,4 @@
-"""Which names become metric labels. Names made for one run must not flood Prometheus."""
+"""Limits metric cardinality, so that names which change with every run cannot flood Prometheus."""
 
 import hashlib
 from collections.abc import Iterable
@@ -15,25 +15,25 @@ from otelquorum.store.transaction import Transaction
 MAX_BRANCH_LABELS = 200  # for each workflow
 MAX_LABEL_SETS = 20  # for each workflow
 MAX_SERVICES = 1000
-_SHARES = 3  # all services together get this many times the cap of one
+_GLOBAL_CAP_FACTOR = 3  # all services together get this many times the cap of one
 
 
 class SeriesLimiter:
-    """The first names get series of their own, and the rest share one.
+    """Gives the first names their own series, and puts the rest under `(other)`.
 
-    The stored series are the truth. This remembers them only to spare a query for each run.
+    The stored series are the source of truth. This caches them to avoid a query for each run.
     """
 
     def __init__(self, caps: ServiceCaps) -> None:
         self._caps = caps
         self._branches: dict[str, set[str]] = {}  # of each workflow that has series
         self._services: set[str] = set()
-        self.in_policy: set[str] = set()  # workflows that need no room, and keep their labels
+        self.in_policy: set[str] = set()  # these workflows are exempt from the caps
         self._label_sets: dict[str, dict[str, dict[str, str]]] = {}  # by workflow, then by key
 
     def key_for(self, wanted: LabelSet, transaction: Transaction) -> tuple[str, bool]:
-        """The key in the counters of a workflow's series with these labels, and whether the labels
-        have yet to be stored. With a key for each set, staging cannot relabel production."""
+        """Returns the counters' key for a workflow with these labels, and whether the labels are
+        new. Each label set has its own key, so staging cannot relabel production."""
         workflow, labels = wanted
         if key := _key_with(labels, self._label_sets.get(workflow, {})):
             return key, False
@@ -44,8 +44,8 @@ class SeriesLimiter:
             return key, False
         if len(known) <= MAX_LABEL_SETS:
             digest = hashlib.sha256(repr(sorted(labels.items())).encode()).hexdigest()
-            key = f"{workflow} #{len(known):02}-{digest[:8]}"  # in order, and apart on replicas
-        else:  # a label changes with every run, so the most similar set gives way
+            key = f"{workflow} #{len(known):02}-{digest[:8]}"  # sorted, and unique across replicas
+        else:  # a label changes with every run, so the most similar set is replaced
             others = sorted(known.keys() - {workflow})
             key = max(others, key=lambda each: len(known[each].items() & labels.items()))
         known[key] = labels
@@ -71,10 +71,10 @@ class SeriesLimiter:
         if not (
             workflow in self.in_policy
             or counters.has(rules.RUNS, workflow)
-            or _takes_room(rules.WORKFLOW_LABELS, service, self._caps.workflows, counters)
+            or _reserve_label(rules.WORKFLOW_LABELS, service, self._caps.workflows, counters)
         ):
             return False
-        self._of(workflow, counters)
+        self._branch_labels(workflow, counters)
         return True
 
     def initialize(
@@ -84,14 +84,14 @@ class SeriesLimiter:
         service: str,
         counters: CounterBuffer,
     ) -> None:
-        """Starts the branches' series at 0, so that their first rise is seen."""
-        known = self._of(workflow, counters)
+        """Starts the branches' series at 0, so that Prometheus sees their first increase."""
+        known = self._branch_labels(workflow, counters)
         for branch in branches:
             if branch.id in known or not _is_owed(branch):
                 continue
             has_room = (workflow != OTHER and len(known) < MAX_BRANCH_LABELS) and (
                 workflow in self.in_policy
-                or _takes_room(rules.BRANCH_LABELS, service, self._caps.branches, counters)
+                or _reserve_label(rules.BRANCH_LABELS, service, self._caps.branches, counters)
             )
             label = branch.id if has_room else OTHER
             if label not in known:
@@ -107,12 +107,12 @@ class SeriesLimiter:
         return name if name in counters.branches(rules.UNCOVERED_BRANCHES, workflow) else OTHER
 
     def forget(self) -> None:
-        """After a rollback, what was introduced may not be stored."""
+        """Clears the cache. After a rollback, it may hold series that were never stored."""
         self._branches.clear()
         self._services.clear()
         self._label_sets.clear()
 
-    def _of(self, workflow: str, counters: CounterBuffer) -> set[str]:
+    def _branch_labels(self, workflow: str, counters: CounterBuffer) -> set[str]:
         if workflow not in self._branches:
             self._branches[workflow] = set(counters.branches(rules.UNCOVERED_BRANCHES, workflow))
         return self._branches[workflow]
@@ -122,8 +122,11 @@ def _key_with(labels: dict[str, str], known: dict[str, dict[str, str]]) -> str |
     return next((key for key, each in known.items() if each == labels), None)
 
 
-def _takes_room(metric: str, service: str, cap: int, counters: CounterBuffer) -> bool:
-    if counters.total(metric, service) >= cap or counters.total(metric, "") >= _SHARES * cap:
+def _reserve_label(metric: str, service: str, cap: int, counters: CounterBuffer) -> bool:
+    if (
+        counters.total(metric, service) >= cap
+        or counters.total(metric, "") >= _GLOBAL_CAP_FACTOR * cap
+    ):
         return False
     for owner in {service, ""}:
         counters.add_to_total(metric, owner, 1)

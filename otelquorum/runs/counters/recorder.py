@@ -10,7 +10,7 @@ from otelquorum.store.transaction import Transaction
 
 
 class CounterRecorder:
-    """For one transaction."""
+    """Updates the stored metrics for the runs of one transaction."""
 
     def __init__(self, transaction: Transaction, limiter: SeriesLimiter, now: int) -> None:
         self._transaction, self._limiter, self._now = transaction, limiter, now
@@ -55,8 +55,8 @@ class CounterRecorder:
         workflow = run.verdict.workflow or ""
         key, is_new, wanted = workflow, False, LabelSet(workflow, run.verdict.labels)
         # A policy's runs have its current labels, even if an older version judges them.
-        is_policys = workflow in self._limiter.in_policy and not run.verdict.out_of_scope
-        if not is_policys and not any(fact.derived for fact in facts):
+        is_policy_run = workflow in self._limiter.in_policy and not run.verdict.out_of_scope
+        if not is_policy_run and not any(fact.derived for fact in facts):
             key, is_new = self._limiter.key_for(wanted, self._transaction)
         run.is_overflow = not self._limiter.admits(key, run.service, self.buffer)
         if run.is_overflow:

@@ -44,27 +44,28 @@ def _blind_causes(verdict: Verdict) -> Iterator[str]:
 
 
 def newly_counted(settled: Verdict, counted: frozenset[Counted]) -> set[Counted]:
+    """Returns the series that a settled run must increment, without those already `counted`."""
     state = settled.state
     if state == "ready_to_finalize" and settled.mode != "shadow" and not settled.replayed:
         return {(LAST_ALARM, "", "never_finalized")} - counted
     if state in OPEN_STATES:
         return set()
-    owed: set[Counted] = {(SHADOW_VERDICTS if settled.mode == "shadow" else VERDICTS, "", state)}
+    series: set[Counted] = {(SHADOW_VERDICTS if settled.mode == "shadow" else VERDICTS, "", state)}
     if settled.mode != "shadow" and not settled.replayed:
-        owed.update((BLIND_RUNS, "", cause) for cause in _blind_causes(settled))
+        series.update((BLIND_RUNS, "", cause) for cause in _blind_causes(settled))
     if not settled.alarming:
-        return owed - counted
+        return series - counted
     gaps = settled.required_gaps
     if (VERDICTS, "", state) not in counted:
-        owed.update((UNCOVERED_BRANCHES, branch.id, branch.status) for branch in gaps)
+        series.update((UNCOVERED_BRANCHES, branch.id, branch.status) for branch in gaps)
     if state == "false_complete":
-        owed.add((FALSE_COMPLETE, "", ""))
+        series.add((FALSE_COMPLETE, "", ""))
     alarm: Counted | None = None
     if settled.reason in MISSED_REASONS:
         alarm = (MISSED_RUNS, "", settled.reason)
     elif settled.claim == "success":
         alarm = (UNSUPPORTED_CLAIMS, "", state)
     if alarm and alarm not in counted:
-        owed.add(alarm)
-        owed.update((LAST_ALARM, name, alarm[2]) for name in [b.id for b in gaps] or [""])
-    return owed - counted
+        series.add(alarm)
+        series.update((LAST_ALARM, name, alarm[2]) for name in [b.id for b in gaps] or [""])
+    return series - counted

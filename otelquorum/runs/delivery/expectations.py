@@ -1,4 +1,4 @@
-"""What is known of how a run's facts travel: until when more are likely, and why some are lost."""
+"""Predicts span delivery for a run: how long to wait for more spans, and whether some were lost."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -6,7 +6,7 @@ from typing import Any
 
 from otelquorum.common.times import DAY, MINUTE
 from otelquorum.quorum.facts import DataLoss
-from otelquorum.quorum.origins import are_apart
+from otelquorum.quorum.origins import environments_differ
 from otelquorum.quorum.settling import SettleConfig
 from otelquorum.quorum.verdict import Verdict
 from otelquorum.runs.delivery.sampling import fraction_of
@@ -18,19 +18,20 @@ from otelquorum.store.transaction import Transaction
 
 
 class DeliveryExpectations:
-    """For one transaction."""
+    """Answers from the stored watermarks and branch sources, within one transaction."""
 
     def __init__(self, transaction: Transaction, settling: SettleConfig, now: int) -> None:
-        self._patience, self._now = settling, now
+        self._settling, self._now = settling, now
         marks = transaction.marks.named(LAST_DISRUPTION, LAST_RESTORE)
-        disturbed_at, self._restored_at = marks.get(LAST_DISRUPTION, 0), marks.get(LAST_RESTORE, 0)
-        is_credible = disturbed_at < now + MINUTE  # else another replica's clock is wrong
-        self._resent_by = disturbed_at + settling.resend if is_credible else 0
+        disrupted_at, self._restored_at = marks.get(LAST_DISRUPTION, 0), marks.get(LAST_RESTORE, 0)
+        is_credible = disrupted_at < now + MINUTE  # else another replica's clock is wrong
+        self._resent_by = disrupted_at + settling.resend if is_credible else 0
         self._sources = cache(lambda name: current_sources(transaction.sources.of(name)))
         self._watermark = cache(lambda origin: transaction.watermarks.of([origin]).get(origin))
 
     def expected_until(self, verdict: Verdict) -> int:
-        """It waits on the services that the run's gaps come from, and on no others."""
+        """Returns the time until which more of the run's spans are likely. Only the parent's
+        service and those that its gaps usually come from count."""
         if verdict.state == "complete":
             return self._resent_by
         ended_at = min(verdict.claimed_at or verdict.deadline or 0, self._now)
@@ -39,16 +40,16 @@ class DeliveryExpectations:
         if verdict.from_spans and not all(gap.id in known for gap in verdict.required_gaps):
             # A new workflow's services have had no time yet to show how late they are.
             first_at = min((row.first_seen_at for row in known.get(PARENT, ())), default=0)
-            times.append(first_at + self._patience.resend)
+            times.append(first_at + self._settling.resend)
         senders = {row.origin for name in gaps for row in self._sources_of(name, verdict)}
         for origin in senders | {verdict.origin}:
             if origin and (watermark := self._watermark(origin)):
                 is_remote = verdict.from_spans and origin != verdict.origin
-                times.append(passes_at(watermark, ended_at, is_remote, self._patience))
+                times.append(passes_at(watermark, ended_at, is_remote, self._settling))
         return max(times)
 
     def losses(self, verdict: Verdict, created_at: int) -> list[DataLoss]:
-        """For a run that is about to settle for the first time."""
+        """Returns the known causes of lost spans, for a run that is about to first settle."""
         when: dict[str, Any] = {"at": self._now, "received_at": self._now}
         found = [
             DataLoss(dated=False, cause="sampled", branch_id=name, whole_traces=not name, **when)
@@ -61,7 +62,8 @@ class DeliveryExpectations:
         return found
 
     def _sampled(self, verdict: Verdict) -> Iterator[str | None]:
-        """None for the parent, and each missing branch that a sampler would have dropped."""
+        """Yields None if the parent is sampled, and each missing branch that a sampler would have
+        dropped."""
         if verdict.origin is None or len(verdict.trace_ids) != 1:
             return
         parents = self._sources(verdict.workflow or "").get(PARENT, ())
@@ -79,4 +81,4 @@ class DeliveryExpectations:
 
     def _sources_of(self, branch_id: str, verdict: Verdict) -> list[BranchSource]:
         rows = self._sources(verdict.workflow or "").get(branch_id, [])
-        return [row for row in rows if not are_apart(row.origin, verdict.origin)]
+        return [row for row in rows if not environments_differ(row.origin, verdict.origin)]

@@ -4,20 +4,22 @@ OpenTelemetry's TraceIdRatioBased sampler, in Python, Go and Rust, keeps a trace
 bytes of its id, as a fraction, are below the ratio. Unsampled ids are uniform.
 """
 
-_BY_CHANCE = 1e-10  # a false finding would hold back a page
-_HIGHEST_RATIO = 0.7
-_MOST_KEPT = 100
-_FEWEST_DISTINCT_BYTES = 11  # of 16; an id with fewer was not drawn at random
-_LOWEST_RATIO = 1e-4
+_SIGNIFICANCE = 1e-10  # a false positive would suppress an alert
+_MAX_RATIO = 0.7
+_WINDOW = 100
+_MIN_DISTINCT_BYTES = 11  # of 16; an id with fewer was not drawn at random
+_MIN_RATIO = 1e-4
 
 
 def fraction_of(trace_id: str) -> float | None:
+    """Returns the number from 0 to 1 that a ratio sampler compares, or None if the id is not
+    random."""
     raw = bytes.fromhex(trace_id)
-    return int.from_bytes(raw[8:]) / 2**64 if len(set(raw)) >= _FEWEST_DISTINCT_BYTES else None
+    return int.from_bytes(raw[8:]) / 2**64 if len(set(raw)) >= _MIN_DISTINCT_BYTES else None
 
 
 class RatioEstimate:
-    """For the spans of one branch, or one parent."""
+    """Estimates the sampling ratio of one branch's spans, or one parent's, from their trace ids."""
 
     __slots__ = ("_streak", "ratio")
 
@@ -26,22 +28,23 @@ class RatioEstimate:
         self._streak: dict[float, None] = {}  # the latest fractions, all of them low
 
     def add(self, fraction: float) -> None:
-        if fraction > min(_HIGHEST_RATIO, 3 * (self.ratio or 1)):
+        if fraction > min(_MAX_RATIO, 3 * (self.ratio or 1)):
             self._streak.clear()
             self.ratio = None
         elif fraction not in self._streak:
             self._streak[fraction] = None
-            if len(self._streak) > _MOST_KEPT:
+            if len(self._streak) > _WINDOW:
                 del self._streak[next(iter(self._streak))]
             if found := self._least_likely_bound():
                 self.ratio = found
 
     def _least_likely_bound(self) -> float | None:
-        """Of the bounds that the latest ids all keep to, where chance cannot explain that."""
-        best, found, lowest, highest = _BY_CHANCE, None, 1.0, 0.0
+        """Returns an upper bound on the latest ids that is too low to be chance, if there is
+        one."""
+        best, found, lowest, highest = _SIGNIFICANCE, None, 1.0, 0.0
         for count, fraction in enumerate(reversed(self._streak), 1):
             lowest, highest = min(lowest, fraction), max(highest, fraction)
-            is_spread = highest > _LOWEST_RATIO and lowest < highest / 2
+            is_spread = highest > _MIN_RATIO and lowest < highest / 2
             if is_spread and highest**count < best:
                 best, found = highest**count, highest
         return found

@@ -11,14 +11,15 @@ from otelquorum.store.transaction import Transaction
 
 PARENT = ""  # in place of a branch's id
 BY_TRACE_STATE = 0.0  # in place of a ratio
-_STORED_EVERY = HOUR
-_MOST_FOR_A_WORKFLOW, _MOST_REMEMBERED = 1000, 100_000
+_REFRESH_INTERVAL = HOUR
+_MAX_PER_WORKFLOW = 1000
+_MAX_CACHED = 100_000
 
 _Key = tuple[str, str, Origin]  # a workflow, its branch, and a sender
 
 
 class SourceLearner:
-    """It remembers what it has stored, so that a usual run costs no write."""
+    """Records the services that send each branch. It caches them, so a usual run costs no write."""
 
     def __init__(self) -> None:
         self._stored: dict[_Key, BranchSource] = {}
@@ -28,7 +29,7 @@ class SourceLearner:
     def learn(
         self, verdict: Verdict, facts: Iterable[Fact], transaction: Transaction, now: int
     ) -> list[BranchSource]:
-        """Gives the rows to store."""
+        """Returns the source rows that this run adds or changes."""
         workflow = verdict.workflow or ""
         if workflow not in self._counts:
             self._load(workflow, transaction)
@@ -36,20 +37,24 @@ class SourceLearner:
         if verdict.origin:
             senders.add((PARENT, verdict.origin))
         losses = (f for f in facts if isinstance(f, DataLoss) and f.trace_id)
-        said = {loss.branch_id for loss in losses} if verdict.sampled else set()
+        sampled_by_state = {loss.branch_id for loss in losses} if verdict.sampled else set()
         fraction = fraction_of(verdict.trace_ids[0]) if len(verdict.trace_ids) == 1 else None
         changed = []
         for branch, origin in senders:
             key = workflow, branch, origin
             known = self._stored.get(key)
-            if known is None and self._counts[workflow] >= _MOST_FOR_A_WORKFLOW:
+            if known is None and self._counts[workflow] >= _MAX_PER_WORKFLOW:
                 continue
             if (estimate := self._estimates.get(key)) is None:
                 estimate = self._estimates[key] = RatioEstimate((known and known.ratio) or None)
             if fraction is not None:
                 estimate.add(fraction)
-            ratio = BY_TRACE_STATE if branch in said else estimate.ratio
-            if known is None or known.ratio != ratio or abs(now - known.seen_at) > _STORED_EVERY:
+            ratio = BY_TRACE_STATE if branch in sampled_by_state else estimate.ratio
+            if (
+                known is None
+                or known.ratio != ratio
+                or abs(now - known.seen_at) > _REFRESH_INTERVAL
+            ):
                 self._counts[workflow] += known is None
                 first_at = known.first_seen_at if known else now
                 self._stored[key] = BranchSource(workflow, branch, origin, first_at, now, ratio)
@@ -57,12 +62,12 @@ class SourceLearner:
         return changed
 
     def forget(self) -> None:
-        """After a rollback, what was learnt may not be stored."""
+        """Clears the cache. After a rollback, it may hold rows that were never stored."""
         self._stored.clear()
         self._counts.clear()
 
     def _load(self, workflow: str, transaction: Transaction) -> None:
-        if len(self._estimates) > _MOST_REMEMBERED:
+        if len(self._estimates) > _MAX_CACHED:
             self._estimates.clear()
             self.forget()
         rows = transaction.sources.of(workflow)
@@ -71,7 +76,7 @@ class SourceLearner:
 
 
 def current_sources(rows: Iterable[BranchSource]) -> dict[str, list[BranchSource]]:
-    """By branch. A service that has not sent it for a day, while another has, is left out."""
+    """Groups sources by branch, without those last seen over a day before the branch's newest."""
     by_branch: dict[str, list[BranchSource]] = {}
     for row in sorted(rows, key=lambda row: -row.seen_at):
         newer = by_branch.setdefault(row.branch, [])

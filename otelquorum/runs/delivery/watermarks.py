@@ -10,7 +10,7 @@ from otelquorum.store.transaction import Transaction
 
 
 class Progress(NamedTuple):
-    """What some exports show of one service."""
+    """An update to one service's watermark, taken from recent exports."""
 
     reached: int  # the end of its newest span
     heard_at: int
@@ -25,13 +25,13 @@ def progress_of(ends: Mapping[Origin, int], now: int) -> dict[Origin, Progress]:
 
 
 def advance(
-    transaction: Transaction, news: Mapping[Origin, Progress], settling: SettleConfig
+    transaction: Transaction, updates: Mapping[Origin, Progress], settling: SettleConfig
 ) -> None:
-    """A service's lag is the worst of two periods, so that jitter does not hide it. One that falls
-    silent keeps its last."""
-    stored, period = transaction.watermarks.of(news), max(1, settling.resend)
+    """Stores watermark updates. A service's lag is the worst of the last two periods, so that
+    jitter does not hide it. A service that stops sending keeps its last lag."""
+    stored, period = transaction.watermarks.of(updates), max(1, settling.resend)
     moved = {}
-    for origin, (reached, heard_at, lag) in news.items():
+    for origin, (reached, heard_at, lag) in updates.items():
         old = stored.get(origin) or Watermark(0, 0, 0, 0)
         match heard_at // period - old.heard_at // period:
             case 0 | -1:  # replicas may store theirs out of order
@@ -47,8 +47,9 @@ def advance(
 def passes_at(
     watermark: Watermark, time: int, may_be_buffered: bool, settling: SettleConfig
 ) -> int:
-    """When the service's spans up to `time` should all have arrived. One that has sent nothing as
-    new gets longer if they `may_be_buffered`: a quiet process flushes late."""
+    """Returns when all of a service's spans up to `time` should have arrived. With
+    `may_be_buffered`, a service that has sent nothing so new gets longer, as a quiet process
+    flushes late."""
     is_behind = may_be_buffered and watermark.reached < time
     lag = max(watermark.lag, watermark.earlier_lag)
     return time + lag + (settling.resend if is_behind else settling.settle)
