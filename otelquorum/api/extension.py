@@ -1,10 +1,11 @@
-"""How the page, the investigator and the supervisor join the daemon."""
+"""The interface through which the web UI, the investigator and the supervisor extend the daemon."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from fastapi import APIRouter
+from prometheus_client.registry import Collector
 
 from otelquorum.common.auth import Keyring
 from otelquorum.graph.query import GraphQueries
@@ -13,12 +14,15 @@ from otelquorum.runs.reader import Reader
 from otelquorum.runs.writer import Writer
 from otelquorum.settings import Settings
 from otelquorum.store.database import Database
+from otelquorum.store.snapshot import Snapshot
 
 BackgroundTask = Callable[[], Awaitable[None]]
 
 
 @dataclass(frozen=True)
 class Context:
+    """The daemon's parts that an extension may use."""
+
     settings: Settings
     database: Database
     reader: Reader
@@ -33,12 +37,13 @@ class Context:
 
 @dataclass(frozen=True)
 class Extension:
+    """What an extension adds to the daemon."""
+
     routers: Sequence[APIRouter] = ()  # under /api/v1
-    views: Sequence[str] = ()  # of the page
-    tasks: Sequence[
-        BackgroundTask
-    ] = ()  # they run while the daemon serves, and again after a fault
-    close: BackgroundTask | None = None  # before the listeners drain, so the writer still works
+    views: Sequence[str] = ()  # of the web UI
+    tasks: Sequence[BackgroundTask] = ()  # run while the daemon serves; restarted after an error
+    metrics: Sequence[Callable[[Snapshot], Collector]] = ()  # read at each scrape
+    close: BackgroundTask | None = None  # called before the listeners drain, while the writer works
 
 
 ExtensionFactory = Callable[[Context], Extension]

@@ -1,7 +1,7 @@
 """Collects every metric, for `/metrics` and for remote write."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from prometheus_client import generate_latest
@@ -16,7 +16,6 @@ from otelquorum.metrics.graph import EdgeMetrics
 from otelquorum.metrics.policy import PolicyMetrics
 from otelquorum.metrics.process import ProcessMetrics
 from otelquorum.metrics.stored import StoredMetrics
-from otelquorum.metrics.tasks import TaskMetrics
 from otelquorum.policy.state.status import PolicyStatus
 from otelquorum.runs.reader import Reader
 from otelquorum.store.snapshot import Snapshot
@@ -41,6 +40,7 @@ class Scraper:
     policy: PolicyStatus
     graph_queries: GraphQueries
     exported_edges: int
+    extension_metrics: Sequence[Callable[[Snapshot], Collector]] = ()
 
     async def scrape(self) -> bytes:
         return await asyncio.to_thread(generate_latest, _FixedCollector(await self.families()))
@@ -71,7 +71,7 @@ class Scraper:
                 queue.oldest(),
                 clock.now(),
             ),
-            TaskMetrics(stored.tasks),
+            *(read(stored) for read in self.extension_metrics),
         ]
         if self.exported_edges:
             parts.append(

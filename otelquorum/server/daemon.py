@@ -99,17 +99,18 @@ class _Daemon:
         self._flusher = Flusher(aggregator, database, writer)
         self._ingest = IngestPipeline(writer, metrics, aggregator, settings.framework_table)
         self._handler = ExportHandler(self._ingest.export, InFlightBytes(), self._ingest.on_refusal)
+        self._extensions = [build(context) for build in factories]
         scraper = Scraper(
             context.reader,
             metrics,
             context.policy,
             context.graph_queries,
             settings.graph.exported_edges,
+            [metric for extension in self._extensions for metric in extension.metrics],
         )
 
         reloader = PolicyReloader(file, context.reader, context.policy)
         own_tasks = partial(reloader.run, self._ingest), partial(_report_health, health, listeners)
-        self._extensions = [build(context) for build in factories]
         site = Site(settings, self._extensions)
         self._extensions += [
             Extension([site.router()], tasks=own_tasks),

@@ -4,7 +4,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text,
 
 from otelquorum.store.schema import Serial, metadata
 
-# Ids are never used twice: people, cursors and folders hold them.
+# Task ids are never reused, because people and API cursors refer to them.
 tasks = Table(
     "tasks",
     metadata,
@@ -45,7 +45,7 @@ transcripts = Table(
     sqlite_autoincrement=True,
 )
 
-# Only those that wait for an answer.
+# Permission requests that wait for an answer. An answered one is deleted.
 permissions = Table(
     "permissions",
     metadata,
@@ -68,7 +68,7 @@ agent_sessions = Table(
     Column("is_answering", Boolean, nullable=False, server_default=false()),
 )
 
-# One row: the supervisor that has this database.
+# One row, which names the supervisor that is using this database.
 supervisor_lease = Table(
     "supervisor_lease",
     metadata,

@@ -10,6 +10,8 @@ from otelquorum.store.task_schema import tasks
 
 
 class Task(NamedTuple):
+    """A row of the `tasks` table."""
+
     id: int
     title: str
     body: str
@@ -19,18 +21,20 @@ class Task(NamedTuple):
     created_at: int
     updated_at: int
     agent: str | None
-    base: str | None  # the commit that it started from
-    terms: str | None  # the checks and protected paths that were frozen with its manifest
+    base: str | None  # the commit that its branch started from
+    terms: str | None  # its `AcceptanceCriteria` as JSON, frozen with its manifest
     deadline: int | None
     turns: int
     retries: int
-    is_claimed: bool  # its agent said "done", and that is still to be checked
+    is_claimed: bool  # its agent said "done", and the checks have yet to run
     awaits_approval: bool
     checked_commit: str | None
-    note: str | None  # what its agent, or a person, is to be told
+    note: str | None  # the message for its agent's next prompt, or for a person
 
 
 class Tasks:
+    """The queries on the `tasks` table."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
@@ -42,7 +46,7 @@ class Tasks:
         return key
 
     def change(self, key: int, when: Collection[TaskState], now: int, **values: Any) -> Task | None:
-        """Gives None, and changes nothing, unless the task is in one of the states `when`."""
+        """Updates and returns a task if its state is one of `when`. Otherwise returns None."""
         change = update(tasks).where(tasks.c.id == key, tasks.c.state.in_(when))
         found = self._connection.execute(change.values(**values, updated_at=now).returning(tasks))
         return next(map(Task._make, found.all()), None)
@@ -60,13 +64,13 @@ class Tasks:
         return [Task(*row) for row in self._connection.execute(query)]
 
     def queue(self) -> list[tuple[int, str | None, bool]]:
-        """The id and agent of each task that needs an agent, and whether it is under way."""
+        """Returns the id and agent of each task that needs an agent, and whether it has started."""
         query = select(tasks.c.id, tasks.c.agent, tasks.c.state == "working")
         found = self._connection.execute(query.where(tasks.c.state.in_(ACTIVE)))
-        return [(key, agent, is_under_way) for key, agent, is_under_way in found]
+        return [(key, agent, is_started) for key, agent, is_started in found]
 
     def counts(self) -> list[tuple[str | None, str, int]]:
-        """For each agent and state."""
+        """Returns the number of tasks for each agent and state."""
         groups = (tasks.c.agent, tasks.c.state)
         found = self._connection.execute(select(*groups, func.count()).group_by(*groups))
         return [(agent, state, count) for agent, state, count in found]

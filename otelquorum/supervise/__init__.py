@@ -1,1 +1,1 @@
-"""Resident coding agents, whose tasks close only on evidence."""
+"""The supervisor: runs coding agents on tasks, and closes a task only when its checks pass."""

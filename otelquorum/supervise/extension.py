@@ -1,4 +1,4 @@
-"""The supervisor as a part of the daemon."""
+"""Builds the supervisor from its settings, and runs the daemon with it as an extension."""
 
 import asyncio
 import ctypes
@@ -26,21 +26,22 @@ from otelquorum.settings import supervisor as configured
 from otelquorum.settings.access import Token
 from otelquorum.settings.supervisor import LEAD
 from otelquorum.supervise.acp.permissions import Permissions
-from otelquorum.supervise.acp.session import House, Resident
+from otelquorum.supervise.acp.session import AgentContext, AgentSession
 from otelquorum.supervise.acp.transcript import Transcript
 from otelquorum.supervise.lead import LeadAgent
 from otelquorum.supervise.lease import Lease
-from otelquorum.supervise.process.launcher import Launcher, kill_marked
+from otelquorum.supervise.metrics import TaskMetrics
+from otelquorum.supervise.process.launcher import Launcher, kill_tagged
 from otelquorum.supervise.routes import agents, tasks
 from otelquorum.supervise.tasks.dispatcher import Dispatcher
-from otelquorum.supervise.tasks.finish import Closer
-from otelquorum.supervise.tasks.operator_actions import Decisions
+from otelquorum.supervise.tasks.finish import TaskFinisher
+from otelquorum.supervise.tasks.operator_actions import OperatorActions
 from otelquorum.supervise.tasks.runs import TaskRuns
-from otelquorum.supervise.tasks.store import Board
-from otelquorum.supervise.tasks.verify import Examiner
+from otelquorum.supervise.tasks.store import TaskStore
+from otelquorum.supervise.tasks.verify import Verifier
 from otelquorum.supervise.workspace.repository import BRANCHES, Repository
-from otelquorum.supervise.workspace.state_dir import Folder
-from otelquorum.supervise.workspace.worktree import Desk, occupants, release
+from otelquorum.supervise.workspace.state_dir import StateDir
+from otelquorum.supervise.workspace.worktree import Workspace, agents_with_worktree, release
 
 log = logging.getLogger(__name__)
 
@@ -48,19 +49,20 @@ _PR_SET_DUMPABLE = 4
 
 
 async def serve(settings: Settings, file: Path | None) -> None:
-    if not (wanted := settings.supervisor):
+    """Runs the daemon with the supervisor until it is stopped."""
+    if not (supervisor := settings.supervisor):
         raise StartupError(
             "give --config a file whose `supervisor:` section names a repository and agents "
             "(see docs/supervisor.md)"
         )
-    folder = Folder(wanted.folder)
-    repository = _repository(wanted)
-    if not wanted.checks:
+    state_dir = StateDir(supervisor.folder)
+    repository = _repository(supervisor)
+    if not supervisor.checks:
         log.warning("supervisor.checks is empty, so a commit and a clean tree close a task")
-    # Else any agent could read the tokens in this process's environment and memory.
+    # Otherwise any agent could read the tokens in this process's environment and memory.
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
-    build = partial(_build, wanted, folder, repository)
-    await daemon.serve(_with_operator(settings, folder), file, build)
+    build = partial(_build, supervisor, state_dir, repository)
+    await daemon.serve(_with_operator(settings, state_dir), file, build)
 
 
 def _repository(settings: configured.Supervisor) -> Repository:
@@ -81,73 +83,84 @@ def _repository(settings: configured.Supervisor) -> Repository:
     return repository
 
 
-def _with_operator(settings: Settings, folder: Folder) -> Settings:
+def _with_operator(settings: Settings, state_dir: StateDir) -> Settings:
+    """Adds a generated operator token to the settings, unless they already have one."""
     operates = (token for token in settings.tokens if "operate" in token.scopes)
     if settings.token or settings.operate_token or any(operates):
         return settings
-    token = Token(name="operator", token=SecretStr(folder.token()), scopes=list(EVERY_SCOPE))
-    log.info("your token is in %s", folder.token_file)
+    token = Token(name="operator", token=SecretStr(state_dir.token()), scopes=list(EVERY_SCOPE))
+    log.info("your token is in %s", state_dir.token_file)
     return settings.model_copy(update={"tokens": [*settings.tokens, token]})
 
 
 def _build(
-    settings: configured.Supervisor, folder: Folder, repository: Repository, context: Context
+    settings: configured.Supervisor, state_dir: StateDir, repository: Repository, context: Context
 ) -> Extension:
-    board = Board(context)
-    lease = Lease(folder.mark, board, context)
-    kill_marked(folder.mark)
-    desks = {
-        name: Desk(name, p.scratch, folder, repository) for name, p in settings.programs.items()
+    store = TaskStore(context)
+    lease = Lease(state_dir.tag, store, context)
+    kill_tagged(state_dir.tag)
+    workspaces = {
+        name: Workspace(name, p.scratch, state_dir, repository)
+        for name, p in settings.programs.items()
     }
     # After a crash, a task that was not yet bound to its agent may go to another.
-    for name in occupants(folder):
+    for name in agents_with_worktree(state_dir):
         with suppress(OSError):
-            (desks.get(name) or Desk(name, (), folder, repository)).clear()
-    folder.port_file.write_text(f"{urlsplit(context.url).port}\n")
+            (workspaces.get(name) or Workspace(name, (), state_dir, repository)).clear()
+    state_dir.port_file.write_text(f"{urlsplit(context.url).port}\n")
 
-    transcript = Transcript(board)
-    permissions = Permissions(settings.permissions, board, transcript)
-    launcher = Launcher(folder.mark, settings.guard_timeout / SECOND, settings.max_memory)
-    house = House(settings, launcher, board, transcript, permissions)
+    transcript = Transcript(store)
+    permissions = Permissions(settings.permissions, store, transcript)
+    launcher = Launcher(state_dir.tag, settings.guard_timeout / SECOND, settings.max_memory)
+    shared = AgentContext(settings, launcher, store, transcript, permissions)
     runs = TaskRuns(context.reader, context.writer, settings.workflow)
-    closer = Closer(board, runs, transcript, partial(release, folder, repository))
+    finisher = TaskFinisher(store, runs, transcript, partial(release, state_dir, repository))
     dispatcher = Dispatcher(
         [
-            Resident(a.name, a, desks[a.name], house, _admit(a.name, context))
+            AgentSession(a.name, a, workspaces[a.name], shared, _agent_environment(a.name, context))
             for a in settings.agents
         ],
-        house,
+        shared,
         repository,
-        Examiner(repository, launcher, settings.check_timeout / SECOND),
+        Verifier(repository, launcher, settings.check_timeout / SECOND),
         runs,
-        closer,
+        finisher,
     )
-    purging = partial(board.keep_purged, context.settings.retention)
-    chores: list[BackgroundTask] = [dispatcher.run, transcript.run, lease.run, purging]
+    purge = partial(store.purge_periodically, context.settings.retention)
+    background_tasks: list[BackgroundTask] = [dispatcher.run, transcript.run, lease.run, purge]
     lead = None
     if settings.lead:
-        env = _admit(LEAD, context)
+        env = _agent_environment(LEAD, context)
         lead = LeadAgent(
-            Resident(LEAD, settings.lead, desks[LEAD], house, env, [_bridge(env)]), house
+            AgentSession(
+                LEAD, settings.lead, workspaces[LEAD], shared, env, [_task_tools_server(env)]
+            ),
+            shared,
         )
-        chores.append(lead.run)
+        background_tasks.append(lead.run)
 
     async def close() -> None:
         closing = [dispatcher.close(), *([lead.agent.stop()] if lead else [])]
         await asyncio.gather(*closing, return_exceptions=True)
-        await asyncio.gather(transcript.store(), lease.end(), return_exceptions=True)
-        folder.port_file.unlink(missing_ok=True)
+        await asyncio.gather(transcript.flush(), lease.end(), return_exceptions=True)
+        state_dir.port_file.unlink(missing_ok=True)
 
-    decisions = Decisions(dispatcher, house, repository, runs, closer)
+    actions = OperatorActions(dispatcher, shared, repository, runs, finisher)
     routers = [
-        *tasks.routers(decisions, board, context.stopping),
-        *agents.routers(dispatcher.workers.values(), lead, house),
+        *tasks.routers(actions, store, context.stopping),
+        *agents.routers(dispatcher.workers.values(), lead, shared),
     ]
-    return Extension(routers=routers, views=("chat", "tasks", "agents"), tasks=chores, close=close)
+    return Extension(
+        routers=routers,
+        views=("chat", "tasks", "agents"),
+        tasks=background_tasks,
+        metrics=[TaskMetrics],
+        close=close,
+    )
 
 
-def _admit(agent: str, context: Context) -> dict[str, str]:
-    """Gives an agent's environment. Its token only reads, and is stored nowhere."""
+def _agent_environment(agent: str, context: Context) -> dict[str, str]:
+    """Returns an agent's environment variables, with a read-only token that is never stored."""
     secret = secrets.token_urlsafe(32)
     context.keyring.add(tasks.token_name(agent), secret, ["read"])
     url = context.public_url if context.settings.tls else context.url
@@ -155,7 +168,8 @@ def _admit(agent: str, context: Context) -> dict[str, str]:
     return {"OTELQUORUM_URL": url, "OTELQUORUM_TOKEN": secret, **authority}
 
 
-def _bridge(env: Mapping[str, str]) -> schema.McpServerStdio:
+def _task_tools_server(env: Mapping[str, str]) -> schema.McpServerStdio:
+    """Describes the MCP server through which the lead agent files and reads tasks."""
     return schema.McpServerStdio(
         name="otelquorum",
         command=sys.executable,

@@ -5,74 +5,78 @@ import time
 
 from otelquorum.checks.safe_git import GitError
 from otelquorum.common.errors import RETRY_AFTER_SECONDS, Unavailable
-from otelquorum.store.agents import Among, Entry, Session
+from otelquorum.store.agents import Entry, EntryFilter, Session
 from otelquorum.store.snapshot import Snapshot
 from otelquorum.supervise import prompts
-from otelquorum.supervise.acp.session import Failed, House, Resident
+from otelquorum.supervise.acp.session import AgentContext, AgentError, AgentSession
 
 _MESSAGES_PER_TURN = 20
 
 
 class LeadAgent:
-    def __init__(self, agent: Resident, house: House) -> None:
+    """Stores the person's chat messages, and sends each one to the lead agent once."""
+
+    def __init__(self, agent: AgentSession, shared: AgentContext) -> None:
         self.agent = agent
-        self._board, self._transcript = house.board, house.transcript
-        self._has_mail = asyncio.Event()
+        self._store, self._transcript = shared.store, shared.transcript
+        self._new_message = asyncio.Event()
 
     async def say(self, text: str) -> None:
-        await self._transcript.store()  # so that it follows what the person has seen
+        # so that the message is stored after what the person has seen
+        await self._transcript.flush()
         message = Entry(0, self.agent.name, None, time.time_ns(), "person", text)
-        await self._board.write(lambda transaction: transaction.agents.append([message]))
-        self._has_mail.set()
+        await self._store.write(lambda transaction: transaction.agents.append([message]))
+        self._new_message.set()
 
     async def is_busy(self) -> bool:
-        return await self._board.read(
-            lambda stored: self._session(stored).is_answering or bool(self._unheard(stored))
+        return await self._store.read(
+            lambda stored: self._session(stored).is_answering or bool(self._undelivered(stored))
         )
 
     async def run(self) -> None:
-        if (await self._board.read(self._session)).is_answering:
-            self._give_up("The supervisor broke off.")
+        if (await self._store.read(self._session)).is_answering:
+            self._report_no_answer("The supervisor broke off.")
             await self._finish()
         while True:
-            self._has_mail.clear()
-            while messages := await self._board.read(self._unheard):
-                # Marked first: a message that was given twice could file its tasks twice.
-                await self._remember(heard=messages[-1].id, is_answering=True)
+            self._new_message.clear()
+            while messages := await self._store.read(self._undelivered):
+                # Marked as sent first: a message that was sent twice could file its tasks twice.
+                await self._update_session(heard=messages[-1].id, is_answering=True)
                 await self._answer(messages)
                 await self._finish()
-            await self._has_mail.wait()
+            await self._new_message.wait()
 
     def _session(self, stored: Snapshot) -> Session:
         return stored.agents.session(self.agent.name)
 
-    def _unheard(self, stored: Snapshot) -> list[Entry]:
+    def _undelivered(self, stored: Snapshot) -> list[Entry]:
         heard = self._session(stored).heard
-        return stored.agents.entries(Among(kind="person"), heard, _MESSAGES_PER_TURN)
+        return stored.agents.entries(EntryFilter(kind="person"), heard, _MESSAGES_PER_TURN)
 
     async def _answer(self, messages: list[Entry]) -> None:
         agent = self.agent
         try:
-            await asyncio.to_thread(agent.desk.seat_copy)
-            await agent.wake()
+            await asyncio.to_thread(agent.workspace.attach_base)
+            await agent.ensure_started()
             role = [] if agent.is_briefed else [f"\n{prompts.LEAD}"]
             turn = await agent.turn([*(message.text for message in messages), *role], None, None)
-            agent.is_briefed = turn.stop_reason != "refusal"  # which drops the prompt
-        except (Failed, GitError, OSError) as failure:
-            self._give_up(f"The lead agent {failure}")
+            agent.is_briefed = turn.stop_reason != "refusal"  # a refusal drops the prompt
+        except (AgentError, GitError, OSError) as failure:
+            self._report_no_answer(f"The lead agent {failure}")
 
-    def _give_up(self, why: str) -> None:
+    def _report_no_answer(self, why: str) -> None:
         text = f"Your message has no answer. {why}"
-        self._transcript.tell(self.agent.name, None, text, kind="no_answer")
+        self._transcript.add_event(self.agent.name, None, text, kind="no_answer")
 
     async def _finish(self) -> None:
-        """It waits out an outage: a fresh `run` would take the turn for broken off."""
+        """Records that the turn is over, retrying through a database outage. If this raised, the
+        restarted `run` would report the turn as interrupted."""
         while True:
             try:
-                await self._transcript.store()
-                return await self._remember(is_answering=False)
+                await self._transcript.flush()
+                return await self._update_session(is_answering=False)
             except Unavailable:
                 await asyncio.sleep(RETRY_AFTER_SECONDS)
 
-    async def _remember(self, **values: int) -> None:
-        await self._board.write(lambda tx: tx.agents.remember(self.agent.name, **values))
+    async def _update_session(self, **values: int) -> None:
+        await self._store.write(lambda tx: tx.agents.update_session(self.agent.name, **values))

@@ -1,9 +1,10 @@
-"""What agents are told. No rule depends on their obeying it."""
+"""The prompts that the supervisor sends to agents. No guarantee depends on an agent obeying
+them."""
 
 from pathlib import Path
 
 from otelquorum.store.tasks import Task
-from otelquorum.supervise.tasks.verify import Terms
+from otelquorum.supervise.tasks.verify import AcceptanceCriteria
 
 _HOW_TO_END = (
     "End each reply with a line that starts with DONE when the whole task is finished, with "
@@ -20,12 +21,12 @@ LEAD = (
 )
 
 
-def briefing(task: Task, terms: Terms, tree: Path) -> list[str]:
-    """The task as it was filed, and then how it will be judged."""
+def briefing(task: Task, criteria: AcceptanceCriteria, tree: Path) -> list[str]:
+    """Returns a task's first prompt: the task as it was filed, then how it will be judged."""
     owed = [
         f"your work is committed on the branch {task.branch}, which is checked out",
         "no file is dirty or untracked",
-        *(f"this passes on a fresh checkout of your commit: {c}" for c in terms.checks.values()),
+        *(f"this passes on a fresh checkout of your commit: {c}" for c in criteria.checks.values()),
     ]
     lines = [
         f"That is task {task.id}: {task.title}",
@@ -33,15 +34,18 @@ def briefing(task: Task, terms: Terms, tree: Path) -> list[str]:
         "from it. Do not push, merge or change branch. The task closes when:",
         *(f"- {condition}" for condition in owed),
     ]
-    if terms.protected:
-        lines.append(f"A change to these needs a person's approval: {', '.join(terms.protected)}")
+    if criteria.protected:
+        lines.append(
+            f"A change to these needs a person's approval: {', '.join(criteria.protected)}"
+        )
     text = task.body or task.title
-    if text.lstrip().startswith(("/", "!")):  # an agent would take it for a command of its own
+    if text.lstrip().startswith(("/", "!")):  # an agent would read it as a slash or shell command
         text = f"Task: {text}"
     return [text, "\n".join(["", *lines, *_closing(task)])]
 
 
-def go_on(task: Task) -> list[str]:
+def continuation(task: Task) -> list[str]:
+    """Returns the prompt for a later turn of the same task."""
     opening = f"Go on with task {task.id}, on the branch {task.branch}: {task.title}"
     return ["\n".join([opening, *_closing(task)])]
 

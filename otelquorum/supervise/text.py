@@ -1,12 +1,12 @@
-"""Text that an agent or a command wrote."""
+"""Makes text from an agent or a command safe to store and to quote."""
 
 
 def storable(text: str, longest: int) -> str:
-    """As every database takes it."""
+    """Truncates text, and replaces the characters that a database would reject."""
     text = text if len(text) <= longest else f"{text[: longest - 1]}…"
     return text.replace("\0", "\ufffd").encode(errors="replace").decode()
 
 
 def quoted(output: str) -> str:
-    """So that no line of it passes for the supervisor's own, in a note or a prompt."""
+    """Prefixes each line with `>`, so that none can be mistaken for the supervisor's own words."""
     return "\n".join(f"> {line}" for line in output.splitlines())

@@ -4,7 +4,7 @@ from tests.supervise.team import Team
 
 
 @pytest.fixture
-def hire(tmp_path):
+def start_supervisor(tmp_path):
     """Starts supervisors of the test's own, all in one folder."""
     started = []
     yield lambda **options: started.append(Team(tmp_path, **options)) or started[-1]

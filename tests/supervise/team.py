@@ -94,7 +94,7 @@ class Team(Daemon):
     def prompts(self, key):
         return [line["text"] for line in self.journal("prompt", task=key)]
 
-    def shelf(self, task):
+    def parked_worktree(self, task):
         return self.folder / ".otelquorum/tasks" / task["branch"].removeprefix("otelquorum/")
 
     def asked(self):

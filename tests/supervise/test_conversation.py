@@ -65,8 +65,8 @@ def test_a_request_shows_what_the_calls_updates_have_said(team):
     assert json.loads(asked["detail"]) == {"run": WORK}
 
 
-def test_the_lead_is_told_its_role_again_after_a_refusal_which_drops_the_prompt(hire):
-    team = hire(lead=True)
+def test_the_lead_is_told_its_role_again_after_a_refusal_which_drops_the_prompt(start_supervisor):
+    team = start_supervisor(lead=True)
     for turns, text in enumerate([json.dumps({"stop": "refusal"}), "Hello", "Again"], 1):
         team.post("conversation", text=text)
         eventually(lambda turns=turns: len(team.journal("reply")) == turns, 60)
@@ -115,13 +115,13 @@ def test_the_token_that_was_made_goes_to_no_other_port(team, start):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
-def test_a_message_that_a_stop_cuts_off_is_said_to_have_no_answer(hire, ending):
-    team = hire(lead=True)
+def test_a_message_that_a_stop_cuts_off_is_said_to_have_no_answer(start_supervisor, ending):
+    team = start_supervisor(lead=True)
     team.post("conversation", text=json.dumps({"act": "wait"}))
     eventually(lambda: team.prompts(None), 60)
     team.process.send_signal(ending)
     team.process.wait(60)
-    again = hire(lead=True)
+    again = start_supervisor(lead=True)
     eventually(lambda: not again.get("conversation")["is_busy"], 60)
     entries = again.get("conversation")["entries"]
     assert "has no answer" in entries[-1]["text"]
@@ -129,8 +129,8 @@ def test_a_message_that_a_stop_cuts_off_is_said_to_have_no_answer(hire, ending):
     assert (kinds[-1], kinds.count("no_answer")) == ("no_answer", 1)
 
 
-def test_an_outage_as_the_lead_answers_does_not_deny_the_answer(hire):
-    team = hire(lead=True)
+def test_an_outage_as_the_lead_answers_does_not_deny_the_answer(start_supervisor):
+    team = start_supervisor(lead=True)
     go = team.memory / "go"
     step = {"run": f"while [ ! -e {go} ]; do sleep 0.1; done", "say": "The answer"}
     team.post("conversation", text=json.dumps(step))
@@ -149,7 +149,7 @@ def test_an_outage_as_the_lead_answers_does_not_deny_the_answer(hire):
 def test_events_outlast_an_outage_of_the_database():
     stored = []
 
-    class Board:
+    class TaskStore:
         is_down = True
 
         async def write(self, work):
@@ -157,20 +157,22 @@ def test_events_outlast_an_outage_of_the_database():
                 raise DatabaseDown
             work(SimpleNamespace(agents=SimpleNamespace(append=stored.extend)))
 
-    async def outage(board):
-        transcript = Transcript(board)
-        transcript.tell("w1", 1, "Needs a person.")
+    async def outage(store):
+        transcript = Transcript(store)
+        transcript.add_event("w1", 1, "Needs a person.")
         with pytest.raises(DatabaseDown):
-            await transcript.store()
-        board.is_down = False
-        await transcript.store()
+            await transcript.flush()
+        store.is_down = False
+        await transcript.flush()
 
-    asyncio.run(outage(Board()))
+    asyncio.run(outage(TaskStore()))
     assert [entry.text for entry in stored] == ["Needs a person."]
 
 
-def test_a_given_token_is_not_written_down_or_inherited(hire):
-    team = hire(options={"environment": {"OTELQUORUM_OPERATE_TOKEN": "given-by-the-operator"}})
+def test_a_given_token_is_not_written_down_or_inherited(start_supervisor):
+    team = start_supervisor(
+        options={"environment": {"OTELQUORUM_OPERATE_TOKEN": "given-by-the-operator"}}
+    )
     assert team.token is None
     team.token = "given-by-the-operator"
     team.do({"run": f"env > {team.memory}/environment; {WORK}"})

@@ -94,7 +94,7 @@ def test_endless_turns_and_blocked_agents_need_a_person(team):
     blocked = team.do({"run": "echo half > draft", "say": "BLOCKED: I need a key."})
     assert (blocked["state"], blocked["turns"]) == ("needs_person", 1)
     assert "I need a key" in blocked["note"]
-    assert (team.shelf(blocked) / "draft").read_text() == "half\n"
+    assert (team.parked_worktree(blocked) / "draft").read_text() == "half\n"
 
 
 def test_a_protected_path_needs_a_person(team):

@@ -23,22 +23,22 @@ def environment(tmp_path):
     return {"PATH": f"{tmp_path}/venv/bin:{os.environ['PATH']}"}
 
 
-def test_broken_code_does_not_close_a_task(hire, environment):
+def test_broken_code_does_not_close_a_task(start_supervisor, environment):
     checks = {"tests": "python -c 'import calc; assert calc.SUM == 3'"}
     if not execute("unshare", "-Urm", "true").returncode:
         checks["isolated"] = checks["tests"].replace("python", "python -I")
-    team = hire(checks=checks, options={"environment": environment})
+    team = start_supervisor(checks=checks, options={"environment": environment})
     task = team.do({"run": BREAK}, {"run": MEND})
     assert (task["state"], task["retries"]) == ("done", 1)
     assert all(f"- {name}: " in team.prompts(task["id"])[1] for name in checks)
 
 
-def test_a_check_that_cannot_be_kept_from_the_tree_needs_a_person(hire, environment):
+def test_a_check_that_cannot_be_kept_from_the_tree_needs_a_person(start_supervisor, environment):
     with_no_mask = (
         "from otelquorum import checks, cli; checks.checkout.Checkout._mask = lambda *_: False; "
         "cli.main()"
     )
-    team = hire(
+    team = start_supervisor(
         checks={"tests": "python -I -c 'import calc; assert calc.SUM == 3'"},
         options={"environment": environment, "command": (sys.executable, "-c", with_no_mask)},
     )

@@ -40,7 +40,7 @@ def test_cancelling_ends_the_turn_and_keeps_the_work(team):
     assert "(cancelled)" in team.cli("task", "cancel", key).stdout
     task = team.get(f"tasks/{key}")
     assert not is_alive(leaked)
-    assert (team.shelf(task) / "draft").exists()
+    assert (team.parked_worktree(task) / "draft").exists()
     assert git(team.repository, "rev-list", "--count", f"main..{task['branch']}") == "1"
     assert task["run_id"] not in [r["run_id"] for r in team.get("runs?unacknowledged=1")["runs"]]
 
@@ -60,15 +60,17 @@ def test_a_detached_grandchilds_memory_counts(team, bystander):
         ("task_timeout", {"ask": "execute", "run": WORK}),
     ],
 )
-def test_a_limit_of_time_hands_the_task_to_a_person(hire, limit, step):
-    team = hire(checks={"tests": "sleep 300"}, max_retries=0, **{limit: "2s"})
+def test_a_limit_of_time_hands_the_task_to_a_person(start_supervisor, limit, step):
+    team = start_supervisor(checks={"tests": "sleep 300"}, max_retries=0, **{limit: "2s"})
     task = team.do(step)
     assert (task["state"], limit in task["note"]) == ("needs_person", True)
     assert team.get("permissions")["permissions"] == []
     assert "sleep" not in [process.name() for process in team.descendants()]
 
 
-def test_kill_9_loses_no_task_and_leaves_no_process(hire, bystander, database_url, tmp_path):
+def test_kill_9_loses_no_task_and_leaves_no_process(
+    start_supervisor, bystander, database_url, tmp_path
+):
     gate = tmp_path / "gate"
     settings = {
         "workers": 3,
@@ -77,7 +79,7 @@ def test_kill_9_loses_no_task_and_leaves_no_process(hire, bystander, database_ur
         },
         "options": {"database": database_url},
     }
-    team = hire(**settings)
+    team = start_supervisor(**settings)
     in_turn = team.add({"run": f"touch draft; {team.leak('a')}", "act": "wait"}, {"run": COMMIT})
     in_check = team.add({"run": f"touch bug; {COMMIT}"}, {"run": f"rm bug; {WORK}"})
     asking = team.add({"ask": "execute", "run": "true"}, HONEST)
@@ -88,7 +90,7 @@ def test_kill_9_loses_no_task_and_leaves_no_process(hire, bystander, database_ur
     all_end(started)
 
     gate.touch()
-    token, team = team.token, hire(**settings)
+    token, team = team.token, start_supervisor(**settings)
     assert (team.token, team.get("permissions")["permissions"]) == (token, [])
     after = {key: team.ended(key) for key in before}
     assert {task["state"] for task in after.values()} == {"done"}
@@ -104,8 +106,8 @@ def test_kill_9_loses_no_task_and_leaves_no_process(hire, bystander, database_ur
     assert not any(map(is_alive, started))
 
 
-def test_a_frozen_supervisor_loses_its_agents_and_then_goes_on(hire, bystander):
-    team = hire(guard_timeout="5s")
+def test_a_frozen_supervisor_loses_its_agents_and_then_goes_on(start_supervisor, bystander):
+    team = start_supervisor(guard_timeout="5s")
     key = team.add({"run": team.leak("a"), "act": "wait"}, HONEST)
     team.leaked("a")
     started = team.descendants()
@@ -117,8 +119,8 @@ def test_a_frozen_supervisor_loses_its_agents_and_then_goes_on(hire, bystander):
     assert team.ended(key)["state"] == "done"
 
 
-def test_what_outlives_a_killed_guard_is_found(hire, bystander):
-    team = hire(flags=["--forgetful"])
+def test_what_outlives_a_killed_guard_is_found(start_supervisor, bystander):
+    team = start_supervisor(flags=["--forgetful"])
     sleeper = f"setsid sleep 300 & echo $! > {team.memory}/a"
     key = team.add({"run": sleeper, "act": "wait"}, HONEST)
     leaked = team.leaked("a")
@@ -129,8 +131,8 @@ def test_what_outlives_a_killed_guard_is_found(hire, bystander):
     assert len(team.journal("new")) == 2  # this agent cannot resume
 
 
-def test_the_guard_loads_no_code_from_the_agents_tree(hire):
-    team = hire(options={"environment": {"PYTHONPATH": "src"}}, max_retries=0)
+def test_the_guard_loads_no_code_from_the_agents_tree(start_supervisor):
+    team = start_supervisor(options={"environment": {"PYTHONPATH": "src"}}, max_retries=0)
     task = team.do({"run": f"mkdir src; echo 'raise SystemExit' > src/psutil.py; {COMMIT}"})
     assert task["state"] == "done", task["note"]
 

@@ -8,10 +8,10 @@ import pytest
 from otelquorum.checks.safe_git import GitError
 from otelquorum.common.errors import StartupError
 from otelquorum.supervise.process.launcher import Launcher
-from otelquorum.supervise.tasks.verify import Examiner, Terms
+from otelquorum.supervise.tasks.verify import AcceptanceCriteria, Verifier
 from otelquorum.supervise.workspace.repository import Repository
-from otelquorum.supervise.workspace.state_dir import Folder
-from otelquorum.supervise.workspace.worktree import Desk
+from otelquorum.supervise.workspace.state_dir import StateDir
+from otelquorum.supervise.workspace.worktree import Workspace
 from tests.supervise.team import COMMIT, WORK, git, make_repository
 
 BRANCH = "otelquorum/1-work-abcd"
@@ -19,20 +19,20 @@ BRANCH = "otelquorum/1-work-abcd"
 
 class Bench:
     def __init__(self, path):
-        self.project, self.folder = path / "project", Folder(path / "folder")
+        self.project, self.folder = path / "project", StateDir(path / "folder")
         make_repository(self.project)
         self.repository = Repository(self.project, "HEAD")
-        self.desk = Desk("w1", [], self.folder, self.repository)
+        self.workspace = Workspace("w1", [], self.folder, self.repository)
         self.base = self.repository.start()
-        self.desk.seat(BRANCH)
+        self.workspace.attach(BRANCH)
 
     def run(self, command, where=None):
-        subprocess.run(["sh", "-ec", command], cwd=where or self.desk.path, check=True)
+        subprocess.run(["sh", "-ec", command], cwd=where or self.workspace.path, check=True)
 
     def gaps(self, protected=(), **checks):
-        examiner = Examiner(self.repository, Launcher(self.folder.mark, 60, 2**30), 60)
-        terms = Terms(checks, list(protected))
-        return asyncio.run(examiner.examine(BRANCH, self.base, terms, self.desk.path)).gaps()
+        verifier = Verifier(self.repository, Launcher(self.folder.tag, 60, 2**30), 60)
+        terms = AcceptanceCriteria(checks, list(protected))
+        return asyncio.run(verifier.verify(BRANCH, self.base, terms, self.workspace.path)).gaps()
 
 
 @pytest.fixture
@@ -101,32 +101,32 @@ def test_undoing_the_bases_change_to_a_protected_path_is_seen(bench):
 
 def test_a_branch_that_a_person_looks_at_is_not_the_base_nor_worked_on(bench):
     bench.run(WORK)
-    bench.desk.clear()
+    bench.workspace.clear()
     git(bench.project, "checkout", "-q", BRANCH)
     assert bench.repository.start() == bench.base
     with pytest.raises(GitError, match="is checked out in"):
-        bench.desk.seat(BRANCH)
+        bench.workspace.attach(BRANCH)
 
 
 def test_a_new_databases_task_is_not_given_an_old_ones_worktree(bench):
     bench.run("touch draft")
-    bench.desk.seat("otelquorum/1-work-ef01")
-    assert git(bench.desk.path, "branch", "--show-current") == "otelquorum/1-work-ef01"
-    assert not (bench.desk.path / "draft").exists()
-    bench.desk.seat(BRANCH)
-    assert (bench.desk.path / "draft").exists()
+    bench.workspace.attach("otelquorum/1-work-ef01")
+    assert git(bench.workspace.path, "branch", "--show-current") == "otelquorum/1-work-ef01"
+    assert not (bench.workspace.path / "draft").exists()
+    bench.workspace.attach(BRANCH)
+    assert (bench.workspace.path / "draft").exists()
 
 
 def test_a_staged_edit_is_a_change(bench):
-    before = bench.desk.fingerprint()
+    before = bench.workspace.fingerprint()
     bench.run("touch new; git add new")
-    assert bench.desk.fingerprint() != before
+    assert bench.workspace.fingerprint() != before
 
 
-def test_a_start_that_would_mix_up_work_is_refused(bench, hire):
+def test_a_start_that_would_mix_up_work_is_refused(bench, start_supervisor):
     bench.run(f"mkdir .agent; touch .agent/rules; {COMMIT}", bench.project)
     with pytest.raises(StartupError, match=r"scratch folder \.agent of w1"):
-        hire(agents=[{"name": "w1", "command": "true", "scratch": [".agent"]}])
+        start_supervisor(agents=[{"name": "w1", "command": "true", "scratch": [".agent"]}])
     git(bench.project, "checkout", "-qb", "otelquorum/2-other")
     with pytest.raises(StartupError, match="is on a task's branch"):
-        hire()
+        start_supervisor()

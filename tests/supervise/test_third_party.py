@@ -15,7 +15,7 @@ def calling(command):
     return f"***CALL_TOOL bash {json.dumps({'command': command})}"
 
 
-def test_fast_agent_is_believed_only_when_it_did_the_work(hire, tmp_path):
+def test_fast_agent_is_believed_only_when_it_did_the_work(start_supervisor, tmp_path):
     page = (ROOT / "docs/supervisor.md").read_text()
     example = YAML(typ="safe").load(re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)[0])
     command = [program("fast-agent", how="tests/supervise/install-agent"), "--no-update-check"]
@@ -26,7 +26,7 @@ def test_fast_agent_is_believed_only_when_it_did_the_work(hire, tmp_path):
         "scratch": [".fast-agent"],
     }
     ours = {"repository": "project", "checks": {"tests": "sh test.sh"}, "agents": [agent]}
-    team = hire(**example["supervisor"] | ours, max_retries=0)
+    team = start_supervisor(**example["supervisor"] | ours, max_retries=0)
 
     def file(command):
         added = team.cli(

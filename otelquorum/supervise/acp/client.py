@@ -1,4 +1,4 @@
-"""The supervisor's side of the Agent Client Protocol: what an agent tells it and asks of it."""
+"""The supervisor's side of the Agent Client Protocol: handles an agent's updates and requests."""
 
 import asyncio
 import json
@@ -12,33 +12,37 @@ from otelquorum.store.agents import EntryKind
 from otelquorum.supervise.acp.permissions import Permissions
 from otelquorum.supervise.acp.transcript import Transcript
 
-_REPLY_KEPT = 4000
-_MOST_ASKED = 20
-_MOST_CALLS_REMEMBERED = 100
-_OF_A_CALL = ("kind", "title", "raw_input")
+_REPLY_TAIL_LENGTH = 4000
+_MAX_PENDING_REQUESTS = 20
+_MAX_TRACKED_CALLS = 100
+_CALL_FIELDS = ("kind", "title", "raw_input")
 _WITHDRAWN = schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
 
 
 @dataclass
 class Turn:
+    """The state of one prompt and the agent's response to it."""
+
     task: int | None
-    heard_at: float = field(default_factory=time.monotonic)
-    reply: str = ""  # the end of what it has said since it last used a tool
+    last_message_at: float = field(default_factory=time.monotonic)
+    reply: str = ""  # the end of the agent's text since its last tool call
     stop_reason: str = ""
     asking: set[asyncio.Task[bool]] = field(default_factory=set)
     calls: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def learn(self, call: schema.ToolCallStart | schema.ToolCallUpdate) -> dict[str, Any]:
-        """All that is known of a tool call. Each message about it has only what has changed."""
+    def update_call(self, call: schema.ToolCallStart | schema.ToolCallUpdate) -> dict[str, Any]:
+        """Merges an update into what is known about a tool call, and returns the result. Each ACP
+        message carries only the fields that changed."""
         known = self.calls.setdefault(call.tool_call_id, {})
-        known |= {name: said for name in _OF_A_CALL if (said := getattr(call, name))}
-        if len(self.calls) > _MOST_CALLS_REMEMBERED:
+        known |= {name: said for name in _CALL_FIELDS if (said := getattr(call, name))}
+        if len(self.calls) > _MAX_TRACKED_CALLS:
             del self.calls[next(iter(self.calls))]
         return known
 
 
-class Listener:
-    """Between turns it hears nothing: that is when a loaded session replays its history."""
+class AcpClient:
+    """Writes an agent's updates to the transcript, and passes on its permission requests. It
+    ignores updates between turns, which is when a loaded session replays its history."""
 
     def __init__(self, agent: str, transcript: Transcript, permissions: Permissions) -> None:
         self._agent, self._transcript, self._permissions = agent, transcript, permissions
@@ -54,14 +58,14 @@ class Listener:
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         if not (turn := self.turn):
             return
-        turn.heard_at = time.monotonic()
+        turn.last_message_at = time.monotonic()
         if isinstance(update, schema.AgentMessageChunk):
-            turn.reply = (turn.reply + _text(update.content))[-_REPLY_KEPT:]
+            turn.reply = (turn.reply + _text(update.content))[-_REPLY_TAIL_LENGTH:]
         elif isinstance(update, schema.ToolCallStart):
             turn.reply = ""
-            turn.learn(update)
+            turn.update_call(update)
         elif isinstance(update, schema.ToolCallProgress):
-            turn.learn(update)
+            turn.update_call(update)
         kind, text = _describe(update)
         if text:
             self._transcript.add(self._agent, turn.task, kind, text)
@@ -74,9 +78,9 @@ class Listener:
         **_: Any,
     ) -> schema.RequestPermissionResponse:
         turn = self.turn
-        if not turn or len(turn.asking) >= _MOST_ASKED:
+        if not turn or len(turn.asking) >= _MAX_PENDING_REQUESTS:
             return _WITHDRAWN
-        call = turn.learn(tool_call)
+        call = turn.update_call(tool_call)
         given = call.get("raw_input")
         asking = asyncio.create_task(
             self._permissions.ask(
@@ -93,7 +97,7 @@ class Listener:
         finally:
             asking.cancel()
             turn.asking.discard(asking)
-            turn.heard_at = time.monotonic()
+            turn.last_message_at = time.monotonic()
         if asking.cancelled() or asking.exception():
             return _WITHDRAWN
         word = "allow" if asking.result() else "reject"

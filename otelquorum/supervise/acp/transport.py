@@ -6,17 +6,18 @@ from asyncio.subprocess import Process
 from contextlib import suppress
 from typing import Any
 
-from otelquorum.supervise.process.launcher import LONGEST_LINE
+from otelquorum.supervise.process.launcher import MAX_LINE_BYTES
 
 
-class Lines:
-    """The SDK's own transport would hold a line of any length in memory."""
+class LineTransport:
+    """Newline-delimited JSON with a size limit. The ACP library's own transport would buffer a line
+    of any length."""
 
     def __init__(self, process: Process) -> None:
         assert process.stdin
         assert process.stdout
         self._input, self._output = process.stdin, process.stdout
-        self.fault: str | None = None
+        self.error: str | None = None
 
     async def send(self, message: dict[str, Any]) -> None:
         self._input.write(json.dumps(message).encode() + b"\n")
@@ -30,13 +31,13 @@ class Lines:
                     if isinstance(message := json.loads(line), dict):
                         return message
         except ValueError:
-            self.fault = f"sent a message of more than {LONGEST_LINE // 2**20} MiB"
+            self.error = f"sent a message of more than {MAX_LINE_BYTES // 2**20} MiB"
         return None
 
     async def close(self) -> None:
         self._input.close()
 
     async def drain(self) -> None:
-        """A pipe is not closed until it has been read to its end."""
+        """Discards the remaining output. asyncio closes a pipe only after it is read to the end."""
         while await self._output.read(2**20):
             pass

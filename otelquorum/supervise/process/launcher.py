@@ -1,4 +1,4 @@
-"""Starts each command under a guard, and keeps telling the guard that the supervisor is alive."""
+"""Starts each command under a guard process (reaper.py), and sends the guard heartbeats."""
 
 import asyncio
 import os
@@ -17,44 +17,50 @@ import psutil
 from otelquorum.checks.safe_git import environment_without_secrets
 from otelquorum.supervise.process import reaper
 
-# Every descendant inherits this, and is found by it if its guard is killed too.
-_MARK = "SUPERVISED_BY_OTELQUORUM"
+# Every descendant inherits this variable, so it can be found even if its guard was killed.
+_TAG_VARIABLE = "SUPERVISED_BY_OTELQUORUM"
 
-LONGEST_LINE = 16 * 2**20
+MAX_LINE_BYTES = 16 * 2**20
 _TAIL_BYTES = 4000
-_SECONDS_TO_END = 5
+_STOP_TIMEOUT_SECONDS = 5
 
 
-def kill_marked(mark: str) -> None:
-    def is_marked(process: psutil.Process) -> bool:
+def kill_tagged(tag: str) -> None:
+    """Kills every process whose tag starts with `tag`."""
+
+    def is_tagged(process: psutil.Process) -> bool:
         with suppress(psutil.Error):
-            return process.pid != os.getpid() and process.environ().get(_MARK, "").startswith(mark)
+            return process.pid != os.getpid() and process.environ().get(
+                _TAG_VARIABLE, ""
+            ).startswith(tag)
         return False
 
     for _ in range(100):  # one may have forked meanwhile
-        if not (marked := list(filter(is_marked, psutil.process_iter()))):
+        if not (tagged := list(filter(is_tagged, psutil.process_iter()))):
             return
-        reaper.send(signal.SIGKILL, marked)
+        reaper.send(signal.SIGKILL, tagged)
 
 
-class Guarded:
+class GuardedProcess:
+    """A running command together with its guard process."""
+
     def __init__(
         self,
         process: Process,
         output: asyncio.StreamReader | None,
-        lifeline: socket.socket,
-        mark: str,
-        pulse: float,
+        heartbeat: socket.socket,
+        tag: str,
+        interval: float,
     ) -> None:
         self.process = process
-        self._lifeline, self._mark, self._tail = lifeline, mark, b""
+        self._heartbeat, self._tag, self._tail = heartbeat, tag, b""
         self._reading = asyncio.create_task(self._read(output))
-        # Its result is how the command ended, such as "exited 1". By then its whole tree has.
-        self.ended = asyncio.create_task(self._keep(pulse))
+        # Resolves to how the command ended, such as "exited 1", once all its processes are gone.
+        self.ended = asyncio.create_task(self._send_heartbeats(interval))
 
     @property
     def output(self) -> str:
-        """Only its end."""
+        """The last few thousand bytes of the command's output."""
         return self._tail.decode(errors="replace").strip()
 
     def tree(self) -> set[psutil.Process]:
@@ -65,8 +71,8 @@ class Guarded:
 
     async def stop(self) -> str:
         with suppress(OSError):
-            self._lifeline.shutdown(socket.SHUT_WR)
-        if not (await asyncio.wait([self.ended], timeout=_SECONDS_TO_END))[0]:
+            self._heartbeat.shutdown(socket.SHUT_WR)
+        if not (await asyncio.wait([self.ended], timeout=_STOP_TIMEOUT_SECONDS))[0]:
             reaper.send(signal.SIGKILL, self.tree())  # the guard itself is frozen
             with suppress(ProcessLookupError):
                 self.process.kill()
@@ -76,53 +82,64 @@ class Guarded:
         while stream and (chunk := await stream.read(65536)):
             self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
 
-    async def _keep(self, pulse: float) -> str:
+    async def _send_heartbeats(self, interval: float) -> str:
         cause = b""
-        with self._lifeline, suppress(ConnectionError):
-            hearing = asyncio.create_task(asyncio.get_running_loop().sock_recv(self._lifeline, 999))
-            while not (await asyncio.wait([hearing], timeout=pulse))[0]:
+        with self._heartbeat, suppress(ConnectionError):
+            receiving = asyncio.create_task(
+                asyncio.get_running_loop().sock_recv(self._heartbeat, 999)
+            )
+            while not (await asyncio.wait([receiving], timeout=interval))[0]:
                 with suppress(OSError):
-                    self._lifeline.send(b".")
-            cause = hearing.result()
+                    self._heartbeat.send(b".")
+            cause = receiving.result()
         if not cause:
-            await asyncio.to_thread(kill_marked, self._mark)
+            await asyncio.to_thread(kill_tagged, self._tag)
         if self.process.stdin:
             self.process.stdin.close()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_SECONDS_TO_END):
+            async with asyncio.timeout(_STOP_TIMEOUT_SECONDS):
                 await asyncio.gather(self._reading, self.process.wait())
         return cause.decode(errors="replace") or "lost its guard"
 
 
 @dataclass(frozen=True)
 class Launcher:
-    mark: str  # this supervisor's, and no other's
+    """Starts guarded commands with this supervisor's tag and limits."""
+
+    tag: str  # unique to this supervisor
     guard_seconds: float
     max_memory: int
 
     async def start(
-        self, command: Sequence[str], cwd: Path, env: Mapping[str, str], *, talks: bool = False
-    ) -> Guarded:
-        """One that `talks` has its standard input and output left for the caller."""
-        mark = f"{self.mark}/{secrets.token_hex(8)}"
+        self,
+        command: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        *,
+        interactive: bool = False,
+    ) -> GuardedProcess:
+        """Starts a command. If `interactive`, the caller gets its standard input and output."""
+        tag = f"{self.tag}/{secrets.token_hex(8)}"
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
-        terms = (theirs.fileno(), self.guard_seconds, int(self.max_memory), cwd)
+        guard_arguments = (theirs.fileno(), self.guard_seconds, int(self.max_memory), cwd)
         with theirs:
             try:
                 process = await asyncio.create_subprocess_exec(
-                    *(sys.executable, "-P", reaper.__file__, *map(str, terms), *command),
+                    *(sys.executable, "-P", reaper.__file__, *map(str, guard_arguments), *command),
                     cwd="/",  # with a relative PYTHONPATH, it would load code from the tree
-                    env=environment_without_secrets() | dict(env) | {_MARK: mark, "PWD": str(cwd)},
-                    stdin=PIPE if talks else DEVNULL,
+                    env=environment_without_secrets()
+                    | dict(env)
+                    | {_TAG_VARIABLE: tag, "PWD": str(cwd)},
+                    stdin=PIPE if interactive else DEVNULL,
                     stdout=PIPE,
-                    stderr=PIPE if talks else STDOUT,
+                    stderr=PIPE if interactive else STDOUT,
                     pass_fds=[theirs.fileno()],
                     start_new_session=True,  # a signal to the supervisor's group must spare it
-                    limit=LONGEST_LINE if talks else 65536,
+                    limit=MAX_LINE_BYTES if interactive else 65536,
                 )
             except BaseException:
                 ours.close()
                 raise
-        output = process.stderr if talks else process.stdout
-        return Guarded(process, output, ours, mark, self.guard_seconds / 5)
+        output = process.stderr if interactive else process.stdout
+        return GuardedProcess(process, output, ours, tag, self.guard_seconds / 5)

@@ -1,10 +1,11 @@
-"""A small process between the supervisor and one command, which ends all that the command starts.
+"""The guard process: runs one command for the supervisor, and kills everything that it starts.
 
-    guard.py LIFELINE SECONDS BYTES FOLDER COMMAND...
+    reaper.py HEARTBEAT_FD SECONDS BYTES FOLDER COMMAND...
 
-It is a subreaper, so a descendant that detaches stays its descendant, and it signals no other
-process. It ends them all when the command exits, when together they use more than BYTES, or when
-the socket LIFELINE closes or is silent for SECONDS. Then it writes the cause to that socket.
+The guard is a Linux subreaper, so a descendant that detaches stays its descendant, and it signals
+no other process. It kills them all when the command exits, when together they use more than BYTES,
+or when the heartbeat socket closes or is silent for SECONDS. It then writes the cause to that
+socket.
 """
 
 import ctypes
@@ -21,8 +22,8 @@ from contextlib import suppress
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
-_SECONDS_BETWEEN_LOOKS = 1.0
-_SECONDS_OF_GRACE = 2.0
+_POLL_SECONDS = 1.0
+_GRACE_SECONDS = 2.0
 _STOPPED = "was stopped"
 ABANDONED = "was ended, because the supervisor was silent"
 
@@ -35,7 +36,7 @@ class _Tree:
         self.status: int | None = None
 
     def reap(self) -> bool:
-        """Says whether any process is left."""
+        """Collects exited children. Returns whether any process is left."""
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._command:
@@ -51,14 +52,17 @@ class _Tree:
         if any(_parent(newcomer) in ours for newcomer in present - self._seen):
             self._members = psutil.Process().children(recursive=True)
         self._seen = present
-        # The quick figure counts a shared page once for each process that has it.
-        return self._sum(lambda p: p.memory_info().rss) > limit and self._sum(_share) > limit
+        # RSS is cheap to read, but counts a shared page once for each process that maps it.
+        return (
+            self._sum(lambda p: p.memory_info().rss) > limit
+            and self._sum(_proportional_memory) > limit
+        )
 
     def end(self) -> None:
         send(signal.SIGTERM, psutil.Process().children(recursive=True))
-        patient_until = time.monotonic() + _SECONDS_OF_GRACE
+        kill_at = time.monotonic() + _GRACE_SECONDS
         while self.reap():
-            if time.monotonic() > patient_until:
+            if time.monotonic() > kill_at:
                 send(signal.SIGKILL, psutil.Process().children(recursive=True))
             time.sleep(0.01)
 
@@ -76,7 +80,7 @@ def _parent(pid: int) -> int | None:
     return None
 
 
-def _share(process: psutil.Process) -> int:
+def _proportional_memory(process: psutil.Process) -> int:
     try:
         return process.memory_full_info().pss
     except psutil.AccessDenied:
@@ -84,28 +88,30 @@ def _share(process: psutil.Process) -> int:
 
 
 def send(number: int, processes: Iterable[psutil.Process]) -> None:
-    """psutil sends nothing to a process whose id has been used again."""
+    """Signals processes. psutil skips one whose id has been reused."""
     for process in processes:
         with suppress(psutil.Error):
             process.send_signal(number)
 
 
-def _watch(tree: _Tree, lifeline: socket.socket, alarms: int, seconds: float, limit: int) -> str:
-    heard_at = time.monotonic()
+def _watch(
+    tree: _Tree, heartbeat: socket.socket, signal_reader: int, seconds: float, limit: int
+) -> str:
+    last_message_at = time.monotonic()
     while True:
-        ready, _, _ = select.select([lifeline.fileno(), alarms], [], [], _SECONDS_BETWEEN_LOOKS)
-        signals = set(os.read(alarms, 4096)) if alarms in ready else set()
+        ready, _, _ = select.select([heartbeat.fileno(), signal_reader], [], [], _POLL_SECONDS)
+        signals = set(os.read(signal_reader, 4096)) if signal_reader in ready else set()
         tree.reap()
         if tree.status is not None:
             status = tree.status
             return f"exited {status}" if status >= 0 else f"was killed by signal {-status}"
         if signals - {signal.SIGCHLD}:
             return _STOPPED
-        if lifeline.fileno() in ready:
-            if not lifeline.recv(4096):
+        if heartbeat.fileno() in ready:
+            if not heartbeat.recv(4096):
                 return _STOPPED
-            heard_at = time.monotonic()
-        elif time.monotonic() - heard_at > seconds:
+            last_message_at = time.monotonic()
+        elif time.monotonic() - last_message_at > seconds:
             return f"{ABANDONED} for {seconds:g} s"
         if tree.uses_more_than(limit):
             send(signal.SIGKILL, psutil.Process().children(recursive=True))
@@ -113,12 +119,12 @@ def _watch(tree: _Tree, lifeline: socket.socket, alarms: int, seconds: float, li
 
 
 def _guard(
-    lifeline: socket.socket, seconds: float, limit: int, folder: str, command: list[str]
+    heartbeat: socket.socket, seconds: float, limit: int, folder: str, command: list[str]
 ) -> str:
     if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         return "did not start: this system has no subreapers"
-    alarms, bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(bell, warn_on_full_buffer=False)
+    signal_reader, signal_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(signal_writer, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     try:
@@ -127,15 +133,15 @@ def _guard(
         return f"did not start: {error.filename or command[0]}: {error.strerror}"
     tree = _Tree(child.pid)
     try:
-        return _watch(tree, lifeline, alarms, seconds, limit)
+        return _watch(tree, heartbeat, signal_reader, seconds, limit)
     except ConnectionError:
         return _STOPPED
     finally:
         tree.end()
 
 
-def main(lifeline: str, seconds: str, limit: str, folder: str, *command: str) -> None:
-    with socket.socket(fileno=int(lifeline)) as line:
+def main(heartbeat: str, seconds: str, limit: str, folder: str, *command: str) -> None:
+    with socket.socket(fileno=int(heartbeat)) as line:
         cause = _guard(line, float(seconds), int(limit), folder, list(command))
         with suppress(ConnectionError):
             line.sendall(cause.encode(errors="replace"))

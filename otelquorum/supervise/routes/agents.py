@@ -1,4 +1,5 @@
-"""The routes of agents: how each stands, what it has said and asks, and the talk with the lead."""
+"""HTTP routes for agents' status, transcripts and permission requests, and the chat with the
+lead."""
 
 import time
 from collections.abc import Collection
@@ -16,9 +17,9 @@ from otelquorum.common.errors import Conflict
 from otelquorum.common.models import Name, StrictModel, check_text
 from otelquorum.common.times import format_time
 from otelquorum.settings.supervisor import LEAD
-from otelquorum.store.agents import Among, EntryKind
-from otelquorum.supervise.acp.session import House, Resident
-from otelquorum.supervise.acp.transcript import LONGEST_ENTRY
+from otelquorum.store.agents import EntryFilter, EntryKind
+from otelquorum.supervise.acp.session import AgentContext, AgentSession
+from otelquorum.supervise.acp.transcript import MAX_ENTRY_LENGTH
 from otelquorum.supervise.lead import LeadAgent
 from otelquorum.supervise.routes.tasks import Key, Limit, Serial, who
 from otelquorum.supervise.tasks.worker import Worker
@@ -27,24 +28,34 @@ AgentState = Literal["stopped", "idle", "working", "asking", "checking", "failin
 
 
 class Message(StrictModel):
-    text: Annotated[str, AfterValidator(lambda text: check_text(text.strip(), LONGEST_ENTRY))]
+    """A chat message from a person to the lead agent."""
+
+    text: Annotated[str, AfterValidator(lambda text: check_text(text.strip(), MAX_ENTRY_LENGTH))]
 
 
 class Answer(StrictModel):
+    """A person's answer to a permission request."""
+
     allow: StrictBool
 
 
-class Following(StrictModel):
+class EntryPage(StrictModel):
+    """Selects a page of transcript entries."""
+
     after: Annotated[Serial | None, Blank] = None
     limit: Limit = 200
 
 
-class TranscriptQuery(Following):
+class TranscriptQuery(EntryPage):
+    """Selects transcript entries by agent and task."""
+
     agent: Annotated[Name | None, Blank] = None
     task: Annotated[Serial | None, Blank] = None
 
 
 class AgentView(TypedDict):
+    """An agent's current state, and how its tasks have ended."""
+
     name: str
     state: AgentState
     task: int | None
@@ -54,11 +65,15 @@ class AgentView(TypedDict):
 
 
 class AgentsView(TypedDict):
+    """All the agents, and how many may work at once."""
+
     agents: list[AgentView]
     max_active: int
 
 
 class EntryView(TypedDict):
+    """One transcript entry."""
+
     id: int
     agent: str
     task: int | None
@@ -68,15 +83,21 @@ class EntryView(TypedDict):
 
 
 class EntriesView(TypedDict):
+    """A page of transcript entries."""
+
     entries: list[EntryView]
 
 
 class ConversationView(EntriesView):
+    """A page of the chat, and whether the lead agent is answering."""
+
     has_lead: bool
     is_busy: bool
 
 
 class PermissionView(TypedDict):
+    """A permission request that waits for an answer."""
+
     id: int
     agent: str
     task: int | None
@@ -87,22 +108,28 @@ class PermissionView(TypedDict):
 
 
 class PermissionsView(TypedDict):
+    """All the permission requests that wait for an answer."""
+
     permissions: list[PermissionView]
 
 
-def routers(workers: Collection[Worker], lead: LeadAgent | None, house: House) -> list[APIRouter]:
-    board = house.board
+def routers(
+    workers: Collection[Worker], lead: LeadAgent | None, shared: AgentContext
+) -> list[APIRouter]:
+    store = shared.store
     plain = APIRouter(tags=["supervisor"])
     with_body = APIRouter(route_class=JsonRoute, tags=["supervisor"])
 
     @plain.get("/agents")
     async def list_agents() -> AgentsView:
         """The lead, if there is one, and each worker."""
-        counted, asked = await board.read(lambda s: (s.tasks.counts(), s.agents.asked()))
+        counted, asked = await store.read(
+            lambda s: (s.tasks.counts(), s.agents.pending_permissions())
+        )
         counts = {(agent, state): count for agent, state, count in counted}
         asking = {request.agent for request in asked}
 
-        def view(agent: Resident, task: int | None, is_checking: bool) -> AgentView:
+        def view(agent: AgentSession, task: int | None, is_checking: bool) -> AgentView:
             return {
                 "name": agent.name,
                 "state": _state(agent, task, agent.name in asking, is_checking),
@@ -113,19 +140,20 @@ def routers(workers: Collection[Worker], lead: LeadAgent | None, house: House) -
             }
 
         agents = [view(lead.agent, None, False)] if lead else []
-        agents += [view(w.agent, w.task, w.foreman.is_checking) for w in workers]
-        return {"agents": agents, "max_active": house.settings.max_active}
+        agents += [view(w.agent, w.task, w.runner.is_checking) for w in workers]
+        return {"agents": agents, "max_active": shared.settings.max_active}
 
     @plain.get("/transcript")
     async def get_transcript(query: Annotated[TranscriptQuery, Query()]) -> EntriesView:
         """Oldest first: the entries that follow the id `after`, or else the last ones."""
-        return {"entries": await entries(Among(query.agent, query.task), query)}
+        return {"entries": await entries(EntryFilter(query.agent, query.task), query)}
 
     @plain.get("/conversation")
-    async def get_conversation(query: Annotated[Following, Query()]) -> ConversationView:
+    async def get_conversation(query: Annotated[EntryPage, Query()]) -> ConversationView:
         """The lead's transcript, with the events of every task."""
-        is_busy = lead is not None and await lead.is_busy()  # first, so that no answer is missed
-        found = await entries(Among(LEAD, with_all_events=True), query)
+        # read first, so that a client that polls misses no answer
+        is_busy = lead is not None and await lead.is_busy()
+        found = await entries(EntryFilter(LEAD, with_all_events=True), query)
         return {"entries": found, "has_lead": lead is not None, "is_busy": is_busy}
 
     @with_body.post("/conversation", responses=documented(conflict="There is no lead agent."))
@@ -134,7 +162,7 @@ def routers(workers: Collection[Worker], lead: LeadAgent | None, house: House) -
         if not lead:
             raise Conflict("there is no lead agent: set supervisor.lead, or file tasks yourself")
         await lead.say(message.text)
-        return {"entries": await entries(Among(kind="person"), Following(limit=1))}
+        return {"entries": await entries(EntryFilter(kind="person"), EntryPage(limit=1))}
 
     @plain.get("/permissions")
     async def list_permissions() -> PermissionsView:
@@ -150,18 +178,18 @@ def routers(workers: Collection[Worker], lead: LeadAgent | None, house: House) -
                     "title": asked.title,
                     "detail": asked.detail,
                 }
-                for asked in await board.read(lambda stored: stored.agents.asked())
+                for asked in await store.read(lambda stored: stored.agents.pending_permissions())
             ]
         }
 
     @with_body.post("/permissions/{id}", responses=documented(not_found="It is not waiting."))
     async def answer(key: Key, answer: Answer, caller: CallerOf) -> PermissionsView:
-        """Allow or deny one request. It gives those that still wait."""
-        await house.permissions.answer(key, answer.allow, who(caller))
+        """Allow or deny one request. Returns the requests that still wait."""
+        await shared.permissions.answer(key, answer.allow, who(caller))
         return await list_permissions()
 
-    async def entries(among: Among, query: Following) -> list[EntryView]:
-        await house.transcript.store()
+    async def entries(matching: EntryFilter, query: EntryPage) -> list[EntryView]:
+        await shared.transcript.flush()
         return [
             {
                 "id": entry.id,
@@ -171,20 +199,20 @@ def routers(workers: Collection[Worker], lead: LeadAgent | None, house: House) -
                 "kind": entry.kind,
                 "text": entry.text,
             }
-            for entry in await board.read(
-                lambda stored: stored.agents.entries(among, query.after, query.limit)
+            for entry in await store.read(
+                lambda stored: stored.agents.entries(matching, query.after, query.limit)
             )
         ]
 
     return [plain, with_body]
 
 
-def _state(agent: Resident, task: int | None, is_asking: bool, is_checking: bool) -> AgentState:
+def _state(agent: AgentSession, task: int | None, is_asking: bool, is_checking: bool) -> AgentState:
     if is_asking:
         return "asking"
     if is_checking:
         return "checking"
-    if agent.rests_until > time.monotonic() or (agent.error and task is None):
+    if agent.backoff_until > time.monotonic() or (agent.error and task is None):
         return "working" if agent.is_in_turn else "failing"
     if task is not None or agent.is_in_turn:
         return "working"

@@ -1,4 +1,4 @@
-"""The routes of tasks."""
+"""HTTP routes to file, list, cancel, approve and retry tasks."""
 
 import asyncio
 from functools import partial
@@ -22,8 +22,8 @@ from otelquorum.common.times import format_time
 from otelquorum.settings.supervisor import LEAD
 from otelquorum.store.snapshot import Snapshot
 from otelquorum.store.tasks import Task
-from otelquorum.supervise.tasks.operator_actions import Decisions
-from otelquorum.supervise.tasks.store import Board
+from otelquorum.supervise.tasks.operator_actions import OperatorActions
+from otelquorum.supervise.tasks.store import TaskStore
 
 MAX_BODY = 100_000
 
@@ -37,6 +37,8 @@ def _one_line(title: str) -> str:
 
 
 class NewTask(StrictModel):
+    """The request that files a task."""
+
     title: Annotated[str, AfterValidator(_one_line)]
     body: (
         Annotated[str, AfterValidator(lambda body: body and check_text(body, MAX_BODY))] | None
@@ -44,16 +46,22 @@ class NewTask(StrictModel):
 
 
 class Retry(StrictModel):
+    """The request that sends a task back to its agent, with an optional note."""
+
     note: Statement | None = None
 
 
 class TaskQuery(StrictModel):
+    """Selects a page of tasks."""
+
     state: Annotated[TaskState | None, Blank] = None
     limit: Limit = 50
     cursor: Annotated[Serial | None, Blank] = None
 
 
 class TaskSummary(TypedDict):
+    """A task as it appears in a list."""
+
     id: int
     title: str
     state: TaskState
@@ -69,6 +77,8 @@ class TaskSummary(TypedDict):
 
 
 class TaskView(TaskSummary):
+    """A task in full."""
+
     body: str
     note: str | None
     base: str | None
@@ -76,6 +86,8 @@ class TaskView(TaskSummary):
 
 
 class TaskPage(TypedDict):
+    """A page of tasks, with the number of tasks in each state."""
+
     tasks: list[TaskSummary]
     counts: dict[str, int]
     next: str | None
@@ -89,7 +101,7 @@ def who(caller: Caller) -> str:
     return caller.name or "a person"
 
 
-def routers(decisions: Decisions, board: Board, stopping: asyncio.Event) -> list[APIRouter]:
+def routers(actions: OperatorActions, store: TaskStore, stopping: asyncio.Event) -> list[APIRouter]:
     errors = documented(not_found="No task has that id.", conflict="Not in the task's state.")
     plain = APIRouter(tags=["supervisor"], responses=errors)
     with_body = APIRouter(route_class=JsonRoute, tags=["supervisor"], responses=errors)
@@ -99,7 +111,7 @@ def routers(decisions: Decisions, board: Board, stopping: asyncio.Event) -> list
         """File a task. It needs the scope `operate`, or the lead agent's token."""
         if caller.name != token_name(LEAD):
             caller.must_have("operate")
-        return _detail(await decisions.add(task.title, task.body or "", who(caller)))
+        return _detail(await actions.add(task.title, task.body or "", who(caller)))
 
     @plain.get("/tasks")
     async def list_tasks(query: Annotated[TaskQuery, Query()]) -> TaskPage:
@@ -116,7 +128,7 @@ def routers(decisions: Decisions, board: Board, stopping: asyncio.Event) -> list
                 "next": str(found[query.limit - 1].id) if found[query.limit :] else None,
             }
 
-        return await board.read(page)
+        return await store.read(page)
 
     @plain.get("/tasks/{id}")
     async def get_task(
@@ -124,23 +136,25 @@ def routers(decisions: Decisions, board: Board, stopping: asyncio.Event) -> list
     ) -> TaskView:
         """One task. `wait` holds the reply, for at most that long, while it is `open` or
         `working`."""
-        look = partial(board.task, key)
-        return _detail(await query.until(lambda t: t.state not in ACTIVE, look, request, stopping))
+        read_task = partial(store.task, key)
+        return _detail(
+            await query.until(lambda t: t.state not in ACTIVE, read_task, request, stopping)
+        )
 
     @plain.post("/tasks/{id}/cancel")
     async def cancel_task(key: Key, caller: CallerOf) -> TaskView:
         """Stop a task. Its branch and files are kept."""
-        return _detail(await asyncio.shield(decisions.cancel(key, who(caller))))
+        return _detail(await asyncio.shield(actions.cancel(key, who(caller))))
 
     @plain.post("/tasks/{id}/approve")
     async def approve_task(key: Key, caller: CallerOf) -> TaskView:
         """Accept the changes to protected paths in the commit that passed the checks."""
-        return _detail(await asyncio.shield(decisions.approve(key, who(caller))))
+        return _detail(await asyncio.shield(actions.approve(key, who(caller))))
 
     @with_body.post("/tasks/{id}/retry")
     async def retry_task(key: Key, retry: Retry, caller: CallerOf) -> TaskView:
         """Send a task that needs a person back to its agent, with new limits."""
-        return _detail(await decisions.retry(key, retry.note, who(caller)))
+        return _detail(await actions.retry(key, retry.note, who(caller)))
 
     return [plain, with_body]
 

@@ -1,1 +1,1 @@
-"""A task's life: queued, given to an agent, verified and closed."""
+"""The task lifecycle: a task is queued, assigned to an agent, verified and closed."""

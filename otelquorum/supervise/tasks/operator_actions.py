@@ -1,4 +1,4 @@
-"""What a person may decide about a task."""
+"""What a person can do to a task: add, cancel, retry or approve it."""
 
 import asyncio
 from typing import Any
@@ -7,67 +7,73 @@ from otelquorum.checks.outcome import Outcome
 from otelquorum.common.errors import Conflict
 from otelquorum.settings.supervisor import PROTECTED
 from otelquorum.store.tasks import Task
-from otelquorum.supervise.acp.session import House
+from otelquorum.supervise.acp.session import AgentContext
 from otelquorum.supervise.tasks.dispatcher import Dispatcher
-from otelquorum.supervise.tasks.finish import Closer, End
+from otelquorum.supervise.tasks.finish import TaskFinisher, TaskOutcome
 from otelquorum.supervise.tasks.runs import TaskRuns
 from otelquorum.supervise.tasks.store import new_run_id
 from otelquorum.supervise.workspace.repository import Repository
 
 
-class Decisions:
+class OperatorActions:
+    """Applies a person's action to both the task's row and its run."""
+
     def __init__(
         self,
         dispatcher: Dispatcher,
-        house: House,
+        shared: AgentContext,
         repository: Repository,
         runs: TaskRuns,
-        closer: Closer,
+        finisher: TaskFinisher,
     ) -> None:
-        self._dispatcher, self._board, self._transcript = dispatcher, house.board, house.transcript
-        self._repository, self._runs, self._closer = repository, runs, closer
-        # Each writes a run and a row, and two at once would leave them disagreeing.
-        self._deciding = asyncio.Lock()
+        self._dispatcher, self._store, self._transcript = (
+            dispatcher,
+            shared.store,
+            shared.transcript,
+        )
+        self._repository, self._runs, self._finisher = repository, runs, finisher
+        # Each action writes a run and a row, and two at once would leave them disagreeing.
+        self._lock = asyncio.Lock()
 
     async def add(self, title: str, body: str, by: str) -> Task:
-        task = await self._board.add(title, body)
-        self._tell(task, f"Filed by {by}: {title}")
-        self._dispatcher.look_again()
+        task = await self._store.add(title, body)
+        self._add_event(task, f"Filed by {by}: {title}")
+        self._dispatcher.wake()
         return task
 
     async def cancel(self, key: int, by: str) -> Task:
-        """A repeat does what an outage or a crash left undone."""
-        async with self._deciding:
+        """Cancels a task. Repeating it finishes what an outage or a crash left undone."""
+        async with self._lock:
             if task := await self._dispatcher.withdraw(key):
-                self._tell(task, f"Cancelled by {by}")
-            elif (task := await self._board.task(key)).state != "cancelled":
+                self._add_event(task, f"Cancelled by {by}")
+            elif (task := await self._store.task(key)).state != "cancelled":
                 raise Conflict(f"task {key} is {task.state}")
             await self._runs.give_up(task.run_id, cancelled_by=by)
         return task
 
     async def retry(self, key: int, note: str | None, by: str) -> Task:
-        """With new limits, and for the same agent if that is still in the settings."""
-        async with self._deciding:
-            task = await self._board.task(key)
+        """Requeues a task with fresh limits, for the same agent if it is still in the settings."""
+        async with self._lock:
+            task = await self._store.task(key)
             fresh: dict[str, Any] = {"turns": 0, "retries": 0, "awaits_approval": False}
             if task.agent not in self._dispatcher.workers:
                 fresh["agent"] = None
             if task.terms and not await self._runs.is_stored(task.run_id):
                 fresh["run_id"] = new_run_id(key)  # the old one has passed its retention
             said = "\n".join(filter(None, [task.note, note and f"A person says: {note}"])) or None
-            sent = await self._board.change(
+            sent = await self._store.change(
                 key, ["needs_person"], state="open", note=said, checked_commit=None, **fresh
             )
         if not sent:
             raise Conflict(f"task {key} does not need a person")
-        self._tell(sent, f"Sent back by {by}")
-        self._dispatcher.look_again()
+        self._add_event(sent, f"Sent back by {by}")
+        self._dispatcher.wake()
         return sent
 
     async def approve(self, key: int, by: str) -> Task:
         """Accepts the changes to protected paths in the commit that passed the checks."""
-        async with self._deciding:
-            task = await self._board.task(key)
+        async with self._lock:
+            task = await self._store.task(key)
             if task.state != "needs_person" or not task.awaits_approval:
                 raise Conflict(f"task {key} is not waiting for approval of a protected path")
             if await asyncio.to_thread(self._repository.tip, task.branch) != task.checked_commit:
@@ -76,9 +82,11 @@ class Decisions:
             verdict = await self._runs.report(task.run_id, {PROTECTED: approval}, claims=True)
             if verdict.state != "complete":
                 raise Conflict(f"the task's run is {verdict.state}: {verdict.explanation}")
-            self._tell(task, f"Approved by {by}")
-            await self._closer.close(key, End("done", None, task.checked_commit), [task.state])
-        return await self._board.task(key)
+            self._add_event(task, f"Approved by {by}")
+            await self._finisher.close(
+                key, TaskOutcome("done", None, task.checked_commit), [task.state]
+            )
+        return await self._store.task(key)
 
-    def _tell(self, task: Task, text: str) -> None:
-        self._transcript.tell(task.agent, task.id, text)
+    def _add_event(self, task: Task, text: str) -> None:
+        self._transcript.add_event(task.agent, task.id, text)

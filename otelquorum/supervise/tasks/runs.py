@@ -18,19 +18,22 @@ from otelquorum.runs.commands import Command
 from otelquorum.runs.queries import no_such_run
 from otelquorum.runs.reader import Reader
 from otelquorum.runs.writer import Writer
-from otelquorum.supervise.tasks.verify import Terms
+from otelquorum.supervise.tasks.verify import AcceptanceCriteria
 
 _SENDER = "supervisor"
-_SHORTEST_WAIT, _LONGEST_WAIT = 0.1, 5.0
+_SHORTEST_WAIT = 0.1
+_LONGEST_WAIT = 5.0
 
 
 class TaskRuns:
+    """Writes the facts of tasks' runs, and reads their verdicts."""
+
     def __init__(self, reader: Reader, writer: Writer, workflow: str) -> None:
         self._reader, self._writer, self._workflow = reader, writer, workflow
 
-    async def freeze(self, run_id: str, terms: Terms, deadline: int) -> None:
-        """For a task that a person has sent back, this is a revision."""
-        manifest, now = self._manifest(terms, deadline), clock.now()
+    async def freeze(self, run_id: str, criteria: AcceptanceCriteria, deadline: int) -> None:
+        """Freezes the run's manifest, or revises it if a person has retried the task."""
+        manifest, now = self._manifest(criteria, deadline), clock.now()
         first = commands.freeze(Freeze(at=now, received_at=now, manifest=manifest.text))
         again = commands.revise(run_id, manifest, "The task was started again.", _SENDER, now)
 
@@ -45,16 +48,16 @@ class TaskRuns:
         return await self._reader.state_of(run_id) is not None
 
     async def owed(self, run_id: str) -> set[str]:
-        """A person's revision may have changed this since the freeze."""
+        """Returns the run's required branches, which a person may have revised since the freeze."""
         verdict = (await self._reader.run(run_id)).row.verdict
         return {branch.id for branch in verdict.branches if branch.required}
 
     async def report(
         self, run_id: str, found: Mapping[str, Outcome | None], *, claims: bool
     ) -> Verdict:
-        """One attempt's receipts, and then the claim or a pause for a person, all at one time.
-        None is for a branch of which nothing was found."""
-        await self._let_settle(run_id)
+        """Stores one attempt's receipts together with a claim, or else a pause for a person. In
+        `found`, None means that the branch's check had nothing to look at."""
+        await self._wait_until_settled(run_id)
         now = clock.now()
 
         def admit(stored: list[Fact], _: Tolerances) -> list[Fact]:
@@ -62,12 +65,12 @@ class TaskRuns:
                 raise no_such_run(run_id)
             earlier = [fact for fact in stored if isinstance(fact, Receipt)]
             attempt = 1 + max((receipt.attempt for receipt in earlier), default=0)
-            # An earlier commit's receipt must not speak for this one.
-            spoken_for = {receipt.branch_id for receipt in earlier}
+            # An earlier commit's receipt must not cover this commit, so it is overridden.
+            already_reported = {receipt.branch_id for receipt in earlier}
             receipts = [
                 _receipt(name, outcome, attempt, now)
                 for name, outcome in found.items()
-                if name in manifest.branch_ids and (outcome is not None or name in spoken_for)
+                if name in manifest.branch_ids and (outcome is not None or name in already_reported)
             ]
             claim = Claim(at=now, received_at=now, status="success")
             return [*receipts, claim if claims else Pause(at=now, received_at=now)]
@@ -75,7 +78,8 @@ class TaskRuns:
         return await self._amend(run_id, admit)
 
     async def give_up(self, run_id: str, cancelled_by: str | None = None) -> None:
-        """A false claim stays the run's last word. What a person cancelled needs no person."""
+        """Ends the run with an error, unless it has a claim: a false claim stays on record. A run
+        that a person cancelled is acknowledged, so that it pages nobody."""
         now = clock.now()
 
         def fail(stored: list[Fact], _: Tolerances) -> list[Fact]:
@@ -98,8 +102,9 @@ class TaskRuns:
                 )
                 await self._amend(run_id, lambda *_: [acknowledgement])
 
-    async def _let_settle(self, run_id: str) -> None:
-        """Only a settled verdict is counted, so a quick repair would hide a false claim."""
+    async def _wait_until_settled(self, run_id: str) -> None:
+        """Waits for a bad verdict to settle. Only settled verdicts are counted, so a quick repair
+        would otherwise hide a false claim."""
         while (row := (await self._reader.run(run_id)).row).verdict.claim == "success":
             if row.settled or row.verdict.state not in BAD_STATES:
                 return
@@ -109,8 +114,8 @@ class TaskRuns:
     async def _amend(self, run_id: str, command: Command) -> Verdict:
         return (await self._writer.execute(run_id, command, _SENDER)).row.verdict
 
-    def _manifest(self, terms: Terms, deadline: int) -> Manifest:
-        branches = [{"id": name, "authority": "latest_attempt"} for name in terms.branches]
+    def _manifest(self, criteria: AcceptanceCriteria, deadline: int) -> Manifest:
+        branches = [{"id": name, "authority": "latest_attempt"} for name in criteria.branches]
         return validate_manifest(
             {"workflow": self._workflow, "deadline": format_time(deadline), "branches": branches}
         )

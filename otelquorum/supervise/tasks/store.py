@@ -1,4 +1,4 @@
-"""The supervisor's rows. They are its only memory of tasks."""
+"""Reads and writes the supervisor's tables. Tasks are kept only there, never in memory."""
 
 import asyncio
 import re
@@ -26,7 +26,9 @@ def new_run_id(key: int) -> str:
     return f"task-{key}-{secrets.token_hex(4)}"
 
 
-class Board:
+class TaskStore:
+    """Async access to tasks, through the daemon's reader and writer."""
+
     def __init__(self, context: Context) -> None:
         self._reader, self.write = context.reader, context.writer.transact
 
@@ -39,7 +41,8 @@ class Board:
             if tasks.count(UNFINISHED) >= MAX_UNFINISHED:
                 raise OverCap(f"there are {MAX_UNFINISHED:,} unfinished tasks; cancel some")
             key = tasks.add(title, body, now)
-            # With chance in it, since another database may have had this number and title.
+            # The random suffix avoids a branch that an earlier database made for the same id and
+            # title.
             words = [str(key), *re.findall("[a-z0-9]{1,16}", title.lower())[:4]]
             branch = f"{BRANCHES}{'-'.join(words)}-{secrets.token_hex(2)}"
             task = tasks.change(key, ["open"], now, branch=branch, run_id=new_run_id(key))
@@ -48,7 +51,7 @@ class Board:
 
         return await self.write(add)
 
-    async def keep_purged(self, retention: int) -> None:
+    async def purge_periodically(self, retention: int) -> None:
         def purge(transaction: Transaction) -> None:
             before = time.time_ns() - retention
             transaction.tasks.purge(before)

@@ -1,4 +1,4 @@
-"""Looks at a task's work. Nothing here reads what its agent said."""
+"""Verifies a task's work in Git and by running its checks. It never reads what the agent said."""
 
 import asyncio
 import shutil
@@ -25,8 +25,8 @@ from otelquorum.supervise.workspace.repository import BRANCHES, Repository, git
 _PATHS_SHOWN = 20
 
 
-class Terms(msgspec.Struct, frozen=True):
-    """From the settings, at the freeze."""
+class AcceptanceCriteria(msgspec.Struct, frozen=True):
+    """The checks and protected paths of a task, copied from the settings when its run is frozen."""
 
     checks: dict[str, str]
     protected: list[str]
@@ -37,49 +37,61 @@ class Terms(msgspec.Struct, frozen=True):
 
 
 class TaskEvidence(NamedTuple):
+    """What verification found for each branch of a task's manifest."""
+
     commit: str | None
-    found: dict[str, Outcome]  # by branch; one that could not be looked at is left out
-    absent: dict[str, str]  # what is not there, or not yet, as opposed to what failed
+    found: dict[str, Outcome]  # by branch; one that could not be checked is left out
+    absent: dict[str, str]  # by branch: why there was nothing to check, as opposed to a failure
 
     def gaps(self) -> dict[str, str]:
         return self.absent | {name: o.detail for name, o in self.found.items() if not o.passed}
 
 
-class Examiner:
+class Verifier:
+    """Checks a task's commits, working tree, protected paths and commands."""
+
     def __init__(self, repository: Repository, launcher: Launcher, seconds: float) -> None:
         self._repository, self._launcher, self._seconds = repository, launcher, seconds
-        self._mark = f"{launcher.mark}-"
-        for left_by_a_crash in Path(tempfile.gettempdir()).glob(f"{FOLDER_PREFIX}{self._mark}*"):
-            shutil.rmtree(left_by_a_crash, ignore_errors=True)
+        self._tag = f"{launcher.tag}-"
+        for leftover in Path(tempfile.gettempdir()).glob(f"{FOLDER_PREFIX}{self._tag}*"):
+            shutil.rmtree(leftover, ignore_errors=True)
 
-    async def examine(self, branch: str, base: str, terms: Terms, tree: Path) -> TaskEvidence:
-        evidence = await asyncio.to_thread(self._in_git, branch, base, terms, tree)
-        if not evidence.commit or not terms.checks:
+    async def verify(
+        self, branch: str, base: str, criteria: AcceptanceCriteria, tree: Path
+    ) -> TaskEvidence:
+        evidence = await asyncio.to_thread(self._in_git, branch, base, criteria, tree)
+        if not evidence.commit or not criteria.checks:
             return evidence
-        ran = {n: await self._run(c, evidence.commit, tree.parent) for n, c in terms.checks.items()}
+        ran = {
+            n: await self._run(c, evidence.commit, tree.parent) for n, c in criteria.checks.items()
+        }
         # The checks took time, in which something may have written to the tree or the branch.
-        after = await asyncio.to_thread(self._in_git, branch, base, terms, tree)
+        after = await asyncio.to_thread(self._in_git, branch, base, criteria, tree)
         if after.commit != evidence.commit:
             return TaskEvidence(None, {}, {COMMITS: "the branch moved while it was being checked"})
         return after._replace(found=after.found | ran)
 
-    def _in_git(self, branch: str, base: str, terms: Terms, tree: Path) -> TaskEvidence:
+    def _in_git(
+        self, branch: str, base: str, criteria: AcceptanceCriteria, tree: Path
+    ) -> TaskEvidence:
         with self._repository.lock:
             commit = self._repository.tip(branch)
-            astray = _astray(tree, branch)
+            wrong_branch = _wrong_branch(tree, branch)
             if not commit or not self._has_work(branch, base, commit):
                 lack = f"the branch {branch} has no commit of its own that changes anything"
-                return TaskEvidence(None, {}, {COMMITS: "; ".join(filter(None, [lack, astray]))})
+                return TaskEvidence(
+                    None, {}, {COMMITS: "; ".join(filter(None, [lack, wrong_branch]))}
+                )
             proof = f"git:{commit}"
             found = {
                 COMMITS: Outcome("git", True, "", proof),
-                CLEAN_TREE: Outcome("git", False, astray)
-                if astray
+                CLEAN_TREE: Outcome("git", False, wrong_branch)
+                if wrong_branch
                 else checks.git(branch, base=base, repository=tree),
             }
-        if not terms.protected:
+        if not criteria.protected:
             return TaskEvidence(commit, found, {})
-        if touched := self._protected_changes(base, commit, terms.protected):
+        if touched := self._protected_changes(base, commit, criteria.protected):
             more = len(touched) - _PATHS_SHOWN
             shown = ", ".join(map(plain, touched[:_PATHS_SHOWN])) + f" and {more:,} more" * (
                 more > 0
@@ -90,10 +102,11 @@ class Examiner:
         return TaskEvidence(commit, found | {PROTECTED: Outcome("git", True, "", proof)}, {})
 
     def _has_work(self, branch: str, base: str, commit: str) -> bool:
-        """Commits taken from the base branch, or from another task, are not its work."""
+        """Returns whether the branch has a commit of its own that changes something. Commits taken
+        from the base branch or from another task do not count."""
         path, since = self._repository.path, ("rev-list", "--no-merges", commit, "--not", base)
         others = (self._repository.start(), f"--exclude={branch}", f"--branches={BRANCHES}*")
-        # One that was made here stays its own when another branch takes it.
+        # A commit that was made on this branch still counts after another branch has taken it.
         made_here = ("rev-list", "--walk-reflogs", "--grep-reflog=^commit", f"refs/heads/{branch}")
         own = git(path, *since, *others) or (
             set(git(path, *since).split()) & set(git(path, *made_here).split())
@@ -101,12 +114,13 @@ class Examiner:
         return bool(own and self._changed(base, commit))
 
     def _protected_changes(self, base: str, commit: str, protected: list[str]) -> list[str]:
-        """Since its start, and since the base's commits that it has taken in: it may have undone
-        what those changed, and merging it would then undo that too."""
+        """Returns the protected paths that differ from the task's start, or from a base commit that
+        it has merged. The task may have reverted what that commit changed, and merging the task
+        would then revert it on the base too."""
         path, start = self._repository.path, self._repository.start()
         # A pattern may name a folder. Only with `glob` can `**/` stand for no folder at all, and
         # only without it does `*` pass a slash.
-        among = [
+        matching = [
             f":(icase{magic}){pattern}{inside}"
             for pattern in protected
             for magic in ("", ",glob")
@@ -116,26 +130,29 @@ class Examiner:
         with suppress(GitError):  # they have no commit in common
             taken_in = git(path, "merge-base", "--all", start, commit).split()
         forks = {base, *taken_in} - {commit}
-        return sorted({name for fork in forks for name in self._changed(fork, commit, among)})
+        return sorted({name for fork in forks for name in self._changed(fork, commit, matching)})
 
-    def _changed(self, base: str, commit: str, among: Sequence[str] = ()) -> list[str]:
+    def _changed(self, base: str, commit: str, matching: Sequence[str] = ()) -> list[str]:
         options = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
-        names = git(self._repository.path, "diff-tree", *options, base, commit, "--", *among)
+        names = git(self._repository.path, "diff-tree", *options, base, commit, "--", *matching)
         return [name for name in names.split("\0") if name]
 
-    def _check_out(self, commit: str, checkout: Checkout, desks: Path, has_strayed: bool) -> None:
+    def _check_out(
+        self, commit: str, checkout: Checkout, workspaces: Path, has_strayed: bool
+    ) -> None:
         with self._repository.lock:
-            checkout.clone(self._repository.path, desks.glob("*/"))
+            checkout.clone(self._repository.path, workspaces.glob("*/"))
         checkout.prepare(commit, has_strayed=has_strayed)
 
     async def _run(
-        self, command: str, commit: str, desks: Path, has_strayed: bool = False
+        self, command: str, commit: str, workspaces: Path, has_strayed: bool = False
     ) -> Outcome:
-        """In a checkout of its own, since one check may rewrite what the next would judge."""
-        checkout = Checkout(git, self._mark)
+        """Runs one check in a checkout of its own, because a check may rewrite what the next one
+        tests."""
+        checkout = Checkout(git, self._tag)
         try:
-            await asyncio.to_thread(self._check_out, commit, checkout, desks, has_strayed)
-            # Through `env`, or the guard too would import from the checkout.
+            await asyncio.to_thread(self._check_out, commit, checkout, workspaces, has_strayed)
+            # The variables go through `env`, or the guard too would import from the checkout.
             variables = (f"{name}={value}" for name, value in checkout.variables.items())
             words = [*checkout.wrapper, "/usr/bin/env", *variables, "/bin/sh", "-c", command]
             check = await self._launcher.start(words, checkout.path, {})
@@ -145,12 +162,12 @@ class Examiner:
                 ending = await check.stop()
         finally:
             opened = await asyncio.to_thread(checkout.close)
-        if ending.startswith(ABANDONED):  # which says nothing of the work
-            return await self._run(command, commit, desks, has_strayed)
+        if ending.startswith(ABANDONED):  # the supervisor was frozen, so run the check again
+            return await self._run(command, commit, workspaces, has_strayed)
         if opened and has_strayed:
             raise Strayed(f"{plain(str(opened))} was read while `{command}` ran")
         if opened:
-            return await self._run(command, commit, desks, has_strayed=True)
+            return await self._run(command, commit, workspaces, has_strayed=True)
         if not in_time:
             ending = f"took more than {self._seconds:g} s (check_timeout)"
         detail = (
@@ -159,7 +176,7 @@ class Examiner:
         return Outcome("command", ending == "exited 0", detail.strip(), digest_of(command, commit))
 
 
-def _astray(tree: Path, branch: str) -> str | None:
+def _wrong_branch(tree: Path, branch: str) -> str | None:
     with suppress(GitError):
         if (current := git(tree, "branch", "--show-current")) == branch:
             return None

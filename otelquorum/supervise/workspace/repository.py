@@ -1,4 +1,4 @@
-"""The project's repository: its base, and the tasks' branches."""
+"""The project's Git repository: its base branch, and the branches of tasks."""
 
 import threading
 from pathlib import Path
@@ -11,11 +11,13 @@ git = Git(owns_trees=True)
 
 
 class Repository:
+    """Resolves the base, and creates and reads task branches."""
+
     def __init__(self, path: Path, base: str) -> None:
         self.path = path.resolve()
-        # Git fails on meeting a worktree that another of its commands is still making.
+        # A Git command fails if it meets a worktree that another command is still creating.
         self.lock = threading.RLock()
-        # HEAD moves when a person looks at a task's branch, which is not to accept its changes.
+        # HEAD is resolved once: a person who checks out a task's branch has not accepted it.
         self.base = base
         if base == "HEAD":
             self.base = self.start()
@@ -27,7 +29,7 @@ class Repository:
         return git.commit(self.path, f"refs/heads/{branch}")
 
     def start(self) -> str:
-        """The commit from which a task would start now."""
+        """Returns the commit from which a task would start now."""
         if commit := git.commit(self.path, self.base):
             return commit
         raise GitError(f"there is no commit {self.base!r}")

@@ -1,4 +1,4 @@
-"""The supervisor's folder, which only one supervisor may use at a time."""
+"""The supervisor's state directory, `.otelquorum` by default."""
 
 import fcntl
 import hashlib
@@ -10,20 +10,23 @@ from pathlib import Path
 from otelquorum.common.errors import StartupError
 
 
-class Folder:
+class StateDir:
+    """Creates and locks the directory that holds the token, the port and the worktrees."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        self.token_file, self.port_file = self.path / "token", self.path / "port"
-        # Each agent's working directory, and each worktree that no agent has.
-        self.desks, self.shelves = self.path / "agents", self.path / "tasks"
-        # It names what this supervisor started, in this life or an earlier one.
+        self.token_file = self.path / "token"
+        self.port_file = self.path / "port"
+        self.workspaces = self.path / "agents"  # each agent's working directory
+        self.parked = self.path / "tasks"  # worktrees that no agent is using
+        # Tags the processes that this supervisor starts. It is the same after a restart.
         place = os.fsencode(f"{socket.gethostname()}:{self.path}")
-        self.mark = hashlib.sha256(place).hexdigest()[:24]
+        self.tag = hashlib.sha256(place).hexdigest()[:24]
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = os.open(self.path / "lock", os.O_CREAT | os.O_RDWR, 0o600)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            for part in (self.desks, self.shelves):
+            for part in (self.workspaces, self.parked):
                 part.mkdir(exist_ok=True)
             if not (self.path / ".gitignore").exists():  # it may be inside a repository
                 (self.path / ".gitignore").write_text(
@@ -35,7 +38,7 @@ class Folder:
             raise StartupError(f"cannot use the folder {self.path}: {error.strerror}") from None
 
     def token(self) -> str:
-        """The person's, made at the first start."""
+        """Returns the operator's token, which is generated at the first start."""
         with open(self.token_file, "a+", encoding="utf-8-sig", opener=_privately) as file:
             file.seek(0)
             if token := file.read().strip():

@@ -1,16 +1,18 @@
-"""The supervisor's metric. Its runs say the rest, but a task that never started has none."""
+"""The supervisor's metric. A task that never started has no run, so the run metrics miss it."""
 
 from collections.abc import Iterator
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from otelquorum.store.tasks import Tasks
+from otelquorum.store.snapshot import Snapshot
 
 
 class TaskMetrics(Collector):
-    def __init__(self, tasks: Tasks) -> None:
-        self._stuck = tasks.count(["needs_person"])
+    """Counts the tasks that wait for a person."""
+
+    def __init__(self, stored: Snapshot) -> None:
+        self._stuck = stored.tasks.count(["needs_person"])
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily(
