@@ -1,5 +1,5 @@
-"""The frameworks' real spans, replayed with new ids: one good run and one that skips a branch from
-each. The edges expected are those that one copy gives."""
+"""A workload of real frameworks' spans, replayed with new ids: from each framework, one good run
+and one that skips a branch. The expected edges are those of one copy, multiplied."""
 
 import base64
 import gzip
@@ -13,7 +13,7 @@ from google.protobuf.json_format import Parse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from benchmarks import rig, senders
+from benchmarks import harness, senders
 from benchmarks.exports import Export, Workload
 
 _FOLDER = Path(__file__).parents[1] / "tests/captures"
@@ -30,9 +30,9 @@ def workload(copies: int) -> Workload:
             states[state] += copies
     body, spans = one.SerializeToString(), sum(1 for _ in _spans(one))
     policy = (_FOLDER / "policy.yaml").read_text()
-    with rig.pinned_daemon(settings=policy) as daemon:
+    with harness.pinned_daemon(settings=policy) as daemon:
         senders.connect(daemon, "grpc").send(body)
-        edges = {edge: count * copies for edge, count in rig.edges(daemon).items()}
+        edges = {edge: count * copies for edge, count in harness.edges(daemon).items()}
     return Workload([Export(_copy(body, n), spans) for n in range(copies)], states, edges, policy)
 
 

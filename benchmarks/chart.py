@@ -1,4 +1,4 @@
-"""The ingest table as a picture."""
+"""Draws the ingest benchmark's results as a bar chart."""
 
 from pathlib import Path
 

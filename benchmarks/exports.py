@@ -1,4 +1,4 @@
-"""Spans, and the requests that carry them."""
+"""Builds the benchmarks' spans, and packs them into OTLP export requests."""
 
 import random
 import time
@@ -31,7 +31,7 @@ class Export:
 
 @dataclass
 class Workload:
-    """With what the daemon must make of it."""
+    """Export requests, with the verdicts and edges that the daemon must derive from them."""
 
     exports: list[Export]
     verdicts: Mapping[str, int]

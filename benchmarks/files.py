@@ -9,14 +9,14 @@ from pathlib import Path
 
 import click
 
-from benchmarks import rig, senders
+from benchmarks import harness, senders
 from benchmarks.traffic import Agents
 
 
 @click.command()
 @click.option("--runs", default=37_000, show_default=True, help="This many make 1 GB of protobuf.")
 def main(runs: int) -> None:
-    with rig.scratch_folder() as folder:
+    with harness.scratch_folder() as folder:
         (folder / "policy").write_text(Agents(0).policy)
         # The files come first, so that no child's peak memory counts the traffic that we hold.
         spans = _write(folder / "protobuf", runs, as_json=False)
@@ -25,7 +25,7 @@ def main(runs: int) -> None:
         _check(folder, "json", runs // 10, json_spans)
 
     bodies = [export.body for export in Agents(runs, is_stated=False).exports()]
-    with rig.pinned_daemon(settings=Agents(0).policy) as daemon:
+    with harness.pinned_daemon(settings=Agents(0).policy) as daemon:
         send, started = senders.connect(daemon, "grpc").send, time.perf_counter()
         with ThreadPoolExecutor(10) as pool:
             list(pool.map(send, bodies))
@@ -43,7 +43,7 @@ def _write(path: Path, runs: int, as_json: bool) -> int:
 
 
 def _check(folder: Path, name: str, runs: int, spans: int) -> float:
-    command = [*rig.pinned_command(), "check", name, "--config=policy", "--json"]
+    command = [*harness.pinned_command(), "check", name, "--config=policy", "--json"]
     started = time.perf_counter()
     with (folder / "verdicts").open("wb") as output:
         process = subprocess.Popen(command, cwd=folder, stdout=output)

@@ -1,4 +1,4 @@
-"""A database as full as months of use would leave it. The ledger judges a few hundred runs, and
+"""Fills a database as months of use would. The run service judges a few hundred runs, and
 the rest are copies of those, with ids and times of their own."""
 
 import random
@@ -25,7 +25,7 @@ _DAYS = 29  # inside the retention
 
 
 def fill(url: str, runs: int, still_open: int = 0) -> None:
-    """Into an empty database, evenly over 29 days. A tenth of the ended runs are bad. The open ones
+    """Fills an empty database with runs over 29 days. A tenth of the ended runs are bad. The open ones
     are the newest, and are due in a week. Their ids are run-1 and so on."""
     chance, now = random.Random(0), time.time_ns()
     began = now - _DAYS * DAY
@@ -79,7 +79,7 @@ def _facts(number: int, at: int, chance: random.Random) -> Iterator[Fact]:
 
 
 def _judged(database: Database, began: int, chance: random.Random) -> list[RunRecord]:
-    """The models, which are taken out of the database again."""
+    """Returns the judged runs that serve as templates, and deletes them from the database."""
     found = {f"model-{n}": list(_facts(n, began, chance)) for n in range(_ENDED + _OPEN)}
     RunService(database, RunConfig(), lambda: began + 40 * SECOND).record(IngestBatch(dict(found)))
     Sweeper(RunService(database, RunConfig(), lambda: began + HOUR)).sweep()

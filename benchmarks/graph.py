@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from benchmarks import rig, traffic
+from benchmarks import harness, traffic
 from otelquorum.cli.child_daemon import ChildDaemon
 from otelquorum.client import Client
 from otelquorum.common.times import MINUTE
@@ -31,9 +31,9 @@ _SLOW = "service:s7"
 @click.command()
 def main() -> None:
     for nodes in (1000, 10_000):
-        with rig.scratch_folder() as folder:
+        with harness.scratch_folder() as folder:
             edges = fill(folder / "otelquorum.db", nodes)
-            with ChildDaemon(folder, command=rig.pinned_command()) as daemon:
+            with ChildDaemon(folder, command=harness.pinned_command()) as daemon:
                 _ask(daemon, nodes, edges)
     gc.set_threshold(50_000, 20, 100)  # as in the daemon
     without, with_graph = (_ingest(has_graph) for has_graph in (False, True))
@@ -84,14 +84,17 @@ def _ask(daemon: ChildDaemon, nodes: int, edges: int) -> None:
     found = [each["node"] for each in client.get("hypotheses")["hypotheses"]]
     if (found, len(client.get("graph")["edges"])) != ([_SLOW], edges):
         raise click.ClickException(f"the answers are wrong: {found[:3]}")
-    peak = rig.peak_megabytes(daemon)
+    peak = harness.peak_megabytes(daemon)
     click.echo(f"{nodes:,} nodes, {edges:,} edges: {', '.join(taken.values())}; {peak:.0f} MB")
 
 
 def _ingest(has_graph: bool) -> float:
     exports, recorder = list(traffic.Agents(8000).exports()), Aggregator()
     read = partial(extract, names=recorder.names if has_graph else None)
-    with rig.scratch_folder() as folder, closing(Database(f"sqlite:///{folder}/db")) as database:
+    with (
+        harness.scratch_folder() as folder,
+        closing(Database(f"sqlite:///{folder}/db")) as database,
+    ):
         runs, started = RunService(database, RunConfig()), time.process_time()
         for number, export in enumerate(exports):
             extracted = read(decode_protobuf.decode(export.body), time.time_ns())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import click
 
-from benchmarks import captured, chart, rig, rivals, web_traffic
+from benchmarks import baselines, captured, chart, harness, web_traffic
 from benchmarks.exports import Workload
 from benchmarks.measure import measure
 from benchmarks.traffic import Agents
@@ -52,7 +52,7 @@ def _wide(runs: int) -> Callable[[], Workload]:
 @click.option("--chart", "picture", type=Path, help="Where to draw the table, as SVG.")
 def main(runs: int, only: tuple[str, ...], picture: Path | None) -> None:
     """Prints spans per CPU second. Each program has one core, and gets the same bytes."""
-    if not rivals.COLLECTOR.exists():
+    if not baselines.COLLECTOR.exists():
         raise click.ClickException("build the Collector first, with tests/collector/build")
     click.echo("| traffic | otelquorum | Collector | ratio | of bare parsing | by the clock | MB |")
     click.echo("|---" * 7 + "|")
@@ -61,19 +61,19 @@ def main(runs: int, only: tuple[str, ...], picture: Path | None) -> None:
         if only and case.name not in only:
             continue
         workload = case.make()
-        spans, bare = workload.spans, rivals.bare_parsing(workload)
-        with rig.pinned_daemon(settings=workload.settings) as daemon:
+        spans, bare = workload.spans, baselines.bare_parsing(workload)
+        with harness.pinned_daemon(settings=workload.settings) as daemon:
             ours = measure([daemon], workload, case.transport, case.clients)
-        theirs = rivals.collector(workload, case.transport, case.clients)
+        theirs = baselines.collector(workload, case.transport, case.clients)
         rows.append((case.name, spans / ours.cpu, spans / theirs))
         click.echo(
             f"| {case.name} | {_figure(spans / ours.cpu)} | {_figure(spans / theirs)} "
             f"| {theirs / ours.cpu:.2f} | 1/{ours.cpu / bare:.0f} "
             f"| {_figure(spans / ours.seconds)} | {ours.megabytes:.0f} |"
         )
-        if case.name == "agents" and not only and rivals.PHOENIX.exists():
+        if case.name == "agents" and not only and baselines.PHOENIX.exists():
             some = replace(workload, exports=workload.exports[:_EXPORTS_FOR_PHOENIX])
-            phoenix = some.spans / rivals.phoenix(some)
+            phoenix = some.spans / baselines.phoenix(some)
     if phoenix:
         click.echo(f"\nPhoenix, on agents: {phoenix:.0f}, or 1/{rows[0][1] / phoenix:.0f} of ours")
     if picture:

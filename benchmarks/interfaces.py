@@ -15,7 +15,7 @@ import click
 from opentelemetry.sdk.trace import TracerProvider
 
 import otelquorum
-from benchmarks import rig, senders, traffic
+from benchmarks import harness, senders, traffic
 from otelquorum.cli.child_daemon import ChildDaemon
 from otelquorum.client import Client
 from otelquorum.quorum.facts import Claim, Expansion, Fact, Freeze, Receipt
@@ -38,11 +38,11 @@ def _report(name: str, milliseconds: float, floor: float) -> None:
 @click.command()
 @click.option("--runs", default=20_000, show_default=True, help="Stored before the timing.")
 def main(runs: int) -> None:
-    with rig.pinned_daemon() as daemon:
+    with harness.pinned_daemon() as daemon:
         sender = senders.connect(daemon, "grpc")
         for export in traffic.Agents(runs).exports():
             sender.send(export.body)
-        rig.wait_until_counted(daemon, runs)
+        harness.wait_until_counted(daemon, runs)
         complete = Client(daemon.url).list_runs(state="complete")["runs"][0]["run_id"]
         otelquorum.configure(url=daemon.url)
         _api(Client(daemon.url), complete)

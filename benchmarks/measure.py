@@ -1,4 +1,4 @@
-"""One workload through the daemon, checked."""
+"""Sends one workload through the daemon, measures its cost, and checks the results."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ import click
 import psutil
 import psycopg
 
-from benchmarks import rig, senders
+from benchmarks import harness, senders
 from benchmarks.exports import Workload
 from otelquorum.cli.child_daemon import ChildDaemon
 
@@ -36,25 +36,28 @@ def measure(
     """The CPU of the `others` counts too. With replicas, edges are not checked: the spans are not
     routed by trace id."""
     first, pids = daemons[0], [*(each.process.pid for each in daemons), *others]
-    verdicts, edges = rig.totals(first, "otelquorum_verdicts_total", "state"), rig.edges(first)
-    before = sum(map(rig.cpu_seconds, pids))
+    verdicts, edges = (
+        harness.totals(first, "otelquorum_verdicts_total", "state"),
+        harness.edges(first),
+    )
+    before = sum(map(harness.cpu_seconds, pids))
     seconds = senders.flood(daemons, transport, workload.exports, clients)
-    rig.wait_until_counted(first, verdicts.total() + sum(workload.verdicts.values()))
-    cpu = sum(map(rig.cpu_seconds, pids)) - before
+    harness.wait_until_counted(first, verdicts.total() + sum(workload.verdicts.values()))
+    cpu = sum(map(harness.cpu_seconds, pids)) - before
 
-    found = rig.totals(first, "otelquorum_verdicts_total", "state") - verdicts
+    found = harness.totals(first, "otelquorum_verdicts_total", "state") - verdicts
     if dict(found) != {state: n for state, n in workload.verdicts.items() if n}:
         raise click.ClickException(f"the verdicts are {found}, not {workload.verdicts}")
     if len(daemons) == 1:
-        gained = {edge: n - edges.get(edge, 0) for edge, n in rig.edges(first).items()}
+        gained = {edge: n - edges.get(edge, 0) for edge, n in harness.edges(first).items()}
         if wrong := {(e, n) for e, n in gained.items() if n} ^ set(workload.edges.items()):
             raise click.ClickException(f"edges differ: {sorted(wrong)[:6]}")
-    return Cost(seconds, cpu, max(map(rig.peak_megabytes, daemons)))
+    return Cost(seconds, cpu, max(map(harness.peak_megabytes, daemons)))
 
 
 @contextmanager
 def scratch_database(server: str) -> Iterator[tuple[str, int]]:
-    """Its URL, and the id of the server's main process."""
+    """Yields a new database's URL, and the process id of its server."""
     name = f"benchmark_{uuid.uuid4().hex}"
     with psycopg.connect(server, autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")

@@ -1,4 +1,4 @@
-"""The ways in which an exporter sends a request. Each is prepared before the clock starts."""
+"""OTLP senders for each transport. Requests are encoded before the measurement starts."""
 
 import base64
 import re
@@ -33,7 +33,7 @@ class Sender(NamedTuple):
 
 
 def flood(servers: Sequence[Server], transport: str, exports: list[Export], clients: int) -> float:
-    """Gives the seconds until all was acknowledged. The servers take turns."""
+    """Sends the requests round-robin, and returns the seconds until the last reply."""
     senders = [connect(server, transport) for server in servers]
     bodies = iter([senders[0].prepare(export.body) for export in exports])
 

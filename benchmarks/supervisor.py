@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.rig import peak_megabytes, scratch_folder
+from benchmarks.harness import peak_megabytes, scratch_folder
 from otelquorum.cli.child_daemon import ChildDaemon
 from otelquorum.client import Client
 
@@ -43,7 +43,7 @@ def _script(number: int) -> str:
 
 
 def _has_evidence(task: dict[str, Any], client: Client, repository: Path) -> bool:
-    """Read from Git, apart from the supervisor's own checks."""
+    """Reads from Git whether the work was done, independently of the supervisor's checks."""
     files = _shell(f"git ls-tree --name-only {task['branch']}", repository).split()
     return (
         f"result-{task['title']}" in files

@@ -140,7 +140,7 @@ class Agents:
         return edges
 
     def _run(self, number: int, chance: random.Random) -> Iterator[Ended]:
-        """Gives the spans in the order in which they end."""
+        """Returns one run's spans in the order in which they end."""
         service, workflow, branches = self._names(number)
         run_id, trace = str(uuid.UUID(bytes=chance.randbytes(16))), Trace(chance)
 

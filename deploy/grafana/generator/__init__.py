@@ -8,7 +8,7 @@ from . import branches, daemon, graph, verdicts
 
 
 def generate() -> dict[str, str]:
-    """Each file's name and text."""
+    """Returns each dashboard's file name and JSON."""
     files = {}
     for module in (verdicts, branches, graph, daemon):
         built = module.build().build()

@@ -1,4 +1,4 @@
-"""The required branches that runs did not cover."""
+"""The dashboard of required branches that runs did not cover."""
 
 from grafana_foundation_sdk.builders import dashboard
 

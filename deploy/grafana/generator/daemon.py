@@ -1,4 +1,4 @@
-"""The daemon's health. It reads no `up`, which remote write does not have."""
+"""The dashboard of the daemon's health. It reads no `up`, which remote write does not have."""
 
 from grafana_foundation_sdk.builders import dashboard, timeseries
 

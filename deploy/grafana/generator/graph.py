@@ -1,4 +1,4 @@
-"""Who feeds whom."""
+"""The dashboard of the dependency graph."""
 
 from grafana_foundation_sdk.builders import dashboard, nodegraph
 from grafana_foundation_sdk.models.dashboard import DataTransformerConfig

@@ -141,7 +141,7 @@ def listing(title: str, about: str, columns: Mapping[str, str], width: int = 12)
 
 
 def linked(panel: table.Panel, by_state: bool = False) -> table.Panel:
-    """Makes each workflow a link to its runs on the daemon's page."""
+    """Makes each workflow a link to its runs in the web UI."""
     url = _RUNS + "&state=${__data.fields.state}" * by_state
     link = {"title": "Show the runs", "url": url, "targetBlank": True}
     return panel.override_by_name("workflow", [model.DynamicConfigValue("links", [link])])

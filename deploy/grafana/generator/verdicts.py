@@ -1,4 +1,4 @@
-"""Verdicts by workflow."""
+"""The dashboard of verdicts by workflow."""
 
 from grafana_foundation_sdk.builders import dashboard, timeseries
 from grafana_foundation_sdk.models.dashboard import DynamicConfigValue

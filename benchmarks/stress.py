@@ -1,4 +1,4 @@
-"""The daemon at its worst, full, doubled and overloaded: python -m benchmarks.strain --help"""
+"""Stress tests: a full database, replicas, a soak and overload. See --help."""
 
 import json
 import random
@@ -15,7 +15,7 @@ import psutil
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from urllib3.exceptions import HTTPError
 
-from benchmarks import filled, rig, senders
+from benchmarks import filled, harness, senders
 from benchmarks.exports import Trace, Values, batched, template
 from benchmarks.measure import measure, postgresql_option, scratch_database
 from benchmarks.traffic import Agents
@@ -38,7 +38,7 @@ def facts(postgresql: str | None) -> None:
     workload = Agents(runs := 40_000, only_facts=True).workload()
     with ExitStack() as stack:
         url, pid = stack.enter_context(scratch_database(postgresql)) if postgresql else (None, 0)
-        daemon = stack.enter_context(rig.pinned_daemon(url))
+        daemon = stack.enter_context(harness.pinned_daemon(url))
         cost = measure([daemon], workload, others=[pid] if pid else [])
     click.echo(f"{runs / cost.seconds:,.0f} runs/s; {runs / cost.cpu:,.0f} for each CPU second")
 
@@ -49,7 +49,7 @@ def wide(branches: int) -> None:
     """One run, whose receipts arrive one by one."""
     trace, names = Trace(random.Random(0)), [f"source-{n}" for n in range(branches)]
     owed = {"workflow": "wide", "timeout": "1h", "branches": [{"id": name} for name in names]}
-    with rig.pinned_daemon() as daemon:
+    with harness.pinned_daemon() as daemon:
         sender = senders.connect(daemon, "grpc")
 
         def send(values: Values) -> None:
@@ -59,10 +59,10 @@ def wide(branches: int) -> None:
         send({keys.MANIFEST: json.dumps(owed)})
         Client(daemon.url).get_run("wide")
         for first in range(0, branches, fifth := branches // 5):
-            before = rig.cpu_seconds(daemon.process.pid)
+            before = harness.cpu_seconds(daemon.process.pid)
             for name in names[first : first + fifth]:
                 send({keys.BRANCH_ID: name, keys.DIGEST: name, keys.VERIFIED: True})
-            each = (rig.cpu_seconds(daemon.process.pid) - before) / fifth
+            each = (harness.cpu_seconds(daemon.process.pid) - before) / fifth
             click.echo(f"receipts from {first:,}: {each * 1000:.2f} ms of CPU each")
         if Client(daemon.url).get_run("wide")["state"] != "ready_to_finalize":
             raise click.ClickException("the run is not covered")
@@ -77,11 +77,11 @@ def replicas(server: str) -> None:
         settings = json.dumps(json.loads(workload.settings) | {"retention": "1d"})
         with scratch_database(server) as (url, pid), ExitStack() as stack:
             filled.fill(url, 100_000)
-            started = (rig.pinned_daemon(url, settings) for _ in range(count))
+            started = (harness.pinned_daemon(url, settings) for _ in range(count))
             daemons = list(map(stack.enter_context, started))
-            stored = rig.totals(daemons[0], "otelquorum_runs{").total()
+            stored = harness.totals(daemons[0], "otelquorum_runs{").total()
             cost = measure(daemons, workload, others=[pid])
-            purged = stored + 15_000 - rig.totals(daemons[0], "otelquorum_runs{").total()
+            purged = stored + 15_000 - harness.totals(daemons[0], "otelquorum_runs{").total()
         click.echo(f"{count}: {cost.cpu / workload.spans * 1e6:.1f} µs; {purged:,} runs purged")
 
 
@@ -89,11 +89,11 @@ def replicas(server: str) -> None:
 @click.option("--runs", default=1_000_000, show_default=True)
 def full(runs: int) -> None:
     """Start, ingest and reads, empty and then with that many runs and a tenth as many open."""
-    with rig.scratch_folder() as folder:
+    with harness.scratch_folder() as folder:
         filled.fill(f"sqlite:///{folder}/full", runs + runs // 10, runs // 10)
         for name in ("empty", "full"):
             workload, started = Agents(20_000).workload(), time.perf_counter()
-            with rig.pinned_daemon(f"sqlite:///{folder}/{name}", workload.settings) as daemon:
+            with harness.pinned_daemon(f"sqlite:///{folder}/{name}", workload.settings) as daemon:
                 ready = time.perf_counter() - started
                 cost = measure([daemon], workload)
                 click.echo(
@@ -120,12 +120,12 @@ def _read_under_load(daemon: ChildDaemon) -> None:
                 taken.append((time.perf_counter() - started) * 1000)
     load.result()
     for path, taken in waits.items():
-        median, slow = statistics.median(taken), rig.percentile(taken, 0.95)
+        median, slow = statistics.median(taken), harness.percentile(taken, 0.95)
         click.echo(f"  {path[:20]:<20} p50 {median:.0f} ms, p95 {slow:.0f} ms")
 
 
 def _send_steadily(daemon: ChildDaemon, seconds: int, each_minute: Callable[[], None]) -> int:
-    """Gives the runs sent."""
+    """Sends spans at a steady rate, and returns the number of runs sent."""
     sender, due = senders.connect(daemon, "grpc"), time.perf_counter()
     runs, noted_at = _STEADY_RATE * seconds // 40, due
     for export in Agents(runs, seed=1).exports():
@@ -142,11 +142,11 @@ def _send_steadily(daemon: ChildDaemon, seconds: int, each_minute: Callable[[], 
 @click.option("--minutes", default=15, show_default=True)
 def soak(minutes: int) -> None:
     """Megabytes in each minute at 25,000 spans a second."""
-    with rig.pinned_daemon(settings=Agents(0).policy) as daemon:
+    with harness.pinned_daemon(settings=Agents(0).policy) as daemon:
         memory = psutil.Process(daemon.process.pid).memory_info
         runs = _send_steadily(daemon, minutes * 60, lambda: click.echo(f"{memory().rss / 1e6:.0f}"))
-        rig.wait_until_counted(daemon, runs)
-        click.echo(f"{runs:,} runs counted; peak {rig.peak_megabytes(daemon):.0f} MB")
+        harness.wait_until_counted(daemon, runs)
+        click.echo(f"{runs:,} runs counted; peak {harness.peak_megabytes(daemon):.0f} MB")
 
 
 @main.command()
@@ -159,11 +159,11 @@ def overload() -> None:
     ]:
         body = next(agents.exports()).body
         for transport in ("grpc", "http"):
-            with rig.pinned_daemon(settings=agents.policy) as daemon:
+            with harness.pinned_daemon(settings=agents.policy) as daemon:
                 taken = _hammer(senders.connect(daemon, transport), body, clients)
                 click.echo(
                     f"{clients} clients, {len(body) / 1e6:.1f} MB each, {transport}: "
-                    f"{taken} taken in 10 s, peak {rig.peak_megabytes(daemon):.0f} MB"
+                    f"{taken} taken in 10 s, peak {harness.peak_megabytes(daemon):.0f} MB"
                 )
 
 

@@ -1,4 +1,4 @@
-"""A daemon on a core of its own, and what it has used. Linux only."""
+"""Runs a daemon pinned to one core, and reads its CPU time and memory. Linux only."""
 
 import os
 import re
@@ -31,7 +31,7 @@ def pinned_command() -> list[str]:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """In the checkout, because the temporary folder may be in memory, where a commit is free."""
+    """Makes a folder in the checkout: /tmp may be in memory, where a commit costs nothing."""
     with tempfile.TemporaryDirectory(dir=Path.cwd(), prefix=".benchmark-") as folder:
         yield Path(folder)
 
@@ -48,7 +48,7 @@ def pinned_daemon(database: str | None = None, settings: str = "") -> Iterator[C
 
 
 def cpu_seconds(pid: int) -> float:
-    """With that of its children, alive or ended."""
+    """Returns a process's CPU time, including that of its live and ended children."""
     process, seconds = psutil.Process(pid), 0.0
     for each in (process, *process.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):

@@ -1,6 +1,6 @@
-"""How soon the page shows data with a million runs stored, and how it bears a graph of 500 nodes.
+"""Times the web UI's first paint with a million runs stored, and its graph of 500 nodes.
 
-Run it with: ./dev python -m benchmarks.page
+Run it with: ./dev python -m benchmarks.web_ui
 """
 
 import shutil
@@ -11,7 +11,7 @@ import click
 import psutil
 from playwright.sync_api import Browser, Page, sync_playwright
 
-from benchmarks import filled, graph, rig
+from benchmarks import filled, graph, harness
 from otelquorum.cli.child_daemon import ChildDaemon
 from otelquorum.client import Client
 
@@ -44,7 +44,7 @@ _FRAME_WHILE_PANNING = """async () => {
 @click.option("--nodes", default=500, show_default=True)
 @click.option("--keep", type=Path, help="A SQLite file to fill, or to use again.")
 def main(runs: int, nodes: int, keep: Path | None) -> None:
-    with rig.scratch_folder() as folder, sync_playwright() as playwright:
+    with harness.scratch_folder() as folder, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
         file = (keep or folder / "runs.db").absolute()
         if not file.exists():

@@ -1,4 +1,4 @@
-"""What otelquorum is measured against. Each gives the CPU seconds that a workload took it."""
+"""The programs that otelquorum is compared with. Each function returns a workload's CPU time."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from typing import NamedTuple
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from benchmarks import rig, senders
+from benchmarks import harness, senders
 from benchmarks.exports import Workload
 
 _ROOT = Path(__file__).parents[1]
@@ -58,23 +58,23 @@ def collector(workload: Workload, transport: str, clients: int) -> float:
             },
         }
         with _running([str(COLLECTOR), f"--config=yaml:{json.dumps(config)}"], {}, http) as pid:
-            before = rig.cpu_seconds(pid)
+            before = harness.cpu_seconds(pid)
             senders.flood([_Server(grpc, f"http://{http}")], transport, workload.exports, clients)
-            rig.wait_until(lambda: calls[-1] == workload.spans, "the Collector's count")
-            return rig.cpu_seconds(pid) - before
+            harness.wait_until(lambda: calls[-1] == workload.spans, "the Collector's count")
+            return harness.cpu_seconds(pid) - before
 
 
 def phoenix(workload: Workload) -> float:
     """Its gRPC port binds every address, so it gets a network of its own, with only loopback."""
-    script = 'ip link set lo up && exec "$0" -m benchmarks.rivals'
+    script = 'ip link set lo up && exec "$0" -m benchmarks.baselines'
     command = ["unshare", "--net", "--map-root-user", "sh", "-c", script, sys.executable]
-    sent = pickle.dumps((workload, rig.CORES))
+    sent = pickle.dumps((workload, harness.CORES))
     return float(subprocess.run(command, input=sent, stdout=subprocess.PIPE, check=True).stdout)
 
 
 def _phoenix_here(workload: Workload) -> float:
     server = _Server("127.0.0.1:4317", "http://127.0.0.1:6006")
-    with rig.scratch_folder() as folder:
+    with harness.scratch_folder() as folder:
         environment = {
             "PHOENIX_TELEMETRY_ENABLED": "false",
             "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false",
@@ -89,10 +89,10 @@ def _phoenix_here(workload: Workload) -> float:
 
         with _running([str(PHOENIX), "serve"], environment, "127.0.0.1:6006") as pid:
             time.sleep(5)  # its start-up goes on after it listens
-            before = rig.cpu_seconds(pid)
+            before = harness.cpu_seconds(pid)
             senders.flood([server], "grpc", workload.exports, 1)
-            rig.wait_until(is_stored, "Phoenix's count")
-            return rig.cpu_seconds(pid) - before
+            harness.wait_until(is_stored, "Phoenix's count")
+            return harness.cpu_seconds(pid) - before
 
 
 @contextmanager
@@ -106,13 +106,13 @@ def _running(command: list[str], environment: Mapping[str, str], address: str) -
         return False
 
     with subprocess.Popen(
-        rig.pinned(*command),
+        harness.pinned(*command),
         env=os.environ | dict(environment),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     ) as process:
         try:
-            rig.wait_until(is_listening, "a listener")
+            harness.wait_until(is_listening, "a listener")
             yield process.pid
         finally:
             process.terminate()
@@ -148,5 +148,5 @@ def _free_address() -> str:
 
 
 if __name__ == "__main__":
-    given, rig.CORES[:] = pickle.load(sys.stdin.buffer)
+    given, harness.CORES[:] = pickle.load(sys.stdin.buffer)
     print(_phoenix_here(given))
