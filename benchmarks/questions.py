@@ -15,30 +15,30 @@ import click
 
 from lab.faults import FAULTS
 from otelquorum.common.yaml_loader import read_document
-from tests.investigate.questions import QUESTIONS, is_right, put
-from tests.investigate.stage import LAB, Stage
+from tests.investigate.recorded_lab import LAB, RecordedLab
+from tests.investigate.reference_queries import QUESTIONS, ask_reference, matches_reference
 
 WHY = "why is nothing reaching MongoDB?"
 _REWORDED = read_document(LAB / "reworded.yaml")
 
 
-def _fault(stage: Stage, daemons: dict[str, Any]) -> Iterator[str]:
+def _fault(lab: RecordedLab, daemons: dict[str, Any]) -> Iterator[str]:
     for name, daemon in daemons.items():
         began = time.monotonic()
-        report = stage.ask(daemon, WHY)
-        seconds, verdict = time.monotonic() - began, report["cause"] == stage.cause
+        report = lab.ask(daemon, WHY)
+        seconds, verdict = time.monotonic() - began, report["cause"] == lab.cause
         yield (
             f"  {name}: {'right' if verdict else 'WRONG'} in {seconds:.2f} s, confidence "
             f"{report['confidence']}, {report['model_calls']} model calls"
         )
 
 
-def _scores(stage: Stage, daemon: Any, entry: dict[str, str]) -> tuple[dict[str, bool], int]:
+def _scores(lab: RecordedLab, daemon: Any, entry: dict[str, str]) -> tuple[dict[str, bool], int]:
     """Only a chooser's first query counts. One that both chose is the model's."""
-    report, scores = put(stage, daemon, entry), {}
+    report, scores = ask_reference(lab, daemon, entry), {}
     for chooser in ("code", "model"):
         facts = [fact for fact in report["facts"] if fact["chosen_by"] == chooser]
-        scores[chooser] = bool(facts) and is_right(stage, entry, facts[0])
+        scores[chooser] = bool(facts) and matches_reference(lab, entry, facts[0])
     click.echo(f"  {entry['question']} {scores} {[f['query'] for f in report['facts']][:2]}")
     return scores, report["model_calls"]
 
@@ -50,20 +50,20 @@ def main(model_url: str | None, model_name: str) -> None:
     right, calls = Counter[str](), []
     for fault in (*FAULTS, "healthy"):
         click.echo(fault)
-        with tempfile.TemporaryDirectory() as folder, Stage(fault, Path(folder)) as stage:
-            daemons = {"graph alone": stage.daemon(), "backends": stage.full}
+        with tempfile.TemporaryDirectory() as folder, RecordedLab(fault, Path(folder)) as lab:
+            daemons = {"graph alone": lab.daemon(), "backends": lab.full}
             if model_url:
                 model = {"name": model_name, "url": model_url, "timeout": "2m"}
-                daemons["backends and model"] = stage.daemon(model=model, **stage.settings())
-            for line in _fault(stage, daemons):
+                daemons["backends and model"] = lab.daemon(model=model, **lab.settings())
+            for line in _fault(lab, daemons):
                 click.echo(line)
             for entry, reworded in zip(QUESTIONS, _REWORDED, strict=True):
                 if entry["fault"] != fault:
                     continue
                 for name, each in (("", entry), (", reworded", entry | {"question": reworded})):
-                    right[f"no model{name}"] += _scores(stage, stage.full, each)[0]["code"]
+                    right[f"no model{name}"] += _scores(lab, lab.full, each)[0]["code"]
                     if model_url:
-                        scores, spent = _scores(stage, daemons["backends and model"], each)
+                        scores, spent = _scores(lab, daemons["backends and model"], each)
                         right[f"the model's own choice{name}"] += scores["model"]
                         right[f"the model's or code's{name}"] += any(scores.values())
                         calls.append(spent)

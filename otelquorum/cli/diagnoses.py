@@ -1,4 +1,4 @@
-"""The graph and its hypotheses, laid out for people."""
+"""Prints the graph and its hypotheses in the terminal."""
 
 from typing import Any
 
@@ -11,14 +11,16 @@ from otelquorum.common.sanitize import plain
 
 def print_graph(graph: dict[str, Any]) -> None:
     linked = {edge[end] for edge in graph["edges"] for end in ("source", "target")}
-    rows = [(edge["source"], edge["target"], *_figures(edge)) for edge in graph["edges"]]
+    rows = [(edge["source"], edge["target"], *_metric_cells(edge)) for edge in graph["edges"]]
     rows += [
-        (node["id"], "-", *_figures(node)) for node in graph["nodes"] if node["id"] not in linked
+        (node["id"], "-", *_metric_cells(node))
+        for node in graph["nodes"]
+        if node["id"] not in linked
     ]
     print_table(["from", "to", "requests", "errors", "p95"], rows)
 
 
-def _figures(each: dict[str, Any]) -> tuple[object, ...]:
+def _metric_cells(each: dict[str, Any]) -> tuple[object, ...]:
     if each.get("origin") == "declared":
         return Text("declared", "dim"), "", ""
     p95 = f"{each['latency_ms']['p95']:,.1f} ms" if each["latency_ms"] else ""

@@ -1,3 +1,5 @@
+"""The `investigate` command."""
+
 import json
 from collections.abc import Callable
 from typing import IO, Any
@@ -46,11 +48,14 @@ def investigate(
         click.echo(report["text"])
 
 
-def follow(client: Client, asked: dict[str, Any], tell: Callable[[str], None]) -> dict[str, Any]:
+def follow(
+    client: Client, asked: dict[str, Any], on_progress: Callable[[str], None]
+) -> dict[str, Any]:
+    """Starts an investigation, reports each line of progress, and returns the finished report."""
     report, seen = client.post("investigations", **asked), 0
     while report["state"] == "running":
         report = client.get(f"investigations/{report['id']}", wait="20s", seen=seen)
         for line in report["progress"][seen:]:
-            tell(line)
+            on_progress(line)
         seen = len(report["progress"])
     return report

@@ -1,1 +1,2 @@
-"""Answers a question about an incident, with evidence. A model only chooses."""
+"""The investigator: answers a question about an incident or about telemetry, with evidence. Code
+writes every query; the optional language model only picks from lists."""

@@ -1,4 +1,4 @@
-"""What a query found, reduced to a sentence and to signs about nodes."""
+"""The result of one query, as a summary for people and as signals that code can score."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -7,12 +7,14 @@ from otelquorum.common.sanitize import plain
 from otelquorum.common.times import SECOND, format_duration, format_time
 
 Source = Literal["graph", "runs", "logs", "metrics", "traces", "panels", "documents"]
-Sign = Literal["active", "stopped", "silent", "failing", "slow", "bad_requests"]
+SignalKind = Literal["active", "stopped", "silent", "failing", "slow", "bad_requests"]
 
-_LONGEST_SAMPLE = 240
+_MAX_SAMPLE_LENGTH = 240
 
 
 class Period(NamedTuple):
+    """A time range, in nanoseconds, that a query covers."""
+
     end: int
     length: int
 
@@ -22,48 +24,56 @@ class Period(NamedTuple):
 
     @property
     def range(self) -> str:
-        """For PromQL and LogQL."""
+        """The length as a PromQL and LogQL range, such as `5m`."""
         return format_duration(max(1, round(self.length / SECOND)) * SECOND)
 
 
 class Signal(NamedTuple):
+    """One thing that a query result indicates about a node, and how much it counts."""
+
     node: str
-    sign: Sign
+    kind: SignalKind
     weight: float
 
 
 class Row(NamedTuple):
+    """One series of an instant vector: its labels and its value."""
+
     labels: dict[str, str]
     value: float
 
 
 @dataclass
-class Fact:
+class QueryResult:
+    """What one query returned. The API calls these `facts`."""
+
     source: Source
-    says: str  # written by code: it holds names and figures, and never a log line
+    summary: str  # written by code: names and numbers, never a log line
     query: str = ""
     link: str | None = None
     rows: list[Row] = field(default_factory=list)
-    samples: list[str] = field(default_factory=list)  # others' text, which no model is shown
+    samples: list[str] = field(default_factory=list)  # untrusted text, never sent to a model
     signals: list[Signal] = field(default_factory=list)
     is_empty: bool = False
-    about: str | None = None  # the node for whose sake it was asked
+    about: str | None = None  # the node that the query examined
     by_model: bool = False
 
 
-def clock(time: int) -> str:
+def time_of_day(time: int) -> str:
     return f"{format_time(time)[11:19]} UTC"
 
 
-def figure(value: float) -> str:
+def format_number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 or value == int(value) else f"{value:.3g}"
 
 
-def sample(text: str) -> str:
-    shown = plain(text[: _LONGEST_SAMPLE + 1])
-    return shown if len(shown) <= _LONGEST_SAMPLE else f"{shown[:_LONGEST_SAMPLE]}…"
+def safe_sample(text: str) -> str:
+    """Shortens text from a log or a span, and escapes its control characters."""
+    shown = plain(text[: _MAX_SAMPLE_LENGTH + 1])
+    return shown if len(shown) <= _MAX_SAMPLE_LENGTH else f"{shown[:_MAX_SAMPLE_LENGTH]}…"
 
 
-def listed(parts: list[str], most: int = 8, joint: str = "; ") -> str:
-    rest = len(parts) - most
-    return joint.join(parts[:most]) + (f"{joint}and {rest} more" if rest > 0 else "")
+def join_limited(parts: list[str], limit: int = 8, separator: str = "; ") -> str:
+    """Joins the first `limit` parts, and counts the rest."""
+    rest = len(parts) - limit
+    return separator.join(parts[:limit]) + (f"{separator}and {rest} more" if rest > 0 else "")

@@ -1,9 +1,9 @@
-"""The investigator as a part of the daemon."""
+"""Adds the investigator's routes, view and background task to the daemon."""
 
 from otelquorum.api.extension import Context, Extension
 from otelquorum.common.errors import StartupError
 from otelquorum.investigate.investigator import Investigator
-from otelquorum.investigate.llm.client import Ask
+from otelquorum.investigate.llm.client import CompleteFn
 from otelquorum.investigate.routes import routers
 from otelquorum.settings.investigate import Model
 
@@ -19,7 +19,8 @@ def build(context: Context) -> Extension:
     )
 
 
-def connect(model: Model) -> Ask:
+def connect(model: Model) -> CompleteFn:
+    """Connects to the configured model, whose libraries are an optional extra."""
     try:
         from otelquorum.investigate.llm import provider
     except ImportError:

@@ -1,4 +1,5 @@
-"""Takes questions within the caps, runs each in the background, and keeps its report."""
+"""Starts investigations within the rate limits, runs them in the background and stores their
+reports."""
 
 import asyncio
 import logging
@@ -11,41 +12,48 @@ from typing import TypeVar
 from otelquorum.api.extension import Context
 from otelquorum.common.errors import NotFound, OverCap, RequestError, Stopping, Unavailable
 from otelquorum.common.times import HOUR, MINUTE, SECOND, format_time, parse_time
-from otelquorum.investigate.llm.client import Adviser, Ask
+from otelquorum.investigate.llm.client import CompleteFn, LlmClient
 from otelquorum.investigate.pipeline import investigate
 from otelquorum.investigate.question.model import Question
 from otelquorum.investigate.report.answer import answer
 from otelquorum.investigate.report.model import Report, ReportPage, Summary
 from otelquorum.investigate.report.render import as_text
 from otelquorum.investigate.sources.backends import Backends, servers
-from otelquorum.investigate.state import Case, Sources
-from otelquorum.investigate.steps.triage import frame
+from otelquorum.investigate.state import InvestigationState, Sources
+from otelquorum.investigate.steps.triage import resolve_window
 from otelquorum.store.investigations import Investigations
 
 log = logging.getLogger(__name__)
 
 S = TypeVar("S", bound=Summary)
 
-LONGEST = 10 * MINUTE
-_SECONDS_BETWEEN_SAVES, _SECONDS_BETWEEN_PURGES, _SECONDS_TO_CLOSE = 0.25, 600, 2
+TIMEOUT = 10 * MINUTE
+_SECONDS_BETWEEN_SAVES = 0.25
+_SECONDS_BETWEEN_PURGES = 600
+_SECONDS_TO_CLOSE = 2
 
 
 class Investigator:
-    def __init__(self, context: Context, ask: Ask | None) -> None:
+    """The daemon's one service for starting, reading and listing investigations."""
+
+    def __init__(self, context: Context, ask: CompleteFn | None) -> None:
         self._context, self._settings, self._ask = context, context.settings, ask
         self._servers = servers(context.settings)
         self._tasks: set[asyncio.Task[None]] = set()
         self._admitting = asyncio.Lock()
 
     async def open(self, asked: Question, asked_by: str | None) -> Report:
+        """Starts an investigation, and returns its report while it is still running."""
         context, model = self._context, self._settings.model
         async with self._admitting:
             if context.stopping.is_set():
                 raise Stopping("the daemon is stopping")
-            if len(self._tasks) >= (most := self._settings.investigations.at_once):
-                raise OverCap(f"{most} investigations are under way (investigations.at_once)")
+            if len(self._tasks) >= (limit := self._settings.investigations.at_once):
+                raise OverCap(f"{limit} investigations are under way (investigations.at_once)")
             now, key = time.time_ns(), secrets.token_hex(8)
-            window, run = await context.reader.read(lambda stored: frame(asked, stored, now))
+            window, run = await context.reader.read(
+                lambda stored: resolve_window(asked, stored, now)
+            )
             report = Report(
                 id=key,
                 question=asked.text,
@@ -64,9 +72,11 @@ class Investigator:
                 Backends(self._servers),
                 context.public_url,
             )
-            adviser = Adviser(self._ask, model.max_calls if model else 0)
-            case = Case(asked, sources, adviser, now, window, run, report.progress.append)
-            self._tasks.add(task := asyncio.create_task(self._conduct(case, report)))
+            llm = LlmClient(self._ask, model.max_calls if model else 0)
+            state = InvestigationState(
+                asked, sources, llm, now, window, run, report.progress.append
+            )
+            self._tasks.add(task := asyncio.create_task(self._run(state, report)))
             task.add_done_callback(self._tasks.discard)
         return report.model_copy(deep=True)
 
@@ -76,17 +86,18 @@ class Investigator:
         )
         if text is None:
             raise NotFound(f"no investigation has the id {key!r}")
-        return _unless_abandoned(Report.model_validate_json(text))
+        return _failed_if_overdue(Report.model_validate_json(text))
 
     async def newest(self, before: int | None, limit: int) -> ReportPage:
         rows = await self._context.reader.read(
             lambda s: s.investigations.newest(before, limit + 1), "stale"
         )
-        found = [_unless_abandoned(Summary.model_validate_json(text)) for _, text in rows[:limit]]
+        found = [_failed_if_overdue(Summary.model_validate_json(text)) for _, text in rows[:limit]]
         cursor = str(rows[limit - 1][0]) if len(rows) > limit else None
         return ReportPage(investigations=found, next=cursor)
 
     async def purge(self) -> None:
+        """Background task: deletes reports that are older than the retention."""
         while True:
             with suppress(Unavailable):
                 kept = max(self._settings.retention, HOUR)  # the hourly cap counts these rows
@@ -100,35 +111,37 @@ class Investigator:
             await asyncio.wait(self._tasks, timeout=_SECONDS_TO_CLOSE)
 
     def _admit(self, table: Investigations, report: Report, now: int) -> None:
-        if table.count_since(now - HOUR) >= (most := self._settings.investigations.per_hour):
-            raise OverCap(f"{most} investigations began in the last hour (investigations.per_hour)")
-        table.add(report.id, now, *_stored(report))
+        if table.count_since(now - HOUR) >= (limit := self._settings.investigations.per_hour):
+            raise OverCap(
+                f"{limit} investigations began in the last hour (investigations.per_hour)"
+            )
+        table.add(report.id, now, *_serialized(report))
 
-    async def _conduct(self, case: Case, report: Report) -> None:
+    async def _run(self, state: InvestigationState, report: Report) -> None:
         saving = asyncio.create_task(self._save_progress(report))
         try:
-            async with asyncio.timeout(LONGEST / SECOND):
-                await investigate(case)
-                await answer(case, report)
+            async with asyncio.timeout(TIMEOUT / SECOND):
+                await investigate(state)
+                await answer(state, report)
             report.state, report.text = "done", as_text(report)
         except TimeoutError:
             _fail(report, "it took too long")
         except asyncio.CancelledError:
             _fail(report, "the daemon stopped")
-        except RequestError as refusal:
-            _fail(report, str(refusal))
+        except RequestError as error:
+            _fail(report, str(error))
         except Exception:
             log.exception("an investigation failed")
             _fail(report, "the daemon's log has the cause")
         saving.cancel()
-        report.model_calls = case.adviser.calls
+        report.model_calls = state.llm.calls
         try:
             await self._save(report)
         except Unavailable as error:
             log.warning("investigation %s could not be kept: %s", report.id, error)
 
     async def _save_progress(self, report: Report) -> None:
-        """Through the database, because another replica may be the one that is asked for it."""
+        """Stores progress in the database, because the client may poll another replica."""
         saved = 0
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_SAVES)
@@ -138,14 +151,14 @@ class Investigator:
                     await self._save(report)
 
     async def _save(self, report: Report) -> None:
-        texts = _stored(report)
+        texts = _serialized(report)
         await self._write(lambda table: table.replace(report.id, *texts))
 
     async def _write(self, change: Callable[[Investigations], None]) -> None:
         await self._context.writer.transact(lambda tx: change(tx.investigations))
 
 
-def _stored(report: Report) -> tuple[str, str]:
+def _serialized(report: Report) -> tuple[str, str]:
     return report.model_dump_json(include=set(Summary.model_fields)), report.model_dump_json()
 
 
@@ -155,8 +168,9 @@ def _fail(report: Summary, why: str) -> None:
         report.answer = report.text = f"The investigation did not finish: {why}."
 
 
-def _unless_abandoned(report: S) -> S:
-    is_overdue = time.time_ns() > parse_time(report.asked_at) + LONGEST + MINUTE
+def _failed_if_overdue(report: S) -> S:
+    """Shows a report as failed if it has been running for longer than any can."""
+    is_overdue = time.time_ns() > parse_time(report.asked_at) + TIMEOUT + MINUTE
     if report.state == "running" and is_overdue:
         _fail(report, "its daemon went away")
     return report

@@ -1,42 +1,45 @@
-"""An investigation, from its question to its facts."""
+"""The steps of an investigation, in order, from the question to the scored candidates."""
 
-from otelquorum.investigate.state import Case
+from otelquorum.investigate.state import InvestigationState
 from otelquorum.investigate.steps import compare, plan
 from otelquorum.investigate.steps.discover import discover
 from otelquorum.investigate.steps.execute import execute
 from otelquorum.investigate.steps.hypothesize import hypothesize
-from otelquorum.investigate.steps.score import weigh
+from otelquorum.investigate.steps.score import score_candidates
 from otelquorum.investigate.steps.stop import decide, team_trigger
 from otelquorum.investigate.steps.triage import triage
 
 
-async def investigate(case: Case) -> None:
-    await discover(case)
-    await triage(case)
-    if case.is_plain:
-        await execute(case, await plan.for_plain_question(case))
+async def investigate(state: InvestigationState) -> None:
+    await discover(state)
+    await triage(state)
+    if state.is_lookup:
+        await execute(state, await plan.for_lookup(state))
         return
-    await hypothesize(case)
-    while not await _round(case):
+    await hypothesize(state)
+    while not await _round(state):
         pass
-    if not case.team:  # of the leads that stand, name the one that accounts for the others
-        compare.rebut(case)
-    if best := case.best:
-        await execute(case, [*plan.scrutiny(case, best), *plan.runbook(case, best)])
-        weigh(case)
+    if not state.team_reason:  # team mode has already done this
+        compare.fold_symptoms(state)
+    if best := state.best:
+        await execute(state, [*plan.detailed_queries(state, best), *plan.runbook(state, best)])
+        score_candidates(state)
 
 
-async def _round(case: Case) -> bool:
-    case.round += 1
-    facts = await execute(case, await plan.choose(case))
-    weigh(case)
-    if not case.team and (why := team_trigger(case.leads, compare.silent_chain(case), case.round)):
-        case.team = why
-        case.tell(f"Team mode: {why}")
-        await compare.convene(case)
-    closes, why = decide(case.best, case.round)
-    outcome = "closing" if closes else "going round again"
-    case.tell(
-        f"Round {case.round}: {len(facts)} new fact{'s' * (len(facts) != 1)}; {why}; {outcome}"
+async def _round(state: InvestigationState) -> bool:
+    """Runs and scores one round of queries. Returns whether to stop."""
+    state.round += 1
+    results = await execute(state, await plan.choose(state))
+    score_candidates(state)
+    if not state.team_reason and (
+        why := team_trigger(state.candidates, compare.silent_chain(state), state.round)
+    ):
+        state.team_reason = why
+        state.report_progress(f"Team mode: {why}")
+        await compare.examine_all(state)
+    should_stop, why = decide(state.best, state.round)
+    outcome = "closing" if should_stop else "going round again"
+    state.report_progress(
+        f"Round {state.round}: {len(results)} new fact{'s' * (len(results) != 1)}; {why}; {outcome}"
     )
-    return closes
+    return should_stop

@@ -1,4 +1,5 @@
-"""The investigator's routes. Asking spends model calls, and reports quote logs: hence a scope."""
+"""The investigator's HTTP routes. They need their own scope, because asking spends model calls and
+reports quote logs."""
 
 import asyncio
 from functools import partial
@@ -17,54 +18,60 @@ from otelquorum.investigate.investigator import Investigator
 from otelquorum.investigate.question.model import Notification, Question
 from otelquorum.investigate.report.model import Report, ReportPage
 
-_REFUSALS = documented(
+_ERRORS = documented(
     not_found="No run has that id.", too_many_requests="A cap in `investigations` is reached."
 )
 
 
 class PageQuery(StrictModel):
+    """Query parameters for listing investigations."""
+
     limit: Annotated[Annotated[int, Field(ge=1, le=200)] | None, Blank] = None
     cursor: Annotated[Annotated[str, Field(pattern="^[1-8]?[0-9]{1,18}$")] | None, Blank] = None
 
 
 class ProgressQuery(WaitQuery):
+    """Query parameters for long-polling one investigation."""
+
     seen: Annotated[Annotated[int, Field(ge=0)] | None, Blank] = None
 
-    def is_news(self, report: Report) -> bool:
+    def has_update(self, report: Report) -> bool:
         has_grown = self.seen is not None and len(report.progress) > self.seen
         return has_grown or report.state != "running"
 
 
 def routers(investigator: Investigator, stopping: asyncio.Event) -> list[APIRouter]:
     router = partial(APIRouter, tags=["investigations"], dependencies=[needs("investigate")])
-    asking, reading = router(route_class=JsonRoute, responses=_REFUSALS), router()
+    writes, reads = router(route_class=JsonRoute, responses=_ERRORS), router()
 
-    @asking.post("/investigations")
+    @writes.post("/investigations")
     async def ask(asked: Question, caller: CallerOf) -> Report:
         """Starts an investigation, and replies at once."""
         return await investigator.open(asked, caller.name)
 
-    @asking.post("/investigations/alertmanager")
+    @writes.post("/investigations/alertmanager")
     async def on_alert(notification: Notification, caller: CallerOf) -> Report | None:
         """A receiver for Alertmanager's webhook. A resolved alert starts nothing."""
         if notification.first.status != "firing":
             return None
         return await investigator.open(Question(alert=notification), caller.name)
 
-    @reading.get("/investigations")
+    @reads.get("/investigations")
     async def list_investigations(query: Annotated[PageQuery, Query()]) -> ReportPage:
         """Newest first, 50 by default. Pass `next` as `cursor` for the page after."""
         return await investigator.newest(
             int(query.cursor) if query.cursor else None, query.limit or 50
         )
 
-    @reading.get("/investigations/{id}", responses=documented(not_found="None has that id."))
+    @reads.get("/investigations/{id}", responses=documented(not_found="None has that id."))
     async def get_investigation(
         id: Annotated[str, Path(pattern="^[!-~]{1,64}$")],
         query: Annotated[ProgressQuery, Query()],
         request: Request,
     ) -> Report:
         """`wait` holds the reply until it has ended, or has more than `seen` lines of progress."""
-        return await query.until(query.is_news, partial(investigator.report, id), request, stopping)
+        return await query.until(
+            query.has_update, partial(investigator.report, id), request, stopping
+        )
 
-    return [asking, reading]
+    return [writes, reads]

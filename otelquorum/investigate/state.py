@@ -1,4 +1,4 @@
-"""The one state that every step reads and adds to."""
+"""The state of one investigation, which every step reads and updates."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -9,10 +9,10 @@ from typing import Literal
 from otelquorum.graph.query import GraphQueries
 from otelquorum.graph.rca.hypotheses import Hypothesis
 from otelquorum.graph.snapshot import GraphSnapshot
-from otelquorum.investigate.evidence import Fact, Period
-from otelquorum.investigate.llm.client import Adviser
+from otelquorum.investigate.evidence import Period, QueryResult
+from otelquorum.investigate.llm.client import LlmClient
 from otelquorum.investigate.question.model import Question
-from otelquorum.investigate.sources.backends import MISSHAPEN, Backends, Unknown
+from otelquorum.investigate.sources.backends import MISSHAPEN, Backends, BackendUnavailable
 from otelquorum.investigate.sources.inventory import Inventory
 from otelquorum.runs.reader import Reader
 from otelquorum.settings.investigate import InvestigateSettings
@@ -22,22 +22,24 @@ Status = Literal["unexamined", "supported", "symptom", "unsupported"]
 
 
 @dataclass
-class Lead:
-    """The hypothesis that this node is the cause."""
+class Candidate:
+    """A node that may be the cause, with the evidence for and against it."""
 
     node: str
-    ranked: Hypothesis | None = None  # by the graph
+    hypothesis: Hypothesis | None = None  # set if the graph ranked this node as a cause
     kind: str | None = None
     status: Status = "unexamined"
     confidence: float = 0
     explained_by: str | None = None
-    is_fed: bool = False  # silent, while work still comes its way
-    support: list[Fact] = field(default_factory=list)
-    against: list[Fact] = field(default_factory=list)
+    has_inbound_work: bool = False  # silent, although its feeders are active
+    support: list[QueryResult] = field(default_factory=list)
+    against: list[QueryResult] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Sources:
+    """Everything that an investigation can query."""
+
     settings: InvestigateSettings
     reader: Reader
     graph_queries: GraphQueries
@@ -46,65 +48,69 @@ class Sources:
 
 
 @dataclass
-class Case:
+class InvestigationState:
+    """The question, what has been discovered and queried so far, and the candidates."""
+
     asked: Question
     sources: Sources
-    adviser: Adviser
+    llm: LlmClient
     now: int
     window: Period
     run: RunRow | None = None
-    tell: Callable[[str], None] = lambda _: None
+    report_progress: Callable[[str], None] = lambda _: None
     inventory: Inventory = field(default_factory=Inventory)
-    ranked: list[Hypothesis] = field(default_factory=list)
+    hypotheses: list[Hypothesis] = field(default_factory=list)
     subjects: list[str] = field(default_factory=list)
-    is_plain: bool = False
-    leads: list[Lead] = field(default_factory=list)
-    facts: list[Fact] = field(default_factory=list)
-    made: set[object] = field(default_factory=set)  # the checks, so that none is made twice
-    open: list[str] = field(default_factory=list)
+    is_lookup: bool = False
+    candidates: list[Candidate] = field(default_factory=list)
+    results: list[QueryResult] = field(default_factory=list)
+    executed: set[object] = field(default_factory=set)  # so that no query runs twice
+    open_questions: list[str] = field(default_factory=list)
     round: int = 0
-    team: str | None = None  # what set it off
-    _pictures: dict[tuple[int, int], GraphSnapshot] = field(default_factory=dict)
-    _drawing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    team_reason: str | None = None  # why team mode started, if it did
+    _snapshots: dict[tuple[int, int], GraphSnapshot] = field(default_factory=dict)
+    _snapshot_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    async def picture(self, period: Period) -> GraphSnapshot:
-        """Drawn once, however many nodes are looked up in it."""
+    async def graph_snapshot(self, period: Period) -> GraphSnapshot:
+        """Returns the graph for a period, loading it at most once."""
         times, sources = (period.start, period.end), self.sources
-        async with self._drawing:
-            if times not in self._pictures:
-                self._pictures[times] = await sources.reader.read(
+        async with self._snapshot_lock:
+            if times not in self._snapshots:
+                self._snapshots[times] = await sources.reader.read(
                     lambda stored: sources.graph_queries.snapshot(
                         stored.graph, *times, now=self.now
                     ),
                     "stale",
                 )
-        return self._pictures[times]
+        return self._snapshots[times]
 
-    def leave_open(self, what: str) -> None:
-        if what not in self.open:
-            self.open.append(what)
+    def add_open_question(self, what: str) -> None:
+        """Records something that the report must list as unknown or doubtful."""
+        if what not in self.open_questions:
+            self.open_questions.append(what)
 
     @contextmanager
-    def asking(self, backend: str) -> Iterator[None]:
-        """A backend's failure is an open question. It never becomes a fact."""
+    def backend_errors(self, backend: str) -> Iterator[None]:
+        """Turns a backend's failure into an open question, so that it never counts as evidence."""
         try:
             yield
-        except Unknown as why:
-            self.leave_open(str(why))
+        except BackendUnavailable as why:
+            self.add_open_question(str(why))
         except MISSHAPEN:
             if backend not in self.sources.backends.servers:
                 raise
-            self.leave_open(
+            self.add_open_question(
                 f"{backend.title()} gave a reply that is not its API's, so what it holds is "
                 f"unknown: check {backend}.url."
             )
 
     @property
-    def best(self) -> Lead | None:
-        """Of those with evidence, the graph's first; otherwise the best supported."""
-        supported = [lead for lead in self.leads if lead.status == "supported"]
-        return max(supported, key=_standing, default=None)
+    def best(self) -> Candidate | None:
+        """The most likely cause: the graph's first hypothesis unless evidence contradicts it, and
+        otherwise the candidate with the highest confidence."""
+        supported = [candidate for candidate in self.candidates if candidate.status == "supported"]
+        return max(supported, key=_preference, default=None)
 
 
-def _standing(lead: Lead) -> float:
-    return 1 if lead.ranked and not lead.against else lead.confidence
+def _preference(candidate: Candidate) -> float:
+    return 1 if candidate.hypothesis and not candidate.against else candidate.confidence

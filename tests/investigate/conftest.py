@@ -3,11 +3,13 @@ from functools import cache
 
 import pytest
 
-from tests.investigate.stage import Stage
+from tests.investigate.recorded_lab import RecordedLab
 
 
 @pytest.fixture(scope="session")
-def staged(tmp_path_factory):
-    """Each fault's stage, built on first use."""
+def recorded_lab(tmp_path_factory):
+    """Returns the recorded lab of a fault, built on first use."""
     with ExitStack() as stack:
-        yield cache(lambda fault: stack.enter_context(Stage(fault, tmp_path_factory.mktemp(fault))))
+        yield cache(
+            lambda fault: stack.enter_context(RecordedLab(fault, tmp_path_factory.mktemp(fault)))
+        )

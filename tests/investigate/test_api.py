@@ -10,8 +10,8 @@ from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
 from otelquorum.common.times import DAY, HOUR, SECOND, format_time
-from tests.investigate.stage import ask
-from tests.investigate.standins import Loki
+from tests.investigate.fake_backends import Loki
+from tests.investigate.recorded_lab import ask
 from tests.support.facts import at
 from tests.support.helpers import COMMAND, eventually, manifest, outside_engine
 from tests.support.world import encoded, shop

@@ -25,9 +25,9 @@ from otelquorum.investigate.tools.logs import Logs
 from otelquorum.investigate.tools.metrics import Metric, Requests
 from otelquorum.investigate.tools.traces import Traces
 from otelquorum.settings.investigate import InvestigateSettings
+from tests.investigate.fake_backends import Grafana, Loki, Tempo
 from tests.investigate.grammar import shapes, unparsed
-from tests.investigate.stage import write
-from tests.investigate.standins import Grafana, Loki, Tempo
+from tests.investigate.recorded_lab import write
 from tests.support import spans
 from tests.support.prometheus import Prometheus
 
@@ -46,8 +46,8 @@ def case_with(question="longer than 1.5 s", **found):
     )
 
 
-def every(tool, case):
-    choices = tool.choices(case)
+def every(tool, state):
+    choices = tool.choices(state)
     return [tool(**dict(zip(choices, each, strict=True))) for each in product(*choices.values())]
 
 
@@ -55,21 +55,21 @@ def test_every_query_that_a_tool_can_write_parses():
     nodes = ["service:a", "database:b/c", "queue:d", "agent:e", "tool:f", "model:g", "external:h"]
     names = dict.fromkeys(("log_services", "trace_services", "clients", "servers"), ("a",))
     metrics = {"sum": "counter", "b": "histogram", "c:d": "gauge"}
-    case = case_with('"x" in 1.5 s', nodes=nodes, metrics=metrics, metric_services=["a"], **names)
+    state = case_with('"x" in 1.5 s', nodes=nodes, metrics=metrics, metric_services=["a"], **names)
     period = Period(PERIOD.end, 90 * MINUTE + SECOND)
-    assert unparsed("logql", [tool.query(case, period) for tool in every(Logs, case)]) == []
-    assert unparsed("traceql", [tool.query() for tool in every(Traces, case)]) == []
-    for tool in every(Requests, case):
+    assert unparsed("logql", [tool.query(state, period) for tool in every(Logs, state)]) == []
+    assert unparsed("traceql", [tool.query() for tool in every(Traces, state)]) == []
+    for tool in every(Requests, state):
         promql_parser.parse(tool.query(period))
-    for tool in every(Metric, case):
-        promql_parser.parse(tool.query(case, period)[0])
+    for tool in every(Metric, state):
+        promql_parser.parse(tool.query(state, period)[0])
     assert unparsed("logql", ['{a="b"} |= ']) and unparsed("traceql", ["{ a = }"])  # noqa: PT018
 
 
 def test_no_value_changes_the_structure_of_a_query():
-    case, values = case_with(), ["plain", *HOSTILE]
+    state, values = case_with(), ["plain", *HOSTILE]
     printable = filter(str.isprintable, values)
-    logs = [Logs("count", each, "error", each).query(case, PERIOD) for each in values]
+    logs = [Logs("count", each, "error", each).query(state, PERIOD) for each in values]
     traces = [Traces("count", f"database:{each}", "failed").query() for each in printable]
     for language, queries in (("logql", logs), ("traceql", traces)):
         usual, *others = shapes(language, queries)
@@ -85,16 +85,16 @@ def test_a_promql_value_arrives_as_it_was(value):
 
 @pytest.mark.parametrize("tool", [Logs(service="b"), Logs(contains="x"), Requests(server="b")])
 def test_a_value_that_was_not_discovered_is_refused(tool):
-    case = case_with(log_services=["a"], clients=["a"], servers=["a"])
-    assert not tool.is_valid(case), asdict(tool)
-    assert type(tool)().is_valid(case)
+    state = case_with(log_services=["a"], clients=["a"], servers=["a"])
+    assert not tool.is_valid(state), asdict(tool)
+    assert type(tool)().is_valid(state)
 
 
-def test_a_backend_that_fails_is_unknown_and_never_silence(staged):
-    stage = staged("healthy")
-    with Loki(stage.loki.lines, x_scope_orgid="lab") as loki:
+def test_a_backend_that_fails_is_unknown_and_never_silence(recorded_lab):
+    lab = recorded_lab("healthy")
+    with Loki(lab.loki.lines, x_scope_orgid="lab") as loki:
         settings = {"url": loki.url, "tenant": "lab", "token": "loki-secret", "timeout": "3s"}
-        daemon = stage.daemon(loki=settings)
+        daemon = lab.daemon(loki=settings)
         troubles = {
             "hang": "timed out",
             503: "answered 503",
@@ -104,47 +104,47 @@ def test_a_backend_that_fails_is_unknown_and_never_silence(staged):
         for (trouble, words), healthy_for in product(troubles.items(), (0, 1)):
             loki.asked.clear()
             loki.trouble, loki.healthy_for = trouble, healthy_for  # in discovery, and after it
-            report = stage.ask(daemon, WHY)
+            report = lab.ask(daemon, WHY)
             assert report["cause"] is None
-            assert [fact for fact in report["facts"] if fact["source"] == "logs"] == []
+            assert [result for result in report["facts"] if result["source"] == "logs"] == []
             assert words in report["open"][0]
             assert "unknown" in report["open"][0]
             assert len(loki.asked) <= 5 or trouble == b"<html>"
 
         loki.trouble, loki.needs = None, {"x_scope_orgid": "other"}
-        assert "secret" not in json.dumps(stage.ask(daemon, WHY)) + daemon.log
+        assert "secret" not in json.dumps(lab.ask(daemon, WHY)) + daemon.log
 
-        leaving = (stage.end - SECOND, "mongodb", "INFO Shutting down on SIGTERM")
-        loki.needs, loki.lines = {}, [*stage.loki.lines, leaving]
-        assert stage.ask(daemon, WHY)["cause"] is None
+        leaving = (lab.end - SECOND, "mongodb", "INFO Shutting down on SIGTERM")
+        loki.needs, loki.lines = {}, [*lab.loki.lines, leaving]
+        assert lab.ask(daemon, WHY)["cause"] is None
 
         loki.lines = []
-        assert stage.ask(daemon, WHY)["open"][0].startswith("Loki has no logs")
+        assert lab.ask(daemon, WHY)["open"][0].startswith("Loki has no logs")
 
-        loki.lines = [line for line in stage.loki.lines if line.at < stage.end - MINUTE]
-        report = stage.ask(daemon, WHY, start=format_time(stage.end - MINUTE))
+        loki.lines = [line for line in lab.loki.lines if line.at < lab.end - MINUTE]
+        report = lab.ask(daemon, WHY, start=format_time(lab.end - MINUTE))
         assert report["cause"] is None
         assert "their shipping may have stopped" in report["open"][0]
         daemon.stop()
 
 
-def test_other_metrics_go_by_their_type_and_links_open_explore(staged):
-    stage = staged("store-stopped")
+def test_other_metrics_go_by_their_type_and_links_open_explore(recorded_lab):
+    lab = recorded_lab("store-stopped")
     for step in range(13):
         samples = {
             (("__name__", "up"), ("job", "store")): 0.0,
             (("__name__", "jobs_total"), ("job", "store")): 10.0 * step,
             (("__name__", "jobs_total"), ("job", "normalizer")): 5.0 * step,
         }
-        write(stage.prometheus, samples, stage.end - MINUTE + 5 * step * SECOND)
-    settings = stage.settings("mimir", "grafana")
+        write(lab.prometheus, samples, lab.end - MINUTE + 5 * step * SECOND)
+    settings = lab.settings("mimir", "grafana")
     settings["mimir"]["datasource"] = "mimir-1"
-    with stage.daemon(**settings) as daemon:
-        [fact] = stage.ask(daemon, "What is jobs_total in the last minute?")["facts"]
-        report = stage.ask(daemon, WHY)
-    assert fact["says"] == "jobs_total, a second: store 2; normalizer 1."
-    [pane] = json.loads(parse_qs(urlsplit(fact["link"]).query)["panes"][0]).values()
-    assert (pane["datasource"], pane["queries"][0]["expr"]) == ("mimir-1", fact["query"])
+    with lab.daemon(**settings) as daemon:
+        [result] = lab.ask(daemon, "What is jobs_total in the last minute?")["facts"]
+        report = lab.ask(daemon, WHY)
+    assert result["says"] == "jobs_total, a second: store 2; normalizer 1."
+    [pane] = json.loads(parse_qs(urlsplit(result["link"]).query)["panes"][0]).values()
+    assert (pane["datasource"], pane["queries"][0]["expr"]) == ("mimir-1", result["query"])
     assert "service:store has been down" in report["answer"]
     assert "up, at its highest instance: store 0." in report["text"]
 
@@ -162,7 +162,7 @@ def test_dashboards_are_found_past_the_first_page():
     assert {title: each.queries for title, each in found.items()} == {
         "Depth": ('depth{queue=~".+"}',)
     }
-    assert len(grafana.asked) == 2 + dashboards.MOST_DASHBOARDS
+    assert len(grafana.asked) == 2 + dashboards.MAX_DASHBOARDS
 
 
 def test_runbooks_read_the_same_however_they_were_saved(tmp_path):
@@ -203,8 +203,8 @@ def test_a_query_may_give_a_scalar(tmp_path):
 
 
 def test_a_native_histogram_has_no_bucket_series():
-    case = case_with(metrics=types_of(["wait"], {"wait": "histogram"}))
-    assert Metric("wait").query(case, PERIOD) == (
+    state = case_with(metrics=types_of(["wait"], {"wait": "histogram"}))
+    assert Metric("wait").query(state, PERIOD) == (
         'histogram_quantile(0.95, sum by (job, le) (rate({__name__="wait"}[1m])))',
         "at p95",
     )

@@ -23,7 +23,7 @@ _VERDICT = (
 # Each module, and the names in it to mutate; none means all.
 RULES = {
     "verdict": {f"quorum.{name}": () for name in _VERDICT},
-    "stop": {"investigate.steps.stop": (), "investigate.state": ("best", "_standing")},
+    "stop": {"investigate.steps.stop": (), "investigate.state": ("best", "_preference")},
     "order": {
         "graph.rca.hypotheses": (),
         "graph.rca.attribution": ("_SILENCE", "_note", "_badness"),

@@ -1,4 +1,4 @@
-"""The only module that imports pydantic-ai. It is loaded only if a model is set."""
+"""Connects to a model through pydantic-ai. It is imported only if a model is configured."""
 
 import asyncio
 from typing import Any
@@ -13,38 +13,38 @@ from pydantic_ai.usage import UsageLimits
 
 from otelquorum.common.errors import StartupError
 from otelquorum.common.times import SECOND
-from otelquorum.investigate.llm.client import Ask, NoAdvice, Schema
+from otelquorum.investigate.llm.client import CompleteFn, LlmError, Schema
 from otelquorum.settings import investigate
 
-_MOST_TOKENS = 2000
+_MAX_TOKENS = 2000
 
 
-def connect(settings: investigate.Model) -> Ask:
+def connect(settings: investigate.Model) -> CompleteFn:
     model = _model(settings)
 
     async def ask(task: str, given: str, schema: Schema) -> dict[str, Any]:
         shape = StructuredDict(schema, name="reply")
-        # A local server holds its output to a schema better than it calls tools.
+        # Local servers are more reliable at structured output than at tool calls.
         output: Any = NativeOutput(shape) if settings.url else shape
         agent: Agent[None, dict[str, Any]] = Agent(
             model, output_type=output, instructions=task, retries=0
         )
         try:
             async with asyncio.timeout(settings.timeout / SECOND):
-                result = await agent.run(
+                run = await agent.run(
                     given,
                     usage_limits=UsageLimits(request_limit=1),
-                    model_settings={"max_tokens": _MOST_TOKENS, "temperature": 0},
+                    model_settings={"max_tokens": _MAX_TOKENS, "temperature": 0},
                 )
         except TimeoutError:
-            raise NoAdvice("did not answer in time", is_lasting=True) from None
+            raise LlmError("did not answer in time", is_permanent=True) from None
         except ModelHTTPError as error:  # its text may quote the key
-            raise NoAdvice(f"answered {error.status_code}", is_lasting=True) from None
+            raise LlmError(f"answered {error.status_code}", is_permanent=True) from None
         except UnexpectedModelBehavior:
-            raise NoAdvice("gave a reply that could not be read", is_lasting=False) from None
-        except Exception as error:  # each provider has its own, and none may cost the answer
-            raise NoAdvice(f"failed ({type(error).__name__})", is_lasting=True) from None
-        return result.output
+            raise LlmError("gave a reply that could not be read", is_permanent=False) from None
+        except Exception as error:  # providers raise their own types; code still answers
+            raise LlmError(f"failed ({type(error).__name__})", is_permanent=True) from None
+        return run.output
 
     return ask
 

@@ -1,1 +1,1 @@
-"""Reads a question, and routes a plain one to a tool."""
+"""Parses a question, and maps a request for data to a tool."""

@@ -1,4 +1,4 @@
-"""What is asked: words, a run, or an Alertmanager notification."""
+"""The request that starts an investigation: a question, a run or an Alertmanager notification."""
 
 from typing import Annotated, Self
 
@@ -9,14 +9,14 @@ from otelquorum.common.models import MAX_TEXT, Name, Text, Time, at_most
 from otelquorum.common.sanitize import plain
 from otelquorum.common.times import DAY
 
-LONGEST_WINDOW = 7 * DAY
-_MOST_ALERTS = 1000
+MAX_WINDOW = 7 * DAY
+_MAX_ALERTS = 1000
 
 _Labels = Annotated[dict[str, str], at_most(1000)]
 
 
 class Alert(BaseModel):
-    """Other keys are Alertmanager's own, and are ignored."""
+    """One alert of a notification. Keys that are not listed here are ignored."""
 
     status: str = "firing"
     labels: _Labels = Field(default_factory=dict)
@@ -25,10 +25,13 @@ class Alert(BaseModel):
 
 
 class Notification(BaseModel):
-    alerts: Annotated[list[Alert], Field(min_length=1, max_length=_MOST_ALERTS, fail_fast=True)]
+    """The payload of Alertmanager's webhook."""
+
+    alerts: Annotated[list[Alert], Field(min_length=1, max_length=_MAX_ALERTS, fail_fast=True)]
 
     @property
     def first(self) -> Alert:
+        """The first firing alert, or the first alert if none is firing."""
         return min(self.alerts, key=lambda alert: alert.status != "firing")
 
 
@@ -37,6 +40,8 @@ def _stripped(given: object) -> object:
 
 
 class Question(Window):
+    """What to investigate, and in which time window."""
+
     question: Annotated[Text | None, BeforeValidator(_stripped)] = None
     run_id: Name | None = None
     alert: Notification | None = None

@@ -1,21 +1,28 @@
-"""Chooses tools for a plain question by its English words, with no model."""
+"""Maps a request for data to tools by English keywords, with no model."""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from otelquorum.investigate.question.parse import phrases, telling, thresholds, unquoted, words
+from otelquorum.investigate.question.parse import (
+    phrases,
+    significant_words,
+    thresholds,
+    unquoted,
+    words,
+)
 from otelquorum.investigate.sources.inventory import closest
-from otelquorum.investigate.state import Case
+from otelquorum.investigate.state import InvestigationState
 from otelquorum.investigate.tools.base import ANY, Tool
+from otelquorum.investigate.tools.documents import Panel, Runbook
 from otelquorum.investigate.tools.internal import Runs, Traffic
 from otelquorum.investigate.tools.logs import Logs
 from otelquorum.investigate.tools.metrics import Metric, Requests
-from otelquorum.investigate.tools.traces import LONG, Traces
-from otelquorum.investigate.tools.written import Panel, Runbook
+from otelquorum.investigate.tools.traces import SLOW_SPAN, Traces
 from otelquorum.quorum.states import STATES
 
-_RUNBOOKS, _PANELS = "runbooks?|playbooks?|docs|documentation", "panels?|dashboards?"
-WRITTEN = f"{_RUNBOOKS}|{_PANELS}"
+_RUNBOOKS = "runbooks?|playbooks?|docs|documentation"
+_PANELS = "panels?|dashboards?"
+DOCUMENTS = f"{_RUNBOOKS}|{_PANELS}"
 _COUNTING = r"how many|how often|count|number of"
 _RANKING = rf"{_COUNTING}|which services?|most|noisiest|volume"
 _FAILING = r"fail\w*|errors?|exceptions?|5xx"
@@ -36,10 +43,12 @@ _MEASURES = {
 }
 
 
-class Reading:
-    def __init__(self, case: Case) -> None:
-        self._case, self._found = case, case.inventory
-        self._whole = case.asked.text
+class KeywordRouter:
+    """Chooses tools, and their values, from one question's words."""
+
+    def __init__(self, state: InvestigationState) -> None:
+        self._case, self._found = state, state.inventory
+        self._whole = state.asked.text
         self._text = self._found.without_names(unquoted(self._whole).replace("%", " percent "))
         quoted = filter(None, map(self._found.node, phrases(self._whole)))
         self._nodes = self._found.mentioned(unquoted(self._whole)) or list(quoted)
@@ -59,14 +68,14 @@ class Reading:
         elif self._says("traces?|spans?"):
             yield self._traces()
         elif self._says("runs|workflows?|verdicts?"):
-            state = [s for s in STATES if self._says(s.replace("_", "[ _]") + "(?:ions?)?")]
-            yield Runs(workflow_in(self._case) or ANY, max(state, key=len, default=ANY))
+            states = [s for s in STATES if self._says(s.replace("_", "[ _]") + "(?:ions?)?")]
+            yield Runs(workflow_in(self._case) or ANY, max(states, key=len, default=ANY))
         elif self._says(r"warn\w*") or self._is_a_search() or self._wants_error_lines():
             yield self._logs()
         else:
-            yield from self._figures()
+            yield from self._metric_tools()
 
-    def _figures(self) -> Iterator[Tool]:
+    def _metric_tools(self) -> Iterator[Tool]:
         is_of_edges = self._says(_OF_EDGES)
         if not (self._says(_OF_REQUESTS) or is_of_edges):
             yield from map(self._metric, self._nearest(Metric.choices(self._case)["name"]))
@@ -87,12 +96,12 @@ class Reading:
         """A node that the backend lacks stays as it is, so that the call is refused: a wider
         query would answer another question."""
         node = node or next(iter(self._nodes), None)
-        return self._found.name_among(node, names) or node or ANY
+        return self._found.backend_name(node, names) or node or ANY
 
     def _nearest(self, names: Sequence[str]) -> list[str]:
         """It shares a telling word with the question, and is not about other nodes alone."""
-        said, asked = telling(self._text), set(self._nodes)
-        said |= telling(self._whole) if self._says(WRITTEN) else set()
+        said, asked = significant_words(self._text), set(self._nodes)
+        said |= significant_words(self._whole) if self._says(DOCUMENTS) else set()
         for name in closest(self._whole, [name for name in names if said & set(words(name))]):
             about = set(self._found.mentioned(name))
             if not (asked and about) or asked & about:
@@ -108,11 +117,11 @@ class Reading:
     def _metric(self, name: str) -> Tool:
         return Metric(name, self._name(self._found.metric_services))
 
-    def _sought(self) -> str | None:
+    def _search_phrase(self) -> str | None:
         return next((each for each in phrases(self._whole) if not self._found.node(each)), None)
 
     def _is_a_search(self) -> bool:
-        return bool(self._sought()) and self._says(r"search|grep|find|contain\w*|mention\w*")
+        return bool(self._search_phrase()) and self._says(r"search|grep|find|contain\w*|mention\w*")
 
     def _wants_error_lines(self) -> bool:
         is_a_figure = self._says(rf"{_RANKING}|{_MEASURES['failed_share']}|requests?|calls?")
@@ -124,12 +133,12 @@ class Reading:
             show or ("count" if self._says(_RANKING) else "lines"),
             self._name(self._found.log_services),
             level,
-            self._sought() or ANY,
+            self._search_phrase() or ANY,
         )
 
     def _traces(self) -> Tool:
         cues = {"4xx": r"4xx", "5xx": r"5xx", "failed": _FAILING}
-        slow = [LONG] if self._says(r"slow\w*") else []
+        slow = [SLOW_SPAN] if self._says(r"slow\w*") else []
         return Traces(
             "count" if self._says(_RANKING) else "examples",
             next(iter(self._nodes), ANY),
@@ -154,7 +163,7 @@ class Reading:
         return Requests(measure, client, server)
 
 
-def workflow_in(case: Case) -> str | None:
-    said = f" {' '.join(words(case.asked.text))} "
-    named = [each for each in case.inventory.workflows if f" {' '.join(words(each))} " in said]
+def workflow_in(state: InvestigationState) -> str | None:
+    said = f" {' '.join(words(state.asked.text))} "
+    named = [each for each in state.inventory.workflows if f" {' '.join(words(each))} " in said]
     return max(named, key=len, default=None)

@@ -1,17 +1,18 @@
-"""Puts the findings into words. Code writes them, and a model may only translate."""
+"""Writes the report's answer from the scored candidates. A model may only translate it."""
 
 from otelquorum.graph.rca.hypotheses import TELEMETRY
 from otelquorum.graph.series.measures import name_of
-from otelquorum.investigate.evidence import Fact, clock, listed
+from otelquorum.investigate.evidence import QueryResult, join_limited, time_of_day
 from otelquorum.investigate.llm.translation import translated
-from otelquorum.investigate.report.model import FactView, LeadView, Report, RowView
-from otelquorum.investigate.state import Case, Lead
+from otelquorum.investigate.report.model import CandidateView, FactView, Report, RowView
+from otelquorum.investigate.state import Candidate, InvestigationState
 from otelquorum.investigate.steps.score import signals
-from otelquorum.investigate.steps.stop import ENOUGH
+from otelquorum.investigate.steps.stop import CONFIDENT
 
-_WORTH_NAMING = 0.4
-_MOST_ROWS, _MOST_EVIDENCE = 200, 8
-_TROUBLES = {
+_MIN_CAUSE_CONFIDENCE = 0.4
+_MAX_ROWS = 200
+_MAX_EVIDENCE = 8
+_FAULT_WORDING = {
     "silent": ("has been silent", "Check whether {} is running, and what stopped it."),
     "failing": ("has been failing", "Check that {} is up and reachable, and read its errors."),
     "slow": ("has been slow", "Check the load on {}, and its latest change."),
@@ -25,147 +26,179 @@ _TROUBLES = {
 }
 
 
-async def answer(case: Case, report: Report) -> None:
-    best = case.best
-    cause = best if best and (best.ranked or best.confidence >= _WORTH_NAMING) else None
-    if case.is_plain:
-        evidence = case.facts
-        found = [fact for fact in evidence if not fact.is_empty] or evidence
-        report.answer = " ".join(map(_in_full, found)) or "That could not be answered."
+async def answer(state: InvestigationState, report: Report) -> None:
+    """Fills in the report: the answer, its evidence and its caveats."""
+    best = state.best
+    cause = best if best and (best.hypothesis or best.confidence >= _MIN_CAUSE_CONFIDENCE) else None
+    if state.is_lookup:
+        evidence = state.results
+        found = [result for result in evidence if not result.is_empty] or evidence
+        report.answer = " ".join(map(_with_samples, found)) or "That could not be answered."
     elif cause:
-        evidence = _evidence(case, cause)
+        evidence = _evidence(state, cause)
         report.cause, report.confidence = cause.node, cause.confidence
-        report.answer, report.next_step = _verdict(case, cause), _next_step(case, cause)
+        report.answer, report.next_step = _describe_cause(state, cause), _next_step(state, cause)
     else:
-        signs = [fact for lead in case.leads for fact in lead.support]
-        graph = [fact for fact in case.facts if fact.source == "graph"]
-        evidence = [*_of_run(case), *signs, *graph[: len(case.leads)]]
-        report.answer = _no_verdict(case)
-    _note_gaps(case, cause)
+        supporting = [result for candidate in state.candidates for result in candidate.support]
+        graph = [result for result in state.results if result.source == "graph"]
+        evidence = [*_run_results(state), *supporting, *graph[: len(state.candidates)]]
+        report.answer = _describe_no_cause(state)
+    _add_caveats(state, cause)
 
-    ids = {id(fact): number for number, fact in enumerate(case.facts, 1)}
-    report.facts = [_fact(ids[id(fact)], fact) for fact in case.facts]
-    report.evidence = list(dict.fromkeys(ids[id(fact)] for fact in evidence))[:_MOST_EVIDENCE]
+    ids = {id(result): number for number, result in enumerate(state.results, 1)}
+    report.facts = [_fact_view(ids[id(result)], result) for result in state.results]
+    report.evidence = list(dict.fromkeys(ids[id(result)] for result in evidence))[:_MAX_EVIDENCE]
     report.hypotheses = [
-        LeadView(
-            **{key: getattr(lead, key) for key in ("node", "kind", "status", "confidence")},
-            explained_by=lead.explained_by,
-            support=[ids[id(fact)] for fact in lead.support],
-            against=[ids[id(fact)] for fact in lead.against],
+        CandidateView(
+            **{key: getattr(candidate, key) for key in ("node", "kind", "status", "confidence")},
+            explained_by=candidate.explained_by,
+            support=[ids[id(result)] for result in candidate.support],
+            against=[ids[id(result)] for result in candidate.against],
         )
-        for lead in sorted(case.leads, key=lambda lead: lead is not cause)
+        for candidate in sorted(state.candidates, key=lambda candidate: candidate is not cause)
     ]
-    quotes_others = case.is_plain and any(f.samples or f.source == "panels" for f in evidence)
-    if not quotes_others and (worded := await translated(case, report.answer)):
-        report.answer, report.answer_in_english = worded, report.answer
-    report.run_id = case.run.run_id if case.run else None
-    report.open, report.model_calls = case.open + case.adviser.troubles, case.adviser.calls
-    report.rounds, report.team = case.round, case.team
+    quotes_others = state.is_lookup and any(f.samples or f.source == "panels" for f in evidence)
+    if not quotes_others and (translation := await translated(state, report.answer)):
+        report.answer, report.answer_in_english = translation, report.answer
+    report.run_id = state.run.run_id if state.run else None
+    report.open, report.model_calls = state.open_questions + state.llm.problems, state.llm.calls
+    report.rounds, report.team = state.round, state.team_reason
 
 
-def _in_full(fact: Fact) -> str:
-    shown = fact.samples if fact.source == "documents" else fact.samples[:1]
-    return " ".join([fact.says, *shown])
+def _with_samples(result: QueryResult) -> str:
+    shown = result.samples if result.source == "documents" else result.samples[:1]
+    return " ".join([result.summary, *shown])
 
 
-def _verdict(case: Case, cause: Lead) -> str:
+def _describe_cause(state: InvestigationState, cause: Candidate) -> str:
     how_sure = (
         "Likely"
-        if cause.confidence >= ENOUGH or (cause.ranked and not cause.against)
+        if cause.confidence >= CONFIDENT or (cause.hypothesis and not cause.against)
         else "Possible"
     )
-    text = f"{how_sure} cause: {_trouble(cause)}"
-    text += f" since about {clock(cause.ranked.onset)}" if cause.ranked else ""
-    text += ", while work still comes its way." if cause.is_fed else "."
-    felt = [*(cause.ranked.explains if cause.ranked else ())]
-    felt += [] if case.ranked else _symptoms(case, cause.node)
-    if felt and cause.node != TELEMETRY:
-        text += f" That accounts for the trouble at {listed(felt, 6, ', ')}."
-    others = [lead for lead in case.leads if lead is not cause and lead.status == "supported"]
-    if separate := [lead for lead in others if lead.ranked or lead.confidence >= ENOUGH]:
-        text += f" Separately, {' and '.join(map(_trouble, separate))}."
-    return " ".join([*(fact.says for fact in _of_run(case)), text])
+    text = f"{how_sure} cause: {_describe_fault(cause)}"
+    text += f" since about {time_of_day(cause.hypothesis.onset)}" if cause.hypothesis else ""
+    text += ", although it is still being sent work." if cause.has_inbound_work else "."
+    symptoms = [*(cause.hypothesis.explains if cause.hypothesis else ())]
+    symptoms += [] if state.hypotheses else _symptoms(state, cause.node)
+    if symptoms and cause.node != TELEMETRY:
+        text += f" That accounts for the trouble at {join_limited(symptoms, 6, ', ')}."
+    others = [
+        candidate
+        for candidate in state.candidates
+        if candidate is not cause and candidate.status == "supported"
+    ]
+    if separate := [
+        candidate
+        for candidate in others
+        if candidate.hypothesis or candidate.confidence >= CONFIDENT
+    ]:
+        text += f" Separately, {' and '.join(map(_describe_fault, separate))}."
+    return " ".join([*(result.summary for result in _run_results(state)), text])
 
 
-def _symptoms(case: Case, node: str) -> list[str]:
-    nearest = [lead.node for lead in case.leads if lead.explained_by == node]
-    return nearest + [further for each in nearest for further in _symptoms(case, each)]
+def _symptoms(state: InvestigationState, node: str) -> list[str]:
+    """Returns the candidates that the node explains, directly or through others."""
+    nearest = [candidate.node for candidate in state.candidates if candidate.explained_by == node]
+    return nearest + [further for each in nearest for further in _symptoms(state, each)]
 
 
-def _trouble(lead: Lead) -> str:
-    has_stopped = any(s[:2] == (lead.node, "stopped") for f in lead.support for s in f.signals)
-    is_down = has_stopped and lead.kind in ("silent", "failing")  # one that is slow still answers
-    return f"{lead.node} {'has been down' if is_down else _TROUBLES[lead.kind or 'failing'][0]}"
+def _describe_fault(candidate: Candidate) -> str:
+    has_stopped = any(
+        s[:2] == (candidate.node, "stopped") for f in candidate.support for s in f.signals
+    )
+    is_down = has_stopped and candidate.kind in ("silent", "failing")  # a slow node is not down
+    return f"{candidate.node} {'has been down' if is_down else _FAULT_WORDING[candidate.kind or 'failing'][0]}"
 
 
-def _no_verdict(case: Case) -> str:
-    well = [lead.node for lead in case.leads if lead.status == "unsupported"]
-    text = f"No cause found from {clock(case.window.start)} to {clock(case.window.end)}."
-    if case.run:
-        text = _of_run(case)[0].says
-        if case.run.verdict.state == "complete":
+def _describe_no_cause(state: InvestigationState) -> str:
+    healthy = [
+        candidate.node for candidate in state.candidates if candidate.status == "unsupported"
+    ]
+    text = (
+        f"No cause found from {time_of_day(state.window.start)} to {time_of_day(state.window.end)}."
+    )
+    if state.run:
+        text = _run_results(state)[0].summary
+        if state.run.verdict.state == "complete":
             return text
-        if not case.leads:
+        if not state.candidates:
             return f"{text} Its missing work is no node of the graph, so nothing was examined."
         text += " No fault was found in what its missing work depends on."
-    return text + (f" Still active, with no sign of trouble: {', '.join(well)}." if well else "")
+    return text + (
+        f" Still active, with no sign of trouble: {', '.join(healthy)}." if healthy else ""
+    )
 
 
-def _of_run(case: Case) -> list[Fact]:
-    return case.facts[:1] if case.run else []
+def _run_results(state: InvestigationState) -> list[QueryResult]:
+    return state.results[:1] if state.run else []
 
 
-def _evidence(case: Case, cause: Lead) -> list[Fact]:
-    """What speaks for and against it, with the lines that show the errors."""
-    failing = {s.node for fact in cause.support for s in fact.signals if s.sign == "failing"}
-    lines = [f for f in case.facts if f.source == "logs" and f.samples and f.about in failing]
-    lines = [fact for fact in lines if "|" in fact.query]
-    others = [lead.support[0] for lead in case.leads if lead.ranked and lead is not cause]
+def _evidence(state: InvestigationState, cause: Candidate) -> list[QueryResult]:
+    """Returns the results for and against the cause, and the log lines that show its errors."""
+    failing = {s.node for result in cause.support for s in result.signals if s.kind == "failing"}
+    lines = [f for f in state.results if f.source == "logs" and f.samples and f.about in failing]
+    lines = [result for result in lines if "|" in result.query]
+    others = [
+        candidate.support[0]
+        for candidate in state.candidates
+        if candidate.hypothesis and candidate is not cause
+    ]
     order = ("graph", "logs", "metrics", "traces")
-    rest = sorted([*cause.support, *lines], key=lambda fact: order.index(fact.source))
-    return [*_of_run(case), *rest[:1], *cause.against, *others, *rest[1:]]
+    rest = sorted([*cause.support, *lines], key=lambda result: order.index(result.source))
+    return [*_run_results(state), *rest[:1], *cause.against, *others, *rest[1:]]
 
 
-def _next_step(case: Case, cause: Lead) -> str:
-    for fact in case.facts:
-        if fact.source == "documents" and fact.about == cause.node:
-            return f"{' '.join(fact.samples)} ({fact.query})"
-    return _TROUBLES[cause.kind or "failing"][1].format(name_of(cause.node))
+def _next_step(state: InvestigationState, cause: Candidate) -> str:
+    for result in state.results:
+        if result.source == "documents" and result.about == cause.node:
+            return f"{' '.join(result.samples)} ({result.query})"
+    return _FAULT_WORDING[cause.kind or "failing"][1].format(name_of(cause.node))
 
 
-def _note_gaps(case: Case, cause: Lead | None) -> None:
-    for name in sorted(case.sources.backends.partial):
-        case.leave_open(f"{name.title()} answered only in part, so its figures may be too low.")
-    if case.is_plain:
+def _add_caveats(state: InvestigationState, cause: Candidate | None) -> None:
+    for name in sorted(state.sources.backends.partial):
+        state.add_open_question(
+            f"{name.title()} answered only in part, so its numbers may be too low."
+        )
+    if state.is_lookup:
         return
-    if not case.inventory.in_graph:
-        case.leave_open("The graph is empty: no spans from that time have reached otelquorum.")
-    if len(signals(case)) < sum(len(fact.signals) for fact in case.facts):
-        case.leave_open("No examined service has new logs, so their shipping may have stopped.")
-    for lead in case.leads:
-        if lead.status == "unexamined":
-            case.leave_open(f"{lead.node} is not ruled out: no source had anything on it.")
-        elif lead.status == "supported" and lead is not cause and not lead.ranked:
-            case.leave_open(f"There are also signs that {_trouble(lead)}.")
-    if cause and not case.subjects:
-        case.leave_open("No known node was named, so this is about the whole system.")
+    if not state.inventory.in_graph:
+        state.add_open_question(
+            "The graph is empty: no spans from that time have reached otelquorum."
+        )
+    if len(signals(state)) < sum(len(result.signals) for result in state.results):
+        state.add_open_question(
+            "No examined service has new logs, so their shipping may have stopped."
+        )
+    for candidate in state.candidates:
+        if candidate.status == "unexamined":
+            state.add_open_question(
+                f"{candidate.node} is not ruled out: no source had anything on it."
+            )
+        elif (
+            candidate.status == "supported" and candidate is not cause and not candidate.hypothesis
+        ):
+            state.add_open_question(f"There are also signs that {_describe_fault(candidate)}.")
+    if cause and not state.subjects:
+        state.add_open_question("No known node was named, so this is about the whole system.")
     if cause and cause.against:
-        case.leave_open(
+        state.add_open_question(
             f"{cause.node} shows signs of life: it may be stuck, or only lose its spans."
         )
-    if cause and len({fact.source for fact in cause.support}) == 1:
-        advice = "" if case.sources.backends.servers else " Set loki, mimir or tempo for more."
-        case.leave_open(f"This rests on one source: {cause.support[0].source}.{advice}")
+    if cause and len({result.source for result in cause.support}) == 1:
+        advice = "" if state.sources.backends.servers else " Set loki, mimir or tempo for more."
+        state.add_open_question(f"This rests on one source: {cause.support[0].source}.{advice}")
 
 
-def _fact(number: int, fact: Fact) -> FactView:
+def _fact_view(number: int, result: QueryResult) -> FactView:
     return FactView(
         id=number,
-        source=fact.source,
-        says=fact.says,
-        query=fact.query,
-        link=fact.link,
-        rows=[RowView(labels=row.labels, value=row.value) for row in fact.rows[:_MOST_ROWS]],
-        samples=fact.samples,
-        chosen_by="model" if fact.by_model else "code",
+        source=result.source,
+        says=result.summary,
+        query=result.query,
+        link=result.link,
+        rows=[RowView(labels=row.labels, value=row.value) for row in result.rows[:_MAX_ROWS]],
+        samples=result.samples,
+        chosen_by="model" if result.by_model else "code",
     )

@@ -1,4 +1,4 @@
-"""An investigation as the API gives it and the database keeps it."""
+"""The report of an investigation, as the API returns it and the database stores it."""
 
 from typing import Literal
 
@@ -9,11 +9,15 @@ from otelquorum.investigate.state import Status
 
 
 class RowView(BaseModel):
+    """One labelled value of a query result."""
+
     labels: dict[str, str]
     value: float
 
 
 class FactView(BaseModel):
+    """One query and its result."""
+
     id: int
     source: Source
     says: str
@@ -24,7 +28,9 @@ class FactView(BaseModel):
     chosen_by: Literal["code", "model"]
 
 
-class LeadView(BaseModel):
+class CandidateView(BaseModel):
+    """A possible cause. `support` and `against` hold ids of facts."""
+
     node: str
     kind: str | None
     status: Status
@@ -35,6 +41,8 @@ class LeadView(BaseModel):
 
 
 class Summary(BaseModel):
+    """The fields that a list of investigations shows."""
+
     id: str
     state: Literal["running", "done", "failed"] = "running"
     question: str
@@ -46,13 +54,15 @@ class Summary(BaseModel):
 
 
 class Report(Summary):
+    """A whole investigation: its progress while it runs, and then its answer and evidence."""
+
     start: str
     end: str
     answer: str = ""
-    answer_in_english: str | None = None  # code's own words, if a model translated them
+    answer_in_english: str | None = None  # set if a model translated `answer`
     next_step: str | None = None
-    hypotheses: list[LeadView] = Field(default_factory=list)
-    evidence: list[int] = Field(default_factory=list)  # the facts on which the answer rests
+    hypotheses: list[CandidateView] = Field(default_factory=list)
+    evidence: list[int] = Field(default_factory=list)  # ids of the facts behind the answer
     facts: list[FactView] = Field(default_factory=list)
     open: list[str] = Field(default_factory=list)
     progress: list[str] = Field(default_factory=list)
@@ -60,9 +70,11 @@ class Report(Summary):
     team: str | None = None
     model_calls: int = 0
     link: str
-    text: str = ""  # all of it, to paste into a chat
+    text: str = ""  # the whole report, to paste into a chat
 
 
 class ReportPage(BaseModel):
+    """One page of investigations, newest first."""
+
     investigations: list[Summary]
     next: str | None

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from otelquorum.common.sanitize import plain
-from otelquorum.investigate.report.model import FactView, LeadView, Report
+from otelquorum.investigate.report.model import CandidateView, FactView, Report
 
 _SAMPLES = {"graph": 8, "documents": 0}
-_USUAL_SAMPLES, _SAMPLES_IF_ASKED_FOR = 2, 10
+_DEFAULT_SAMPLES = 2
+_SAMPLES_IF_ASKED_FOR = 10
 
 
 def as_text(report: Report) -> str:
@@ -21,12 +22,20 @@ def _lines(report: Report) -> Iterator[str]:
         yield from ("", f"Next step: {report.next_step}")
     if report.evidence:
         yield from ("", "Evidence")
-    most = _USUAL_SAMPLES if report.rounds else _SAMPLES_IF_ASKED_FOR
+    limit = _DEFAULT_SAMPLES if report.rounds else _SAMPLES_IF_ASKED_FOR
     for number, key in enumerate(report.evidence, 1):
-        yield from _fact(number, report.facts[key - 1], most)
-    rivals = [lead for lead in report.hypotheses if lead.status in ("symptom", "unsupported")]
-    if rivals and report.cause:
-        yield from ("", "Also considered", *(f"- {_rival(lead)}" for lead in rivals))
+        yield from _fact(number, report.facts[key - 1], limit)
+    alternatives = [
+        candidate
+        for candidate in report.hypotheses
+        if candidate.status in ("symptom", "unsupported")
+    ]
+    if alternatives and report.cause:
+        yield from (
+            "",
+            "Also considered",
+            *(f"- {_alternative(candidate)}" for candidate in alternatives),
+        )
     if report.open:
         yield from ("", "Open", *(f"- {each}" for each in report.open))
     confidence = f"Confidence {report.confidence:.2f}, " if report.confidence else ""
@@ -34,14 +43,16 @@ def _lines(report: Report) -> Iterator[str]:
     yield from ("", f"{confidence}{calls}. {report.link}")
 
 
-def _fact(number: int, fact: FactView, most: int) -> Iterator[str]:
+def _fact(number: int, fact: FactView, limit: int) -> Iterator[str]:
     yield f"{number}. [{fact.source}] {fact.says}"
-    yield from (f"     {line}" for line in fact.samples[: _SAMPLES.get(fact.source, most)])
+    yield from (f"     {line}" for line in fact.samples[: _SAMPLES.get(fact.source, limit)])
     if fact.link:
         yield from (f"   query: {query}" for query in fact.query.splitlines())
         yield f"   {fact.link}"
 
 
-def _rival(lead: LeadView) -> str:
-    why = f"a symptom of {lead.explained_by}" if lead.explained_by else "no sign of trouble"
-    return f"{lead.node}: {why}"
+def _alternative(candidate: CandidateView) -> str:
+    why = (
+        f"a symptom of {candidate.explained_by}" if candidate.explained_by else "no sign of trouble"
+    )
+    return f"{candidate.node}: {why}"

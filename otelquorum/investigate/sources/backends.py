@@ -13,30 +13,35 @@ from otelquorum.investigate.evidence import Period, Row
 from otelquorum.outbound.http_client import HttpClient, RequestFailed
 from otelquorum.settings.investigate import Backend, InvestigateSettings
 
-_AT_ONCE = 4
-_MOST_BYTES = 8 * 2**20
+_MAX_CONCURRENT_REQUESTS = 4
+_MAX_BYTES = 8 * 2**20
 _KINDS = {"loki": "loki", "tempo": "tempo", "mimir": "prometheus"}  # as Grafana calls them
 # What reading a reply of another shape raises.
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
-class Unknown(Exception):
-    """A backend gave no answer, which is not the same as an empty one."""
+class BackendUnavailable(Exception):
+    """A backend gave no usable reply. This is different from an empty result."""
 
 
 class Server:
+    """The HTTP client of one configured backend, shared by all investigations."""
+
     def __init__(self, name: str, settings: Backend, grafana: Backend | None) -> None:
         self.name, self.url = name, settings.url.get_secret_value()
-        self._client = HttpClient(name, settings, _AT_ONCE, settings.timeout / SECOND)
+        self._client = HttpClient(
+            name, settings, _MAX_CONCURRENT_REQUESTS, settings.timeout / SECOND
+        )
         self._headers = {"X-Scope-OrgID": settings.tenant} if settings.tenant else {}
         self._datasource = settings.datasource
         self._grafana = grafana.url.get_secret_value() if grafana else None
-        self.turns = asyncio.Semaphore(_AT_ONCE)
+        self.slots = asyncio.Semaphore(_MAX_CONCURRENT_REQUESTS)
 
     async def get(self, path: str) -> Any:
-        return from_json(await self._client.get(path, self._headers, _MOST_BYTES))
+        return from_json(await self._client.get(path, self._headers, _MAX_BYTES))
 
     def explore(self, query: str, period: Period) -> str | None:
+        """Returns a link to the query in Grafana's Explore, if Grafana is configured."""
         if not (self._grafana and self._datasource):
             return None
         source = {"type": _KINDS[self.name], "uid": self._datasource}
@@ -59,32 +64,33 @@ def servers(settings: InvestigateSettings) -> dict[str, Server]:
 
 
 class Backends:
-    """One investigation's use of the servers. One that fails to answer is not asked again."""
+    """One investigation's access to the servers. A server that is down is not asked again."""
 
     def __init__(self, servers: dict[str, Server]) -> None:
         self.servers = servers
-        self.partial: set[str] = set()  # those that left out some of what they hold
+        self.partial: set[str] = set()  # backends that returned incomplete results
         self._down: dict[str, str] = {}
 
     def has(self, name: str) -> bool:
         return name in self.servers and name not in self._down
 
     async def get(self, name: str, path: str, **fields: object) -> Any:
-        async with self.servers[name].turns:
+        async with self.servers[name].slots:
             if name in self._down:
-                raise Unknown(self._down[name])
+                raise BackendUnavailable(self._down[name])
             try:
                 reply = await self.servers[name].get(f"{path}?{urlencode(fields)}")
             except RequestFailed as error:
                 why = f"{name.title()} gave no answer ({error}), so what it holds is unknown."
                 if error.status in (None, 401, 403, 502, 503, 504):
                     why = self._down.setdefault(name, why)
-                raise Unknown(why) from None
+                raise BackendUnavailable(why) from None
         if _is_partial(reply):
             self.partial.add(name)
         return reply
 
     async def vector(self, name: str, query: str, at: int) -> list[Row]:
+        """Runs an instant query on Loki or Mimir, and returns its series, largest first."""
         path, time = _instant(name, at)
         data = (await self.get(name, path, query=query, time=time))["data"]
         is_scalar = data["resultType"] == "scalar"
@@ -98,14 +104,15 @@ class Backends:
         return self.link(name, query, shown, path, query=query, time=time)
 
     def link(self, name: str, text: str, period: Period, path: str, /, **fields: object) -> str:
-        """To Grafana's Explore if it can show the query, and otherwise to the request itself."""
+        """Returns a link to Grafana's Explore if possible, and otherwise to the API request."""
         server = self.servers[name]
         return server.explore(text, period) or f"{server.url}{path}?{urlencode(fields)}"
 
 
 def _is_partial(reply: Any) -> bool:
-    """Loki, Mimir and Thanos warn of a store that they could not read. Tempo has a status, and
-    counts the jobs of a search, which it ends early only when it has found enough."""
+    """Returns whether the backend left out data. Loki, Mimir and Thanos warn about a store that
+    they could not read. Tempo sets a status, and counts a search's jobs; it stops early on purpose
+    only when it has found enough traces."""
     if not isinstance(reply, dict):
         return False
     jobs = reply.get("metrics") or {}

@@ -1,4 +1,4 @@
-"""The panels of Grafana's dashboards whose queries can be run as they stand."""
+"""Finds the Grafana panels whose queries can run without user input."""
 
 import asyncio
 import re
@@ -6,52 +6,55 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from otelquorum.investigate.sources.backends import Backends, Unknown
+from otelquorum.investigate.sources.backends import Backends, BackendUnavailable
 from otelquorum.investigate.sources.inventory import PanelQueries, closest
 
-PAGE, _MOST_PAGES, MOST_DASHBOARDS = 1000, 5, 20
-_MOST_QUERIES = 4
+PAGE = 1000
+_MAX_PAGES = 5
+MAX_DASHBOARDS = 20
+_MAX_QUERIES = 4
 INTERVAL = re.compile(r"\$\{?__(?:rate_interval|interval|range|auto)\b\}?")
 _MATCHES_A_VARIABLE = re.compile(r"""(?<=\w)\s*=~?\s*(["'`])\$\{?\w+(?::\w+)?\}?\1""")
 
 
 async def panels(backends: Backends, question: str) -> dict[str, PanelQueries]:
-    """By title, from the dashboards whose own titles are closest to the question."""
+    """Returns panels by title, from the dashboards whose titles are closest to the question."""
     titles: dict[str, str] = {}
-    for page in range(1, _MOST_PAGES + 1):
+    for page in range(1, _MAX_PAGES + 1):
         found = await backends.get("grafana", "/api/search", type="dash-db", limit=PAGE, page=page)
         titles |= {f"{each['title']} {each['uid']}": quote(each["uid"], safe="") for each in found}
         if len(found) < PAGE:
             break
-    uids = [titles[title] for title in closest(question, titles)[:MOST_DASHBOARDS]]
-    boards = await asyncio.gather(*(_board(backends, uid) for uid in uids))
+    uids = [titles[title] for title in closest(question, titles)[:MAX_DASHBOARDS]]
+    dashboards = await asyncio.gather(*(_dashboard(backends, uid) for uid in uids))
     known: dict[str, PanelQueries] = {}
-    for uid, board in zip(uids, boards, strict=True):
-        for each in _flattened(board):
+    for uid, dashboard in zip(uids, dashboards, strict=True):
+        for each in _flattened(dashboard):
             view = f"viewPanel={int(each['id'])}" if each.get("id") else ""
             link = f"{backends.servers['grafana'].url}/d/{uid}?{view}"
             if (title := each.get("title")) and (panel := _runnable(each, link)):
-                known[f"{title} ({board['title']})" if title in known else title] = panel
+                known[f"{title} ({dashboard['title']})" if title in known else title] = panel
     return known
 
 
-async def _board(backends: Backends, uid: str) -> Any:
+async def _dashboard(backends: Backends, uid: str) -> Any:
     try:
         return (await backends.get("grafana", f"/api/dashboards/uid/{uid}"))["dashboard"]
-    except Unknown:
+    except BackendUnavailable:
         if backends.has("grafana"):  # deleted since the search
             return {}
         raise
 
 
-def _flattened(holder: Any) -> Iterator[Any]:
-    for panel in holder.get("panels") or ():
+def _flattened(container: Any) -> Iterator[Any]:
+    for panel in container.get("panels") or ():
         yield panel
         yield from _flattened(panel)
 
 
 def _runnable(panel: Any, link: str) -> PanelQueries | None:
-    """A label's variable stands for all of its values. Any other variable rules a query out."""
+    """Returns the panel's queries. A variable in a label matcher becomes a match-all, and a query
+    with any other variable is skipped."""
     shown = [t for t in panel.get("targets") or () if t.get("expr") and not t.get("hide")]
     if not shown:
         return None
@@ -59,11 +62,12 @@ def _runnable(panel: Any, link: str) -> PanelQueries | None:
     written = [each["expr"] for each in shown if _backend(each, panel) == backend]
     queries = [_MATCHES_A_VARIABLE.sub('=~".+"', each) for each in written]
     queries = [each for each in queries if not re.search(r"\$[{a-zA-Z_]", INTERVAL.sub("", each))]
-    return PanelQueries(backend, tuple(queries[:_MOST_QUERIES]), link) if queries else None
+    return PanelQueries(backend, tuple(queries[:_MAX_QUERIES]), link) if queries else None
 
 
 def _backend(target: Any, panel: Any) -> str:
-    """Older dashboards give a data source's name, and newer ones its type."""
+    """Returns the backend of a query. Older dashboards store a data source by name, and newer ones
+    by type."""
     source = target.get("datasource") or panel.get("datasource")
     kind = source.get("type") if isinstance(source, dict) else source
     return "loki" if "loki" in str(kind).lower() else "mimir"

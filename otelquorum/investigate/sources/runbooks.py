@@ -1,4 +1,5 @@
-"""Markdown files, as sections and as chains such as `gateway -> normalizer -> store`."""
+"""Reads runbooks into sections, and finds dependency chains such as `gateway -> normalizer ->
+store` in them."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,18 +9,19 @@ from pathlib import Path
 from otelquorum.common.sanitize import plain
 from otelquorum.investigate.sources.inventory import Section
 
-MOST_FILES, MOST_BYTES = 500, 256 * 1024
+MAX_FILES = 500
+MAX_BYTES = 256 * 1024
 _ARROW = re.compile(r"-+>|→")
-_LONGEST_CHAIN = 1000
+_MAX_CHAIN_LENGTH = 1000
 
 
 def read(folder: Path) -> dict[str, Section]:
-    """By `FILE#Heading`."""
+    """Returns the sections of all runbooks in the folder, keyed by `FILE#Heading`."""
     sections: dict[str, Section] = {}
     files = (p for p in folder.rglob("*") if p.suffix.lower() in (".md", ".txt") and p.is_file())
-    for path in sorted(islice(files, MOST_FILES)):
+    for path in sorted(islice(files, MAX_FILES)):
         with path.open("rb") as file:
-            text = file.read(MOST_BYTES).decode("utf-8-sig", errors="replace")
+            text = file.read(MAX_BYTES).decode("utf-8-sig", errors="replace")
         for section in _sections(text, path.stem):
             key = plain(f"{path.relative_to(folder).as_posix()}#{section.heading}")
             sections.setdefault(key, section)
@@ -44,6 +46,6 @@ def _sections(text: str, heading: str) -> Iterator[Section]:
 def chains(sections: Iterable[Section]) -> Iterator[list[str]]:
     for section in sections:
         for line in section.text.splitlines():
-            names = [name.strip(" \t`*-.;") for name in _ARROW.split(line[:_LONGEST_CHAIN])]
+            names = [name.strip(" \t`*-.;") for name in _ARROW.split(line[:_MAX_CHAIN_LENGTH])]
             if len(names) > 1 and all(names):
                 yield names

@@ -1,56 +1,66 @@
-"""One investigator for each lead, side by side, and then one round of rebuttal."""
+"""Team mode: examines all supported candidates in parallel, then separates causes from symptoms."""
 
 import asyncio
 
-from otelquorum.investigate.state import Case, Lead
+from otelquorum.investigate.state import Candidate, InvestigationState
 from otelquorum.investigate.steps.execute import execute
-from otelquorum.investigate.steps.plan import advised, scrutiny
-from otelquorum.investigate.steps.score import nearest_heard, signals, weigh
+from otelquorum.investigate.steps.plan import detailed_queries, model_queries
+from otelquorum.investigate.steps.score import nearest_with_signals, score_candidates, signals
 
 
-def silent_chain(case: Case) -> list[str]:
-    heard = signals(case)
-    silent = [lead.node for lead in _standing(case) if lead.kind == "silent" and not lead.ranked]
+def silent_chain(state: InvestigationState) -> list[str]:
+    """Returns the silent candidates that feed one another, other than those the graph ranked."""
+    sourced = signals(state)
+    silent = [
+        candidate.node
+        for candidate in _supported(state)
+        if candidate.kind == "silent" and not candidate.hypothesis
+    ]
     links = [
         (feeder, node)
         for node in silent
-        for feeder in nearest_heard(case, node, heard, upstream=True)
+        for feeder in nearest_with_signals(state, node, sourced, upstream=True)
         if feeder in silent
     ]
     return list(dict.fromkeys(node for link in links for node in link))
 
 
-async def convene(case: Case) -> None:
-    async def investigator(lead: Lead) -> None:
-        await execute(case, [*scrutiny(case, lead), *await advised(case, lead)])
+async def examine_all(state: InvestigationState) -> None:
+    async def examine(candidate: Candidate) -> None:
+        await execute(
+            state, [*detailed_queries(state, candidate), *await model_queries(state, candidate)]
+        )
 
-    await asyncio.gather(*map(investigator, _standing(case)))
-    weigh(case)
-    rebut(case)
+    await asyncio.gather(*map(examine, _supported(state)))
+    score_candidates(state)
+    fold_symptoms(state)
 
 
-def rebut(case: Case) -> None:
-    """Silence travels downstream, and errors and latency travel back to callers. A lead falls if
-    a rival accounts for it in that way. Separate faults both stand."""
-    heard, standing = signals(case), {lead.node: lead for lead in _standing(case)}
-    for lead in standing.values():
-        if lead.ranked:
+def fold_symptoms(state: InvestigationState) -> None:
+    """Marks a candidate as a symptom if another explains it. Silence spreads downstream; errors and
+    latency spread to callers. Unrelated faults both remain causes."""
+    sourced, supported = (
+        signals(state),
+        {candidate.node: candidate for candidate in _supported(state)},
+    )
+    for candidate in supported.values():
+        if candidate.hypothesis:
             continue
-        is_silent = lead.kind == "silent"
-        for node in nearest_heard(case, lead.node, heard, upstream=is_silent):
-            rival = standing.get(node)
-            is_able = rival and (rival.kind == "silent" or not is_silent)
-            if is_able and lead.node not in _explainers(standing, node):
-                lead.explained_by = node
-                case.tell(f"Rebuttal: {node} accounts for {lead.node}")
+        is_silent = candidate.kind == "silent"
+        for node in nearest_with_signals(state, candidate.node, sourced, upstream=is_silent):
+            other = supported.get(node)
+            can_explain = other and (other.kind == "silent" or not is_silent)
+            if can_explain and candidate.node not in _explainers(supported, node):
+                candidate.explained_by = node
+                state.report_progress(f"Rebuttal: {node} accounts for {candidate.node}")
                 break
-    weigh(case)
+    score_candidates(state)
 
 
-def _explainers(leads: dict[str, Lead], node: str | None) -> list[str]:
-    """So that the leads of a cycle do not all explain each other away."""
-    return [node, *_explainers(leads, leads[node].explained_by)] if node else []
+def _explainers(candidates: dict[str, Candidate], node: str | None) -> list[str]:
+    """Returns the chain of candidates that explain the node, so that a cycle keeps one cause."""
+    return [node, *_explainers(candidates, candidates[node].explained_by)] if node else []
 
 
-def _standing(case: Case) -> list[Lead]:
-    return [lead for lead in case.leads if lead.status == "supported"]
+def _supported(state: InvestigationState) -> list[Candidate]:
+    return [candidate for candidate in state.candidates if candidate.status == "supported"]

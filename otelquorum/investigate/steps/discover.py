@@ -1,4 +1,4 @@
-"""Finds what there is to ask about. No model takes part."""
+"""Step 1: lists the nodes, services, metrics, panels and runbooks that can be queried."""
 
 import asyncio
 import re
@@ -8,26 +8,26 @@ from itertools import pairwise
 from otelquorum.common.times import DAY, HOUR, SECOND
 from otelquorum.graph.query import BASELINE
 from otelquorum.investigate.sources import dashboards, runbooks
-from otelquorum.investigate.state import Case
+from otelquorum.investigate.state import InvestigationState
 from otelquorum.investigate.tools.metrics import EDGE_METRIC
 from otelquorum.store.snapshot import Snapshot
 
-_MOST_NAMES = 5000
+_MAX_NAMES = 5000
 _METRIC_NAME = re.compile("[a-zA-Z_:][a-zA-Z0-9_:]*")
 
 
-async def discover(case: Case) -> None:
+async def discover(state: InvestigationState) -> None:
     finders = {"loki": _in_loki, "tempo": _in_tempo, "mimir": _in_mimir, "grafana": _in_grafana}
 
-    async def find(backend: str, finder: Callable[[Case], Awaitable[None]]) -> None:
-        if case.sources.backends.has(backend):
-            with case.asking(backend):
-                await finder(case)
+    async def find(backend: str, finder: Callable[[InvestigationState], Awaitable[None]]) -> None:
+        if state.sources.backends.has(backend):
+            with state.backend_errors(backend):
+                await finder(state)
 
-    await case.sources.reader.read(lambda stored: _in_database(case, stored))
-    await _in_graph(case)  # afterwards, so that it has every node that was ranked
-    await asyncio.gather(_in_runbooks(case), *(find(*each) for each in finders.items()))
-    found = case.inventory
+    await state.sources.reader.read(lambda stored: _in_database(state, stored))
+    await _in_graph(state)  # afterwards, so that it has every node that was ranked
+    await asyncio.gather(_in_runbooks(state), *(find(*each) for each in finders.items()))
+    found = state.inventory
     found.add_services([*found.trace_services, *found.log_services])
     for chain in runbooks.chains(found.sections.values()):
         if sum(found.node(name) is not None for name in chain) >= 2:  # else it is a menu's path
@@ -41,62 +41,62 @@ async def discover(case: Case) -> None:
         "runbook sections": found.sections,
     }
     listing = ", ".join(f"{name} {len(each):,}" for name, each in counts.items() if each)
-    case.tell(f"Discovered: {listing or 'nothing'}")
+    state.report_progress(f"Discovered: {listing or 'nothing'}")
 
 
-def _in_database(case: Case, stored: Snapshot) -> None:
-    graph_queries, window, found = case.sources.graph_queries, case.window, case.inventory
-    diagnosis = graph_queries.diagnose(stored.graph, window.start, window.end, now=case.now)
-    case.ranked = diagnosis.hypotheses
+def _in_database(state: InvestigationState, stored: Snapshot) -> None:
+    graph_queries, window, found = state.sources.graph_queries, state.window, state.inventory
+    diagnosis = graph_queries.diagnose(stored.graph, window.start, window.end, now=state.now)
+    state.hypotheses = diagnosis.hypotheses
     counts = stored.run_counts.by_state(
         window.start - BASELINE, window.end, window.length + BASELINE
     )
     found.workflows = sorted({workflow for _, workflow, _, _ in counts if workflow})
 
 
-async def _in_graph(case: Case) -> None:
-    picture, found = await case.picture(case.window), case.inventory
-    found.add_nodes(node.id for node in sorted(picture.nodes, key=lambda node: -node.requests))
+async def _in_graph(state: InvestigationState) -> None:
+    snapshot, found = await state.graph_snapshot(state.window), state.inventory
+    found.add_nodes(node.id for node in sorted(snapshot.nodes, key=lambda node: -node.requests))
     found.in_graph = set(found.nodes)
-    found.add_edges((edge.source, edge.target) for edge in picture.edges)
+    found.add_edges((edge.source, edge.target) for edge in snapshot.edges)
 
 
-def _seconds(case: Case, back: int = BASELINE) -> dict[str, int]:
-    return {"start": (case.window.start - back) // SECOND, "end": case.window.end // SECOND + 1}
+def _seconds(state: InvestigationState, back: int = BASELINE) -> dict[str, int]:
+    return {"start": (state.window.start - back) // SECOND, "end": state.window.end // SECOND + 1}
 
 
 def _names(values: list[str] | None) -> list[str]:
-    return [each for each in (values or [])[:_MOST_NAMES] if each and each.isprintable()]
+    return [each for each in (values or [])[:_MAX_NAMES] if each and each.isprintable()]
 
 
-async def _in_loki(case: Case) -> None:
-    assert case.sources.settings.loki
-    label = case.sources.settings.loki.service_label
+async def _in_loki(state: InvestigationState) -> None:
+    assert state.sources.settings.loki
+    label = state.sources.settings.loki.service_label
     path = f"/loki/api/v1/label/{label}/values"
-    reply = await case.sources.backends.get("loki", path, **_seconds(case, DAY + HOUR))
-    case.inventory.log_services = _names(reply.get("data"))
-    if not case.inventory.log_services:
-        case.leave_open(f"Loki has no logs with the label {label} from that time.")
+    reply = await state.sources.backends.get("loki", path, **_seconds(state, DAY + HOUR))
+    state.inventory.log_services = _names(reply.get("data"))
+    if not state.inventory.log_services:
+        state.add_open_question(f"Loki has no logs with the label {label} from that time.")
 
 
-async def _in_tempo(case: Case) -> None:
+async def _in_tempo(state: InvestigationState) -> None:
     path = "/api/v2/search/tag/resource.service.name/values"
-    reply = await case.sources.backends.get("tempo", path, **_seconds(case), limit=_MOST_NAMES)
-    case.inventory.trace_services = _names([v.get("value") for v in reply.get("tagValues", ())])
-    if not case.inventory.trace_services:
-        case.leave_open("Tempo has no traces from that time.")
+    reply = await state.sources.backends.get("tempo", path, **_seconds(state), limit=_MAX_NAMES)
+    state.inventory.trace_services = _names([v.get("value") for v in reply.get("tagValues", ())])
+    if not state.inventory.trace_services:
+        state.add_open_question("Tempo has no traces from that time.")
 
 
-async def _in_mimir(case: Case) -> None:
-    assert case.sources.settings.mimir
-    backends, found = case.sources.backends, case.inventory
+async def _in_mimir(state: InvestigationState) -> None:
+    assert state.sources.settings.mimir
+    backends, found = state.sources.backends, state.inventory
 
     async def values(label: str, **more: str) -> list[str]:
         path = f"/api/v1/label/{label}/values"
-        return _names((await backends.get("mimir", path, **_seconds(case), **more))["data"])
+        return _names((await backends.get("mimir", path, **_seconds(state), **more))["data"])
 
     names = [name for name in await values("__name__") if _METRIC_NAME.fullmatch(name)]
-    found.metric_services = await values(case.sources.settings.mimir.service_label)
+    found.metric_services = await values(state.sources.settings.mimir.service_label)
     edges = {"match[]": f"{EDGE_METRIC}_total"}
     found.clients, found.servers = await values("client", **edges), await values("server", **edges)
     found.metrics = types_of(names, {})
@@ -105,11 +105,12 @@ async def _in_mimir(case: Case) -> None:
         names, {name: each[0]["type"] for name, each in declared.items() if each}
     )
     if not names:
-        case.leave_open("Mimir has no metrics from that time.")
+        state.add_open_question("Mimir has no metrics from that time.")
 
 
 def types_of(names: list[str], declared: dict[str, str]) -> dict[str, str]:
-    """Remote write often brings no types, so a name's ending stands in."""
+    """Returns each metric's type. Remote write often carries no metadata, so the name's suffix is
+    the fallback."""
     histograms = {name.removesuffix("_bucket") for name in names if name.endswith("_bucket")}
     types = dict.fromkeys(sorted(histograms), "histogram")
     for name in names:
@@ -120,15 +121,15 @@ def types_of(names: list[str], declared: dict[str, str]) -> dict[str, str]:
     return types
 
 
-async def _in_grafana(case: Case) -> None:
-    backends = case.sources.backends
-    panels = await dashboards.panels(backends, case.asked.text)
-    case.inventory.panels = {t: p for t, p in panels.items() if p.backend in backends.servers}
+async def _in_grafana(state: InvestigationState) -> None:
+    backends = state.sources.backends
+    panels = await dashboards.panels(backends, state.asked.text)
+    state.inventory.panels = {t: p for t, p in panels.items() if p.backend in backends.servers}
 
 
-async def _in_runbooks(case: Case) -> None:
-    if folder := case.sources.settings.runbooks:
+async def _in_runbooks(state: InvestigationState) -> None:
+    if folder := state.sources.settings.runbooks:
         try:
-            case.inventory.sections = await asyncio.to_thread(runbooks.read, folder)
+            state.inventory.sections = await asyncio.to_thread(runbooks.read, folder)
         except OSError as error:
-            case.leave_open(f"The runbooks could not be read: {error.strerror}.")
+            state.add_open_question(f"The runbooks could not be read: {error.strerror}.")

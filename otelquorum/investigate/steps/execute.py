@@ -1,35 +1,39 @@
-"""Makes the checks, side by side, and keeps what they found. No model takes part."""
+"""Step 5: runs the queries concurrently, and records their results."""
 
 import asyncio
 from collections.abc import Iterable
 
-from otelquorum.investigate.evidence import Fact
-from otelquorum.investigate.state import Case
-from otelquorum.investigate.steps.plan import Check
+from otelquorum.investigate.evidence import QueryResult
+from otelquorum.investigate.state import InvestigationState
+from otelquorum.investigate.steps.plan import Query
 
-_LONG_AGO = 0.6  # a difference from an hour or a day ago may be only the time of day
+_OLD_BASELINE_FACTOR = 0.6  # a difference from an hour or a day ago may be only the time of day
 
 
-async def execute(case: Case, checks: Iterable[Check]) -> list[Fact]:
+async def execute(state: InvestigationState, queries: Iterable[Query]) -> list[QueryResult]:
     new = []
-    for check in checks:
-        key = check.tool, check.period, check.before
-        # Whoever chose it, this is the gate: only discovered names reach a backend.
-        if key not in case.made and check.tool.is_valid(case):
-            case.made.add(key)
-            new.append(check)
-    facts = [fact for fact in await asyncio.gather(*(_make(case, c) for c in new)) if fact]
-    case.facts += facts
-    return facts
+    for query in queries:
+        key = query.tool, query.period, query.before
+        # Only discovered names may reach a backend, whether code or the model chose them.
+        if key not in state.executed and query.tool.is_valid(state):
+            state.executed.add(key)
+            new.append(query)
+    results = [
+        result for result in await asyncio.gather(*(_run_query(state, c) for c in new)) if result
+    ]
+    state.results += results
+    return results
 
 
-async def _make(case: Case, check: Check) -> Fact | None:
-    fact = None
-    with case.asking(check.tool.backend):
-        fact = await check.tool.run(case, check.period, check.before)
-        fact.about, fact.by_model = check.about, check.by_model
-        if check.tool.backend in case.sources.backends.partial:
-            fact.signals = []
-        if check.before and check.before.end < case.window.start and not case.ranked:
-            fact.signals = [s._replace(weight=s.weight * _LONG_AGO) for s in fact.signals]
-    return fact
+async def _run_query(state: InvestigationState, query: Query) -> QueryResult | None:
+    result = None
+    with state.backend_errors(query.tool.backend):
+        result = await query.tool.run(state, query.period, query.before)
+        result.about, result.by_model = query.about, query.by_model
+        if query.tool.backend in state.sources.backends.partial:
+            result.signals = []
+        if query.before and query.before.end < state.window.start and not state.hypotheses:
+            result.signals = [
+                s._replace(weight=s.weight * _OLD_BASELINE_FACTOR) for s in result.signals
+            ]
+    return result

@@ -1,4 +1,4 @@
-"""Which checks to make next. Code's own are always made, and a model's are added to them."""
+"""Step 4: chooses the queries to run. Code's queries always run, and the model may add one."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,20 +6,24 @@ from typing import NamedTuple
 from otelquorum.common.times import DAY, HOUR, MINUTE, SECOND
 from otelquorum.graph.series.measures import name_of
 from otelquorum.investigate.evidence import Period
-from otelquorum.investigate.llm.tool_selection import consult
+from otelquorum.investigate.llm.tool_selection import select_tool
 from otelquorum.investigate.question.parse import words
-from otelquorum.investigate.question.router import Reading
-from otelquorum.investigate.state import Case, Lead
+from otelquorum.investigate.question.router import KeywordRouter
+from otelquorum.investigate.state import Candidate, InvestigationState
 from otelquorum.investigate.tools.base import Tool
+from otelquorum.investigate.tools.documents import Panel, Runbook
 from otelquorum.investigate.tools.internal import Traffic
 from otelquorum.investigate.tools.logs import Logs
 from otelquorum.investigate.tools.metrics import Metric, Requests
-from otelquorum.investigate.tools.traces import LONG, Traces
-from otelquorum.investigate.tools.written import Panel, Runbook
+from otelquorum.investigate.tools.traces import SLOW_SPAN, Traces
 
 _FURTHER_BACK = {2: HOUR, 3: DAY}  # by round, if no onset is known: the fault may be older
-_ONSET_SLACK, _SHORTEST, _LONGEST = 20 * SECOND, 30 * SECOND, 5 * MINUTE
-_MOST_NEIGHBOURS, _MOST_PANELS, _FACTS_IN_A_BRIEF = 3, 2, 12
+_ONSET_SLACK = 20 * SECOND
+_SHORTEST = 30 * SECOND
+_LONGEST = 5 * MINUTE
+_MAX_NEIGHBOURS = 3
+_MAX_PANELS = 2
+_RESULTS_IN_A_PROMPT = 12
 _DOWN = "down stopped silent crashed unavailable unreachable restart"
 _HEADINGS = {
     "silent": _DOWN,
@@ -31,7 +35,9 @@ _HEADINGS = {
 }
 
 
-class Check(NamedTuple):
+class Query(NamedTuple):
+    """A tool with its values, the period to query, and the baseline period to compare with."""
+
     tool: Tool
     period: Period
     before: Period | None = None
@@ -39,106 +45,113 @@ class Check(NamedTuple):
     by_model: bool = False
 
 
-async def for_plain_question(case: Case) -> list[Check]:
-    advised = await consult(case, case.asked.text)
-    reading = Reading(case)
-    wanted = list(reading.tools())
-    tools = [tool for tool in wanted if tool.is_valid(case)]
-    if not (wanted and wanted[0] in tools) and not advised:
+async def for_lookup(state: InvestigationState) -> list[Query]:
+    chosen = await select_tool(state, state.asked.text)
+    keyword_router = KeywordRouter(state)
+    wanted = list(keyword_router.tools())
+    tools = [tool for tool in wanted if tool.is_valid(state)]
+    if not (wanted and wanted[0] in tools) and not chosen:
         backend = wanted[0].backend if wanted else ""
-        if backend and backend not in case.sources.backends.servers:
-            case.leave_open(f"That is a question for {backend.title()}: set {backend}.url.")
+        if backend and backend not in state.sources.backends.servers:
+            state.add_open_question(f"That is a question for {backend.title()}: set {backend}.url.")
         else:
-            case.leave_open("Nothing that was discovered fits the question.")
-        tools += [reading.traffic()] if backend in ("mimir", "tempo") else []
-    return [Check(tool, case.window, by_model=tool in advised) for tool in (*tools, *advised)]
+            state.add_open_question("Nothing that was discovered fits the question.")
+        tools += [keyword_router.traffic()] if backend in ("mimir", "tempo") else []
+    return [Query(tool, state.window, by_model=tool in chosen) for tool in (*tools, *chosen)]
 
 
-async def choose(case: Case) -> list[Check]:
-    """Round one looks at every lead, and closely at the first. Later rounds look closely at all."""
-    checks = [check for lead in case.leads for check in glance(case, lead)]
-    for lead in case.leads[: 1 if case.round == 1 else None]:
-        checks += scrutiny(case, lead)
-    # The graph and the runs hold nothing that code has not asked for.
-    if case.leads and any(map(case.sources.backends.has, case.sources.backends.servers)):
-        checks += await advised(case, case.best or case.leads[0])
-    return checks
+async def choose(state: InvestigationState) -> list[Query]:
+    """Returns a round's queries. Round one has basic queries for every candidate and detailed ones
+    for the first; later rounds have both for all."""
+    queries = [query for candidate in state.candidates for query in basic_queries(state, candidate)]
+    for candidate in state.candidates[: 1 if state.round == 1 else None]:
+        queries += detailed_queries(state, candidate)
+    # Without a backend, there is no query left for the model to add.
+    if state.candidates and any(map(state.sources.backends.has, state.sources.backends.servers)):
+        queries += await model_queries(state, state.best or state.candidates[0])
+    return queries
 
 
-async def advised(case: Case, lead: Lead) -> list[Check]:
-    known = [fact.says for fact in case.facts if fact.signals][-_FACTS_IN_A_BRIEF:]
-    brief = "\n".join([case.asked.text, f"Is {lead.node} the cause?", *known])
-    periods = _periods(case, lead)
-    return [Check(tool, *periods, by_model=True) for tool in await consult(case, brief)]
+async def model_queries(state: InvestigationState, candidate: Candidate) -> list[Query]:
+    known = [result.summary for result in state.results if result.signals][-_RESULTS_IN_A_PROMPT:]
+    prompt = "\n".join([state.asked.text, f"Is {candidate.node} the cause?", *known])
+    periods = _periods(state, candidate)
+    return [Query(tool, *periods, by_model=True) for tool in await select_tool(state, prompt)]
 
 
-def sweep(case: Case) -> list[Check]:
+def system_wide_queries(state: InvestigationState) -> list[Query]:
+    """Returns queries over all services, for when the graph has no hypothesis."""
     tools = [Logs(), Logs(level="warning"), *map(Requests, ("rate", "failures", "mean"))]
-    return [Check(tool, *_periods(case, None)) for tool in tools]
+    return [Query(tool, *_periods(state, None)) for tool in tools]
 
 
-def glance(case: Case, lead: Lead) -> list[Check]:
-    """Logs and metrics could both say whether it works, so both are asked."""
-    return [Check(t, *_periods(case, lead), lead.node) for t in _vital_signs(case, lead.node)]
+def basic_queries(state: InvestigationState, candidate: Candidate) -> list[Query]:
+    """Returns queries of every source that can say whether the candidate is working."""
+    return [
+        Query(t, *_periods(state, candidate), candidate.node)
+        for t in _health_tools(state, candidate.node)
+    ]
 
 
-def scrutiny(case: Case, lead: Lead) -> list[Check]:
-    found, node = case.inventory, lead.node
-    kind = lead.ranked.kind if lead.ranked else lead.kind
-    recent, before = _periods(case, lead)
-    since = Period(recent.end, recent.end - _onset(case, lead) + MINUTE)
+def detailed_queries(state: InvestigationState, candidate: Candidate) -> list[Query]:
+    """Returns queries of the candidate's neighbours, error lines, traces and panels."""
+    found, node = state.inventory, candidate.node
+    kind = candidate.hypothesis.kind if candidate.hypothesis else candidate.kind
+    recent, before = _periods(state, candidate)
+    since = Period(recent.end, recent.end - _onset(state, candidate) + MINUTE)
     side = found.targets if kind == "bad_requests" else found.feeders
-    neighbours = side.get(node, [])[:_MOST_NEIGHBOURS]
-    checks = [Check(t, recent, before, n) for n in neighbours for t in _vital_signs(case, n)]
+    neighbours = side.get(node, [])[:_MAX_NEIGHBOURS]
+    queries = [Query(t, recent, before, n) for n in neighbours for t in _health_tools(state, n)]
     for each in (node, *neighbours):
-        if service := found.name_among(each, found.log_services):
-            checks.append(Check(Logs("lines", service, "warning"), recent, None, each))
+        if service := found.backend_name(each, found.log_services):
+            queries.append(Query(Logs("lines", service, "warning"), recent, None, each))
             if each == node and kind in (None, "silent", "failing"):
-                checks.append(Check(Logs("lines", service), since, None, node))
+                queries.append(Query(Logs("lines", service), since, None, node))
     if kind in ("slow", "lagging"):
-        checks.append(Check(Traces(node=node, longer_than=LONG), recent, before, node))
+        queries.append(Query(Traces(node=node, longer_than=SLOW_SPAN), recent, before, node))
     elif kind != "silent":
         outcome = "4xx" if kind == "bad_requests" else "failed"
-        checks.append(Check(Traces(node=node, outcome=outcome), recent, before, node))
+        queries.append(Query(Traces(node=node, outcome=outcome), recent, before, node))
     panels = [t for t, p in found.panels.items() if f'{name_of(node)}"' in "".join(p.queries)]
-    return checks + [Check(Panel(title), recent, before, node) for title in panels[:_MOST_PANELS]]
+    return queries + [Query(Panel(title), recent, before, node) for title in panels[:_MAX_PANELS]]
 
 
-def runbook(case: Case, lead: Lead) -> list[Check]:
-    """The section whose heading names its trouble, and it first; or no node, in its own file."""
-    cues, named = set(_HEADINGS.get(lead.kind or "", "").split()), case.inventory.mentioned
+def runbook(state: InvestigationState, candidate: Candidate) -> list[Query]:
+    """Returns the runbook section for the candidate's fault. Its heading must name the fault, and
+    the heading or else the file name must name this node first."""
+    cues, named = set(_HEADINGS.get(candidate.kind or "", "").split()), state.inventory.mentioned
     keys = [
         key
-        for key, section in case.inventory.sections.items()
+        for key, section in state.inventory.sections.items()
         if cues & set(words(section.heading))
-        and (named(section.heading) or named(key))[:1] == [lead.node]
+        and (named(section.heading) or named(key))[:1] == [candidate.node]
     ]
-    return [Check(Runbook(key), case.window, None, lead.node) for key in keys[:1]]
+    return [Query(Runbook(key), state.window, None, candidate.node) for key in keys[:1]]
 
 
-def _vital_signs(case: Case, node: str) -> Iterator[Tool]:
-    found = case.inventory
+def _health_tools(state: InvestigationState, node: str) -> Iterator[Tool]:
+    found = state.inventory
     yield Traffic(node)
-    if service := found.name_among(node, found.log_services):
+    if service := found.backend_name(node, found.log_services):
         yield from (Logs(service=service), Logs(service=service, level="warning"))
-    if server := found.name_among(node, found.servers):
+    if server := found.backend_name(node, found.servers):
         yield from (Requests(measure, server=server) for measure in ("rate", "failures", "mean"))
-    if job := found.name_among(node, found.metric_services):
+    if job := found.backend_name(node, found.metric_services):
         yield Metric("up", job)
 
 
-def _onset(case: Case, lead: Lead | None) -> int:
-    ranked = (lead and lead.ranked) or next(iter(case.ranked), None)
-    return ranked.onset if ranked else case.window.start
+def _onset(state: InvestigationState, candidate: Candidate | None) -> int:
+    hypothesis = (candidate and candidate.hypothesis) or next(iter(state.hypotheses), None)
+    return hypothesis.onset if hypothesis else state.window.start
 
 
-def _periods(case: Case, lead: Lead | None) -> tuple[Period, Period]:
-    """One that lies within the trouble, and one as long that ends before the trouble begins."""
-    end, onset = case.window.end, _onset(case, lead)
-    if case.ranked:
+def _periods(state: InvestigationState, candidate: Candidate | None) -> tuple[Period, Period]:
+    """Returns a period inside the fault, and a baseline of the same length before its onset."""
+    end, onset = state.window.end, _onset(state, candidate)
+    if state.hypotheses:
         length = min(max(end - onset - _ONSET_SLACK, _SHORTEST), _LONGEST) // SECOND * SECOND
         onset -= _ONSET_SLACK
     else:
-        length = min(MINUTE, max(case.window.length * 2 // 3 // SECOND, 1) * SECOND)
-        onset -= 0 if case.best else _FURTHER_BACK.get(case.round, 0)
+        length = min(MINUTE, max(state.window.length * 2 // 3 // SECOND, 1) * SECOND)
+        onset -= 0 if state.best else _FURTHER_BACK.get(state.round, 0)
     return Period(end, length), Period(onset, length)

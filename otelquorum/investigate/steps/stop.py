@@ -1,35 +1,40 @@
-"""When to stop, and when to call in a team. docs/investigator.md has the same tables."""
+"""Step 7: decides when to stop, and when to start team mode. docs/investigator.md has the same
+tables."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from otelquorum.investigate.state import Lead
+from otelquorum.investigate.state import Candidate
 
-ENOUGH, LAST_ROUND = 0.7, 3
+CONFIDENT = 0.7
+LAST_ROUND = 3
 
 
 class Decision(NamedTuple):
-    closes: bool
+    """Whether to stop after a round, and the reason to show."""
+
+    should_stop: bool
     why: str
 
 
-def decide(best: Lead | None, round: int) -> Decision:
+def decide(best: Candidate | None, round: int) -> Decision:
     if best is None:
         again = "nothing points at a cause"
-    elif len({fact.source for fact in best.support}) == 1 and not best.is_fed:
+    elif len({result.source for result in best.support}) == 1 and not best.has_inbound_work:
         again = "the evidence has one source"
-    elif best.confidence >= ENOUGH:
+    elif best.confidence >= CONFIDENT:
         return Decision(True, f"confidence {best.confidence:.2f}")
     else:
         again = f"confidence is only {best.confidence:.2f}"
     return Decision(round >= LAST_ROUND, again)
 
 
-def team_trigger(leads: Sequence[Lead], chain: Sequence[str], round: int) -> str | None:
-    """`chain` has the silent leads that feed one another, and that the graph has not ordered."""
+def team_trigger(candidates: Sequence[Candidate], chain: Sequence[str], round: int) -> str | None:
+    """Returns why all candidates should be examined in parallel, or None. `chain` holds the silent
+    candidates that feed one another and that the graph has not ordered."""
     if len(chain) >= 2:
         return f"a chain of silent nodes that the graph does not settle: {', '.join(chain)}"
-    strong = [lead.node for lead in leads if lead.confidence > ENOUGH]
+    strong = [candidate.node for candidate in candidates if candidate.confidence > CONFIDENT]
     if round == 1 and len(strong) >= 2:
-        return f"several hypotheses above {ENOUGH}: {', '.join(strong)}"
+        return f"several hypotheses above {CONFIDENT}: {', '.join(strong)}"
     return None

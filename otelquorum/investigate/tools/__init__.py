@@ -1,1 +1,2 @@
-"""Each tool takes values from closed lists, writes its own query, and reduces the reply."""
+"""The typed tools. Each takes values from fixed lists, builds its own query and summarises the
+reply."""

@@ -1,4 +1,4 @@
-"""What all tools share: their lists of values, quoting, and the test of a change."""
+"""The base class of the tools, and helpers for quoting values and comparing counts."""
 
 import json
 from abc import ABC, abstractmethod
@@ -6,32 +6,37 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import ClassVar
 
-from otelquorum.investigate.evidence import Fact, Period, Source
-from otelquorum.investigate.state import Case
+from otelquorum.investigate.evidence import Period, QueryResult, Source
+from otelquorum.investigate.state import InvestigationState
 
 ANY = "(any)"
 Choices = dict[str, Sequence[str]]
 
-STEADY = 12  # fewer calls or lines than this may stop by chance
-_FEWEST_ERRORS = 3
+MIN_BASELINE_COUNT = 12  # fewer calls or lines than this may stop by chance
+_MIN_ERRORS = 3
 
 
 @dataclass(frozen=True)
 class Tool(ABC):
+    """One kind of query. The dataclass fields are its parameters, and the docstring is shown to the
+    model."""
+
     source: ClassVar[Source]
     backend: ClassVar[str] = ""
 
     @classmethod
     @abstractmethod
-    def choices(cls, case: Case) -> Choices:
-        """The values that each field may take. An empty list puts the tool out of use."""
+    def choices(cls, state: InvestigationState) -> Choices:
+        """Returns the values that each field may take. An empty list makes the tool unavailable."""
 
     @abstractmethod
-    async def run(self, case: Case, period: Period, before: Period | None) -> Fact:
-        """Signs of trouble come only from a comparison with `before`."""
+    async def run(
+        self, state: InvestigationState, period: Period, before: Period | None
+    ) -> QueryResult:
+        """Runs the query. Signals of a change need `before`, the baseline period."""
 
-    def is_valid(self, case: Case) -> bool:
-        choices = self.choices(case)
+    def is_valid(self, state: InvestigationState) -> bool:
+        choices = self.choices(state)
         return all(value in choices[name] for name, value in asdict(self).items())
 
 
@@ -40,7 +45,7 @@ def or_any(values: Sequence[str]) -> list[str]:
 
 
 def quoted(value: str) -> str:
-    """A string as LogQL, PromQL and TraceQL all read it: they share Go's escapes."""
+    """Quotes a string for LogQL, PromQL and TraceQL, which all use Go's escapes."""
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -50,4 +55,4 @@ def selector(**labels: str) -> str:
 
 
 def has_risen(errors: float, before: float) -> bool:
-    return errors >= _FEWEST_ERRORS + 2 * before
+    return errors >= _MIN_ERRORS + 2 * before

@@ -1,18 +1,35 @@
-"""LogQL, for Loki."""
+"""The tool that queries Loki, with LogQL."""
 
 import json
 import re
 from dataclasses import dataclass
 
 from otelquorum.common.times import SECOND
-from otelquorum.investigate.evidence import Fact, Period, Signal, clock, figure, listed, sample
+from otelquorum.investigate.evidence import (
+    Period,
+    QueryResult,
+    Signal,
+    format_number,
+    join_limited,
+    safe_sample,
+    time_of_day,
+)
 from otelquorum.investigate.question.parse import phrases
-from otelquorum.investigate.sources.backends import Unknown
-from otelquorum.investigate.state import Case
-from otelquorum.investigate.tools.base import ANY, STEADY, Choices, Tool, has_risen, or_any, quoted
+from otelquorum.investigate.sources.backends import BackendUnavailable
+from otelquorum.investigate.state import InvestigationState
+from otelquorum.investigate.tools.base import (
+    ANY,
+    MIN_BASELINE_COUNT,
+    Choices,
+    Tool,
+    has_risen,
+    or_any,
+    quoted,
+)
 
 _WEIGHT = 0.45
-_MOST_LINES, _LAST_WORDS = 20, 3
+_MAX_LINES = 20
+_FINAL_LINES = 3
 _QUIET = 20 * SECOND
 _ERRORS = "err|error|severe|crit|critical|fatal|panic"
 _LEVELS = {"error": _ERRORS, "warning": f"warn|warning|{_ERRORS}"}
@@ -36,16 +53,16 @@ class Logs(Tool):
     contains: str = ANY
 
     @classmethod
-    def choices(cls, case: Case) -> Choices:
+    def choices(cls, state: InvestigationState) -> Choices:
         return {
             "show": ("count", "lines"),
-            "service": or_any(case.inventory.log_services),
+            "service": or_any(state.inventory.log_services),
             "level": list(_NOUNS),
-            "contains": [ANY, *phrases(case.asked.text)],
+            "contains": [ANY, *phrases(state.asked.text)],
         }
 
-    def query(self, case: Case, period: Period) -> str:
-        loki = case.sources.settings.loki
+    def query(self, state: InvestigationState, period: Period) -> str:
+        loki = state.sources.settings.loki
         assert loki
         which = '=~".+"' if self.service == ANY else f"={quoted(self.service)}"
         lines = f"{{{loki.service_label}{which}}}"
@@ -57,94 +74,107 @@ class Logs(Tool):
             return lines
         return f"sum by ({loki.service_label}) (count_over_time({lines} [{period.range}]))"
 
-    async def run(self, case: Case, period: Period, before: Period | None) -> Fact:
-        query = self.query(case, period)
+    async def run(
+        self, state: InvestigationState, period: Period, before: Period | None
+    ) -> QueryResult:
+        query = self.query(state, period)
         if self.show == "count":
-            fact = await self._count(case, query, period, before)
+            result = await self._count(state, query, period, before)
         else:
-            fact = await self._lines(case, query, period)
-        if case.is_plain and fact.is_empty and self.level != ANY:
-            await _require_levels(case, period)
-        return fact
+            result = await self._lines(state, query, period)
+        if state.is_lookup and result.is_empty and self.level != ANY:
+            await _require_levels(state, period)
+        return result
 
-    async def _lines(self, case: Case, query: str, period: Period) -> Fact:
-        fact, last_at = await newest_lines(case, query, period)
+    async def _lines(self, state: InvestigationState, query: str, period: Period) -> QueryResult:
+        result, last_at = await newest_lines(state, query, period)
         whose = "the logs" if self.service == ANY else self.service
-        fact.says = f"{'No' if fact.is_empty else 'The newest'} {self._noun} from {whose}"
-        fact.says += f" in {period.range}." if fact.is_empty else ":"
-        node = case.inventory.node(self.service)
+        result.summary = f"{'No' if result.is_empty else 'The newest'} {self._noun} from {whose}"
+        result.summary += f" in {period.range}." if result.is_empty else ":"
+        node = state.inventory.node(self.service)
         is_whole = self.level == self.contains == ANY
-        has_ended = last_at < period.end - _QUIET  # else one of its replicas may only be leaving
+        has_ended = last_at < period.end - _QUIET  # else only one replica may have stopped
         if (
             node
             and is_whole
             and has_ended
-            and any(map(_STOPPING.search, fact.samples[:_LAST_WORDS]))
+            and any(map(_STOPPING.search, result.samples[:_FINAL_LINES]))
         ):
-            fact.says = f"The last lines from {whose} say that it was stopping:"
-            fact.signals.append(Signal(node, "stopped", _WEIGHT))
-        return fact
+            result.summary = f"The last lines from {whose} say that it was stopping:"
+            result.signals.append(Signal(node, "stopped", _WEIGHT))
+        return result
 
     @property
     def _noun(self) -> str:
         return _NOUNS[self.level] + ("" if self.contains == ANY else f' with "{self.contains}"')
 
-    async def _count(self, case: Case, query: str, period: Period, before: Period | None) -> Fact:
-        backends = case.sources.backends
+    async def _count(
+        self, state: InvestigationState, query: str, period: Period, before: Period | None
+    ) -> QueryResult:
+        backends = state.sources.backends
         rows = await backends.vector("loki", query, period.end)
         earlier = await backends.vector("loki", query, before.end) if before else []
         now, then = (
             {"".join(r.labels.values()): r.value for r in each} for each in (rows, earlier)
         )
         link = backends.vector_link("loki", query, period, (before or period).start)
-        fact = Fact("logs", "", query, link, rows, is_empty=not (now or then))
+        result = QueryResult("logs", "", query, link, rows, is_empty=not (now or then))
         parts = []
         for service in now | then:
-            count, usual = now.get(service, 0), then.get(service, 0)
-            against = f", against {figure(usual)} before {clock(before.end)}" if before else ""
-            parts.append(
-                f"{service} logged {figure(count)} {self._noun} in {period.range}{against}"
+            count, baseline = now.get(service, 0), then.get(service, 0)
+            against = (
+                f", against {format_number(baseline)} before {time_of_day(before.end)}"
+                if before
+                else ""
             )
-            if before and self.contains == ANY and (node := case.inventory.node(service)):
-                fact.signals += self._signals(node, count, usual)
+            parts.append(
+                f"{service} logged {format_number(count)} {self._noun} in {period.range}{against}"
+            )
+            if before and self.contains == ANY and (node := state.inventory.node(service)):
+                result.signals += self._signals(node, count, baseline)
         whose = "No service logged any" if self.service == ANY else f"{self.service} logged no"
-        fact.says = f"{listed(parts) or f'{whose} {self._noun} in {period.range}'}."
-        return fact
+        result.summary = f"{join_limited(parts) or f'{whose} {self._noun} in {period.range}'}."
+        return result
 
-    def _signals(self, node: str, count: float, usual: float) -> list[Signal]:
+    def _signals(self, node: str, count: float, baseline: float) -> list[Signal]:
         if self.level != ANY:
-            return [Signal(node, "failing", _WEIGHT)] if has_risen(count, usual) else []
+            return [Signal(node, "failing", _WEIGHT)] if has_risen(count, baseline) else []
         if count:
             return [Signal(node, "active", _WEIGHT)]
-        return [Signal(node, "silent", _WEIGHT)] if usual >= STEADY else []
+        return [Signal(node, "silent", _WEIGHT)] if baseline >= MIN_BASELINE_COUNT else []
 
 
-async def _require_levels(case: Case, period: Period) -> None:
-    """A Loki that knows no levels finds no errors, however many there are."""
-    loki = case.sources.settings.loki
+async def _require_levels(state: InvestigationState, period: Period) -> None:
+    """Raises if no line has a level label: a level filter would then match nothing, however many
+    errors there are."""
+    loki = state.sources.settings.loki
     assert loki
-    query = f'{Logs("lines").query(case, period)} | {loki.level_label}=~".+"'
-    if (await newest_lines(case, query, period))[0].is_empty:
-        raise Unknown(
+    query = f'{Logs("lines").query(state, period)} | {loki.level_label}=~".+"'
+    if (await newest_lines(state, query, period))[0].is_empty:
+        raise BackendUnavailable(
             f"No line in Loki from that time has the label {loki.level_label}, so errors and "
             "warnings are unknown: check loki.level_label."
         )
 
 
-async def newest_lines(case: Case, query: str, period: Period) -> tuple[Fact, int]:
-    """And the time of the last."""
-    backends, path = case.sources.backends, "/loki/api/v1/query_range"
-    fields = {"query": query, "start": period.start, "end": period.end, "limit": _MOST_LINES}
+async def newest_lines(
+    state: InvestigationState, query: str, period: Period
+) -> tuple[QueryResult, int]:
+    """Returns the newest matching lines, and the time of the last one."""
+    backends, path = state.sources.backends, "/loki/api/v1/query_range"
+    fields = {"query": query, "start": period.start, "end": period.end, "limit": _MAX_LINES}
     streams = (await backends.get("loki", path, **fields))["data"]["result"]
     lines = [(int(at), line) for stream in streams for at, line, *_ in stream["values"]]
-    samples = [sample(f"{clock(at)[:8]} {_message(line)}") for at, line in sorted(lines)[::-1]]
+    samples = [
+        safe_sample(f"{time_of_day(at)[:8]} {_message(line)}") for at, line in sorted(lines)[::-1]
+    ]
     link = backends.link("loki", query, period, path, **fields)
-    fact = Fact("logs", "", query, link, samples=samples[:_MOST_LINES], is_empty=not lines)
-    return fact, max((at for at, _ in lines), default=0)
+    result = QueryResult("logs", "", query, link, samples=samples[:_MAX_LINES], is_empty=not lines)
+    return result, max((at for at, _ in lines), default=0)
 
 
 def _message(line: str) -> str:
-    """A JSON line's message goes first, or its other fields would push it out of sight."""
+    """Moves a JSON line's message to the front, so that truncation does not cut it off."""
     try:
         fields = json.loads(line)
         message = fields.pop("msg", None) or fields.pop("message")

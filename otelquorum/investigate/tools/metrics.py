@@ -1,13 +1,22 @@
-"""PromQL, for Mimir or Prometheus."""
+"""The tools that query Mimir or Prometheus, with PromQL."""
 
 from dataclasses import dataclass
 
 from otelquorum.common.times import SECOND
-from otelquorum.investigate.evidence import Fact, Period, Row, Sign, Signal, clock, figure, listed
-from otelquorum.investigate.state import Case
+from otelquorum.investigate.evidence import (
+    Period,
+    QueryResult,
+    Row,
+    Signal,
+    SignalKind,
+    format_number,
+    join_limited,
+    time_of_day,
+)
+from otelquorum.investigate.state import InvestigationState
 from otelquorum.investigate.tools.base import (
     ANY,
-    STEADY,
+    MIN_BASELINE_COUNT,
     Choices,
     Tool,
     has_risen,
@@ -16,9 +25,10 @@ from otelquorum.investigate.tools.base import (
 )
 
 EDGE_METRIC = "traces_service_graph_request"
-_EDGE_WEIGHT = 0.2  # they are made of the same spans as the graph
+_EDGE_WEIGHT = 0.2  # low, because these metrics come from the same spans as the graph
 _UP_WEIGHT = 0.45
-_SLOWER, _FEWEST_SECONDS = 2, 0.05
+_SLOWDOWN_FACTOR = 2
+_MIN_SLOW_SECONDS = 0.05
 _MEASURES = {
     "rate": "requests a second",
     "count": "requests",
@@ -44,8 +54,8 @@ class Requests(Tool):
     server: str = ANY
 
     @classmethod
-    def choices(cls, case: Case) -> Choices:
-        found = case.inventory
+    def choices(cls, state: InvestigationState) -> Choices:
+        found = state.inventory
         return {
             "measure": list(_MEASURES),
             "client": or_any(found.clients),
@@ -68,45 +78,59 @@ class Requests(Tool):
             "mean": f"{total('client_seconds_sum')} / {total('client_seconds_count')}",
         }[self.measure]
 
-    async def run(self, case: Case, period: Period, before: Period | None) -> Fact:
-        backends, query = case.sources.backends, self.query(period)
+    async def run(
+        self, state: InvestigationState, period: Period, before: Period | None
+    ) -> QueryResult:
+        backends, query = state.sources.backends, self.query(period)
         rows = await backends.vector("mimir", query, period.end)
         earlier = await backends.vector("mimir", query, before.end) if before else []
-        usual = {_edge(row): row.value for row in earlier}
+        baseline = {_edge(row): row.value for row in earlier}
         link = backends.vector_link("mimir", query, period, (before or period).start)
-        fact, parts = Fact("metrics", "", query, link, rows, is_empty=not rows), []
+        result, parts = QueryResult("metrics", "", query, link, rows, is_empty=not rows), []
         for row in rows:
             parts.append(f"{_edge(row)}: {self._shown(row.value)} {_MEASURES[self.measure]}")
             parts[-1] += f" over {period.range}"
-            if before and (was := usual.get(_edge(row))) is not None:
-                parts[-1] += f", against {self._shown(was)} before {clock(before.end)}"
-                node = case.inventory.node(row.labels.get("server", ""))
-                sign = self._sign(row.value, was, period)
-                if node and sign and (sign != "silent" or self._is_alone(row, rows)):
-                    fact.signals.append(Signal(node, sign, _EDGE_WEIGHT))
-        fact.says = f"{listed(parts) or f'No figures for those requests in {period.range}'}."
-        return fact
+            if before and (was := baseline.get(_edge(row))) is not None:
+                parts[-1] += f", against {self._shown(was)} before {time_of_day(before.end)}"
+                node = state.inventory.node(row.labels.get("server", ""))
+                signal_kind = self._signal_kind(row.value, was, period)
+                if (
+                    node
+                    and signal_kind
+                    and (signal_kind != "silent" or self._has_no_other_traffic(row, rows))
+                ):
+                    result.signals.append(Signal(node, signal_kind, _EDGE_WEIGHT))
+        result.summary = (
+            f"{join_limited(parts) or f'No metrics for those requests in {period.range}'}."
+        )
+        return result
 
     def _shown(self, value: float) -> str:
         if self.measure == "failed_share":
             return f"{value:.0%}"
         if self.measure in ("rate", "count", "failures"):
-            return figure(value if self.measure == "rate" else round(value))
-        return f"{figure(value * 1000)} ms"
+            return format_number(value if self.measure == "rate" else round(value))
+        return f"{format_number(value * 1000)} ms"
 
-    def _is_alone(self, row: Row, rows: list[Row]) -> bool:
-        """One client that stops does not make its server silent."""
+    def _has_no_other_traffic(self, row: Row, rows: list[Row]) -> bool:
+        """A server is silent only if all of its clients have stopped."""
         server = row.labels.get("server")
         return self.client == ANY and not any(
             r.value for r in rows if r.labels.get("server") == server
         )
 
-    def _sign(self, value: float, was: float, period: Period) -> Sign | None:
+    def _signal_kind(self, value: float, was: float, period: Period) -> SignalKind | None:
         if self.measure == "rate":
-            return "silent" if not value and was * period.length / SECOND >= STEADY else None
+            return (
+                "silent"
+                if not value and was * period.length / SECOND >= MIN_BASELINE_COUNT
+                else None
+            )
         if self.measure == "failures":
             return "failing" if has_risen(value, was) else None
-        is_slower = self.measure == "mean" and value >= max(_SLOWER * was, _FEWEST_SECONDS)
+        is_slower = self.measure == "mean" and value >= max(
+            _SLOWDOWN_FACTOR * was, _MIN_SLOW_SECONDS
+        )
         return "slow" if is_slower else None
 
 
@@ -121,19 +145,19 @@ class Metric(Tool):
     service: str = ANY
 
     @classmethod
-    def choices(cls, case: Case) -> Choices:
-        found = case.inventory
+    def choices(cls, state: InvestigationState) -> Choices:
+        found = state.inventory
         return {
             "name": [name for name in found.metrics if not name.startswith(EDGE_METRIC)],
             "service": [ANY, *found.metric_services],
         }
 
-    def query(self, case: Case, period: Period) -> tuple[str, str]:
-        """And what it measures."""
-        assert case.sources.settings.mimir
-        label, kind = case.sources.settings.mimir.service_label, case.inventory.metrics[self.name]
+    def query(self, state: InvestigationState, period: Period) -> tuple[str, str]:
+        """Returns the PromQL, and words for what it measures."""
+        assert state.sources.settings.mimir
+        label, kind = state.sources.settings.mimir.service_label, state.inventory.metrics[self.name]
         name = f"{self.name}_bucket" if kind == "histogram" else self.name
-        # By __name__, because a metric may be called as one of PromQL's keywords is.
+        # By __name__, because a metric's name may be a PromQL keyword.
         series = selector(**{"__name__": name, label: self.service})
         rate = f"rate({series}[{period.range}])"
         if kind in ("histogram", "native histogram"):
@@ -142,20 +166,24 @@ class Metric(Tool):
             return f"sum by ({label}) ({rate})", "a second"
         return f"max by ({label}) ({series})", "at its highest instance"
 
-    async def run(self, case: Case, period: Period, before: Period | None) -> Fact:
-        backends, (query, what) = case.sources.backends, self.query(case, period)
+    async def run(
+        self, state: InvestigationState, period: Period, before: Period | None
+    ) -> QueryResult:
+        backends, (query, what) = state.sources.backends, self.query(state, period)
         rows = await backends.vector("mimir", query, period.end)
         link = backends.vector_link("mimir", query, period, (before or period).start)
-        says = f"{self.name}, {what}: {described(rows)}."
-        fact = Fact("metrics", says, query, link, rows, is_empty=not rows)
-        if self.name == "up" and rows and (node := case.inventory.node(self.service)):
-            fact.signals.append(Signal(node, "active" if rows[0].value else "stopped", _UP_WEIGHT))
-        return fact
+        summary = f"{self.name}, {what}: {described(rows)}."
+        result = QueryResult("metrics", summary, query, link, rows, is_empty=not rows)
+        if self.name == "up" and rows and (node := state.inventory.node(self.service)):
+            result.signals.append(
+                Signal(node, "active" if rows[0].value else "stopped", _UP_WEIGHT)
+            )
+        return result
 
 
 def described(rows: list[Row]) -> str:
-    parts = [f"{' '.join(row.labels.values())} {figure(row.value)}".strip() for row in rows]
-    return listed(parts) or "no data"
+    parts = [f"{' '.join(row.labels.values())} {format_number(row.value)}".strip() for row in rows]
+    return join_limited(parts) or "no data"
 
 
 def _edge(row: Row) -> str:

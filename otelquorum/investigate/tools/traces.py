@@ -1,4 +1,5 @@
-"""TraceQL, for Tempo. A search gives examples, so no rate and no silence is read from one."""
+"""The tool that queries Tempo, with TraceQL. A search returns only examples, so no rate or silence
+is inferred from one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,14 +7,21 @@ from typing import Any
 
 from otelquorum.common.times import SECOND
 from otelquorum.graph.series.measures import kind_of, name_of
-from otelquorum.investigate.evidence import Fact, Period, Row, Sign, Signal, sample
+from otelquorum.investigate.evidence import (
+    Period,
+    QueryResult,
+    Row,
+    Signal,
+    SignalKind,
+    safe_sample,
+)
 from otelquorum.investigate.question.parse import thresholds
-from otelquorum.investigate.state import Case
+from otelquorum.investigate.state import InvestigationState
 from otelquorum.investigate.tools.base import ANY, Choices, Tool, or_any, quoted
 from otelquorum.investigate.tools.metrics import described
 
 _WEIGHT = 0.25
-_MOST_TRACES = 20
+_MAX_TRACES = 20
 _STATUS = ("span.http.response.status_code", "span.http.status_code")
 _ATTRIBUTES = {
     "service": ["resource.service.name"],
@@ -40,8 +48,12 @@ _OUTCOMES = {
     "4xx": [_any_of(_STATUS, ">= 400"), _any_of(_STATUS, "< 500")],
     "5xx": [_any_of(_STATUS, ">= 500")],
 }
-_SIGNS: dict[str, Sign] = {"failed": "failing", "5xx": "failing", "4xx": "bad_requests"}
-LONG = "250ms"
+_SIGNAL_KINDS: dict[str, SignalKind] = {
+    "failed": "failing",
+    "5xx": "failing",
+    "4xx": "bad_requests",
+}
+SLOW_SPAN = "250ms"
 
 
 @dataclass(frozen=True)
@@ -57,8 +69,8 @@ class Traces(Tool):
     longer_than: str = ANY
 
     @classmethod
-    def choices(cls, case: Case) -> Choices:
-        found = case.inventory
+    def choices(cls, state: InvestigationState) -> Choices:
+        found = state.inventory
         others = [n for n in found.nodes if kind_of(n) in _ATTRIBUTES.keys() - {"service"}]
         others = list(filter(str.isprintable, others))  # TraceQL's parsers differ on escapes
         services = [f"service:{name}" for name in found.trace_services]
@@ -66,7 +78,9 @@ class Traces(Tool):
             "show": ("examples", "count"),
             "node": or_any(services and services + others),
             "outcome": list(_OUTCOMES),
-            "longer_than": list(dict.fromkeys([ANY, *thresholds(case.asked.text), LONG, "1s"])),
+            "longer_than": list(
+                dict.fromkeys([ANY, *thresholds(state.asked.text), SLOW_SPAN, "1s"])
+            ),
         }
 
     def query(self) -> str:
@@ -82,41 +96,47 @@ class Traces(Tool):
         count = " | count_over_time() by (resource.service.name)"
         return spans + count if self.show == "count" else spans
 
-    async def run(self, case: Case, period: Period, before: Period | None) -> Fact:
+    async def run(
+        self, state: InvestigationState, period: Period, before: Period | None
+    ) -> QueryResult:
         query = self.query()
         what = "spans" if self.outcome == ANY else f"{self.outcome} spans"
         what += "" if self.node == ANY else f" of {name_of(self.node)}"
         what += "" if self.longer_than == ANY else f" longer than {self.longer_than}"
         if self.show == "count":
-            reply, link = await _ask(case, "/api/metrics/query", query, period)
+            reply, link = await _ask(state, "/api/metrics/query", query, period)
             rows = sorted(map(_row, reply.get("series", ())), key=lambda row: -row.value)
-            says = f"{what[0].upper()}{what[1:]} in {period.range}: {described(rows)}."
-            return Fact("traces", says, query, link, rows, is_empty=not rows)
+            summary = f"{what[0].upper()}{what[1:]} in {period.range}: {described(rows)}."
+            return QueryResult("traces", summary, query, link, rows, is_empty=not rows)
 
-        reply, link = await _ask(case, "/api/search", query, period, limit=_MOST_TRACES)
-        samples = [_example(trace) for trace in reply.get("traces", ())][:_MOST_TRACES]
-        count = f"{'at least ' * (len(samples) == _MOST_TRACES)}{len(samples) or 'no'}"
-        says = f"Tempo has {count} traces with {what} in {period.range}"
-        fact = Fact("traces", says, query, link, samples=samples, is_empty=not samples)
-        sign = _SIGNS.get(self.outcome) or (None if self.longer_than == ANY else "slow")
-        if before and samples and sign and self.node != ANY:
-            earlier, _ = await _ask(case, "/api/search", query, before, limit=1)
+        reply, link = await _ask(state, "/api/search", query, period, limit=_MAX_TRACES)
+        samples = [_example(trace) for trace in reply.get("traces", ())][:_MAX_TRACES]
+        count = f"{'at least ' * (len(samples) == _MAX_TRACES)}{len(samples) or 'no'}"
+        summary = f"Tempo has {count} traces with {what} in {period.range}"
+        result = QueryResult("traces", summary, query, link, samples=samples, is_empty=not samples)
+        signal_kind = _SIGNAL_KINDS.get(self.outcome) or (
+            None if self.longer_than == ANY else "slow"
+        )
+        if before and samples and signal_kind and self.node != ANY:
+            earlier, _ = await _ask(state, "/api/search", query, before, limit=1)
             if not earlier.get("traces"):
-                fact.says += ", and none before"
-                fact.signals.append(Signal(self.node, sign, _WEIGHT))
-        fact.says += ":" if samples else "."
-        return fact
+                result.summary += ", and none before"
+                result.signals.append(Signal(self.node, signal_kind, _WEIGHT))
+        result.summary += ":" if samples else "."
+        return result
 
 
-async def _ask(case: Case, path: str, query: str, period: Period, **more: int) -> tuple[Any, str]:
-    backends = case.sources.backends
+async def _ask(
+    state: InvestigationState, path: str, query: str, period: Period, **more: int
+) -> tuple[Any, str]:
+    backends = state.sources.backends
     fields = {"q": query, "start": period.start // SECOND, "end": period.end // SECOND, **more}
     reply = await backends.get("tempo", path, **fields)
     return reply, backends.link("tempo", query, period, path, **fields)
 
 
 def _row(series: Any) -> Row:
-    """Tempo leaves out every zero and empty value."""
+    """Reads one series. Tempo omits zero and empty values."""
     labels = {
         each["key"]: each["value"].get("stringValue", "") for each in series.get("labels", ())
     }
@@ -125,4 +145,4 @@ def _row(series: Any) -> Row:
 
 def _example(trace: Any) -> str:
     root = f"{trace.get('rootServiceName', '')} {trace.get('rootTraceName', '')}".strip()
-    return sample(f"{trace['traceID'].zfill(32)} {root}, {trace.get('durationMs', 0)} ms")
+    return safe_sample(f"{trace['traceID'].zfill(32)} {root}, {trace.get('durationMs', 0)} ms")

@@ -1,4 +1,5 @@
-"""A recording of the lab, moved to a minute or two ago, in a database and in every backend."""
+"""Loads a recording of the lab, shifted to end a minute or two ago, into a database and every
+backend."""
 
 import json
 import time
@@ -16,7 +17,7 @@ from otelquorum.graph.series.measures import EXPORTED_EDGES
 from otelquorum.metrics.graph import EdgeMetrics
 from otelquorum.otlp import decode_json
 from otelquorum.outbound.write_request import bodies, samples_of
-from tests.investigate.standins import Grafana, Loki, Tempo
+from tests.investigate.fake_backends import Grafana, Loki, Tempo
 from tests.support.daemon import Daemon
 from tests.support.helpers import ROOT, unique
 from tests.support.prometheus import Prometheus
@@ -25,7 +26,7 @@ LAB = ROOT / "lab"
 _SCRAPE = 5 * SECOND
 
 
-class Stage(ExitStack):
+class RecordedLab(ExitStack):
     def __init__(self, fault, folder):
         super().__init__()
         path = ROOT / f"tests/lab/recordings/{fault}.jsonl.gz"
@@ -50,7 +51,8 @@ class Stage(ExitStack):
         )
 
     def _replay(self, exports, start):
-        """Through the daemon's own graph, with what its /metrics would have shown on the way."""
+        """Feeds the spans to the daemon's graph code, and yields what /metrics would have shown at
+        each scrape."""
         ends = [max(int(s["endTimeUnixNano"]) for s in recordings.spans_of(e)) for e in exports]
         with closing(Replay(self.database)) as graph:
             for now in range(start + _SCRAPE, self.end + 1, _SCRAPE):

@@ -6,19 +6,19 @@ import pytest
 
 from otelquorum.common.times import DAY, HOUR, MINUTE
 from otelquorum.investigate.evidence import Period
-from otelquorum.investigate.llm.client import Adviser
+from otelquorum.investigate.llm.client import LlmClient
 from otelquorum.investigate.question.model import Question
-from otelquorum.investigate.question.parse import looks_back, thresholds, unread_time
-from otelquorum.investigate.question.router import Reading
+from otelquorum.investigate.question.parse import lookback, thresholds, unread_time
+from otelquorum.investigate.question.router import KeywordRouter
 from otelquorum.investigate.sources.inventory import Section
-from otelquorum.investigate.state import Case, Lead
+from otelquorum.investigate.state import Candidate, InvestigationState
 from otelquorum.investigate.steps.plan import runbook
 from otelquorum.investigate.steps.triage import triage
+from otelquorum.investigate.tools.documents import Runbook
 from otelquorum.investigate.tools.internal import Runs, Traffic
 from otelquorum.investigate.tools.logs import Logs
 from otelquorum.investigate.tools.metrics import Metric, Requests
 from otelquorum.investigate.tools.traces import Traces
-from otelquorum.investigate.tools.written import Runbook
 
 SERVICES = ["checkout-api", "PaymentService", "inventory_svc", "email.worker", "log-shipper"]
 CHECKOUT, PAYMENT, INVENTORY, EMAIL, SHIPPER = SERVICES
@@ -27,8 +27,10 @@ SECTIONS = ["checkout.md#Redis is down", "checkout.md#When it is down", "a.md#Pa
 
 
 def triaged(question):
-    case = Case(Question(question=question), None, Adviser(), DAY, Period(DAY, 5 * MINUTE))
-    found = case.inventory
+    state = InvestigationState(
+        Question(question=question), None, LlmClient(), DAY, Period(DAY, 5 * MINUTE)
+    )
+    found = state.inventory
     found.add_services(SERVICES)
     found.add_nodes(["database:redis"])
     found.in_graph, found.workflows = set(found.nodes), ["refund"]
@@ -37,8 +39,8 @@ def triaged(question):
     names = [MEMORY, CONNECTIONS, "cache_misses_total", "mysql_slow_queries", "http_requests_total"]
     found.metrics = dict.fromkeys(names, "gauge")
     found.sections = {key: Section(key.partition("#")[2], "") for key in SECTIONS}
-    asyncio.run(triage(case))
-    return case
+    asyncio.run(triage(state))
+    return state
 
 
 ASKED = {
@@ -71,17 +73,17 @@ ASKED = {
 
 @pytest.mark.parametrize("question", ASKED)
 def test_a_plain_question_gets_its_tool(question):
-    case = triaged(question)
-    tool = next(Reading(case).tools())
-    assert (case.is_plain, tool, case.open) == (True, ASKED[question], [])
-    assert tool.is_valid(case)
+    state = triaged(question)
+    tool = next(KeywordRouter(state).tools())
+    assert (state.is_lookup, tool, state.open_questions) == (True, ASKED[question], [])
+    assert tool.is_valid(state)
 
 
 @pytest.mark.parametrize(
     "question", ["Which services are down?", "What is slow?", "What's failing?", "Any problems?"]
 )
 def test_a_question_about_trouble_is_not_plain(question):
-    assert not triaged(question).is_plain
+    assert not triaged(question).is_lookup
 
 
 def test_a_nickname_that_two_nodes_share_names_neither():
@@ -91,15 +93,15 @@ def test_a_nickname_that_two_nodes_share_names_neither():
 
 
 def test_a_runbook_about_another_node_is_not_offered():
-    case = triaged("What does the runbook say when inventory is down?")
-    assert list(Reading(case).tools()) == []
-    [check] = runbook(case, Lead(f"service:{CHECKOUT}", kind="silent"))
+    state = triaged("What does the runbook say when inventory is down?")
+    assert list(KeywordRouter(state).tools()) == []
+    [check] = runbook(state, Candidate(f"service:{CHECKOUT}", kind="silent"))
     assert check.tool == Runbook("checkout.md#When it is down")
 
 
 def test_a_time_is_read_or_said_to_be_unread():
     read = {"today": DAY, "the past two hours": 2 * HOUR, "the last half hour": 30 * MINUTE}
-    assert {text: looks_back(text) for text in read} == read
+    assert {text: lookback(text) for text in read} == read
     assert not any(map(unread_time, [*read, "the last hour", "the last errors"]))
     assert all(map(unread_time, ["at 14:05", "at 3pm", "2 hours ago", "the last few hours"]))
     assert thresholds("over 2s, 10 minutes ago") == ["2000ms"]

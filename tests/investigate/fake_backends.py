@@ -1,4 +1,5 @@
-"""Loki, Tempo and Grafana, as far as their documented HTTP APIs go, over the lab's own data."""
+"""Fake Loki, Tempo and Grafana servers, built from their API documentation, that serve the lab's
+data."""
 
 import json
 import re
@@ -13,7 +14,7 @@ from otelquorum.common.times import SECOND, parse_duration
 STRING = r'"(?:[^"\\]|\\.)*"'
 
 
-class Asked(NamedTuple):
+class Request(NamedTuple):
     path: str
     fields: dict
     headers: dict
@@ -23,7 +24,7 @@ class Refused(Exception):
     pass
 
 
-class StandIn:
+class FakeServer:
     """`needs` has the headers without which it answers 401. `trouble` is a status to answer with,
     bytes to send in place of JSON, or "hang"; it begins after `healthy_for` requests."""
 
@@ -36,7 +37,7 @@ class StandIn:
                 url, size = urlsplit(self.path), int(self.headers.get("Content-Length", 0))
                 fields = json.loads(self.rfile.read(size)) if size else dict(parse_qsl(url.query))
                 headers = {k.lower().replace("-", "_"): v for k, v in self.headers.items()}
-                if reply := this._reply(Asked(url.path, fields, headers)):
+                if reply := this._reply(Request(url.path, fields, headers)):
                     self.send_response(reply[0])
                     self.send_header("Content-Type", "application/json")
                     self.send_header("Content-Length", str(len(reply[1])))
@@ -82,7 +83,7 @@ def _loki_time(text):
     return int(float(text) * SECOND) if "." in text or len(text) <= 10 else int(text)
 
 
-class Loki(StandIn):
+class Loki(FakeServer):
     """A line's `detected_level` is its first word, if that is a level."""
 
     def __init__(self, lines, **needs):
@@ -124,14 +125,14 @@ class Loki(StandIn):
         ]
 
     def _select(self, query, start, end):
-        stage = rf" (\|=|\|~|\| detected_level=~) ?({STRING})"
-        found = re.fullmatch(rf"\{{service_name(=~?)({STRING})\}}((?:{stage})*)", query)
+        lab = rf" (\|=|\|~|\| detected_level=~) ?({STRING})"
+        found = re.fullmatch(rf"\{{service_name(=~?)({STRING})\}}((?:{lab})*)", query)
         if not found:
             raise Refused("parse error")
         name = json.loads(found[2])
         pattern = name if found[1] == "=~" else re.escape(name)
         lines = [ln for ln in self.lines if start <= ln[0] < end and re.fullmatch(pattern, ln[1])]
-        for operator, text in re.findall(stage, found[3]):
+        for operator, text in re.findall(lab, found[3]):
             lines = [line for line in lines if _passes(operator, json.loads(text), line[2])]
         return lines
 
@@ -145,7 +146,7 @@ def _passes(operator, value, line):
     return re.fullmatch(value, levels.get(line.partition(" ")[0], "unknown"))
 
 
-class Tempo(StandIn):
+class Tempo(FakeServer):
     def __init__(self, exports, **needs):
         super().__init__(**needs)
         self.spans = [
@@ -233,7 +234,7 @@ def _holds(span, key, operator, text):
     return {">": value > limit, ">=": value >= limit, "<": value < limit}[operator]
 
 
-class Grafana(StandIn):
+class Grafana(FakeServer):
     def __init__(self, dashboards, **needs):
         super().__init__(**needs)
         self.dashboards = dashboards
@@ -247,7 +248,7 @@ class Grafana(StandIn):
         return {"dashboard": next(d for d in self.dashboards if d["uid"] == uid), "meta": {}}
 
 
-class ScriptedModel(StandIn):
+class ScriptedModel(FakeServer):
     """An OpenAI-compatible server. `script` gets the reply's schema and the prompt."""
 
     def __init__(self, script=None, **needs):

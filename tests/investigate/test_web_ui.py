@@ -5,25 +5,25 @@ from urllib.parse import quote
 from playwright.sync_api import expect
 
 from otelquorum.common.times import format_time
-from tests.investigate.standins import Loki
+from tests.investigate.fake_backends import Loki
 from tests.support.browser import MARKUP
 from tests.support.helpers import manifest
 
 
-def test_a_question_gets_its_answer_and_evidence(staged, browse):
-    stage = staged("mongodb-stopped")
-    tab = browse(stage.full.url)
-    page = tab.go(f"/investigations?end={format_time(stage.end)}")
-    stage.loki.lines.append((stage.end - 1, "store", f"ERROR {MARKUP}"))
+def test_a_question_gets_its_answer_and_evidence(recorded_lab, browse):
+    lab = recorded_lab("mongodb-stopped")
+    tab = browse(lab.full.url)
+    page = tab.go(f"/investigations?end={format_time(lab.end)}")
+    lab.loki.lines.append((lab.end - 1, "store", f"ERROR {MARKUP}"))
     try:
         page.get_by_label("Question").fill("why is nothing reaching MongoDB?")
         page.keyboard.press("Enter")
-        expect(page.locator(".answer")).to_contain_text(f"Likely cause: {stage.cause}")
+        expect(page.locator(".answer")).to_contain_text(f"Likely cause: {lab.cause}")
     finally:
-        stage.loki.lines.pop()
+        lab.loki.lines.pop()
     expect(page.locator("pre", has_text=MARKUP)).to_be_visible()
     link = page.get_by_role("link", name='{service_name="mongodb"}', exact=True)
-    assert link.get_attribute("href").startswith(f"{stage.loki.url}/loki/api/v1/query_range?")
+    assert link.get_attribute("href").startswith(f"{lab.loki.url}/loki/api/v1/query_range?")
     expect(page.get_by_text("Accounted for by").first).to_be_visible()
     tab.check("investigation")
 

@@ -1,4 +1,4 @@
-"""What must not be stated with confidence."""
+"""Cases in which the investigator must not name a cause with confidence."""
 
 import asyncio
 import time
@@ -8,49 +8,49 @@ import pytest
 
 from otelquorum.common.times import MINUTE, format_time
 from otelquorum.graph.rca.hypotheses import Hypothesis
-from otelquorum.investigate.evidence import Fact, Period, Signal
-from otelquorum.investigate.llm.client import Adviser
+from otelquorum.investigate.evidence import Period, QueryResult, Signal
+from otelquorum.investigate.llm.client import LlmClient
 from otelquorum.investigate.question.model import Question
 from otelquorum.investigate.report.answer import answer
 from otelquorum.investigate.sources.backends import Backends, servers
-from otelquorum.investigate.steps.compare import rebut
-from otelquorum.investigate.steps.score import weigh
+from otelquorum.investigate.steps.compare import fold_symptoms
+from otelquorum.investigate.steps.score import score_candidates
 from otelquorum.settings.investigate import InvestigateSettings
-from tests.investigate import standins
-from tests.investigate.stage import ask
-from tests.investigate.test_rules import weighed
+from tests.investigate import fake_backends
+from tests.investigate.recorded_lab import ask
+from tests.investigate.test_rules import scored
 from tests.support.helpers import manifest
 
 
-def answered(case):
-    case.asked, case.adviser = Question(question="why is foo slow?"), Adviser()
-    case.sources, case.window = SimpleNamespace(backends=Backends({})), Period(MINUTE, MINUTE)
-    asyncio.run(answer(case, report := SimpleNamespace(cause=None)))
+def answered(state):
+    state.asked, state.llm = Question(question="why is foo slow?"), LlmClient()
+    state.sources, state.window = SimpleNamespace(backends=Backends({})), Period(MINUTE, MINUTE)
+    asyncio.run(answer(state, report := SimpleNamespace(cause=None)))
     return report
 
 
 @pytest.mark.parametrize(("source", "sign"), [("logs", "silent"), ("metrics", "stopped")])
 def test_a_service_that_serves_is_not_blamed_for_lost_logs_or_scrapes(source, sign):
-    case = weighed("ab", {"a": "active"})
-    case.facts.append(Fact(source, "", signals=[Signal("b", sign, 0.45)]))
-    weigh(case)
-    assert answered(case).answer.startswith("Likely cause: b")
-    case.facts.append(Fact("graph", "", signals=[Signal("b", "active", 0.45)]))
-    weigh(case)
-    assert answered(case).cause is None
+    state = scored("ab", {"a": "active"})
+    state.results.append(QueryResult(source, "", signals=[Signal("b", sign, 0.45)]))
+    score_candidates(state)
+    assert answered(state).answer.startswith("Likely cause: b")
+    state.results.append(QueryResult("graph", "", signals=[Signal("b", "active", 0.45)]))
+    score_candidates(state)
+    assert answered(state).cause is None
 
 
 def test_a_slow_service_is_not_called_down_nor_tied_to_an_unknown_name():
-    report = answered(weighed("ab", {"b": "stopped"}, [Hypothesis("b", "slow", 1, 0, [], [])]))
+    report = answered(scored("ab", {"b": "stopped"}, [Hypothesis("b", "slow", 1, 0, [], [])]))
     assert report.answer.startswith("Likely cause: b has been slow")
     assert "No known node was named, so this is about the whole system." in report.open
 
 
 def test_a_cause_accounts_only_for_its_own_symptoms():
     signs = dict.fromkeys("bcd", "silent") | dict.fromkeys("xy", "failing")
-    case = weighed("xyabcd", signs | {"a": "active"})
-    rebut(case)
-    assert answered(case).answer.endswith("That accounts for the trouble at c, d.")
+    state = scored("xyabcd", signs | {"a": "active"})
+    fold_symptoms(state)
+    assert answered(state).answer.endswith("That accounts for the trouble at c, d.")
 
 
 @pytest.mark.parametrize(
@@ -65,14 +65,14 @@ def test_a_cause_accounts_only_for_its_own_symptoms():
     ],
 )
 def test_a_partial_reply_is_known_as_one(reply, is_partial):
-    with standins.StandIn() as server:
+    with fake_backends.FakeServer() as server:
         server.trouble = reply
         backends = Backends(servers(InvestigateSettings(tempo={"url": server.url})))
         asyncio.run(backends.get("tempo", "/"))
     assert bool(backends.partial) == is_partial
 
 
-class OddLoki(standins.Loki):
+class OddLoki(fake_backends.Loki):
     warnings, has_levels = (), True
 
     def answer(self, path, fields):
