@@ -12,7 +12,7 @@ from otelquorum.graph.snapshot import GraphSnapshot
 from otelquorum.investigate.evidence import Period, QueryResult
 from otelquorum.investigate.llm.client import LlmClient
 from otelquorum.investigate.question.model import Question
-from otelquorum.investigate.sources.backends import MISSHAPEN, Backends, BackendUnavailable
+from otelquorum.investigate.sources.backends import Backends, BackendUnavailable
 from otelquorum.investigate.sources.inventory import Inventory
 from otelquorum.runs.reader import Reader
 from otelquorum.settings.investigate import InvestigateSettings
@@ -90,19 +90,12 @@ class InvestigationState:
             self.open_questions.append(what)
 
     @contextmanager
-    def backend_errors(self, backend: str) -> Iterator[None]:
+    def backend_errors(self) -> Iterator[None]:
         """Turns a backend's failure into an open question, so that it never counts as evidence."""
         try:
             yield
         except BackendUnavailable as why:
             self.add_open_question(str(why))
-        except MISSHAPEN:
-            if backend not in self.sources.backends.servers:
-                raise
-            self.add_open_question(
-                f"{backend.title()} gave a reply that is not its API's, so what it holds is "
-                f"unknown: check {backend}.url."
-            )
 
     @property
     def best(self) -> Candidate | None:

@@ -105,6 +105,6 @@ def test_a_time_is_read_or_said_to_be_unread():
     assert not any(map(unread_time, [*read, "the last hour", "the last errors"]))
     assert all(map(unread_time, ["at 14:05", "at 3pm", "2 hours ago", "the last few hours"]))
     assert thresholds("over 2s, 10 minutes ago") == ["2000ms"]
-    assert triaged("Show the logs of yesterday").open == [
+    assert triaged("Show the logs of yesterday").open_questions == [
         '"yesterday" was not understood, so this is about the 5m before 00:00:00 UTC: give --start.'
     ]

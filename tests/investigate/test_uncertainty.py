@@ -13,8 +13,12 @@ from otelquorum.investigate.llm.client import LlmClient
 from otelquorum.investigate.question.model import Question
 from otelquorum.investigate.report.answer import answer
 from otelquorum.investigate.sources.backends import Backends, servers
+from otelquorum.investigate.sources.replies import TraceSearch
 from otelquorum.investigate.steps.compare import fold_symptoms
+from otelquorum.investigate.steps.execute import execute
+from otelquorum.investigate.steps.plan import Query
 from otelquorum.investigate.steps.score import score_candidates
+from otelquorum.investigate.tools.logs import Logs
 from otelquorum.settings.investigate import InvestigateSettings
 from tests.investigate import fake_backends
 from tests.investigate.recorded_lab import ask
@@ -61,15 +65,27 @@ def test_a_cause_accounts_only_for_its_own_symptoms():
         (b'{"status": "PARTIAL"}', True),
         (b'{"metrics": {"totalJobs": 3}}', True),
         (b'{"metrics": {"totalJobs": 3, "completedJobs": 3}}', False),
-        (b'{"metrics": {"totalJobs": 3}, "traces": [{}]}', False),
+        (b'{"metrics": {"totalJobs": 3}, "traces": [{"traceID": "1"}]}', False),
     ],
 )
 def test_a_partial_reply_is_known_as_one(reply, is_partial):
     with fake_backends.FakeServer() as server:
         server.trouble = reply
         backends = Backends(servers(InvestigateSettings(tempo={"url": server.url})))
-        asyncio.run(backends.get("tempo", "/"))
+        asyncio.run(backends.get("tempo", "/", TraceSearch))
     assert bool(backends.partial) == is_partial
+
+
+def test_a_bug_in_a_tool_is_not_blamed_on_its_backend():
+    class Buggy(Logs):
+        async def run(self, *_):
+            raise TypeError("ours")
+
+    state = scored("ab", {})
+    state.asked, state.inventory.log_services = Question(question="why?"), ["a"]
+    state.sources = SimpleNamespace(backends=Backends({"loki": None}))
+    with pytest.raises(TypeError, match="ours"):
+        asyncio.run(execute(state, [Query(Buggy(), Period(MINUTE, MINUTE))]))
 
 
 class OddLoki(fake_backends.Loki):

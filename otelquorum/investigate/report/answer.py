@@ -108,7 +108,8 @@ def _describe_fault(candidate: Candidate) -> str:
         s[:2] == (candidate.node, "stopped") for f in candidate.support for s in f.signals
     )
     is_down = has_stopped and candidate.kind in ("silent", "failing")  # a slow node is not down
-    return f"{candidate.node} {'has been down' if is_down else _FAULT_WORDING[candidate.kind or 'failing'][0]}"
+    wording = "has been down" if is_down else _FAULT_WORDING[candidate.kind or "failing"][0]
+    return f"{candidate.node} {wording}"
 
 
 def _describe_no_cause(state: InvestigationState) -> str:

@@ -3,21 +3,22 @@
 import asyncio
 import json
 import math
-from typing import Any
+from typing import TypeVar
 from urllib.parse import urlencode
 
-from pydantic_core import from_json
+from pydantic import BaseModel, ValidationError
 
 from otelquorum.common.times import MILLISECOND, SECOND
 from otelquorum.investigate.evidence import Period, Row
+from otelquorum.investigate.sources.replies import Reply, Vector
 from otelquorum.outbound.http_client import HttpClient, RequestFailed
 from otelquorum.settings.investigate import Backend, InvestigateSettings
 
 _MAX_CONCURRENT_REQUESTS = 4
 _MAX_BYTES = 8 * 2**20
 _KINDS = {"loki": "loki", "tempo": "tempo", "mimir": "prometheus"}  # as Grafana calls them
-# What reading a reply of another shape raises.
-MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+R = TypeVar("R", bound=BaseModel)
 
 
 class BackendUnavailable(Exception):
@@ -37,8 +38,8 @@ class Server:
         self._grafana = grafana.url.get_secret_value() if grafana else None
         self.slots = asyncio.Semaphore(_MAX_CONCURRENT_REQUESTS)
 
-    async def get(self, path: str) -> Any:
-        return from_json(await self._client.get(path, self._headers, _MAX_BYTES))
+    async def get(self, path: str) -> bytes:
+        return await self._client.get(path, self._headers, _MAX_BYTES)
 
     def explore(self, query: str, period: Period) -> str | None:
         """Returns a link to the query in Grafana's Explore, if Grafana is configured."""
@@ -74,28 +75,36 @@ class Backends:
     def has(self, name: str) -> bool:
         return name in self.servers and name not in self._down
 
-    async def get(self, name: str, path: str, **fields: object) -> Any:
+    async def get(self, name: str, path: str, shape: type[R], /, **fields: object) -> R:
         async with self.servers[name].slots:
             if name in self._down:
                 raise BackendUnavailable(self._down[name])
             try:
-                reply = await self.servers[name].get(f"{path}?{urlencode(fields)}")
+                body = await self.servers[name].get(f"{path}?{urlencode(fields)}")
             except RequestFailed as error:
                 why = f"{name.title()} gave no answer ({error}), so what it holds is unknown."
                 if error.status in (None, 401, 403, 502, 503, 504):
                     why = self._down.setdefault(name, why)
                 raise BackendUnavailable(why) from None
-        if _is_partial(reply):
+        try:
+            reply = shape.model_validate_json(body)
+        except ValidationError:
+            raise BackendUnavailable(
+                f"{name.title()} gave a reply that is not its API's, so what it holds is "
+                f"unknown: check {name}.url."
+            ) from None
+        if isinstance(reply, Reply) and reply.is_partial:
             self.partial.add(name)
         return reply
 
     async def vector(self, name: str, query: str, at: int) -> list[Row]:
         """Runs an instant query on Loki or Mimir, and returns its series, largest first."""
         path, time = _instant(name, at)
-        data = (await self.get(name, path, query=query, time=time))["data"]
-        is_scalar = data["resultType"] == "scalar"
-        found = [{"metric": {}, "value": data["result"]}] if is_scalar else data["result"]
-        rows = [Row(each["metric"], float(each["value"][1])) for each in found]
+        found = (await self.get(name, path, Vector, query=query, time=time)).data.result
+        if isinstance(found, tuple):
+            rows = [Row({}, found[1])]
+        else:
+            rows = [Row(series.metric, series.value[1]) for series in found]
         return sorted((row for row in rows if math.isfinite(row.value)), key=lambda r: -r.value)
 
     def vector_link(self, name: str, query: str, period: Period, since: int) -> str:
@@ -107,21 +116,6 @@ class Backends:
         """Returns a link to Grafana's Explore if possible, and otherwise to the API request."""
         server = self.servers[name]
         return server.explore(text, period) or f"{server.url}{path}?{urlencode(fields)}"
-
-
-def _is_partial(reply: Any) -> bool:
-    """Returns whether the backend left out data. Loki, Mimir and Thanos warn about a store that
-    they could not read. Tempo sets a status, and counts a search's jobs; it stops early on purpose
-    only when it has found enough traces."""
-    if not isinstance(reply, dict):
-        return False
-    jobs = reply.get("metrics") or {}
-    is_unfinished = int(jobs.get("completedJobs", 0)) < int(jobs.get("totalJobs", 0))
-    return (
-        any(not each.startswith("PromQL ") for each in reply.get("warnings") or ())
-        or reply.get("status") == "PARTIAL"
-        or (is_unfinished and not reply.get("traces"))
-    )
 
 
 def _instant(name: str, at: int) -> tuple[str, object]:

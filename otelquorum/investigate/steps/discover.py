@@ -8,6 +8,7 @@ from itertools import pairwise
 from otelquorum.common.times import DAY, HOUR, SECOND
 from otelquorum.graph.query import BASELINE
 from otelquorum.investigate.sources import dashboards, runbooks
+from otelquorum.investigate.sources.replies import LabelValues, MetricMetadata, TagValues
 from otelquorum.investigate.state import InvestigationState
 from otelquorum.investigate.tools.metrics import EDGE_METRIC
 from otelquorum.store.snapshot import Snapshot
@@ -21,7 +22,7 @@ async def discover(state: InvestigationState) -> None:
 
     async def find(backend: str, finder: Callable[[InvestigationState], Awaitable[None]]) -> None:
         if state.sources.backends.has(backend):
-            with state.backend_errors(backend):
+            with state.backend_errors():
                 await finder(state)
 
     await state.sources.reader.read(lambda stored: _in_database(state, stored))
@@ -73,16 +74,20 @@ async def _in_loki(state: InvestigationState) -> None:
     assert state.sources.settings.loki
     label = state.sources.settings.loki.service_label
     path = f"/loki/api/v1/label/{label}/values"
-    reply = await state.sources.backends.get("loki", path, **_seconds(state, DAY + HOUR))
-    state.inventory.log_services = _names(reply.get("data"))
+    reply = await state.sources.backends.get(
+        "loki", path, LabelValues, **_seconds(state, DAY + HOUR)
+    )
+    state.inventory.log_services = _names(reply.data)
     if not state.inventory.log_services:
         state.add_open_question(f"Loki has no logs with the label {label} from that time.")
 
 
 async def _in_tempo(state: InvestigationState) -> None:
     path = "/api/v2/search/tag/resource.service.name/values"
-    reply = await state.sources.backends.get("tempo", path, **_seconds(state), limit=_MAX_NAMES)
-    state.inventory.trace_services = _names([v.get("value") for v in reply.get("tagValues", ())])
+    reply = await state.sources.backends.get(
+        "tempo", path, TagValues, **_seconds(state), limit=_MAX_NAMES
+    )
+    state.inventory.trace_services = _names([each.value for each in reply.tag_values])
     if not state.inventory.trace_services:
         state.add_open_question("Tempo has no traces from that time.")
 
@@ -93,17 +98,16 @@ async def _in_mimir(state: InvestigationState) -> None:
 
     async def values(label: str, **more: str) -> list[str]:
         path = f"/api/v1/label/{label}/values"
-        return _names((await backends.get("mimir", path, **_seconds(state), **more))["data"])
+        reply = await backends.get("mimir", path, LabelValues, **_seconds(state), **more)
+        return _names(reply.data)
 
     names = [name for name in await values("__name__") if _METRIC_NAME.fullmatch(name)]
     found.metric_services = await values(state.sources.settings.mimir.service_label)
     edges = {"match[]": f"{EDGE_METRIC}_total"}
     found.clients, found.servers = await values("client", **edges), await values("server", **edges)
     found.metrics = types_of(names, {})
-    declared = (await backends.get("mimir", "/api/v1/metadata"))["data"]
-    found.metrics = types_of(
-        names, {name: each[0]["type"] for name, each in declared.items() if each}
-    )
+    declared = (await backends.get("mimir", "/api/v1/metadata", MetricMetadata)).data
+    found.metrics = types_of(names, {name: each[0].type for name, each in declared.items() if each})
     if not names:
         state.add_open_question("Mimir has no metrics from that time.")
 

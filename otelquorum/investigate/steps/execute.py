@@ -27,7 +27,7 @@ async def execute(state: InvestigationState, queries: Iterable[Query]) -> list[Q
 
 async def _run_query(state: InvestigationState, query: Query) -> QueryResult | None:
     result = None
-    with state.backend_errors(query.tool.backend):
+    with state.backend_errors():
         result = await query.tool.run(state, query.period, query.before)
         result.about, result.by_model = query.about, query.by_model
         if query.tool.backend in state.sources.backends.partial:

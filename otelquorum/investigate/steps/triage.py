@@ -5,7 +5,7 @@ import re
 
 from otelquorum.common.errors import Invalid
 from otelquorum.common.times import MINUTE, SECOND
-from otelquorum.graph.rca.for_run import uncovered_branches, run_window
+from otelquorum.graph.rca.for_run import run_window, uncovered_branches
 from otelquorum.investigate.evidence import Period, time_of_day
 from otelquorum.investigate.question.model import MAX_WINDOW, Question
 from otelquorum.investigate.question.parse import lookback, unquoted, unread_time

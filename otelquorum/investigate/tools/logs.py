@@ -16,6 +16,7 @@ from otelquorum.investigate.evidence import (
 )
 from otelquorum.investigate.question.parse import phrases
 from otelquorum.investigate.sources.backends import BackendUnavailable
+from otelquorum.investigate.sources.replies import LogStreams
 from otelquorum.investigate.state import InvestigationState
 from otelquorum.investigate.tools.base import (
     ANY,
@@ -163,8 +164,8 @@ async def newest_lines(
     """Returns the newest matching lines, and the time of the last one."""
     backends, path = state.sources.backends, "/loki/api/v1/query_range"
     fields = {"query": query, "start": period.start, "end": period.end, "limit": _MAX_LINES}
-    streams = (await backends.get("loki", path, **fields))["data"]["result"]
-    lines = [(int(at), line) for stream in streams for at, line, *_ in stream["values"]]
+    streams = (await backends.get("loki", path, LogStreams, **fields)).data.result
+    lines = [(value[0], value[1]) for stream in streams for value in stream.values]
     samples = [
         safe_sample(f"{time_of_day(at)[:8]} {_message(line)}") for at, line in sorted(lines)[::-1]
     ]

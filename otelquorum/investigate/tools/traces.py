@@ -3,7 +3,6 @@ is inferred from one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from otelquorum.common.times import SECOND
 from otelquorum.graph.series.measures import kind_of, name_of
@@ -16,6 +15,8 @@ from otelquorum.investigate.evidence import (
     safe_sample,
 )
 from otelquorum.investigate.question.parse import thresholds
+from otelquorum.investigate.sources.backends import R
+from otelquorum.investigate.sources.replies import FoundTrace, SpanCounts, TraceSearch
 from otelquorum.investigate.state import InvestigationState
 from otelquorum.investigate.tools.base import ANY, Choices, Tool, or_any, quoted
 from otelquorum.investigate.tools.metrics import described
@@ -104,13 +105,19 @@ class Traces(Tool):
         what += "" if self.node == ANY else f" of {name_of(self.node)}"
         what += "" if self.longer_than == ANY else f" longer than {self.longer_than}"
         if self.show == "count":
-            reply, link = await _ask(state, "/api/metrics/query", query, period)
-            rows = sorted(map(_row, reply.get("series", ())), key=lambda row: -row.value)
+            counts, link = await _ask(state, "/api/metrics/query", SpanCounts, query, period)
+            rows = [
+                Row({label.key: label.value.string_value for label in series.labels}, series.value)
+                for series in counts.series
+            ]
+            rows.sort(key=lambda row: -row.value)
             summary = f"{what[0].upper()}{what[1:]} in {period.range}: {described(rows)}."
             return QueryResult("traces", summary, query, link, rows, is_empty=not rows)
 
-        reply, link = await _ask(state, "/api/search", query, period, limit=_MAX_TRACES)
-        samples = [_example(trace) for trace in reply.get("traces", ())][:_MAX_TRACES]
+        reply, link = await _ask(
+            state, "/api/search", TraceSearch, query, period, limit=_MAX_TRACES
+        )
+        samples = [_example(trace) for trace in reply.traces][:_MAX_TRACES]
         count = f"{'at least ' * (len(samples) == _MAX_TRACES)}{len(samples) or 'no'}"
         summary = f"Tempo has {count} traces with {what} in {period.range}"
         result = QueryResult("traces", summary, query, link, samples=samples, is_empty=not samples)
@@ -118,8 +125,8 @@ class Traces(Tool):
             None if self.longer_than == ANY else "slow"
         )
         if before and samples and signal_kind and self.node != ANY:
-            earlier, _ = await _ask(state, "/api/search", query, before, limit=1)
-            if not earlier.get("traces"):
+            earlier, _ = await _ask(state, "/api/search", TraceSearch, query, before, limit=1)
+            if not earlier.traces:
                 result.summary += ", and none before"
                 result.signals.append(Signal(self.node, signal_kind, _WEIGHT))
         result.summary += ":" if samples else "."
@@ -127,22 +134,14 @@ class Traces(Tool):
 
 
 async def _ask(
-    state: InvestigationState, path: str, query: str, period: Period, **more: int
-) -> tuple[Any, str]:
+    state: InvestigationState, path: str, shape: type[R], query: str, period: Period, **more: int
+) -> tuple[R, str]:
     backends = state.sources.backends
     fields = {"q": query, "start": period.start // SECOND, "end": period.end // SECOND, **more}
-    reply = await backends.get("tempo", path, **fields)
+    reply = await backends.get("tempo", path, shape, **fields)
     return reply, backends.link("tempo", query, period, path, **fields)
 
 
-def _row(series: Any) -> Row:
-    """Reads one series. Tempo omits zero and empty values."""
-    labels = {
-        each["key"]: each["value"].get("stringValue", "") for each in series.get("labels", ())
-    }
-    return Row(labels, float(series.get("value", 0)))
-
-
-def _example(trace: Any) -> str:
-    root = f"{trace.get('rootServiceName', '')} {trace.get('rootTraceName', '')}".strip()
-    return safe_sample(f"{trace['traceID'].zfill(32)} {root}, {trace.get('durationMs', 0)} ms")
+def _example(trace: FoundTrace) -> str:
+    root = f"{trace.root_service_name} {trace.root_trace_name}".strip()
+    return safe_sample(f"{trace.trace_id.zfill(32)} {root}, {trace.duration_ms} ms")
