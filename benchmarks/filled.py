@@ -25,8 +25,8 @@ _DAYS = 29  # inside the retention
 
 
 def fill(url: str, runs: int, still_open: int = 0) -> None:
-    """Fills an empty database with runs over 29 days. A tenth of the ended runs are bad. The open ones
-    are the newest, and are due in a week. Their ids are run-1 and so on."""
+    """Fills an empty database with runs over 29 days. A tenth of the ended runs are bad. The open
+    ones are the newest, and are due in a week. Their ids are run-1 and so on."""
     chance, now = random.Random(0), time.time_ns()
     began = now - _DAYS * DAY
     with closing(Database(url, durable=False)) as database:
