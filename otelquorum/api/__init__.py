@@ -1,1 +1,1 @@
-"""The HTTP API, and who may call it."""
+"""The HTTP API: its routes, request and response models, and authentication."""

@@ -1,4 +1,4 @@
-"""The one HTTP listener: OTLP, the API, metrics and probes."""
+"""Builds the ASGI app of the HTTP listener: OTLP/HTTP, the API, metrics and probes."""
 
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -41,11 +41,11 @@ def build_app(
     authenticator: Authenticator,
     extensions: Sequence[Extension],
 ) -> ASGIApp:
-    more = [
+    extra_routers = [
         identity.router(authenticator.keyring),
-        *(each for f in extensions for each in f.routers),
+        *(router for extension in extensions for router in extension.routers),
     ]
-    api = _build_api(handler, health, scraper, more)
+    api = _build_api(handler, health, scraper, extra_routers)
     otlp = http_receiver.HttpReceiver(handler, authenticator.admit)
 
     async def listener(scope: Scope, receive: Receive, send: Send) -> None:
@@ -55,15 +55,15 @@ def build_app(
         try:
             if scope["path"] not in probes.PROBES:
                 authenticator.admit(Request(scope))
-        except RequestError as refusal:
-            return await problems.refused(refusal)(scope, receive, send)
+        except RequestError as error:
+            return await problems.refused(error)(scope, receive, send)
         return await api(scope, receive, send)
 
     return listener
 
 
 def _build_api(
-    handler: ExportHandler, health: Health, scraper: Scraper, more: Sequence[APIRouter]
+    handler: ExportHandler, health: Health, scraper: Scraper, extra_routers: Sequence[APIRouter]
 ) -> FastAPI:
     api = FastAPI(
         title="otelquorum",
@@ -72,12 +72,12 @@ def _build_api(
         docs_url=None,  # those pages load their scripts from another host
         redoc_url=None,
         redirect_slashes=False,
-        # Else an OTEL_* environment could make the daemon export its own spans to itself.
+        # Otherwise an OTEL_* environment could make the daemon export its own spans to itself.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     api.state.budget = handler.budget
     problems.install(api)
-    token_in_schema = Depends(HTTPBearer(auto_error=False))  # Guard does the checking
+    token_in_schema = Depends(HTTPBearer(auto_error=False))  # for OpenAPI; it checks nothing
     for routes in (
         facts.router(health.writer, scraper.policy),
         acknowledgements.router(health.reader, health.writer),
@@ -85,7 +85,7 @@ def _build_api(
         counts.router(health.reader),
         graph.router(health.reader, scraper.graph_queries),
         policy.router(health.reader, scraper.policy),
-        *more,
+        *extra_routers,
     ):
         api.include_router(
             routes,

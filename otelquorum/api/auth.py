@@ -1,4 +1,4 @@
-"""Who may call the HTTP listener, and which scope each route needs."""
+"""Authenticates HTTP requests, and checks the scope that each route requires."""
 
 import ipaddress
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ def is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True)
 class Authenticator:
+    """Identifies the caller of each HTTP request, or rejects the request."""
+
     keyring: Keyring
 
     def admit(self, request: Request) -> Caller:
@@ -32,8 +34,9 @@ class Authenticator:
         return caller
 
     def _refuse_other_sites(self, request: Request) -> None:
-        """With no token, the proof is being on this machine or having a certificate. Any page in
-        the user's browser has both: it shows in Origin or, after rebinding its name, in Host."""
+        """Rejects cross-site requests that have no token. Such a request is trusted for its
+        loopback address or client certificate, which any site open in the user's browser also has.
+        The site shows in Origin or, after DNS rebinding, in Host."""
         host = request.headers.get("host", "localhost").lower()
         if not self.keyring.checks_certificates and not is_loopback(_hostname(host)):
             raise Forbidden("with no token set, the daemon answers only to a loopback host name")
@@ -47,11 +50,11 @@ async def _caller(request: Request) -> Caller:
     return caller
 
 
-CallerOf = Annotated[Caller, Depends(_caller)]
+CurrentCaller = Annotated[Caller, Depends(_caller)]
 
 
 @dataclass(frozen=True)
-class _Needs:
+class _RequiredScopes:
     any_of: tuple[Scope, ...]
 
     async def __call__(self, request: Request) -> None:
@@ -59,12 +62,15 @@ class _Needs:
 
 
 def needs(*any_of: Scope) -> Any:
-    """A route's dependency, which takes the place of `check_scope`."""
-    return Depends(_Needs(any_of))
+    """Returns a route dependency that requires any of these scopes, in place of `check_scope`."""
+    return Depends(_RequiredScopes(any_of))
 
 
 async def check_scope(request: Request) -> None:
-    if not any(isinstance(each.dependency, _Needs) for each in request.scope["route"].dependencies):
+    """The default scope check: `read` for a GET, and `operate` for other methods."""
+    if not any(
+        isinstance(each.dependency, _RequiredScopes) for each in request.scope["route"].dependencies
+    ):
         request.scope[_CALLER].must_have("read" if request.method == "GET" else "operate")
 
 

@@ -1,4 +1,4 @@
-"""The routes that count runs. No count scans them."""
+"""The routes that count runs. They read precomputed counts, and never scan the runs."""
 
 from collections import Counter, defaultdict
 from typing import Annotated
@@ -8,7 +8,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from otelquorum.api.responses import Timestamp
-from otelquorum.api.windows import Blank, Window
+from otelquorum.api.windows import EmptyAsNone, Window
 from otelquorum.common.clock import clock
 from otelquorum.common.times import DAY, HOUR, MINUTE, SECOND, format_time
 from otelquorum.quorum.states import BAD_STATES
@@ -18,7 +18,7 @@ from otelquorum.store.run_counts import PERIOD, RunCount
 from otelquorum.store.snapshot import Snapshot
 
 _STEPS = (PERIOD, 10 * MINUTE, 30 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR)
-_MOST_STEPS = 64
+_MAX_STEPS = 64
 _GAPS_SHOWN = 5
 _FOREVER = 2**62 // DAY * DAY
 
@@ -26,36 +26,48 @@ ByState = dict[str, int]
 
 
 class OverviewQuery(Window):
-    limit: Annotated[Annotated[int, Field(ge=1, le=1000)] | None, Blank] = None
+    """A time window, and how many workflows to return."""
+
+    limit: Annotated[Annotated[int, Field(ge=1, le=1000)] | None, EmptyAsNone] = None
 
 
 class Counts(TypedDict):
+    """The number of runs of each workflow in each state."""
+
     workflows: dict[str, ByState]
 
 
 class Gap(TypedDict):
+    """The number of bad runs in which a branch had this status."""
+
     branch: str
     status: str
     runs: int
 
 
-class Figures(TypedDict):
+class StateCounts(TypedDict):
+    """Runs by state: in total, and for each time step."""
+
     states: ByState
     steps: list[ByState]
 
 
-class WorkflowFigures(Figures):
+class WorkflowCounts(StateCounts):
+    """One workflow's run counts, and its most frequent gaps."""
+
     workflow: str
     gaps: list[Gap]
 
 
-class Overview(Figures):
+class Overview(StateCounts):
+    """The data of the web UI's overview."""
+
     start: Timestamp
     end: Timestamp
     step_seconds: int  # steps begin at multiples of it since 1970, so the first may be partial
-    workflows: list[WorkflowFigures]  # those with the most bad runs first
+    workflows: list[WorkflowCounts]  # those with the most bad runs first
     workflow_count: int
-    stored: int  # this and the next are of all runs, whatever the window
+    stored: int  # `stored` and `unacknowledged` ignore the window
     unacknowledged: ByState
 
 
@@ -88,8 +100,8 @@ def router(reader: Reader) -> APIRouter:
 
 
 def _step(length: int) -> int:
-    days = -(-length // (_MOST_STEPS * DAY)) * DAY
-    return next((step for step in _STEPS if length <= step * _MOST_STEPS), days)
+    days = -(-length // (_MAX_STEPS * DAY)) * DAY
+    return next((step for step in _STEPS if length <= step * _MAX_STEPS), days)
 
 
 def _overview(stored: Snapshot, start: int, end: int, limit: int) -> Overview:
@@ -100,10 +112,10 @@ def _overview(stored: Snapshot, start: int, end: int, limit: int) -> Overview:
     for row in rows:
         by_workflow[row[1]].append(row)
 
-    def figures(counted: list[RunCount]) -> Figures:
+    def state_counts(rows: list[RunCount]) -> StateCounts:
         states: Counter[str] = Counter()
         steps: dict[int, Counter[str]] = {at: Counter() for at in starts}
-        for at, _, state, runs in counted:
+        for at, _, state, runs in rows:
             states[state] += runs
             steps[at][state] += runs
         return {"states": states, "steps": [*steps.values()]}
@@ -119,12 +131,12 @@ def _overview(stored: Snapshot, start: int, end: int, limit: int) -> Overview:
         gaps[name].append({"branch": branch, "status": status, "runs": runs})
     unacknowledged = stored.totals_by_outcome(UNACKNOWLEDGED_RUNS)
     return {
-        **figures(rows),
+        **state_counts(rows),
         "start": format_time(start),
         "end": format_time(end),
         "step_seconds": step // SECOND,
         "workflows": [
-            {**figures(by_workflow[name]), "workflow": name, "gaps": gaps[name][:_GAPS_SHOWN]}
+            {**state_counts(by_workflow[name]), "workflow": name, "gaps": gaps[name][:_GAPS_SHOWN]}
             for name in sorted(by_workflow, key=worst_first)[:limit]
         ],
         "workflow_count": len(by_workflow),

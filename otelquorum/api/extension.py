@@ -1,4 +1,4 @@
-"""The interface through which the web UI, the investigator and the supervisor extend the daemon."""
+"""The interface by which the web UI, the investigator and the supervisor extend the daemon."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -21,7 +21,7 @@ BackgroundTask = Callable[[], Awaitable[None]]
 
 @dataclass(frozen=True)
 class Context:
-    """The daemon's parts that an extension may use."""
+    """The parts of the daemon that an extension may use."""
 
     settings: Settings
     database: Database

@@ -6,7 +6,7 @@ import msgspec
 from fastapi import APIRouter, Response
 
 from otelquorum.api import responses
-from otelquorum.api.auth import CallerOf, needs
+from otelquorum.api.auth import CurrentCaller, needs
 from otelquorum.api.json_route import JsonRoute
 from otelquorum.api.problems import documented
 from otelquorum.api.requests import (
@@ -51,43 +51,43 @@ def router(writer: Writer, status: PolicyStatus) -> APIRouter:
         return Response(msgspec.json.encode(run), media_type="application/json")
 
     @report("/manifests")
-    async def freeze(body: FreezeBody, caller: CallerOf) -> Response:
+    async def freeze(body: FreezeBody, caller: CurrentCaller) -> Response:
         """Say what a run owes, before any of it is dispatched."""
         fact = status.policy.with_scope(body.fact(_now(body)), body.resource_attribute)
         return await amend(caller, body.run_id, commands.freeze(fact))
 
     @report("/receipts")
-    async def receipt(body: ReceiptBody, caller: CallerOf) -> Response:
+    async def receipt(body: ReceiptBody, caller: CurrentCaller) -> Response:
         """Report one attempt at one branch."""
         return await amend(caller, body.run_id, commands.report(body.fact(_now(body))))
 
     @report("/claims")
-    async def claim(body: ClaimBody, caller: CallerOf) -> Response:
+    async def claim(body: ClaimBody, caller: CurrentCaller) -> Response:
         """Report the parent's end."""
         return await amend(caller, body.run_id, commands.report(body.fact(_now(body))))
 
     @report("/expansions")
-    async def expand(body: ExpansionBody, caller: CallerOf) -> Response:
+    async def expand(body: ExpansionBody, caller: CurrentCaller) -> Response:
         """Declare items of a fan-out, before they are dispatched."""
         return await amend(caller, body.run_id, commands.report(body.fact(_now(body))))
 
     @report("/pauses")
-    async def pause(body: MomentBody, caller: CallerOf) -> Response:
+    async def pause(body: MomentBody, caller: CurrentCaller) -> Response:
         """Report that the parent waits for a person."""
         return await amend(caller, body.run_id, commands.report(Pause(**body.when(_now(body)))))
 
     @report("/resumes")
-    async def resume(body: MomentBody, caller: CallerOf) -> Response:
+    async def resume(body: MomentBody, caller: CurrentCaller) -> Response:
         """Report that the parent goes on."""
         return await amend(caller, body.run_id, commands.report(Resume(**body.when(_now(body)))))
 
     @report("/declines")
-    async def decline(body: DeclineBody, caller: CallerOf) -> Response:
+    async def decline(body: DeclineBody, caller: CurrentCaller) -> Response:
         """Report that a person refused a branch that needs approval."""
         return await amend(caller, body.run_id, commands.report(body.fact(_now(body))))
 
     @routes.post("/revisions", response_model=responses.Run, responses=_NO_RUN)
-    async def revise(body: RevisionBody, caller: CallerOf) -> Response:
+    async def revise(body: RevisionBody, caller: CurrentCaller) -> Response:
         """Put a new version of the manifest in force. The first freeze time stays."""
         revision = commands.revise(
             body.run_id, body.manifest, body.reason, caller.signed(body.approved_by), clock.now()
@@ -95,7 +95,7 @@ def router(writer: Writer, status: PolicyStatus) -> APIRouter:
         return await amend(caller, body.run_id, revision)
 
     @routes.post("/resolutions", response_model=responses.Run, responses=_NO_RUN)
-    async def resolve(body: ResolutionBody, caller: CallerOf) -> Response:
+    async def resolve(body: ResolutionBody, caller: CurrentCaller) -> Response:
         """Leave the named receipts or bad facts out of the verdict. They stay on record."""
         resolution = commands.resolve(
             body.run_id, body.discard, body.reason, caller.signed(body.approved_by), clock.now()

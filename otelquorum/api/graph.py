@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from otelquorum.api.problems import documented
 from otelquorum.api.responses import HypothesisView, hypothesis
-from otelquorum.api.windows import Blank, Window
+from otelquorum.api.windows import EmptyAsNone, Window
 from otelquorum.common.clock import clock
 from otelquorum.common.models import Duration, Text
 from otelquorum.graph import export
@@ -25,8 +25,8 @@ class GraphQuery(Window):
 
 
 class HypothesesQuery(Window):
-    baseline: Annotated[Duration | None, Blank] = None
-    symptom: Annotated[Text | None, Blank] = None
+    baseline: Annotated[Duration | None, EmptyAsNone] = None
+    symptom: Annotated[Text | None, EmptyAsNone] = None
 
 
 class LatencyView(TypedDict):

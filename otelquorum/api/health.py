@@ -1,4 +1,4 @@
-"""Whether the daemon is alive, and whether it can commit. HTTP and gRPC probes share the answer."""
+"""Liveness and readiness, shared by the HTTP and gRPC probes."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ from otelquorum.runs.writer import Writer
 
 @dataclass(frozen=True)
 class Health:
+    """Checks that the writer thread is running (alive), and that it can commit (ready)."""
+
     reader: Reader
     writer: Writer
     stopping: asyncio.Event = field(default_factory=asyncio.Event)

@@ -20,16 +20,18 @@ from otelquorum.otlp.request_body import (
 class _ParsedRequest(Request):
     def __init__(self, request: Request, body: bytes, parsed: Any) -> None:
         super().__init__(request.scope, request.receive)
-        self._given = body, parsed
+        self._body_and_json = body, parsed
 
     async def body(self) -> bytes:
-        return self._given[0]
+        return self._body_and_json[0]
 
     async def json(self) -> Any:
-        return self._given[1]
+        return self._body_and_json[1]
 
 
 class JsonRoute(APIRoute):
+    """A route whose JSON body is limited in size and counted against the memory budget."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 

@@ -1,4 +1,4 @@
-"""A reply that is held for a while. It polls, because another replica may make the change."""
+"""Long polling for `?wait=`. It polls the database, because another replica may make the change."""
 
 import asyncio
 import time
@@ -8,13 +8,14 @@ from typing import Annotated, TypeVar
 from fastapi import Request
 from pydantic import AfterValidator
 
-from otelquorum.api.windows import Blank
+from otelquorum.api.windows import EmptyAsNone
 from otelquorum.common.models import Duration, StrictModel
 from otelquorum.common.times import HOUR, SECOND
 
 T = TypeVar("T")
 
-_SHORTEST_POLL, _LONGEST_POLL = 0.02, 0.25
+_MIN_POLL_SECONDS = 0.02
+_MAX_POLL_SECONDS = 0.25
 
 
 def _at_most_an_hour(wait: int) -> int:
@@ -24,21 +25,26 @@ def _at_most_an_hour(wait: int) -> int:
 
 
 class WaitQuery(StrictModel):
-    wait: Annotated[Annotated[Duration, AfterValidator(_at_most_an_hour)] | None, Blank] = None
+    """The `wait` parameter: the longest time to delay the response."""
+
+    wait: Annotated[Annotated[Duration, AfterValidator(_at_most_an_hour)] | None, EmptyAsNone] = (
+        None
+    )
 
     async def until(
         self,
-        is_enough: Callable[[T], bool],
-        look: Callable[[], Awaitable[T]],
+        is_done: Callable[[T], bool],
+        read: Callable[[], Awaitable[T]],
         request: Request,
         stopping: asyncio.Event,
     ) -> T:
-        """What was last seen, once it is enough or there is no more reason to wait."""
-        end, pause = time.monotonic() + (self.wait or 0) / SECOND, _SHORTEST_POLL
-        while not is_enough(seen := await look()):
+        """Calls `read` until `is_done` accepts its result, the wait ends, the client disconnects or
+        the daemon stops. Returns the last result."""
+        end, pause = time.monotonic() + (self.wait or 0) / SECOND, _MIN_POLL_SECONDS
+        while not is_done(result := await read()):
             left = end - time.monotonic()
             if left <= 0 or stopping.is_set() or await request.is_disconnected():
                 break
             await asyncio.sleep(min(pause, left))
-            pause = min(pause * 1.5, _LONGEST_POLL)
-        return seen
+            pause = min(pause * 1.5, _MAX_POLL_SECONDS)
+        return result

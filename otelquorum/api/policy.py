@@ -1,4 +1,4 @@
-"""The route that shows the policy in force."""
+"""The route that reports the status of the loaded policy."""
 
 from fastapi import APIRouter
 from typing_extensions import TypedDict
@@ -9,7 +9,7 @@ from otelquorum.runs.reader import Reader
 
 
 class EntryView(TypedDict):
-    """A workflow's parent, with no `branch`, or one of its branches."""
+    """A policy entry: one branch of a workflow, or its parent if `branch` is null."""
 
     workflow: str
     branch: str | None
@@ -17,6 +17,8 @@ class EntryView(TypedDict):
 
 
 class PolicyView(TypedDict):
+    """The policy's entries, and the error of the last reload if it failed."""
+
     error: str | None
     entries: list[EntryView]
 

@@ -1,4 +1,4 @@
-"""The routes that Prometheus and an orchestrator call."""
+"""The routes /metrics, /healthz and /readyz."""
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
@@ -13,7 +13,7 @@ PROBES = ("/healthz", "/readyz")
 
 def router(health: Health, scraper: Scraper) -> APIRouter:
     routes = APIRouter(tags=["operations"], default_response_class=PlainTextResponse)
-    not_ok = documented(service_unavailable="It is not; `detail` says why.")
+    not_ok = documented(service_unavailable="The check failed; `detail` says why.")
 
     @routes.get("/metrics", dependencies=[needs("read")])
     async def read_metrics() -> Response:
@@ -21,13 +21,14 @@ def router(health: Health, scraper: Scraper) -> APIRouter:
 
     @routes.get("/healthz", responses=not_ok)
     async def is_alive() -> str:
-        """Whether the daemon's loops are turning. If not, restart it."""
+        """Liveness: whether the event loop and the writer are running. If not, restart the
+        daemon."""
         health.check_alive()
         return "ok\n"
 
     @routes.get("/readyz", responses=not_ok)
     async def is_ready() -> str:
-        """Whether the daemon can commit facts."""
+        """Readiness: whether the daemon can commit facts."""
         await health.check_ready()
         return "ok\n"
 

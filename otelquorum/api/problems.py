@@ -1,4 +1,4 @@
-"""Every error of the API is an RFC 9457 problem document."""
+"""Turns every API error into an RFC 9457 problem document."""
 
 import json
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ _SCHEMA = {
 
 
 def documented(**causes: str) -> dict[int | str, dict[str, Any]]:
-    """OpenAPI responses, from the names of HTTP statuses and what causes each."""
+    """Builds a route's OpenAPI error responses from HTTP status names and their causes."""
     return {
         HTTPStatus[name.upper()].value: {
             "description": cause,
@@ -43,14 +43,14 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     return Response(json.dumps(body), status, headers, _MEDIA_TYPE)
 
 
-def refused(refusal: RequestError) -> Response:
-    return problem(refusal.status, str(refusal), refusal.headers)
+def refused(error: RequestError) -> Response:
+    return problem(error.status, str(error), error.headers)
 
 
 def install(app: FastAPI) -> None:
     @app.exception_handler(RequestError)
-    async def _refusal(_: Request, refusal: RequestError) -> Response:
-        return refused(refusal)
+    async def _request_error(_: Request, error: RequestError) -> Response:
+        return refused(error)
 
     @app.exception_handler(RequestValidationError)
     async def _invalid(_: Request, error: RequestValidationError) -> Response:
@@ -62,5 +62,5 @@ def install(app: FastAPI) -> None:
         return problem(error.status_code, error.detail, error.headers)
 
     @app.exception_handler(Exception)
-    async def _fault(_: Request, __: Exception) -> Response:
+    async def _unexpected(_: Request, __: Exception) -> Response:
         return problem(HTTPStatus.INTERNAL_SERVER_ERROR, "the daemon's log has the cause")

@@ -1,4 +1,4 @@
-"""What the API takes. A fact with no time is dated when it first arrives."""
+"""Request bodies of the API. A fact with no timestamp gets the time of its first arrival."""
 
 from typing import Annotated, Any, Self
 
@@ -27,11 +27,12 @@ def _not_blank(text: str) -> str:
     return text
 
 
-Statement = Annotated[Text, AfterValidator(_not_blank)]
+NonBlankText = Annotated[Text, AfterValidator(_not_blank)]
 
 
 class FactBody(StrictModel):
-    """`service` and `environment` say who sends it, as a span's resource would."""
+    """The fields of every fact. `service` and `environment` name the sender, like a span's resource
+    attributes."""
 
     run_id: Name
     service: Name | None = None
@@ -48,6 +49,8 @@ class FactBody(StrictModel):
 
 
 class FreezeBody(FactBody):
+    """A run's manifest: what the run owes."""
+
     manifest: Manifest
     frozen_at: Time | None = None
 
@@ -62,6 +65,8 @@ class FreezeBody(FactBody):
 
 
 class ReceiptBody(FactBody):
+    """The result of one attempt at a branch."""
+
     branch_id: Name
     status: ReceiptStatus
     attempt: Attempt = 1
@@ -98,6 +103,8 @@ class ReceiptBody(FactBody):
 
 
 class MomentBody(FactBody):
+    """A fact that has a single timestamp, such as a pause."""
+
     observed_at: Time | None = None
 
     def when(self, now: int) -> dict[str, Any]:
@@ -106,6 +113,8 @@ class MomentBody(FactBody):
 
 
 class ClaimBody(MomentBody):
+    """The parent's report that it has ended."""
+
     status: ClaimStatus
 
     def fact(self, now: int) -> Claim:
@@ -113,6 +122,8 @@ class ClaimBody(MomentBody):
 
 
 class ExpansionBody(MomentBody):
+    """The items of a fan-out branch."""
+
     branch_id: Name
     items: Annotated[list[Item], Field(max_length=MAX_ITEMS, fail_fast=True)]
 
@@ -122,22 +133,28 @@ class ExpansionBody(MomentBody):
 
 
 class DeclineBody(MomentBody):
+    """A person's refusal of a branch that needs approval."""
+
     branch_id: Name
-    by: Statement
+    by: NonBlankText
 
     def fact(self, now: int) -> Decline:
         return Decline(branch_id=self.branch_id, by=self.by, **self.when(now))
 
 
 class RevisionBody(StrictModel):
+    """A new version of a run's manifest."""
+
     run_id: Name
     manifest: Manifest
-    reason: Statement
-    approved_by: Statement
+    reason: NonBlankText
+    approved_by: NonBlankText
 
 
 class ResolutionBody(StrictModel):
+    """The ids of facts to leave out of a run's verdict."""
+
     run_id: Name
     discard: Annotated[list[Name], Field(min_length=1, max_length=MAX_FACTS, fail_fast=True)]
-    reason: Statement
-    approved_by: Statement
+    reason: NonBlankText
+    approved_by: NonBlankText

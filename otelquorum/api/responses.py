@@ -1,4 +1,4 @@
-"""What the API answers with. The types make the OpenAPI schema; the functions fill them."""
+"""Response bodies of the API. The types define the OpenAPI schema; the functions build them."""
 
 from typing import Annotated, Any, NotRequired
 
@@ -39,17 +39,21 @@ _ITEMS_IN_A_LIST = 20
 
 
 class OriginView(TypedDict):
+    """The service and environment that sent a fact."""
+
     service: str
     environment: str
 
 
 class ItemView(TypedDict):
+    """One item of a fan-out."""
+
     id: str | None
     status: BranchStatus
 
 
 class ItemsView(TypedDict):
-    """In a list of runs, `uncovered` has only the first 20."""
+    """Coverage of a fan-out's items. In a list of runs, `uncovered` has only the first 20."""
 
     total: int
     covered: int
@@ -60,6 +64,8 @@ class ItemsView(TypedDict):
 
 
 class BranchView(TypedDict):
+    """One branch of the manifest, and its status."""
+
     id: str
     required: bool
     status: BranchStatus
@@ -68,12 +74,16 @@ class BranchView(TypedDict):
 
 
 class GapView(TypedDict):
+    """A branch that keeps the run from being complete."""
+
     id: str
     status: BranchStatus
     required: bool  # false: it is one of the candidates for a quorum that is not met
 
 
 class RunSummary(TypedDict):
+    """A run as lists show it: its verdict, without its facts."""
+
     run_id: str
     workflow: str | None
     state: State
@@ -100,6 +110,8 @@ class RunSummary(TypedDict):
 
 
 class ReceiptView(TypedDict):
+    """One attempt at a branch."""
+
     id: str
     branch_id: str
     item: str | None
@@ -118,6 +130,8 @@ class ReceiptView(TypedDict):
 
 
 class BadFactView(TypedDict):
+    """A fact that was invalid, and why."""
+
     id: str
     about: Flaw
     problem: str
@@ -128,7 +142,7 @@ class BadFactView(TypedDict):
 
 
 class ManifestView(TypedDict):
-    """A freeze, as version 1, or a revision."""
+    """One version of the manifest: the freeze (version 1) or a revision."""
 
     version: int
     at: Timestamp
@@ -141,6 +155,8 @@ class ManifestView(TypedDict):
 
 
 class ResolutionView(TypedDict):
+    """A person's decision to discard facts."""
+
     at: Timestamp
     discard: list[str]
     reason: str
@@ -148,6 +164,8 @@ class ResolutionView(TypedDict):
 
 
 class ChangeView(TypedDict):
+    """One change of a run's verdict."""
+
     at: Timestamp
     state: State
     reason: Reason
@@ -168,6 +186,8 @@ class EventView(TypedDict):
 
 
 class AcknowledgementView(TypedDict):
+    """A person's decision to close a bad run."""
+
     at: Timestamp
     state: State
     disposition: Disposition
@@ -176,17 +196,21 @@ class AcknowledgementView(TypedDict):
 
 
 class HypothesisView(TypedDict):
+    """A possible root cause, from the service graph."""
+
     node: str
     kind: str
     score: float
     onset: Timestamp
     explains: list[str]
-    symptoms: dict[str, str]  # the kind of change in each of those that has one of its own
+    symptoms: dict[str, str]  # the fault kind of each explained node that has an anomaly
     evidence: list[str]
     branches: NotRequired[list[str]]  # in a run: the uncovered branches that depend on it
 
 
 class Run(RunSummary):
+    """A run with its facts and history."""
+
     hypotheses: list[HypothesisView]  # only a GET of a run that ended badly fills it
     events: list[EventView]
     acknowledgements: list[AcknowledgementView]
@@ -198,18 +222,20 @@ class Run(RunSummary):
 
 
 class RunPage(TypedDict):
+    """One page of a list of runs."""
+
     runs: list[RunSummary]
     here: str | None  # a cursor for this page, which newer runs do not shift
     next: str | None
 
 
-def summary(row: RunRow, most_items: int | None = _ITEMS_IN_A_LIST) -> RunSummary:
+def summary(row: RunRow, max_items: int | None = _ITEMS_IN_A_LIST) -> RunSummary:
     verdict = row.verdict
     branches = msgspec.to_builtins(verdict.branches)
     for branch in branches:
         branch.pop("in_unmet_quorum", None)
         if "items" in branch:
-            branch["items"]["uncovered"] = branch["items"]["uncovered"][:most_items]
+            branch["items"]["uncovered"] = branch["items"]["uncovered"][:max_items]
     return {
         "run_id": row.run_id,
         "workflow": verdict.workflow,
@@ -247,7 +273,7 @@ def detail(record: RunRecord) -> Run:
     manifests: list[Freeze | Revision]
     manifests = [*freezes.values(), *(fact for fact in facts if isinstance(fact, Revision))]
     return {
-        **summary(record.row, most_items=None),
+        **summary(record.row, max_items=None),
         "hypotheses": [],
         "events": [
             _event(fact, fact.id in discarded)

@@ -12,7 +12,7 @@ from otelquorum.api import responses
 from otelquorum.api.auth import needs
 from otelquorum.api.long_poll import WaitQuery
 from otelquorum.api.problems import documented
-from otelquorum.api.windows import Blank, Window
+from otelquorum.api.windows import EmptyAsNone, Window
 from otelquorum.common.clock import clock
 from otelquorum.common.models import Name
 from otelquorum.graph.query import GraphQueries
@@ -33,14 +33,14 @@ register_url_convertor("text", _AnyText())
 
 
 class ListQuery(Window):
-    state: Annotated[State | None, Blank] = None
-    workflow: Annotated[Name | None, Blank] = None
-    unacknowledged: Annotated[bool | None, Blank] = None
-    search: Annotated[Name | None, Blank] = None
-    branch: Annotated[Name | None, Blank] = None
-    status: Annotated[BranchStatus | None, Blank] = None
-    limit: Annotated[Annotated[int, Field(ge=1, le=MAX_PAGE)] | None, Blank] = None
-    cursor: Annotated[Annotated[str, Field(pattern="^[0-9]{1,18}$")] | None, Blank] = None
+    state: Annotated[State | None, EmptyAsNone] = None
+    workflow: Annotated[Name | None, EmptyAsNone] = None
+    unacknowledged: Annotated[bool | None, EmptyAsNone] = None
+    search: Annotated[Name | None, EmptyAsNone] = None
+    branch: Annotated[Name | None, EmptyAsNone] = None
+    status: Annotated[BranchStatus | None, EmptyAsNone] = None
+    limit: Annotated[Annotated[int, Field(ge=1, le=MAX_PAGE)] | None, EmptyAsNone] = None
+    cursor: Annotated[Annotated[str, Field(pattern="^[0-9]{1,18}$")] | None, EmptyAsNone] = None
 
     @model_validator(mode="after")
     def _names_a_gap(self) -> Self:

@@ -1,4 +1,4 @@
-"""Windows of time, as a query gives them."""
+"""Time windows in query parameters."""
 
 from typing import Annotated, Any, Self
 
@@ -13,20 +13,24 @@ def _none_if_empty(value: Any) -> Any:
 
 
 def _plus_restored(given: Any) -> Any:
-    """An offset's + arrives as a space unless it was escaped."""
+    """Restores the + of a UTC offset, which arrives as a space unless it was escaped."""
     if isinstance(given, str) and given[-6:-5] == " " and given[-3:-2] == ":":
         return f"{given[:-6]}+{given[-5:]}"
     return given or None
 
 
-Blank = BeforeValidator(_none_if_empty)  # as in ?state=&workflow=
+EmptyAsNone = BeforeValidator(_none_if_empty)  # as in ?state=&workflow=
 _QueryTime = Annotated[Time | None, BeforeValidator(_plus_restored)]
 
 
 class Window(StrictModel):
+    """A time window: `start` and `end`, or `last`."""
+
     start: _QueryTime = None
     end: _QueryTime = None
-    last: Annotated[Duration | None, Blank] = None  # in place of `start`, by the daemon's clock
+    last: Annotated[Duration | None, EmptyAsNone] = (
+        None  # in place of `start`, by the daemon's clock
+    )
 
     @model_validator(mode="after")
     def _runs_forward(self) -> Self:
@@ -40,6 +44,7 @@ class Window(StrictModel):
         return max(1, (self.end or now) - self.last) if self.last else self.start
 
     def in_periods(self, now: int) -> tuple[int | None, int | None]:
-        """Runs are counted by the period. A list takes the same window, so that the two agree."""
+        """Returns the window widened to whole counting periods. Lists use it too, so that a list
+        agrees with its count."""
         start = self.since(now)
         return start and start // PERIOD * PERIOD, self.end and -(-self.end // PERIOD) * PERIOD

@@ -10,7 +10,7 @@ _COMMANDS = {
     "serve": "Run the daemon.",
     "demo": "See each of the seven verdicts, from a real daemon.",
     "runs": "List runs, or show one.",
-    "graph": "Show who feeds whom.",
+    "graph": "Show the service graph: who calls or feeds whom.",
     "why": "Show the likely causes of what has changed.",
     "investigate": "Ask what happened, and get a cause with its evidence.",
     "check": "Judge files of spans, with no daemon.",
@@ -24,7 +24,7 @@ _COMMANDS = {
     "revise": "Change what a run owes, on record.",
     "resolve": "Discard a run's wrong receipts, on record.",
     "supervise": "Run the daemon with coding agents, whose work it checks.",
-    "task": "File the agents' tasks, and see how they stand.",
+    "task": "File the agents' tasks, and see their status.",
     "chat": "Talk to the lead agent.",
     "agents": "List the agents, or show one.",
     "permissions": "Answer the agents' requests for permission.",
@@ -34,6 +34,8 @@ _COMMANDS = {
 
 
 class _LazyGroup(click.Group):
+    """Imports a subcommand's module only when it runs, to keep startup fast."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

@@ -1,3 +1,5 @@
+"""`otelquorum ack`: acknowledges bad runs."""
+
 import time
 
 import click
@@ -35,25 +37,25 @@ def ack(
     older_than: float,
     everything: bool,
     as_json: bool,
-    **said: str | bool | None,
+    **fields: str | bool | None,
 ) -> None:
     """Close a bad run, or a filter of them. The verdict stays as it was."""
     before = format_time(time.time_ns() - int(older_than * SECOND)) if older_than else None
     given = {"workflow": workflow, "state": state, "created_before": before}
-    among = {key: value for key, value in given.items() if value is not None}
-    if (run_id is not None) + bool(among) + everything != 1:
+    selection = {key: value for key, value in given.items() if value is not None}
+    if (run_id is not None) + bool(selection) + everything != 1:
         raise click.UsageError("Give one of RUN_ID, a filter and --all.")
-    target = {"filter": among} if run_id is None else {"run_id": run_id}
+    target = {"filter": selection} if run_id is None else {"run_id": run_id}
     with daemon() as client:
         reply = client.post(
-            "acknowledgements", disposition=disposition.replace("-", "_"), **target, **said
+            "acknowledgements", disposition=disposition.replace("-", "_"), **target, **fields
         )
     if as_json:
         print_json(reply)
         return
     count = reply["count"]
-    did = "Would close" if reply["dry_run"] else "Closed"
-    click.echo(f"{did} {count:,} run{'s' * (count != 1)} as {disposition}.")
+    verb = "Would close" if reply["dry_run"] else "Closed"
+    click.echo(f"{verb} {count:,} run{'s' * (count != 1)} as {disposition}.")
     for name in reply["run_ids"][:_IDS_SHOWN]:
         click.echo(f"  {plain(name)}")
     if count > _IDS_SHOWN:

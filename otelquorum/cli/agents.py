@@ -1,7 +1,9 @@
+"""`otelquorum agents`: lists the supervisor's agents."""
+
 import click
 
 from otelquorum.cli.remote import print_json
-from otelquorum.cli.supervised import indented, print_entries, supervisor
+from otelquorum.cli.supervisor_client import indented, print_entries, supervisor
 from otelquorum.cli.terminal import Failure, json_option
 
 

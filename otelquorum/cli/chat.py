@@ -1,3 +1,5 @@
+"""`otelquorum chat`: a conversation with the lead agent."""
+
 import os
 import re
 import select
@@ -8,32 +10,36 @@ from typing import Any
 
 import click
 
-from otelquorum.cli.supervised import print_entries, supervisor
+from otelquorum.cli.supervisor_client import print_entries, supervisor
 from otelquorum.cli.terminal import Failure
 from otelquorum.client import Client, DaemonAway, DaemonError
 from otelquorum.common.sanitize import plain
 
-_SECONDS_BETWEEN_LOOKS = 0.5
-_RECALLED, _PAGE = 20, 1000
+_POLL_SECONDS = 0.5
+_HISTORY_ENTRIES = 20
+_PAGE_SIZE = 1000
 _ANSWER = re.compile(r"/(allow|deny) +([0-9]+)", re.IGNORECASE)
 
 
 class _Follower:
+    """Prints the conversation's new entries as they arrive."""
+
     def __init__(self, client: Client, after: int) -> None:
         self._client, self._after = client, after
-        self._held: list[dict[str, Any]] = []
+        self._unprinted: list[dict[str, Any]] = []
         self.is_unanswered = False
 
-    def show_news(self) -> bool:
-        """Says whether more is to come. A message that is still arriving is held back."""
-        news = self._client.get("conversation", after=self._after, limit=_PAGE)
-        found, is_busy = news["entries"], news["is_busy"] or len(news["entries"]) == _PAGE
+    def print_new_entries(self) -> bool:
+        """Prints new entries, and returns whether more are expected. A message that is still
+        streaming is printed once it is whole."""
+        reply = self._client.get("conversation", after=self._after, limit=_PAGE_SIZE)
+        found, is_busy = reply["entries"], reply["is_busy"] or len(reply["entries"]) == _PAGE_SIZE
         self._after = max([self._after, *(entry["id"] for entry in found)])
-        self._held += _in_brief(entry for entry in found if entry["kind"] != "person")
+        self._unprinted += _without_details(entry for entry in found if entry["kind"] != "person")
         self.is_unanswered |= any(entry["kind"] == "no_answer" for entry in found)
         if not (is_busy and found and found[-1]["kind"] == "message"):
-            print_entries(self._held)
-            self._held = []
+            print_entries(self._unprinted)
+            self._unprinted = []
         return bool(is_busy)
 
 
@@ -51,21 +57,21 @@ def chat(message: str | None) -> None:
                 client, client.post("conversation", text=message)["entries"][0]["id"]
             )
         else:
-            earlier = client.get("conversation", limit=_RECALLED)["entries"]
-            print_entries(_in_brief(earlier))
+            earlier = client.get("conversation", limit=_HISTORY_ENTRIES)["entries"]
+            print_entries(_without_details(earlier))
             follower = _Follower(client, earlier[-1]["id"] if earlier else 0)
-            for line in _typed():
+            for line in _input_lines():
                 if line:
                     _send(client, line)
-                follower.show_news()
-        while follower.show_news():
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+                follower.print_new_entries()
+        while follower.print_new_entries():
+            time.sleep(_POLL_SECONDS)
     if message is not None and follower.is_unanswered:
         raise Failure("the lead agent did not answer")
 
 
-def _in_brief(entries: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """`otelquorum agents lead` has the lead's thoughts, and what its tools gave."""
+def _without_details(entries: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Drops the lead's thoughts and tool output, which `otelquorum agents lead` shows."""
     for entry in entries:
         if entry["kind"] == "tool":
             if not entry["text"].startswith("completed:"):
@@ -74,11 +80,11 @@ def _in_brief(entries: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
             yield entry
 
 
-def _typed() -> Iterator[str]:
-    """Each line, or all those that were pasted at once. It gives an empty one in each pause."""
+def _input_lines() -> Iterator[str]:
+    """Yields each typed line, or a whole paste at once. Yields "" while there is no input."""
     pending = b""
     while True:
-        if not select.select([sys.stdin], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
+        if not select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
             yield ""
             continue
         pending += (chunk := os.read(sys.stdin.fileno(), 65536))

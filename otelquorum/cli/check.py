@@ -1,3 +1,5 @@
+"""`otelquorum check`: judges files of spans offline."""
+
 import json
 from collections import Counter
 from itertools import islice
@@ -6,7 +8,7 @@ from pathlib import Path
 import click
 
 from otelquorum.api.responses import summary
-from otelquorum.cli.terminal import Unusable, config_option, json_option
+from otelquorum.cli.terminal import NoVerdict, config_option, json_option
 from otelquorum.common.errors import DatabaseDown, StartupError
 from otelquorum.ingest.extract import ExtractResult
 from otelquorum.offline.evaluator import OfflineEvaluator
@@ -32,9 +34,11 @@ def check(files: tuple[str, ...], config: Path | None, as_json: bool, junit: Pat
     try:
         settings = load_file_settings(config)
         with OfflineEvaluator(settings) as evaluator:
-            problem = _hear(evaluator, files)
+            problem = _ingest_files(evaluator, files)
             states = Counter(run.verdict.state for run in evaluator.runs())
-            problem = problem or ("" if states else _no_run(evaluator, bool(settings.workflows)))
+            problem = problem or (
+                "" if states else _no_run_message(evaluator, bool(settings.workflows))
+            )
             failures = states.total() - states["complete"]
             if junit:
                 with junit.open("w", encoding="utf-8") as file:
@@ -42,14 +46,14 @@ def check(files: tuple[str, ...], config: Path | None, as_json: bool, junit: Pat
             if states:
                 _print_json(evaluator) if as_json else _print_table(evaluator, states)
     except (StartupError, DatabaseDown, OSError) as error:
-        raise Unusable(str(error)) from None
+        raise NoVerdict(str(error)) from None
     if problem:
-        raise Unusable(problem)
+        raise NoVerdict(problem)
     raise SystemExit(1 if failures else 0)
 
 
-def _hear(evaluator: OfflineEvaluator, files: tuple[str, ...]) -> str:
-    """Gives what is wrong with the input. The runs in the part that was read are still shown."""
+def _ingest_files(evaluator: OfflineEvaluator, files: tuple[str, ...]) -> str:
+    """Ingests the files, and returns the input error or "". Runs read before an error are kept."""
     problem = ""
     try:
         for name in files:
@@ -65,13 +69,13 @@ def _hear(evaluator: OfflineEvaluator, files: tuple[str, ...]) -> str:
     return problem
 
 
-def _no_run(evaluator: OfflineEvaluator, has_policy: bool) -> str:
+def _no_run_message(evaluator: OfflineEvaluator, has_policy: bool) -> str:
     advice = "`otelquorum policy check` shows what matched" if has_policy else "give a --config"
     return f"no run was found in {evaluator.spans:,} spans: {advice}"
 
 
 def _print_json(evaluator: OfflineEvaluator) -> None:
-    """One run at a time, because a large file has more than memory should hold."""
+    """Streams the runs as JSON, because a large file's runs may not fit in memory."""
     separator = '{"runs": [\n'
     for run in evaluator.runs():
         click.echo(separator + json.dumps(summary(run)), nl=False)

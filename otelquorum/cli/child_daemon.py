@@ -1,4 +1,4 @@
-"""A real daemon in a child process, on free ports."""
+"""Starts a daemon in a child process on free ports, for the demo, tests and benchmarks."""
 
 import os
 import re
@@ -12,12 +12,12 @@ from typing import Self
 from otelquorum.common.errors import StartupError
 
 _READY = re.compile(r"ready: OTLP/gRPC on (\S+), HTTP on (\S+:\d+)[\n\"]")
-_LONGEST_START = 60
-_LONGEST_STOP = 30
+_START_TIMEOUT = 60
+_STOP_TIMEOUT = 30
 
 
 class ChildDaemon:
-    """It works in `folder`, and ignores the OTELQUORUM_* settings of its parent."""
+    """A daemon that runs in `folder`, and ignores its parent's OTELQUORUM_* variables."""
 
     verb = "serve"
 
@@ -52,7 +52,7 @@ class ChildDaemon:
     def stop(self) -> int:
         self.process.terminate()
         try:
-            return self.process.wait(_LONGEST_STOP)
+            return self.process.wait(_STOP_TIMEOUT)
         except subprocess.TimeoutExpired:
             self.process.kill()
             return self.process.wait()
@@ -64,7 +64,7 @@ class ChildDaemon:
         self.stop()
 
     def _wait_until_ready(self) -> tuple[str, str]:
-        give_up_at = time.monotonic() + _LONGEST_START
+        give_up_at = time.monotonic() + _START_TIMEOUT
         while not (ready := _READY.search(self.log)):
             if self.process.poll() is not None or time.monotonic() > give_up_at:
                 raise StartupError(f"the daemon did not start: {self.log.strip()}")

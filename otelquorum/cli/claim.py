@@ -1,3 +1,5 @@
+"""`otelquorum claim`: reports a parent's end."""
+
 import click
 
 from otelquorum.cli.remote import daemon, now, origin, print_brief

@@ -1,3 +1,5 @@
+"""`otelquorum db`: database maintenance."""
+
 import os
 from pathlib import Path
 

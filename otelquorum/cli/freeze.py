@@ -1,3 +1,5 @@
+"""`otelquorum freeze`: sends a run's manifest."""
+
 from typing import BinaryIO
 
 import click
@@ -28,10 +30,10 @@ def freeze(
     """Say what a run owes, before any of it starts."""
     given = {key: value for key, value in fields.items() if value is not None}
     branches = [{"id": name} for name in required]
-    spare = [{"id": name, "required": False} for name in optional]
-    if bool(file) == bool(given or branches or spare):
+    optional_branches = [{"id": name, "required": False} for name in optional]
+    if bool(file) == bool(given or branches or optional_branches):
         raise click.UsageError("Give --manifest, or else --workflow, --timeout and --branch.")
-    manifest = {**given, "branches": [*branches, *spare]}
+    manifest = {**given, "branches": [*branches, *optional_branches]}
     if file:
         from otelquorum.cli.manifests import read_manifest  # slow to load
 

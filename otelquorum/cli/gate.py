@@ -1,7 +1,7 @@
 import click
 
 from otelquorum.cli.remote import daemon, print_brief, seconds
-from otelquorum.cli.terminal import Unusable, json_option
+from otelquorum.cli.terminal import NoVerdict, json_option
 
 
 @click.command()
@@ -20,7 +20,7 @@ def gate(run_id: str, wait: float, as_json: bool) -> None:
 
     Exits 1 for any other verdict, and 2 if there is no such run or no daemon.
     """
-    with daemon(Unusable) as client:
+    with daemon(NoVerdict) as client:
         run = client.await_run(run_id, wait)
     print_brief(run, as_json)
     raise SystemExit(0 if run["state"] == "complete" and run["settled"] else 1)

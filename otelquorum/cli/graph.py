@@ -1,3 +1,5 @@
+"""`otelquorum graph`: prints the service graph."""
+
 import click
 
 from otelquorum.cli.remote import daemon, print_json, window_options
@@ -15,7 +17,7 @@ from otelquorum.cli.terminal import json_option
 )
 @json_option
 def graph(start: str | None, end: str | None, form: str, as_json: bool) -> None:
-    """Show who feeds whom, as the spans tell it."""
+    """Show the service graph: who calls or feeds whom, according to the spans."""
     with daemon() as client:
         if form in ("mermaid", "dot"):
             click.echo(client.get_text("graph", start=start, end=end, format=form), nl=False)

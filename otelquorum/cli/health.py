@@ -1,4 +1,5 @@
-"""A container's health check. It reads no settings file: a daemon outlives a bad edit of one."""
+"""`otelquorum health`: a container's health check. It reads no settings file, because a running
+daemon survives a bad edit of that file."""
 
 import os
 import ssl

@@ -1,4 +1,4 @@
-"""A manifest from a file, checked here so that an error can name the file."""
+"""Reads a manifest file. It is validated locally, so that an error can name the file."""
 
 import json
 from typing import Any, BinaryIO

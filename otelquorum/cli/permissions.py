@@ -1,7 +1,9 @@
+"""`otelquorum permissions`: lists and answers agents' permission requests."""
+
 import click
 
 from otelquorum.cli.remote import print_json
-from otelquorum.cli.supervised import request_text, supervisor
+from otelquorum.cli.supervisor_client import request_text, supervisor
 from otelquorum.cli.terminal import json_option
 
 
@@ -17,27 +19,27 @@ def permissions(context: click.Context, as_json: bool) -> None:
     if as_json:
         print_json(reply)
         return
-    for asked in reply["permissions"]:
-        click.echo(request_text(asked))
+    for request in reply["permissions"]:
+        click.echo(request_text(request))
     if not reply["permissions"]:
         click.echo("No request is waiting.")
 
 
 @permissions.command()
-@click.argument("key", metavar="ID", type=click.IntRange(min=0))
-def allow(key: int) -> None:
+@click.argument("request_id", metavar="ID", type=click.IntRange(min=0))
+def allow(request_id: int) -> None:
     """Allow one request."""
-    _answer(key, allow=True)
+    _answer(request_id, allow=True)
 
 
 @permissions.command()
-@click.argument("key", metavar="ID", type=click.IntRange(min=0))
-def deny(key: int) -> None:
+@click.argument("request_id", metavar="ID", type=click.IntRange(min=0))
+def deny(request_id: int) -> None:
     """Deny one request."""
-    _answer(key, allow=False)
+    _answer(request_id, allow=False)
 
 
-def _answer(key: int, allow: bool) -> None:
+def _answer(request_id: int, allow: bool) -> None:
     with supervisor() as client:
-        client.post(f"permissions/{key}", allow=allow)
-    click.echo(f"{'Allowed' if allow else 'Denied'} request {key}.")
+        client.post(f"permissions/{request_id}", allow=allow)
+    click.echo(f"{'Allowed' if allow else 'Denied'} request {request_id}.")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from otelquorum.cli.terminal import Unusable
+from otelquorum.cli.terminal import NoVerdict
 from otelquorum.common.errors import StartupError
 from otelquorum.common.sanitize import plain
 from otelquorum.offline.draft import Drafter
@@ -30,7 +30,7 @@ def draft(files: tuple[str, ...], config: Path | None) -> None:
     _read(files, drafter.ingest)
     text = drafter.draft()
     if text is None:
-        raise Unusable("these spans show no parent with a branch")
+        raise NoVerdict("these spans show no parent with a branch")
     click.echo(text, nl=False)
 
 
@@ -48,7 +48,7 @@ def check(files: tuple[str, ...], config: str | None) -> None:
     settings = _load(Path(name))
     given = settings.policy
     if not given.workflows:
-        raise Unusable(f"{name} has no `workflows:`")
+        raise NoVerdict(f"{name} has no `workflows:`")
     count = len(given.workflows)
     click.echo(plain(f"{name} is valid, with {count:,} workflow{'s' * (count > 1)}."))
     if not traces:
@@ -71,7 +71,7 @@ def _load(config: Path | None) -> Settings:
     try:
         return load_file_settings(config)
     except StartupError as error:
-        raise Unusable(str(error)) from None
+        raise NoVerdict(str(error)) from None
 
 
 def _read(files: Iterable[str], take: Callable[[Batch], None]) -> None:
@@ -79,4 +79,4 @@ def _read(files: Iterable[str], take: Callable[[Batch], None]) -> None:
         for name in files:
             read_traces(name, take)
     except BadTraceFile as error:
-        raise Unusable(str(error)) from None
+        raise NoVerdict(str(error)) from None

@@ -1,3 +1,5 @@
+"""`otelquorum receipt`: runs a branch's checks and reports the result."""
+
 import os
 import signal
 from collections.abc import Iterator
@@ -9,12 +11,14 @@ import click
 
 from otelquorum import checks
 from otelquorum.cli.remote import daemon, now, origin, print_brief, seconds
-from otelquorum.cli.terminal import Unusable, json_option
+from otelquorum.cli.terminal import NoVerdict, json_option
 from otelquorum.common.sanitize import plain
 
 
 @dataclass(frozen=True)
 class _Checks:
+    """The checks that the command's options ask for."""
+
     command: tuple[str, ...]
     files: tuple[str, ...]
     urls: tuple[str, ...]
@@ -86,14 +90,14 @@ def receipt(
     attempt: int,
     item: str | None,
     as_json: bool,
-    **asked: Any,
+    **check_options: Any,
 ) -> None:
     """Report one attempt at a branch, by running its checks here.
 
     COMMAND must exit 0; with --git-branch, in a clean checkout of that branch. Exits 1 if a check
     fails, and 2 if the receipt could not be recorded.
     """
-    wanted, started_at = _Checks(**asked), now()
+    wanted, started_at = _Checks(**check_options), now()
     wanted.validate()
     if wanted and (status or digest or verified):
         raise click.UsageError("A check decides --status, --digest and --verified by itself.")
@@ -103,7 +107,7 @@ def receipt(
         click.echo(plain(f"otelquorum: {outcome.detail}"), err=True)
         status = "succeeded" if outcome else "failed"
         digest, verified, verifier = outcome.digest, outcome.passed, verifier or outcome.verifier
-    with daemon(Unusable) as client:
+    with daemon(NoVerdict) as client:
         run = client.deliver(
             "receipts",
             **origin(),
@@ -124,18 +128,18 @@ def receipt(
 
 @contextmanager
 def _output_to_stderr() -> Iterator[None]:
-    """By descriptor, so that it holds for the command too."""
-    kept = os.dup(1)
+    """Redirects file descriptor 1, so that a child process's output goes to stderr too."""
+    saved_stdout = os.dup(1)
     os.dup2(2, 1)
     try:
         yield
     finally:
-        os.dup2(kept, 1)
-        os.close(kept)
+        os.dup2(saved_stdout, 1)
+        os.close(saved_stdout)
 
 
 def _run(wanted: _Checks) -> checks.Outcome:
-    """A job that is cancelled still reports its failure."""
+    """Runs the checks. SIGTERM counts as a failed check, so a cancelled job still reports."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return checks.all_of(*wanted.run())

@@ -1,4 +1,4 @@
-"""For commands that ask a daemon and print its answer."""
+"""Helpers for commands that call the daemon's API and print its response."""
 
 import json
 import os
@@ -24,6 +24,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @contextmanager
 def daemon(failure: type[Failure] = Failure) -> Iterator[Client]:
+    """Yields an API client, and turns its errors into `failure`."""
     try:
         yield Client(token=_supervisors_token())
     except DaemonError as error:
@@ -31,8 +32,8 @@ def daemon(failure: type[Failure] = Failure) -> Iterator[Client]:
 
 
 def _supervisors_token() -> str | None:
-    """The one that `supervise` made in this folder. Only that supervisor is sent it: another port
-    of this machine may be a tunnel."""
+    """Returns the token that `supervise` wrote in this folder, if the URL has that supervisor's
+    port. Another local port may be a tunnel to another host, and must not get the token."""
     if not os.environ.get("OTELQUORUM_TOKEN"):
         with suppress(OSError, ValueError):
             port, url = int(Path(".otelquorum/port").read_text()), urlsplit(Client().address)
@@ -42,7 +43,7 @@ def _supervisors_token() -> str | None:
 
 
 def origin() -> dict[str, str]:
-    """The environment that OTEL_RESOURCE_ATTRIBUTES names, as a fact's field."""
+    """Returns a fact's `environment` field, taken from OTEL_RESOURCE_ATTRIBUTES."""
     pairs = (
         pair.partition("=") for pair in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(",")
     )
@@ -56,6 +57,7 @@ def now() -> str:
 
 
 def seconds(_: click.Context, __: click.Parameter, duration: str | None) -> float:
+    """A click callback that parses a duration into seconds."""
     try:
         return parse_duration(duration or 0) / SECOND
     except ValueError as error:
@@ -63,8 +65,8 @@ def seconds(_: click.Context, __: click.Parameter, duration: str | None) -> floa
 
 
 def window_options(default: str) -> Callable[[F], F]:
-    def moment(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
-        """A duration is that long ago."""
+    def parse_when(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
+        """Converts a duration to the time that long ago. Other text is passed on unchanged."""
         try:
             return given and format_time(time.time_ns() - parse_duration(given))
         except ValueError:
@@ -72,9 +74,9 @@ def window_options(default: str) -> Callable[[F], F]:
 
     what = "A time, or a duration ago."
     start = click.option(
-        "--start", metavar="WHEN", callback=moment, help=f"{what}  [default: {default}]"
+        "--start", metavar="WHEN", callback=parse_when, help=f"{what}  [default: {default}]"
     )
-    end = click.option("--end", metavar="WHEN", callback=moment, help=f"{what}  [default: now]")
+    end = click.option("--end", metavar="WHEN", callback=parse_when, help=f"{what}  [default: now]")
     return lambda command: start(end(command))
 
 
@@ -89,7 +91,7 @@ def print_json(reply: object) -> None:
 
 
 def print_brief(run: dict[str, Any], as_json: bool) -> None:
-    """One line, for a job's log."""
+    """Prints a run's verdict on one line, for a CI log."""
     if as_json:
         print_json(run)
     else:

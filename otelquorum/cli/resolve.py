@@ -1,3 +1,5 @@
+"""`otelquorum resolve`: discards facts of a run."""
+
 import click
 
 from otelquorum.cli.remote import approval_options, daemon, print_run

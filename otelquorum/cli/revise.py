@@ -1,3 +1,5 @@
+"""`otelquorum revise`: replaces a run's manifest."""
+
 from typing import BinaryIO
 
 import click

@@ -1,3 +1,5 @@
+"""`otelquorum serve`: runs the daemon."""
+
 import asyncio
 import os
 from collections.abc import Iterator, Mapping
@@ -22,16 +24,17 @@ from otelquorum.settings.logs import LogSettings
 def serve(config: Path | None, **flags: str | None) -> None:
     """Run the daemon until SIGTERM or Ctrl-C.
 
-    A flag beats OTELQUORUM_* in the environment, which beats the file.
+    Flags override OTELQUORUM_* environment variables, which override the file.
     """
-    with starting(config, flags) as settings:
+    with load_for_startup(config, flags) as settings:
         from otelquorum.server import daemon  # slow to load, so only once the settings are good
 
         asyncio.run(daemon.serve(settings, config))
 
 
 @contextmanager
-def starting(config: Path | None, flags: Mapping[str, str | None]) -> Iterator[Settings]:
+def load_for_startup(config: Path | None, flags: Mapping[str, str | None]) -> Iterator[Settings]:
+    """Loads the settings, configures logging, and turns a startup error into a CLI error."""
     logs.configure(LogSettings())
     try:
         settings = load_settings(config, os.environ, flags)

@@ -1,3 +1,5 @@
+"""`otelquorum supervise`: runs the daemon with the supervisor."""
+
 import asyncio
 import sys
 from importlib.util import find_spec
@@ -5,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from otelquorum.cli.serve import serve, starting
+from otelquorum.cli.serve import load_for_startup, serve
 from otelquorum.cli.terminal import Failure
 
 
@@ -18,8 +20,8 @@ def supervise(config: Path | None, **flags: str | None) -> None:
     if not (find_spec("acp") and find_spec("psutil")):
         raise Failure("the supervisor needs an extra: pip install 'otelquorum[supervise]'")
     if not sys.platform.startswith("linux"):
-        raise Failure("the supervisor needs Linux, to keep hold of all that an agent starts")
-    with starting(config, flags) as settings:
+        raise Failure("the supervisor needs Linux, to track every process that an agent starts")
+    with load_for_startup(config, flags) as settings:
         from otelquorum.supervise import extension
 
         asyncio.run(extension.serve(settings, config))

@@ -1,4 +1,4 @@
-"""Runs, laid out for people."""
+"""Prints runs as terminal tables."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,7 +13,8 @@ from otelquorum.quorum.states import OPEN_STATES
 Run = dict[str, Any]
 
 _ROWS_SHOWN = 50
-_NARROWEST, _WIDE = 12, 120
+_MIN_COLUMN_WIDTH = 12
+_WIDE_TERMINAL = 120  # in a narrower terminal, each run takes two lines
 _COLOURS = {
     "green": ("complete", "covered", "succeeded"),
     "cyan": ("waiting", "ready_to_finalize", "declined"),
@@ -41,7 +42,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     cells = [[c if isinstance(c, Text) else Text(plain(c)) for c in row] for row in rows]
     out = console()
     widths = [max(len(h), *(row[i].cell_len for row in cells)) for i, h in enumerate(headings)]
-    whole = _kept_whole(widths, out.width)
+    whole = _unwrapped_columns(widths, out.width)
     for index, heading in enumerate(headings):
         table.add_column(heading.upper(), overflow="fold", no_wrap=index in whole)
     for row in cells:
@@ -51,12 +52,13 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     out.file.write("".join(f"{line.rstrip()}\n" for line in capture.get().splitlines()))
 
 
-def _kept_whole(widths: list[int], room: int) -> set[int]:
-    """The columns that need not wrap. The first holds what people copy, so it has first call."""
-    spare = room - sum(min(width, _NARROWEST) + 2 for width in widths)
+def _unwrapped_columns(widths: list[int], room: int) -> set[int]:
+    """Returns the columns that fit without wrapping. The first has priority, because it holds the
+    ids that people copy."""
+    spare = room - sum(min(width, _MIN_COLUMN_WIDTH) + 2 for width in widths)
     whole = set()
     for index in sorted(range(len(widths)), key=lambda index: (index > 0, widths[index])):
-        if (extra := max(0, widths[index] - _NARROWEST)) <= spare:
+        if (extra := max(0, widths[index] - _MIN_COLUMN_WIDTH)) <= spare:
             spare -= extra
             whole.add(index)
     return whole
@@ -74,7 +76,7 @@ def print_runs(runs: list[Run]) -> None:
         ]
         for run in runs
     ]
-    if console().width >= _WIDE:
+    if console().width >= _WIDE_TERMINAL:
         print_table(headings, rows)
     else:
         print_table(["run", "state"], [line for run in runs for line in _two_lines(run)])
@@ -149,11 +151,11 @@ def print_run(run: Run) -> None:
 
 
 def _section(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    if every := list(rows):
+    if all_rows := list(rows):
         console().print()
-        print_table(headings, every[:_ROWS_SHOWN])
-        if len(every) > _ROWS_SHOWN:
-            console().print(f"and {len(every) - _ROWS_SHOWN} more: see --json", style="dim")
+        print_table(headings, all_rows[:_ROWS_SHOWN])
+        if len(all_rows) > _ROWS_SHOWN:
+            console().print(f"and {len(all_rows) - _ROWS_SHOWN} more: see --json", style="dim")
 
 
 def _branch_status(branch: dict[str, Any]) -> Text:

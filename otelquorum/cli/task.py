@@ -1,18 +1,20 @@
+"""`otelquorum task`: files, shows and acts on the supervisor's tasks."""
+
 import time
 from typing import Any, BinaryIO, get_args
 
 import click
 
 from otelquorum.cli.remote import daemon, print_json, seconds
-from otelquorum.cli.supervised import indented, print_entries, request_text, supervisor
+from otelquorum.cli.supervisor_client import indented, print_entries, request_text, supervisor
 from otelquorum.cli.terminal import Failure, json_option
 from otelquorum.client import Client
 from otelquorum.common.sanitize import plain
 from otelquorum.common.task_states import ACTIVE, TaskState
 
-_PAGE = 1000
-_SECONDS_BETWEEN_LOOKS = 2.0
-_LONGEST_FILE = 2**20
+_PAGE_SIZE = 1000
+_POLL_SECONDS = 2.0
+_MAX_BODY_BYTES = 2**20
 
 _id_argument = click.argument("key", metavar="ID", type=click.IntRange(min=0))
 _wait_option = click.option(
@@ -22,7 +24,7 @@ _wait_option = click.option(
 
 @click.group()
 def task() -> None:
-    """File tasks for the supervisor's agents, and see how they stand."""
+    """File tasks for the supervisor's agents, and see their status."""
 
 
 @task.command()
@@ -41,8 +43,8 @@ def add(
         body = _text_of(body_file)
     with supervisor() as client:
         filed = client.post("tasks", title=title, body=body or None)
-        found = _awaited(client, filed["id"], wait) if wait else filed
-    _print_brief(found, as_json)
+        found = _wait_for_task(client, filed["id"], wait) if wait else filed
+    _print_task_line(found, as_json)
     if wait and found["state"] != "done":
         raise SystemExit(1)
 
@@ -56,9 +58,11 @@ def add(
 def list_tasks(state: str | None, limit: int, as_json: bool) -> None:
     """List tasks, newest first."""
     with supervisor() as client:
-        page = client.get("tasks", state=state, limit=min(limit, _PAGE))
+        page = client.get("tasks", state=state, limit=min(limit, _PAGE_SIZE))
         while page["next"] and (room := limit - len(page["tasks"])):
-            more = client.get("tasks", state=state, limit=min(room, _PAGE), cursor=page["next"])
+            more = client.get(
+                "tasks", state=state, limit=min(room, _PAGE_SIZE), cursor=page["next"]
+            )
             page = more | {"tasks": page["tasks"] + more["tasks"]}
     if as_json:
         print_json(page)
@@ -81,9 +85,9 @@ def list_tasks(state: str | None, limit: int, as_json: bool) -> None:
 def show(key: int, wait: float, transcript: bool, as_json: bool) -> None:
     """Show one task, and its evidence."""
     with supervisor() as client:
-        found = _awaited(client, key, wait)
+        found = _wait_for_task(client, key, wait)
         if transcript:
-            found["transcript"] = client.get("transcript", task=key, limit=_PAGE)["entries"]
+            found["transcript"] = client.get("transcript", task=key, limit=_PAGE_SIZE)["entries"]
     if as_json:
         print_json(found)
         return
@@ -98,7 +102,7 @@ def show(key: int, wait: float, transcript: bool, as_json: bool) -> None:
             click.echo(plain(f"  {'verdict':8} {run['state']}. {run['explanation']}"))
         except Failure as failure:  # a run may pass its retention before its task
             click.echo(f"  {'verdict':8} {failure.message}")
-    for text in filter(None, [found["body"], found["note"], _what_next(found)]):
+    for text in filter(None, [found["body"], found["note"], _next_commands(found)]):
         click.echo(f"\n{indented(text)}")
     if transcript:
         click.echo()
@@ -111,7 +115,7 @@ def show(key: int, wait: float, transcript: bool, as_json: bool) -> None:
 def cancel(key: int, as_json: bool) -> None:
     """Stop a task. Its branch and files are kept."""
     with supervisor() as client:
-        _print_brief(client.post(f"tasks/{key}/cancel"), as_json)
+        _print_task_line(client.post(f"tasks/{key}/cancel"), as_json)
 
 
 @task.command()
@@ -121,7 +125,7 @@ def cancel(key: int, as_json: bool) -> None:
 def retry(key: int, note: str | None, as_json: bool) -> None:
     """Send a task that needs a person back to its agent."""
     with supervisor() as client:
-        _print_brief(client.post(f"tasks/{key}/retry", note=note or None), as_json)
+        _print_task_line(client.post(f"tasks/{key}/retry", note=note or None), as_json)
 
 
 @task.command()
@@ -130,11 +134,11 @@ def retry(key: int, note: str | None, as_json: bool) -> None:
 def approve(key: int, as_json: bool) -> None:
     """Accept a task's changes to protected paths."""
     with supervisor() as client:
-        _print_brief(client.post(f"tasks/{key}/approve"), as_json)
+        _print_task_line(client.post(f"tasks/{key}/approve"), as_json)
 
 
 def _text_of(file: BinaryIO) -> str:
-    if len(content := file.read(_LONGEST_FILE + 1)) > _LONGEST_FILE:
+    if len(content := file.read(_MAX_BODY_BYTES + 1)) > _MAX_BODY_BYTES:
         raise Failure(f"{file.name} is too long for a task's body")
     try:
         return content.decode("utf-8-sig").replace("\r\n", "\n").strip()
@@ -142,33 +146,33 @@ def _text_of(file: BinaryIO) -> str:
         raise Failure(f"{file.name} is not UTF-8 text") from None
 
 
-def _awaited(client: Client, key: int, wait: float) -> dict[str, Any]:
-    """Meanwhile it shows each request for permission that holds the task up."""
+def _wait_for_task(client: Client, key: int, wait: float) -> dict[str, Any]:
+    """Waits for a task to end, and prints each permission request that blocks it."""
     until, shown = time.monotonic() + wait, set()
     while True:
         left = max(0.0, until - time.monotonic())
-        found = client.get(f"tasks/{key}", wait=f"{min(left, _SECONDS_BETWEEN_LOOKS):f}")
+        found = client.get(f"tasks/{key}", wait=f"{min(left, _POLL_SECONDS):f}")
         if found["state"] not in ACTIVE:
             return found
-        for asked in client.get("permissions")["permissions"]:
-            if asked["task"] == key and asked["id"] not in shown:
-                shown.add(asked["id"])
-                how = f"It waits for: otelquorum permissions allow|deny {asked['id']}"
-                click.echo(f"{request_text(asked)}\n{how}", err=True)
+        for request in client.get("permissions")["permissions"]:
+            if request["task"] == key and request["id"] not in shown:
+                shown.add(request["id"])
+                how = f"It waits for: otelquorum permissions allow|deny {request['id']}"
+                click.echo(f"{request_text(request)}\n{how}", err=True)
         if not left:
             return found
 
 
-def _print_brief(found: dict[str, Any], as_json: bool) -> None:
+def _print_task_line(found: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(found)
         return
     click.echo(plain(f"Task {found['id']} ({found['state']}), on the branch {found['branch']}"))
     if found["state"] == "needs_person":
-        click.echo(indented(f"{found['note']}\n{_what_next(found)}"))
+        click.echo(indented(f"{found['note']}\n{_next_commands(found)}"))
 
 
-def _what_next(found: dict[str, Any]) -> str | None:
+def _next_commands(found: dict[str, Any]) -> str | None:
     if found["state"] != "needs_person":
         return None
     choices = ["approve"] * found["awaits_approval"] + ["retry", "cancel"]

@@ -1,4 +1,4 @@
-"""The MCP tools of a lead agent."""
+"""The MCP tools with which the lead agent files and reads tasks."""
 
 import json
 
@@ -12,10 +12,10 @@ def add_task(title: str, body: str) -> str:
 
 
 def list_tasks(state: TaskState | None = None) -> str:
-    """Lists the 50 newest tasks, perhaps only of one state, and counts the tasks in each state."""
+    """Lists the 50 newest tasks, optionally of one state, and counts the tasks in each state."""
     return json.dumps(Client().get("tasks", state=state))
 
 
 def show_task(task_id: int) -> str:
-    """Says how a task stands. Only the state `done` means that its work was checked."""
+    """Returns a task's status. Only the state `done` means that its work was checked."""
     return json.dumps(Client().get(f"tasks/{task_id}"))

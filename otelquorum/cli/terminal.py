@@ -1,4 +1,4 @@
-"""What the commands share: errors and options."""
+"""The errors and options that all commands share."""
 
 from pathlib import Path
 
@@ -17,11 +17,13 @@ config_option = click.option(
 
 
 class Failure(click.ClickException):
+    """An error that ends a command with status 1. Control characters in it are escaped."""
+
     def __init__(self, message: str) -> None:
         super().__init__(plain(message))
 
 
-class Unusable(Failure):
-    """For commands whose exit status 1 is a verdict."""
+class NoVerdict(Failure):
+    """An error with status 2, for commands whose status 1 means a bad verdict."""
 
     exit_code = 2

@@ -1,3 +1,5 @@
+"""`otelquorum why`: prints root-cause hypotheses."""
+
 import click
 
 from otelquorum.cli.remote import daemon, print_json, window_options

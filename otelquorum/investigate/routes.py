@@ -8,11 +8,11 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query, Request
 from pydantic import Field
 
-from otelquorum.api.auth import CallerOf, needs
+from otelquorum.api.auth import CurrentCaller, needs
 from otelquorum.api.json_route import JsonRoute
 from otelquorum.api.long_poll import WaitQuery
 from otelquorum.api.problems import documented
-from otelquorum.api.windows import Blank
+from otelquorum.api.windows import EmptyAsNone
 from otelquorum.common.models import StrictModel
 from otelquorum.investigate.investigator import Investigator
 from otelquorum.investigate.question.model import Notification, Question
@@ -26,14 +26,16 @@ _ERRORS = documented(
 class PageQuery(StrictModel):
     """Query parameters for listing investigations."""
 
-    limit: Annotated[Annotated[int, Field(ge=1, le=200)] | None, Blank] = None
-    cursor: Annotated[Annotated[str, Field(pattern="^[1-8]?[0-9]{1,18}$")] | None, Blank] = None
+    limit: Annotated[Annotated[int, Field(ge=1, le=200)] | None, EmptyAsNone] = None
+    cursor: Annotated[Annotated[str, Field(pattern="^[1-8]?[0-9]{1,18}$")] | None, EmptyAsNone] = (
+        None
+    )
 
 
 class ProgressQuery(WaitQuery):
     """Query parameters for long-polling one investigation."""
 
-    seen: Annotated[Annotated[int, Field(ge=0)] | None, Blank] = None
+    seen: Annotated[Annotated[int, Field(ge=0)] | None, EmptyAsNone] = None
 
     def has_update(self, report: Report) -> bool:
         has_grown = self.seen is not None and len(report.progress) > self.seen
@@ -45,12 +47,12 @@ def routers(investigator: Investigator, stopping: asyncio.Event) -> list[APIRout
     writes, reads = router(route_class=JsonRoute, responses=_ERRORS), router()
 
     @writes.post("/investigations")
-    async def ask(asked: Question, caller: CallerOf) -> Report:
+    async def ask(asked: Question, caller: CurrentCaller) -> Report:
         """Starts an investigation, and replies at once."""
         return await investigator.open(asked, caller.name)
 
     @writes.post("/investigations/alertmanager")
-    async def on_alert(notification: Notification, caller: CallerOf) -> Report | None:
+    async def on_alert(notification: Notification, caller: CurrentCaller) -> Report | None:
         """A receiver for Alertmanager's webhook. A resolved alert starts nothing."""
         if notification.first.status != "firing":
             return None

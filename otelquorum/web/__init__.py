@@ -1,1 +1,1 @@
-"""The web page: static files, whose data all comes from the API."""
+"""The web UI: static files that get all their data from the API."""

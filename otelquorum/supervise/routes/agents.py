@@ -9,10 +9,10 @@ from fastapi import APIRouter, Query
 from pydantic import AfterValidator, StrictBool
 from typing_extensions import TypedDict
 
-from otelquorum.api.auth import CallerOf
+from otelquorum.api.auth import CurrentCaller
 from otelquorum.api.json_route import JsonRoute
 from otelquorum.api.problems import documented
-from otelquorum.api.windows import Blank
+from otelquorum.api.windows import EmptyAsNone
 from otelquorum.common.errors import Conflict
 from otelquorum.common.models import Name, StrictModel, check_text
 from otelquorum.common.times import format_time
@@ -42,15 +42,15 @@ class Answer(StrictModel):
 class EntryPage(StrictModel):
     """Selects a page of transcript entries."""
 
-    after: Annotated[Serial | None, Blank] = None
+    after: Annotated[Serial | None, EmptyAsNone] = None
     limit: Limit = 200
 
 
 class TranscriptQuery(EntryPage):
     """Selects transcript entries by agent and task."""
 
-    agent: Annotated[Name | None, Blank] = None
-    task: Annotated[Serial | None, Blank] = None
+    agent: Annotated[Name | None, EmptyAsNone] = None
+    task: Annotated[Serial | None, EmptyAsNone] = None
 
 
 class AgentView(TypedDict):
@@ -183,7 +183,7 @@ def routers(
         }
 
     @with_body.post("/permissions/{id}", responses=documented(not_found="It is not waiting."))
-    async def answer(key: Key, answer: Answer, caller: CallerOf) -> PermissionsView:
+    async def answer(key: Key, answer: Answer, caller: CurrentCaller) -> PermissionsView:
         """Allow or deny one request. Returns the requests that still wait."""
         await shared.permissions.answer(key, answer.allow, who(caller))
         return await list_permissions()

@@ -8,13 +8,13 @@ from fastapi import APIRouter, Path, Query, Request
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
-from otelquorum.api.auth import CallerOf, needs
+from otelquorum.api.auth import CurrentCaller, needs
 from otelquorum.api.json_route import JsonRoute
 from otelquorum.api.long_poll import WaitQuery
 from otelquorum.api.problems import documented
-from otelquorum.api.requests import Statement
+from otelquorum.api.requests import NonBlankText
 from otelquorum.api.runs import MAX_PAGE
-from otelquorum.api.windows import Blank
+from otelquorum.api.windows import EmptyAsNone
 from otelquorum.common.auth import Caller
 from otelquorum.common.models import StrictModel, check_text
 from otelquorum.common.task_states import ACTIVE, TaskState
@@ -48,15 +48,15 @@ class NewTask(StrictModel):
 class Retry(StrictModel):
     """The request that sends a task back to its agent, with an optional note."""
 
-    note: Statement | None = None
+    note: NonBlankText | None = None
 
 
 class TaskQuery(StrictModel):
     """Selects a page of tasks."""
 
-    state: Annotated[TaskState | None, Blank] = None
+    state: Annotated[TaskState | None, EmptyAsNone] = None
     limit: Limit = 50
-    cursor: Annotated[Serial | None, Blank] = None
+    cursor: Annotated[Serial | None, EmptyAsNone] = None
 
 
 class TaskSummary(TypedDict):
@@ -107,7 +107,7 @@ def routers(actions: OperatorActions, store: TaskStore, stopping: asyncio.Event)
     with_body = APIRouter(route_class=JsonRoute, tags=["supervisor"], responses=errors)
 
     @with_body.post("/tasks", dependencies=[needs("read")])
-    async def add_task(task: NewTask, caller: CallerOf) -> TaskView:
+    async def add_task(task: NewTask, caller: CurrentCaller) -> TaskView:
         """File a task. It needs the scope `operate`, or the lead agent's token."""
         if caller.name != token_name(LEAD):
             caller.must_have("operate")
@@ -142,17 +142,17 @@ def routers(actions: OperatorActions, store: TaskStore, stopping: asyncio.Event)
         )
 
     @plain.post("/tasks/{id}/cancel")
-    async def cancel_task(key: Key, caller: CallerOf) -> TaskView:
+    async def cancel_task(key: Key, caller: CurrentCaller) -> TaskView:
         """Stop a task. Its branch and files are kept."""
         return _detail(await asyncio.shield(actions.cancel(key, who(caller))))
 
     @plain.post("/tasks/{id}/approve")
-    async def approve_task(key: Key, caller: CallerOf) -> TaskView:
+    async def approve_task(key: Key, caller: CurrentCaller) -> TaskView:
         """Accept the changes to protected paths in the commit that passed the checks."""
         return _detail(await asyncio.shield(actions.approve(key, who(caller))))
 
     @with_body.post("/tasks/{id}/retry")
-    async def retry_task(key: Key, retry: Retry, caller: CallerOf) -> TaskView:
+    async def retry_task(key: Key, retry: Retry, caller: CurrentCaller) -> TaskView:
         """Send a task that needs a person back to its agent, with new limits."""
         return _detail(await actions.retry(key, retry.note, who(caller)))
 

@@ -1,8 +1,8 @@
-// The frame around every view: signing in, the navigation, and word of an outage.
+// The web UI's entry point: sign-in, the navigation bar, the outage banner, and lazy loading of views.
 import { render } from "./vendor/preact.js";
 import { useErrorBoundary } from "./vendor/hooks.js";
 import {
-  Empty, Heading, Icon, LOGO, Pending, Problem, briefly, html, openSession, outage, route, sentence, session, signIn,
+  Empty, Heading, Icon, LOGO, Pending, Problem, shortTime, html, openSession, outage, route, sentence, session, signIn,
   signOut, to, useApi, useLayoutEffect, useRef, useState,
 } from "./kit.js";
 import { SignIn } from "./parts/sign-in.js";
@@ -23,15 +23,15 @@ function App() {
 }
 
 function Frame({ views: names, name, is_protected, version }) {
-  const place = route.use(), away = outage.use(), main = useRef(), isFirst = useRef(true);
-  const page = `${place.view}/${place.rest}`;
+  const current = route.use(), currentOutage = outage.use(), main = useRef(), isFirst = useRef(true);
+  const page = `${current.view}/${current.rest}`;
   useLayoutEffect(() => {
     if (!isFirst.current) {
       main.current.focus({ preventScroll: true });
-      scrollTo(0, place.scroll ?? 0);
+      scrollTo(0, current.scroll ?? 0);
     }
     isFirst.current = false;
-  }, [page, place.query.cursor]);
+  }, [page, current.query.cursor]);
 
   const skip = (event) => (event.preventDefault(), main.current.focus());
   return html`<header class="top">
@@ -40,40 +40,40 @@ function Frame({ views: names, name, is_protected, version }) {
         <img src=${LOGO} width="24" height="24" alt="" />otelquorum
       </a>
       <nav aria-label="Views">${["", ...names].map((view) => html`
-        <a href=${to(`/${view}`)} aria-current=${view === place.view ? "page" : null}>${sentence(view || "overview")}</a>`)}
+        <a href=${to(`/${view}`)} aria-current=${view === current.view ? "page" : null}>${sentence(view || "overview")}</a>`)}
       </nav>
       <div class="row">
-        <span class="live ${away ? "bad" : "good"}">${away ? "Offline" : "Live"}</span>
+        <span class="live ${currentOutage ? "bad" : "good"}">${currentOutage ? "Offline" : "Live"}</span>
         <button class="ghost" aria-label="Switch between light and dark" title="Light or dark" onClick=${switchTheme}>
           <${Icon} name="theme" />
         </button>
         ${is_protected && html`<button class="ghost" title="Signed in as ${name}" onClick=${() => signOut()}>Sign out</button>`}
       </div>
-      ${away && html`<p class="outage bad" role="alert"><${Icon} name="alarm" /><span>
-        ${sentence(away.cause.replace(/\.?$/, "."))} What you see is as of ${briefly(away.since)}. This page keeps trying.
+      ${currentOutage && html`<p class="outage bad" role="alert"><${Icon} name="alarm" /><span>
+        ${sentence(currentOutage.cause.replace(/\.?$/, "."))} What you see is as of ${shortTime(currentOutage.since)}. This page keeps trying.
       </span></p>`}
     </header>
     <main id="main" ref=${main} tabindex="-1">
-      ${place.view && !names.includes(place.view)
+      ${current.view && !names.includes(current.view)
         ? html`<${Heading} title="Not found" /><${Empty} title="This daemon has no such view" />`
-        : html`<${View} key=${page} ...${place} />`}
+        : html`<${View} key=${page} ...${current} />`}
     </main>`;
 }
 
 function View({ view, rest, query }) {
-  const [fault] = useErrorBoundary((error) => console.error(error));
+  const [renderError] = useErrorBoundary((error) => console.error(error));
   const [loading, setLoading] = useState();
   useLayoutEffect(() => void (views.has(view) || load(view).then(setLoading, setLoading)), []);
-  if (fault || loading instanceof Error || loading instanceof Event) return html`<${Unshown} />`;
+  if (renderError || loading instanceof Error || loading instanceof Event) return html`<${ViewLoadError} />`;
   return views.has(view) && html`<${views.get(view)} rest=${rest} query=${query} />`;
 }
 
-/** A browser never fetches a failed module again, so the daemon's return takes a reload. */
-function Unshown() {
-  const { error } = useApi("page"), wasAway = useRef(false);
+/** Shown when a view fails to load. Browsers never retry a failed import, so it reloads after an outage. */
+function ViewLoadError() {
+  const { error } = useApi("page"), wasOffline = useRef(false);
   useLayoutEffect(() => {
-    if (error?.isOutage) wasAway.current = true;
-    else if (wasAway.current) location.reload();
+    if (error?.isOutage) wasOffline.current = true;
+    else if (wasOffline.current) location.reload();
   }, [error]);
   return html`<${Heading} title="This view could not be shown" />${error?.isOutage
     ? html`<${Pending} error=${error} />`
@@ -86,7 +86,7 @@ function switchTheme() {
   localStorage.theme = root.dataset.theme = isDark ? "light" : "dark";
 }
 
-/** A fragment is never sent to a server. It leaves the address before anything can copy it. */
+/** Signs in with `#token=`, which is never sent to a server, and removes it from the URL at once. */
 function signInFromAddress() {
   const token = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token");
   if (token === null) return false;
@@ -95,8 +95,8 @@ function signInFromAddress() {
   return true;
 }
 
-document.querySelector("link[rel=icon]").href = LOGO; // else it follows the address
+document.querySelector("link[rel=icon]").href = LOGO; // a relative URL would break on navigation
 addEventListener("hashchange", signInFromAddress);
 if (!signInFromAddress()) openSession();
-load(route.get().view).catch(() => {}); // meanwhile; View reports a failure
+load(route.get().view).catch(() => {}); // prefetch; View reports a failure
 render(html`<${App} />`, document.getElementById("app"));

@@ -1,10 +1,10 @@
-// All that a view needs. A view is the default export of views/NAME.js, and is given `rest`, the
-// decoded path after /NAME/, and `query`. The browser tests of any view are in tests/support.
+// Re-exports the helpers and components that views use. A view is the default export of
+// views/NAME.js. Its props are `rest` (the decoded path after /NAME/) and `query`.
 export * from "./lib/ui.js";
 export * from "./lib/router.js";
 export * from "./lib/api.js";
 export * from "./lib/format.js";
-export * from "./lib/words.js";
+export * from "./lib/labels.js";
 export * from "./parts/icon.js";
 export * from "./parts/basics.js";
 export * from "./parts/dialog.js";

@@ -1,25 +1,25 @@
-// The daemon's API, the token that opens it, and polling.
+// The API client: requests, polling, the response cache, and the session's token.
 import { to } from "./router.js";
-import { shared, useLayoutEffect, useRef, useState } from "./ui.js";
+import { createStore, useLayoutEffect, useRef, useState } from "./ui.js";
 
 const POLL_MS = 3000;
-const LONGEST_READ_MS = 20000;
-const REPLIES_KEPT = 30;
+const READ_TIMEOUT_MS = 20000;
+const MAX_CACHED_REPLIES = 30;
 
 /** Once signed in: `name`, `scopes`, `is_protected`, `views`, `trace_url` and `version`. */
-export const session = shared(null);
-/** While the daemon gives no data: since when, and why. */
-export const outage = shared(null);
+export const session = createStore(null);
+/** During an outage: `since` and `cause`. Otherwise null. */
+export const outage = createStore(null);
 
 export const can = (scope) => session.get().scopes.includes(scope);
 
-const replies = new Map(); // so that Back shows its view at once, at the same scroll
+const replies = new Map(); // a cache, so that Back restores a view and its scroll position at once
 const polls = new Set();
 const failing = new Map(); // the cause, for each poll that gets no answer
-let clockAhead = 0, answeredAt = Date.now();
+let clockOffset = 0, answeredAt = Date.now();
 
-/** By the daemon's clock, if the browser's is wrong. */
-export const now = () => Date.now() + clockAhead;
+/** The current time, corrected to the daemon's clock. */
+export const now = () => Date.now() + clockOffset;
 
 const storedToken = () => sessionStorage.token ?? localStorage.token;
 
@@ -31,12 +31,12 @@ class ApiError extends Error {
   }
 }
 
-/** A call under /api/v1, and a POST if it has a `body`. It throws the problem's `detail`. */
+/** Calls a route under /api/v1, with POST if there is a `body`. An error's message is the problem's `detail`. */
 export async function api(path, { query, body, method = body ? "POST" : "GET" } = {}) {
   const token = storedToken();
   const headers = { ...(token && { Authorization: `Bearer ${token}` }) };
   if (body) headers["Content-Type"] = "application/json";
-  const signal = method === "GET" ? AbortSignal.timeout(LONGEST_READ_MS) : undefined;
+  const signal = method === "GET" ? AbortSignal.timeout(READ_TIMEOUT_MS) : undefined;
   let response, text;
   try {
     const request = { method, headers, signal, body: JSON.stringify(body), cache: "no-store" };
@@ -46,7 +46,7 @@ export async function api(path, { query, body, method = body ? "POST" : "GET" } 
     throw new ApiError(0, "The daemon is not answering.");
   }
   const ahead = Date.parse(response.headers.get("Date")) - Date.now();
-  clockAhead = Math.abs(ahead) > 5000 ? ahead : 0;
+  clockOffset = Math.abs(ahead) > 5000 ? ahead : 0;
   const isJson = response.headers.get("Content-Type")?.includes("json");
   const reply = isJson && text ? JSON.parse(text) : null;
   if (response.status === 401 && token === storedToken()) signOut(token ? "The daemon does not accept that token." : "");
@@ -60,13 +60,13 @@ export async function api(path, { query, body, method = body ? "POST" : "GET" } 
   return reply;
 }
 
-/** Has every `useApi` ask again now. */
+/** Makes every `useApi` poll now. */
 export const refresh = () => polls.forEach((poll) => poll());
 
 /**
- * Polls a GET, unless `path` is null, and gives `{data, error}`. An outage keeps the last data.
+ * Polls a GET, unless `path` is null, and returns `{data, error}`. An outage keeps the last data.
  * `every` is in ms, or 0 for once. `pin(data)` may add to the query of a later poll. With `keep`,
- * the data of the previous query stays, marked `isStale`, until the new comes.
+ * the data of the previous query stays, marked `isStale`, until the new data arrives.
  */
 export function useApi(path, query = {}, { every = POLL_MS, pin, keep = false } = {}) {
   const key = path && to(`/${path}`, query);
@@ -76,27 +76,27 @@ export function useApi(path, query = {}, { every = POLL_MS, pin, keep = false } 
 
   useLayoutEffect(() => {
     if (!key) return;
-    let timer, data, turn = 0;
+    let timer, data, latestRequest = 0;
     async function poll() {
       clearTimeout(timer);
-      const mine = ++turn, started = performance.now();
+      const thisRequest = ++latestRequest, started = performance.now();
       const pinned = data && pinning.current?.(data);
       const result = await api(path, { query: { ...query, ...pinned } }).then(
         (reply) => ({ data: reply }),
         (error) => ({ error }),
       );
-      if (mine !== turn) return;
+      if (thisRequest !== latestRequest) return;
       const isOutage = result.error?.isOutage;
-      noteHealth(poll, isOutage && result.error.message);
-      if (!isOutage) remember(key, (data = result.data));
+      updateOutage(poll, isOutage && result.error.message);
+      if (!isOutage) cacheReply(key, (data = result.data));
       setState({ key, data: isOutage ? (data ?? replies.get(key)) : data, error: result.error, isPinned: !!pinned });
-      // A costly question is asked less often.
+      // A slow request is repeated less often.
       const pause = isOutage ? POLL_MS : Math.max(every, 5 * (performance.now() - started));
       if (every || isOutage) timer = setTimeout(() => document.hidden || poll(), pause);
     }
     polls.add(poll);
     poll();
-    return () => (polls.delete(poll), failing.delete(poll), clearTimeout(timer), turn++);
+    return () => (polls.delete(poll), failing.delete(poll), clearTimeout(timer), latestRequest++);
   }, [key, every]);
 
   if (state.key === key) return state;
@@ -104,16 +104,16 @@ export function useApi(path, query = {}, { every = POLL_MS, pin, keep = false } 
   return { data: replies.get(key) };
 }
 
-function noteHealth(poll, cause) {
+function updateOutage(poll, cause) {
   cause ? failing.set(poll, cause) : failing.delete(poll);
   if (!failing.size) answeredAt = now();
   outage.set(failing.size ? { since: answeredAt, cause: [...failing.values()][0] } : null);
 }
 
-function remember(key, data) {
+function cacheReply(key, data) {
   replies.delete(key);
   replies.set(key, data);
-  if (replies.size > REPLIES_KEPT) replies.delete(replies.keys().next().value);
+  if (replies.size > MAX_CACHED_REPLIES) replies.delete(replies.keys().next().value);
 }
 
 export function signOut(problem = "") {

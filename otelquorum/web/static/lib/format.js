@@ -1,20 +1,20 @@
-// Times are shown in the browser's zone. They are given as RFC 3339 text or as milliseconds.
+// Formats numbers, durations and times. A time is RFC 3339 text or milliseconds, and is shown in the browser's zone.
 import { now } from "./api.js";
 
 const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 
-// Not with Intl, whose start-up delays the first paint.
+// Intl is avoided, because its start-up delays the first paint.
 export const count = (number) => String(number).replace(/(?<!\.\d*)\B(?=(\d{3})+(?!\d))/g, ",");
 export const compact = (number) =>
   number < 1e4 ? count(number) : number < 999500 ? `${+(number / 1e3).toPrecision(3)}K` : `${count(+(number / 1e6).toPrecision(3))}M`;
 export const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
-/** An id of only spaces would leave nothing to click. */
-export const legible = (id) => (id.trim() ? id : JSON.stringify(id));
+/** Quotes an id that is only whitespace, so that its link can be clicked. */
+export const visibleId = (id) => (id.trim() ? id : JSON.stringify(id));
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 
-/** It never rounds to none or all. */
+/** Formats a share, and never rounds it to 0% or 100%. */
 export function percent(part, whole) {
   const tenths = Math.round((1000 * part) / whole);
   if (tenths === 0 && part) return "<0.1%";
@@ -41,7 +41,7 @@ export function relative(time) {
 
 export const clock = (time, length = 8) => new Date(time).toTimeString().slice(0, length);
 export const day = (time) => `${new Date(time).getDate()} ${MONTHS[new Date(time).getMonth()]}`;
-export const moment = (time, length = 8) => `${day(time)} ${clock(time, length)}`;
-/** With its day, unless that is the day of `beside`. */
-export const briefly = (time, beside = now()) => (day(time) === day(beside) ? clock(time) : moment(time));
+export const dateTime = (time, length = 8) => `${day(time)} ${clock(time, length)}`;
+/** The time of day, with the date unless it is the date of `beside`. */
+export const shortTime = (time, beside = now()) => (day(time) === day(beside) ? clock(time) : dateTime(time));
 export const iso = (time) => new Date(time).toISOString().replace(".000", "");

@@ -1,19 +1,19 @@
-// The address is the whole state of a view, so a reload and Back both keep it.
-import { shared } from "./ui.js";
+// Client-side routing. The URL holds a view's whole state, so a reload and Back both keep it.
+import { createStore } from "./ui.js";
 
-const ROOT = new URL("../../..", import.meta.url).pathname; // from static/EDITION/lib
+const ROOT = new URL("../../..", import.meta.url).pathname; // from static/HASH/lib
 
-/** The address of one of the daemon's paths. Empty values are left out of the query. */
+/** Returns the URL of a path on the daemon, with any proxy prefix. Empty values are left out of the query. */
 export function to(path, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value || value === 0);
   return ROOT + path.slice(1) + (given.length ? `?${new URLSearchParams(given)}` : "");
 }
 
-/** A browser takes `.` and `..` out of a path, however they are escaped. */
+/** Returns a run's URL. The ids `.` and `..` go in the query, because browsers remove them from a path. */
 export const toRun = (id) =>
   /^\.\.?$/.test(id) ? to("/runs", { id }) : to(`/runs/${encodeURIComponent(id)}`);
 
-/** This view's address, with some of its query changed. */
+/** Returns the current URL with some query parameters changed. */
 export const withQuery = (changes) =>
   to(`/${location.pathname.slice(ROOT.length)}`, { ...read().query, ...changes });
 
@@ -31,11 +31,11 @@ function decoded(text) {
   }
 }
 
-export const route = shared(read());
+export const route = createStore(read());
 
 const keepScroll = () => history.replaceState({ scroll: scrollY }, "");
 
-/** After a reload, the place exists only once the data has come. The reader's own move ends the wait. */
+/** Restores the scroll position after a reload, once the data has made the page tall enough. User input cancels it. */
 function restoreScroll(top) {
   const growth = new ResizeObserver(() => {
     if (document.documentElement.scrollHeight - innerHeight < top - 1) return;

@@ -1,7 +1,8 @@
+// Small components that all views use.
 import { session } from "../lib/api.js";
-import { moment, relative, sentence } from "../lib/format.js";
+import { dateTime, relative, sentence } from "../lib/format.js";
 import { html, useState, useTitle } from "../lib/ui.js";
-import { STATES } from "../lib/words.js";
+import { STATES } from "../lib/labels.js";
 import { Icon } from "./icon.js";
 
 /** The tones are good, bad, warn, doubt, odd, info and idle. */
@@ -10,7 +11,7 @@ export const Badge = ({ label, tone = "idle", icon }) =>
 
 export const StateBadge = ({ state }) => html`<${Badge} ...${STATES[state]} />`;
 
-export const Time = ({ at }) => html`<time datetime=${at} title=${moment(at)}>${relative(at)}</time>`;
+export const Time = ({ at }) => html`<time datetime=${at} title=${dateTime(at)}>${relative(at)}</time>`;
 
 /** A view's one h1, which also names the tab. The children are its controls. */
 export function Heading({ title, note, children }) {
@@ -33,7 +34,7 @@ export const Empty = ({ title, icon = "search", children }) =>
 export const Problem = ({ children }) =>
   html`<p class="notice bad" role="alert"><${Icon} name="alarm" /><span>${children}</span></p>`;
 
-/** What stands in for the data of a `useApi` that has none yet. */
+/** The placeholder for a `useApi` with no data yet: a loading message, or its error. */
 export const Pending = ({ error }) =>
   error && !error.isOutage
     ? html`<${Problem}>${sentence(error.message)}<//>`
@@ -48,7 +49,7 @@ export const Table = ({ label, columns, rows, rowKey = (_, index) => index }) =>
     </tr>`)}</tbody>
   </table>`;
 
-/** Gives the first of a long list, and a button for more. */
+/** Returns the first items of a long list, and a button that shows more. */
 export function useMore(items, first, noun = "more") {
   const [most, setMost] = useState(first);
   const left = items.length - most;

@@ -1,3 +1,4 @@
+// A modal form dialog, and its fields.
 import { sentence } from "../lib/format.js";
 import { html, useLayoutEffect, useRef, useState } from "../lib/ui.js";
 import { Problem } from "./basics.js";

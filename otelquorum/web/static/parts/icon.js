@@ -1,3 +1,4 @@
+// The logo and the icons, as inline SVG.
 import { html } from "../lib/ui.js";
 
 export const LOGO = new URL("../logo.svg", import.meta.url).href;

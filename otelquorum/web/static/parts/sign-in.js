@@ -1,3 +1,4 @@
+// The sign-in form.
 import { Choice, Field, LOGO, Problem, html, signIn, useTitle } from "../kit.js";
 
 export function SignIn({ problem }) {

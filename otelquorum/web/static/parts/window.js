@@ -1,3 +1,4 @@
+// The time window picker.
 import { iso } from "../lib/format.js";
 import { go, withQuery } from "../lib/router.js";
 import { html, useLayoutEffect, useRef } from "../lib/ui.js";
@@ -7,8 +8,8 @@ const local = (time) => {
   return isNaN(date) ? "" : new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, 16);
 };
 
-function Bound({ label, time, onChange }) {
-  // Not `value`: every poll would undo a date that is half typed.
+function TimeInput({ label, time, onChange }) {
+  // The input is uncontrolled, because each poll would otherwise reset a half-typed date.
   const input = useRef();
   useLayoutEffect(() => {
     if (input.current.value !== local(time)) input.current.value = local(time);
@@ -18,7 +19,7 @@ function Bound({ label, time, onChange }) {
     min="2000-01-01T00:00" max="2200-01-01T00:00" onChange=${change} />`;
 }
 
-/** The window in a view's address, as the API takes it. */
+/** Returns the API's window parameters for a view's query. */
 export const windowOf = ({ start, end, last }, usual) =>
   start || end ? { start, end, last: start ? null : last } : { last: last ?? usual };
 
@@ -36,8 +37,8 @@ export function WindowPicker({ query, choices, usual = "" }) {
       ${last && !Object.hasOwn(choices, last) && html`<option value=${last}>Last ${last}</option>`}
       <option value="custom">From, to…</option>
     </select>
-    ${isCustom && html`<${Bound} label="From" time=${start} onChange=${(start) => change({ start })} />
-      <${Bound} label="To" time=${end} onChange=${(end) => change({ end })} />`}`;
+    ${isCustom && html`<${TimeInput} label="From" time=${start} onChange=${(start) => change({ start })} />
+      <${TimeInput} label="To" time=${end} onChange=${(end) => change({ end })} />`}`;
 }
 
 export const RUN_WINDOWS = {

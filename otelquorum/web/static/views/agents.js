@@ -1,5 +1,6 @@
+// The Agents view: the list of the supervisor's agents, or one agent with its transcript.
 import { Card, Empty, Heading, Pending, Problem, Table, count, html, useApi } from "../kit.js";
-import { AgentBadge, AgentLink, Facts, LIVELY, Requests, TaskLink, TranscriptCard } from "./team/team.js";
+import { AgentBadge, AgentLink, DetailList, FAST_POLL, PermissionRequests, TaskLink, TranscriptCard } from "./supervisor/common.js";
 
 const COLUMNS = {
   Agent: (agent) => html`<${AgentLink} name=${agent.name} />`,
@@ -10,12 +11,12 @@ const COLUMNS = {
 };
 
 export default function Agents({ rest: name }) {
-  const { data, error } = useApi("agents", {}, LIVELY);
+  const { data, error } = useApi("agents", {}, FAST_POLL);
   if (!data) return html`<${Heading} title=${name || "Agents"} /><${Pending} error=${error} />`;
   if (name) return html`<${Agent} name=${name} agent=${data.agents.find((agent) => agent.name === name)} />`;
   const active = data.agents.filter((agent) => agent.task).length;
   return html`<${Heading} title="Agents" note="${active} with a task, of at most ${data.max_active}." />
-    <${Requests} />
+    <${PermissionRequests} />
     <${Card} flush><${Table} label="Agents" columns=${COLUMNS} rows=${data.agents} rowKey=${(agent) => agent.name} /><//>`;
 }
 
@@ -23,10 +24,10 @@ function Agent({ name, agent }) {
   if (!agent) return html`<${Heading} title=${name} /><${Empty} title="No agent in the settings has this name" />`;
   return html`<${Heading} title=${name} />
     ${agent.error && html`<${Problem}><span class="said">It ${agent.error}</span><//>`}
-    <${Requests} among=${(asked) => asked.agent === name} />
+    <${PermissionRequests} filter=${(request) => request.agent === name} />
     <div class="split">
       <${TranscriptCard} agent=${name} />
-      <${Card} title="Agent" aside=${html`<${AgentBadge} state=${agent.state} />`}><${Facts} of=${{
+      <${Card} title="Agent" aside=${html`<${AgentBadge} state=${agent.state} />`}><${DetailList} of=${{
         Now: agent.task && html`<${TaskLink} id=${agent.task} />`,
         Done: count(agent.done),
         "Need a person": count(agent.needs_person),

@@ -1,10 +1,10 @@
-// The one conversation: the person and the lead, with the workers as activity.
+// The Chat view: the user's conversation with the lead agent, and the workers' events.
 import { Card, Empty, Heading, Pending, Problem, api, can, html, sentence, to, useApi, useState } from "../kit.js";
-import { AgentBadge, AgentLink, LIVELY, Requests, TaskLink, Transcript } from "./team/team.js";
+import { AgentBadge, AgentLink, FAST_POLL, PermissionRequests, TaskLink, Transcript } from "./supervisor/common.js";
 
 export default function Chat() {
-  const { data, error } = useApi("conversation", {}, LIVELY);
-  const team = useApi("agents", {}, LIVELY).data;
+  const { data, error } = useApi("conversation", {}, FAST_POLL);
+  const team = useApi("agents", {}, FAST_POLL).data;
   return html`<${Heading} title="Chat" note="The lead files tasks. The supervisor assigns them, and closes them on evidence." />
     ${data ? html`<div class="split">
       <section class="card talk">
@@ -15,7 +15,7 @@ export default function Chat() {
           ? html`<p class="composer muted"><span>There is no lead agent. Set <code>supervisor.lead</code>, or <a href=${to("/tasks")}>file tasks yourself</a>.</span></p>`
           : can("operate") && html`<${Composer} isBusy=${data.is_busy} />`}
       </section>
-      <div class="stack"><${Requests} /><${Card} title="Agents" flush><ul class="list crew">${team?.agents.map((agent) => html`
+      <div class="stack"><${PermissionRequests} /><${Card} title="Agents" flush><ul class="list crew">${team?.agents.map((agent) => html`
         <li key=${agent.name} class="row">
           <${AgentLink} name=${agent.name} />
           <span class="row"><${TaskLink} id=${agent.task} /><${AgentBadge} state=${agent.state} /></span>

@@ -1,6 +1,7 @@
+// The Overview: runs that need a person, verdicts over time, and each workflow's most frequent gaps.
 import {
   BAD_STATES, Badge, Card, Empty, Heading, Icon, Pending, Problem, RUN_WINDOWS, STATES, STATUSES, StateBadge,
-  TROUBLES, Time, WindowPicker, count, html, legible, percent, plural, stylesheet, sum, to, toRun, useApi,
+  FAULT_KINDS, Time, WindowPicker, count, html, visibleId, percent, plural, stylesheet, sum, to, toRun, useApi,
   useEffect, useState, windowOf, withQuery,
 } from "../kit.js";
 import { Chart } from "./overview/chart.js";
@@ -33,7 +34,7 @@ export default function Overview({ query }) {
   const unshown = data.workflow_count - data.workflows.length;
   return html`${heading}${notices}
     <div class="stack ${isStale ? "stale" : ""}" aria-busy=${!!isStale}>
-      <${Waiting} runs=${waiting.data.runs} counts=${data.unacknowledged} />
+      <${NeedsPerson} runs=${waiting.data.runs} counts=${data.unacknowledged} />
       <${Card} flush title="Verdicts" aside=${html`<a href=${runs()}>${plural(total(data.states), "run")}, by when they opened</a>`}>
         <ul class="tiles">${Object.entries(STATES).map(([state, { label, tone, icon }]) => html`<li class=${tone}>
           <a href=${runs({ state })}><span><${Icon} name=${icon} /> ${label}</span>
@@ -52,13 +53,13 @@ export default function Overview({ query }) {
 }
 
 const Causes = ({ causes: [first, ...rest] }) => html`<a class="card lead" href=${to("/graph", { cause: first.node })}>
-  <${Badge} ...${TROUBLES[first.kind]} />
+  <${Badge} ...${FAULT_KINDS[first.kind]} />
   <span><strong>${first.node}</strong> <span class="muted">is the likely cause of a change that began <${Time} at=${first.onset} />${
     rest.length > 0 && `, and there ${rest.length > 1 ? "are" : "is"} ${rest.length} more`}.</span></span>
   <span class="onward">See the graph <${Icon} name="right" /></span>
 </a>`;
 
-function Waiting({ runs, counts }) {
+function NeedsPerson({ runs, counts }) {
   const list = (state) => to("/runs", { state, unacknowledged: true });
   if (!runs.length) {
     return html`<p class="card lead good"><span class="ink"><${Icon} name="check" /></span>
@@ -70,7 +71,7 @@ function Waiting({ runs, counts }) {
   return html`<${Card} flush title="Needs a person" aside=${aside}><ul class="list waiting">
     ${runs.map((run) => html`<li key=${run.run_id}>
       <span><${StateBadge} state=${run.state} /></span>
-      <a href=${toRun(run.run_id)}>${legible(run.run_id)}</a>
+      <a href=${toRun(run.run_id)}>${visibleId(run.run_id)}</a>
       <p class="muted">${run.explanation}</p>
       <span class="muted"><${Time} at=${run.created_at} /></span>
     </li>`)}

@@ -1,3 +1,4 @@
+// The Runs view: the list of runs, or one run.
 import { html, stylesheet } from "../kit.js";
 import { Run } from "./runs/run.js";
 import { List } from "./runs/list.js";

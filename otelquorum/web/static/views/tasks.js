@@ -1,9 +1,10 @@
+// The Tasks view: the list of tasks, or one task.
 import {
   Card, Dialog, Empty, Field, Heading, Pending, Table, Time, api, can, count, go, html, sum, to,
   useApi, useState, withQuery,
 } from "../kit.js";
-import { Task } from "./team/task.js";
-import { AgentLink, Requests, TASK_STATES, TaskBadge } from "./team/team.js";
+import { Task } from "./supervisor/task.js";
+import { AgentLink, PermissionRequests, TASK_STATES, TaskBadge } from "./supervisor/common.js";
 
 export default function Tasks({ rest, query }) {
   return rest ? html`<${Task} id=${rest} />` : html`<${List} state=${query.state} cursor=${query.cursor} />`;
@@ -29,7 +30,7 @@ function List({ state, cursor }) {
   return html`<${Heading} title="Tasks">
       ${can("operate") && html`<button class="primary" onClick=${() => setFiling(true)}>New task</button>`}
     <//>
-    <${Requests} />
+    <${PermissionRequests} />
     ${data ? html`
       <nav class="row states" aria-label="States">
         ${tab("", "All", sum(Object.values(data.counts)))}

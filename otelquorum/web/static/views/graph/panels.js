@@ -1,5 +1,5 @@
 import {
-  Badge, Card, Empty, Icon, Pending, TROUBLES, Time, count, duration, html, percent, plural, sentence, useMore, withQuery,
+  Badge, Card, Empty, Icon, Pending, FAULT_KINDS, Time, count, duration, html, percent, plural, sentence, useMore, withQuery,
 } from "../../kit.js";
 import { figures } from "./drawing.js";
 
@@ -20,7 +20,7 @@ export function Hypotheses({ data, error, chosen }) {
 
 const Hypothesis = ({ node, kind, onset, explains, evidence, rank, isChosen, isOpen }) => html`<li class=${isChosen ? "chosen" : ""}>
   <a href=${withQuery({ cause: isChosen ? null : node, node: null })} aria-current=${isChosen ? "true" : null}>
-    <span class="rank">${rank}</span><strong>${node}</strong><${Badge} ...${TROUBLES[kind]} />
+    <span class="rank">${rank}</span><strong>${node}</strong><${Badge} ...${FAULT_KINDS[kind]} />
   </a>
   <p class="muted small">Began <${Time} at=${onset} />${explains.length > 0 && `, and explains ${plural(explains.length, "other node")}`}</p>
   <ul class="evidence">${evidence.slice(0, isOpen ? undefined : 1).map((line) => html`<li>${line}</li>`)}</ul>

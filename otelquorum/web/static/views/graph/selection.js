@@ -1,5 +1,5 @@
 // Which nodes are marked, and which nodes and edges a selection lights.
-import { TROUBLES } from "../../kit.js";
+import { FAULT_KINDS } from "../../kit.js";
 
 const AFFECTED = { label: "Affected", tone: "idle", icon: "alarm" };
 
@@ -7,8 +7,8 @@ const AFFECTED = { label: "Affected", tone: "idle", icon: "alarm" };
 export function marksOf(hypotheses) {
   return new Map([
     ...hypotheses.flatMap((each) => each.explains.map((id) => [id, AFFECTED])),
-    ...hypotheses.flatMap((each) => Object.entries(each.symptoms).map(([id, kind]) => [id, TROUBLES[kind]])),
-    ...hypotheses.map((each, index) => [each.node, { ...TROUBLES[each.kind], rank: index + 1 }]),
+    ...hypotheses.flatMap((each) => Object.entries(each.symptoms).map(([id, kind]) => [id, FAULT_KINDS[kind]])),
+    ...hypotheses.map((each, index) => [each.node, { ...FAULT_KINDS[each.kind], rank: index + 1 }]),
   ]);
 }
 

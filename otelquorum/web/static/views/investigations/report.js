@@ -1,6 +1,6 @@
 // One investigation: its progress while it runs, and then its answer.
 import {
-  Badge, Card, Copy, Heading, Icon, Pending, Problem, briefly, html, moment, plural, to, toRun, useApi,
+  Badge, Card, Copy, Heading, Icon, Pending, Problem, shortTime, html, dateTime, plural, to, toRun, useApi,
   useLayoutEffect, useMore, useState,
 } from "../../kit.js";
 
@@ -19,7 +19,7 @@ export function Report({ id }) {
   if (!report) return html`<${Heading} title="Investigation" /><${Pending} error=${error} />`;
 
   const { state, run_id, hypotheses, open, facts, evidence } = report;
-  const note = `${moment(report.start)} to ${briefly(report.end, report.start)}${report.asked_by ? `, asked by ${report.asked_by}` : ""}`;
+  const note = `${dateTime(report.start)} to ${shortTime(report.end, report.start)}${report.asked_by ? `, asked by ${report.asked_by}` : ""}`;
   const others = facts.filter((fact) => !evidence.includes(fact.id));
   return html`<${Heading} title=${report.question} note=${note}>
       ${run_id && html`<a class="button" href=${toRun(run_id)}>Open the run</a>`}

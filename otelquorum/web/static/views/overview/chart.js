@@ -1,22 +1,22 @@
-// Stacked bars of verdicts. The bad ones lie on the axis, where even one among thousands shows.
-import { STATES, clock, compact, count, day, html, iso, moment, plural, sum, to, useState } from "../../kit.js";
+// Stacked bars of verdicts. Bad verdicts are next to the axis, where even one among thousands is visible.
+import { STATES, clock, compact, count, day, html, iso, dateTime, plural, sum, to, useState } from "../../kit.js";
 
 const LABELS = 6.5, MINUTE = 60000, DAY = 1440 * MINUTE;
 const BETWEEN_LABELS = [5, 15, 30, 60, 120, 240, 360, 720].map((minutes) => minutes * MINUTE);
 
-/** At round times of the browser's zone. */
+/** Returns the axis ticks, at round times in the browser's zone. */
 function ticks(start, end) {
   const least = (end - start) / LABELS, ahead = -new Date(end).getTimezoneOffset() * MINUTE;
   const every = BETWEEN_LABELS.find((each) => each >= least) ?? Math.ceil(least / DAY) * DAY;
   const found = [];
   for (let at = Math.ceil((start + ahead) / every) * every - ahead; at < end - least / 5; at += every) {
-    // The date is that of noon, which a change of the clocks cannot shift.
+    // The date is that of noon, which daylight saving time cannot shift.
     found.push({ share: (at - start) / (end - start), label: (at + ahead) % DAY ? clock(at, 5) : day(at + DAY / 2) });
   }
   return found;
 }
 
-/** The next of 2, 4, 6, 8, 10, 20... so that its half is whole too. */
+/** Rounds the axis maximum up to 2, 4, 6, 8, 10, 12... so that its half is a whole number. */
 function roundedUp(most) {
   const size = 10 ** Math.floor(Math.log10(Math.max(1, most - 1)));
   const factors = size > 1 ? [1.2, 1.6, 2, 3, 4, 5, 6, 8, 10] : [2, 4, 6, 8, 10];
@@ -32,7 +32,7 @@ export function Chart({ overview, steps, workflow, isLarge }) {
   });
   const top = roundedUp(Math.max(...bars.map((bar) => bar.runs)));
   const parts = (bar) => Object.entries(STATES).filter(([state]) => bar.states[state]);
-  const period = (bar) => `${moment(bar.from, 5)} to ${step >= DAY ? moment(bar.until, 5) : clock(bar.until, 5)}`;
+  const period = (bar) => `${dateTime(bar.from, 5)} to ${step >= DAY ? dateTime(bar.until, 5) : clock(bar.until, 5)}`;
   const last = bars.findLastIndex((bar) => bar.runs), shown = bars[active];
 
   // A chart is one stop for Tab, and the arrow keys move within it.

@@ -1,3 +1,4 @@
+// The getting-started steps: how to send a first run.
 import { Card, Copy, html, session, to } from "../../kit.js";
 
 const PYTHON = `import otelquorum

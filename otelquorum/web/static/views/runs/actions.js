@@ -1,8 +1,8 @@
-// What an operator may do to a run. Each needs a reason, and deletes nothing.
+// The operator's actions on a run: acknowledge, revise and resolve. Each needs a reason, and deletes nothing.
 import {
-  BAD_STATES, Choice, Dialog, Field, api, briefly, can, html, inOrder, iso, now, plural, useEffect, useMore, useState,
+  BAD_STATES, Choice, Dialog, Field, api, shortTime, can, html, escapeBidi, iso, now, plural, useEffect, useMore, useState,
 } from "../../kit.js";
-import { manifestText, nameOf, receiptWords } from "./records.js";
+import { manifestText, nameOf, receiptBadge } from "./records.js";
 
 export function Actions({ run }) {
   const [Open, setOpen] = useState(null);
@@ -16,7 +16,7 @@ export function Actions({ run }) {
     ${Open && html`<${Open} run=${run} onClose=${() => setOpen(null)} />`}`;
 }
 
-const Signature = () => html`<${Field} label="Reason" name="reason" rows="2" maxlength="2000" required />
+const ReasonAndName = () => html`<${Field} label="Reason" name="reason" rows="2" maxlength="2000" required />
   <${Field} label="Your name" name="by" maxlength="200" required autocomplete="name"
     defaultValue=${localStorage.signature} onChange=${(event) => (localStorage.signature = event.target.value)} />`;
 
@@ -32,7 +32,7 @@ const acknowledge = (body) => api("acknowledgements", { body });
 const Acknowledge = ({ run, onClose }) => html`<${Dialog} title="Acknowledge this run" action="Acknowledge"
   onClose=${onClose} onSubmit=${(fields) => acknowledge({ run_id: run.run_id, ...fields })}>
   <p class="muted">It will no longer need a person. Its verdict stays as it is.</p>
-  <${Disposition} /><${Signature} />
+  <${Disposition} /><${ReasonAndName} />
 <//>`;
 
 export function AcknowledgeAll({ filter, onClose }) {
@@ -47,13 +47,13 @@ export function AcknowledgeAll({ filter, onClose }) {
   }, []);
   return html`<${Dialog} title="Acknowledge all these runs" action="Acknowledge" onClose=${onClose}
     onSubmit=${(fields) => acknowledge({ filter: seen, ...fields })}>
-    <p class="muted" role="status">${scope}</p><${Disposition} /><${Signature} />
+    <p class="muted" role="status">${scope}</p><${Disposition} /><${ReasonAndName} />
   <//>`;
 }
 
 function Revise({ run, onClose }) {
   const blank = { workflow: run.workflow ?? "", timeout: "15m", branches: [...new Set(run.receipts.map((r) => r.branch_id))].map((id) => ({ id })) };
-  const [text] = useState(() => inOrder(manifestText(run.manifests.at(-1)?.manifest ?? blank)));
+  const [text] = useState(() => escapeBidi(manifestText(run.manifests.at(-1)?.manifest ?? blank)));
   function revise({ manifest, reason, by }) {
     try {
       manifest = JSON.parse(manifest);
@@ -65,11 +65,11 @@ function Revise({ run, onClose }) {
   return html`<${Dialog} title="Revise the manifest" action="Revise" onSubmit=${revise} onClose=${onClose}>
     <p class="muted">This changes what the run owes, and judges it again. Earlier versions stay on record.</p>
     <${Field} label="Manifest" name="manifest" class="code" rows="11" spellcheck=${false} required defaultValue=${text} />
-    <${Signature} />
+    <${ReasonAndName} />
   <//>`;
 }
 
-/** Those of the uncovered branches come first. */
+/** Returns the facts that can be discarded, with those of uncovered branches first. */
 function discardable(run) {
   const covered = new Set(run.branches.filter((branch) => branch.status === "covered").map((branch) => branch.id));
   const rank = (receipt) => 2 * covered.has(receipt.branch_id) + (receipt.status === "succeeded");
@@ -80,7 +80,7 @@ function discardable(run) {
     ...live(run.receipts).sort((a, b) => rank(a) - rank(b)).map((receipt) => [
       receipt.id,
       nameOf(receipt),
-      `attempt ${receipt.attempt}, ${receiptWords(receipt).label.toLowerCase()} at ${briefly(receipt.observed_at)} ${receipt.digest?.slice(0, 19) ?? ""}`,
+      `attempt ${receipt.attempt}, ${receiptBadge(receipt).label.toLowerCase()} at ${shortTime(receipt.observed_at)} ${receipt.digest?.slice(0, 19) ?? ""}`,
     ]),
   ];
 }
@@ -97,6 +97,6 @@ function Resolve({ run, onClose }) {
       ${facts.map(([id, name, more]) => html`<${Choice} key=${id} type="checkbox" name="discard" value=${id}>${name} <span class="muted">· ${more}</span><//>`)}
       ${more}
     </div></fieldset>
-    <${Signature} />
+    <${ReasonAndName} />
   <//>`;
 }

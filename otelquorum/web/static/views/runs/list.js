@@ -1,22 +1,23 @@
+// The list of runs, with its filters and pages.
 import {
   Badge, Card, Empty, Heading, Icon, Pending, RUN_WINDOWS, STATES, StateBadge, Table, Time,
-  WindowPicker, can, count, go, html, legible, plural, spaced, statusWords, sum, to, toRun, useApi,
+  WindowPicker, can, count, go, html, visibleId, plural, spaced, statusBadge, sum, to, toRun, useApi,
   useLayoutEffect, useRef, useState, windowOf, withQuery, worstFirst,
 } from "../../kit.js";
 import { AcknowledgeAll } from "./actions.js";
 
 const GAPS_SHOWN = 3;
-const FOLDED = "(other)"; // an alert's label for every workflow past the cap
+const OVERFLOW_LABEL = "(other)"; // an alert's label for every workflow past the cap
 
 const filtered = (changes) => withQuery({ cursor: null, ...changes });
 
 export function List({ query }) {
   const { state, search, branch, status, cursor } = query;
-  const workflow = query.workflow === FOLDED ? null : query.workflow;
+  const workflow = query.workflow === OVERFLOW_LABEL ? null : query.workflow;
   const unacknowledged = query.unacknowledged === "true";
   const window = windowOf(query, "");
   const list = useRef();
-  // New runs would push the rows away from under a reader.
+  // Pin the list while it is being read, because new runs would move its rows.
   const isInUse = () => list.current?.matches(":focus-within") || list.current?.getBoundingClientRect().top < 0;
   const pin = (page) => !cursor && page.here && isInUse() && { cursor: page.here };
   const filter = { state, workflow, unacknowledged, search, branch, status, ...window };
@@ -82,9 +83,9 @@ function Search({ text }) {
 }
 
 const COLUMNS = {
-  Verdict: (run) => html`<div><${StateBadge} state=${run.state} /><${Standing} run=${run} /></div>`,
+  Verdict: (run) => html`<div><${StateBadge} state=${run.state} /><${VerdictNote} run=${run} /></div>`,
   Run: (run) => html`<div>
-    <a class="id" href=${toRun(run.run_id)}>${legible(run.run_id)}</a>
+    <a class="id" href=${toRun(run.run_id)}>${visibleId(run.run_id)}</a>
     ${run.state !== "complete" && html`<p class="muted small">${run.explanation}</p>`}
   </div>`,
   Workflow: (run) => run.workflow ?? html`<span class="muted">unknown</span>`,
@@ -97,7 +98,7 @@ const Rows = ({ runs }) => html`<${Card} flush>${runs.length
   : html`<${Empty} title="No run matches">Widen the filters, or <a href=${to("/runs")}>show all runs</a>.<//>`}
 <//>`;
 
-function Standing({ run }) {
+function VerdictNote({ run }) {
   const word = run.acknowledged ? "acknowledged" : run.mode === "shadow" ? "shadow mode" : run.alarming && !run.settled && "not settled";
   return word && html`<p class="muted small">${word}</p>`;
 }
@@ -110,7 +111,7 @@ function Gaps({ run }) {
   }
   return html`<div class="row gaps">
     ${gaps.slice(0, GAPS_SHOWN).map(({ id, status }) => {
-      const words = statusWords(status, run);
+      const words = statusBadge(status, run);
       return html`<${Badge} ...${words} label=${`${id}: ${words.label.toLowerCase()}`} />`;
     })}
     ${gaps.length > GAPS_SHOWN && html`<span class="muted small">and ${count(gaps.length - GAPS_SHOWN)} more</span>`}

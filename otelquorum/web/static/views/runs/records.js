@@ -1,6 +1,6 @@
-// The facts on record for a run.
+// The cards that list a run's facts: receipts, invalid facts, likely causes, history and manifests.
 import {
-  Badge, Card, StateBadge, TROUBLES, Table, TraceLink, briefly, count, duration, html, iso, moment, now,
+  Badge, Card, StateBadge, FAULT_KINDS, Table, TraceLink, shortTime, count, duration, html, iso, dateTime, now,
   sentence, spaced, to, useMore,
 } from "../../kit.js";
 
@@ -9,7 +9,7 @@ const MINUTE = 60000;
 
 export const nameOf = (receipt) => receipt.branch_id + (receipt.item === null ? "" : ` / ${receipt.item}`);
 
-export function receiptWords(receipt) {
+export function receiptBadge(receipt) {
   if (receipt.discarded) return { label: "Discarded", tone: "idle", icon: "ban" };
   if (receipt.status === "failed") return { label: "Failed", tone: "warn", icon: "cross" };
   return receipt.verified && receipt.digest
@@ -19,12 +19,12 @@ export function receiptWords(receipt) {
 
 const RECEIPT = {
   Branch: (receipt) => html`<span>${nameOf(receipt)}${receipt.attempt > 1 && html` <span class="muted small">attempt ${receipt.attempt}</span>`}</span>`,
-  Result: (receipt) => html`<${Badge} ...${receiptWords(receipt)} />`,
+  Result: (receipt) => html`<${Badge} ...${receiptBadge(receipt)} />`,
   Evidence: ({ digest, verifier }) => html`<div>
     ${digest ? html`<code title=${digest}>${digest.length > 20 ? `${digest.slice(0, 19)}…` : digest}</code>` : html`<span class="muted">No digest</span>`}
     ${verifier && html` <span class="muted small">by ${verifier}</span>`}
   </div>`,
-  Ended: ({ observed_at }) => html`<time datetime=${observed_at} title=${moment(observed_at)}>${briefly(observed_at)}</time>`,
+  Ended: ({ observed_at }) => html`<time datetime=${observed_at} title=${dateTime(observed_at)}>${shortTime(observed_at)}</time>`,
   Took: ({ started_at, observed_at }) => started_at !== observed_at && html`<time>${duration(new Date(observed_at) - new Date(started_at))}</time>`,
   Trace: ({ trace_id }) => trace_id && html`<span class="whole"><${TraceLink} id=${trace_id} length=${8} /></span>`,
 };
@@ -41,7 +41,7 @@ export function Receipts({ run }) {
   <//>`;
 }
 
-export function Unread({ run }) {
+export function BadFacts({ run }) {
   const [rows, more] = useMore(run.bad_facts, ROWS);
   return rows.length > 0 && html`<${Card} flush title="Facts that could not be used"><ul class="list">
     ${rows.map((bad) => html`<li key=${bad.id}>
@@ -58,7 +58,7 @@ export function Causes({ run }) {
   return run.hypotheses.length > 0 && html`<${Card} flush title="Likely causes" aside="From the graph, while it ran"><ol class="list">
     ${run.hypotheses.map((cause) => html`<li key=${cause.node} class="stack tight">
       <div class="row">
-        <${Badge} ...${TROUBLES[cause.kind]} /><a href=${onGraph(cause)}><strong>${cause.node}</strong></a>
+        <${Badge} ...${FAULT_KINDS[cause.kind]} /><a href=${onGraph(cause)}><strong>${cause.node}</strong></a>
         <span class="muted">bears on ${cause.branches.join(", ")}</span>
       </div>
       <p class="muted">${cause.evidence.join(" ")}</p>
@@ -85,14 +85,14 @@ export function History({ run }) {
   const [rows, more] = useMore(entries.sort(([a], [b]) => new Date(a) - new Date(b)).reverse(), ROWS, "earlier");
   return html`<${Card} flush title="History" aside="Newest first"><ol class="list history">
     ${rows.map(([at, label, text, state]) => html`<li>
-      <time class="muted" datetime=${at}>${moment(at)}</time>
+      <time class="muted" datetime=${at}>${dateTime(at)}</time>
       <span>${state ? html`<${StateBadge} state=${state} />` : html`<${Badge} label=${label} />`}</span>
       <p>${text}</p>
     </li>`)}
   </ol>${more}<//>`;
 }
 
-/** A line for each key and each branch, so that it can be read and edited. */
+/** Formats a manifest as JSON with one line for each key and branch, so that it is easy to edit. */
 export function manifestText({ branches, ...rest }) {
   const line = (value) => JSON.stringify(value, null, 1).replace(/([[{])\n */g, "$1").replace(/\n *([\]}])/g, "$1").replace(/\n */g, " ");
   const keys = Object.entries(rest).map(([key, value]) => `  "${key}": ${line(value)},\n`);
@@ -111,7 +111,7 @@ function changes(older, newer) {
 export function Manifests({ run: { manifests } }) {
   return manifests.length > 0 && html`<${Card} flush title="Manifest"><ol class="list">
     ${manifests.map((each, index) => html`<li key=${index} class="stack tight">
-      <p><strong>Version ${each.version}</strong> <span class="muted">${each.version > 1 ? "revised" : "frozen"} ${moment(each.at)}${by(each.approved_by)}</span></p>
+      <p><strong>Version ${each.version}</strong> <span class="muted">${each.version > 1 ? "revised" : "frozen"} ${dateTime(each.at)}${by(each.approved_by)}</span></p>
       ${each.reason && html`<p>${index > 0 && changes(manifests[index - 1], each)}<q>${each.reason}</q></p>`}
       <details open=${index === manifests.length - 1 && each.manifest.branches.length <= 20}>
         <summary>As JSON</summary><pre>${manifestText(each.manifest)}</pre>

@@ -1,10 +1,10 @@
-// One run: the verdict, what to do, and what it rests on.
+// The view of one run: its verdict, advice, timeline and facts.
 import {
   Badge, Card, Copy, Empty, Heading, Icon, Pending, STATES, StateBadge, Time, TraceLink, can, html,
-  legible, moment, needsPerson, sentence, session, spaced, to, useApi, useTitle,
+  visibleId, dateTime, needsPerson, sentence, session, spaced, to, useApi, useTitle,
 } from "../../kit.js";
 import { Actions } from "./actions.js";
-import { Causes, History, Manifests, Receipts, Unread } from "./records.js";
+import { Causes, History, Manifests, Receipts, BadFacts } from "./records.js";
 import { Timeline } from "./timeline.js";
 
 const TRACES_SHOWN = 5;
@@ -25,7 +25,7 @@ export function Run({ id }) {
         <nav class="crumbs" aria-label="Breadcrumbs">
           <a href=${to("/runs")}>Runs</a><${Icon} name="right" /><a href=${to("/runs", { workflow })}>${workflow}</a>
         </nav>
-        <div class="title"><h1>${legible(id)}</h1><${Copy} text=${id} label="Copy the run id" /></div>
+        <div class="title"><h1>${visibleId(id)}</h1><${Copy} text=${id} label="Copy the run id" /></div>
       </div>
       <div class="row">
         ${can("investigate") && html`<a class="button" href=${to("/investigations", { run: id })}><${Icon} name="search" />Investigate</a>`}
@@ -36,7 +36,7 @@ export function Run({ id }) {
     <${Timeline} run=${run} />
     <div class="split">
       <div class="stack">
-        <${Causes} run=${run} /><${Unread} run=${run} /><${Receipts} run=${run} /><${History} run=${run} />
+        <${Causes} run=${run} /><${BadFacts} run=${run} /><${Receipts} run=${run} /><${History} run=${run} />
       </div>
       <div class="stack"><${Details} run=${run} /><${Manifests} run=${run} /></div>
     </div>`;
@@ -79,7 +79,7 @@ function Verdict({ run }) {
 }
 
 function Details({ run }) {
-  const when = (time) => time && moment(time);
+  const when = (time) => time && dateTime(time);
   const traces = run.trace_ids.slice(0, TRACES_SHOWN), more = run.trace_ids.length - traces.length;
   const facts = [
     ["First heard", when(run.created_at)],

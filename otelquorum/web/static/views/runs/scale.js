@@ -1,4 +1,4 @@
-// Where each moment of a run lies on its timeline, in percent.
+// The time axis of a run's timeline: maps times to horizontal positions, in percent.
 import { isOpen, now } from "../../kit.js";
 
 const TICKS = [1, 2, 5, 10, 20, 50, 100, 200, 500]
@@ -8,14 +8,14 @@ const LEFT = 2, RIGHT = 98, BEFORE_A_BREAK = 82, ROOM_FOR_A_LABEL = 45;
 export function scaleOf(run) {
   const ms = (time) => (time ? Date.parse(time) : null);
   const [frozen, claimed, deadline] = [run.frozen_at, run.claimed_at, run.deadline].map(ms);
-  // Until then the work could still have come.
+  // `due` is the last time at which missing work could have arrived.
   const due = claimed ?? (isOpen(run) ? now() : deadline === null ? ms(run.created_at) : Math.min(now(), deadline));
   const times = [frozen, due, ...run.receipts.flatMap((r) => [ms(r.started_at), ms(r.observed_at)]), ...run.events.map((e) => ms(e.at))]
     .filter((time) => time !== null);
   const earliest = times.reduce((a, b) => Math.min(a, b)), latest = times.reduce((a, b) => Math.max(a, b));
-  // Evidence from long before the freeze stands at the left edge, and leaves the run its room.
+  // Receipts from long before the freeze are clamped to the left edge, so that they do not squeeze the rest.
   const first = frozen === null ? earliest : Math.max(earliest, frozen - (latest - frozen) / 2);
-  // A far deadline would squeeze the work into a sliver, so it stands beyond a break.
+  // A far deadline would squeeze the work into a sliver, so it is drawn after an axis break.
   const isBroken = deadline !== null && deadline - first > 2 * (latest - first);
   const length = Math.max(1, (isBroken ? latest : Math.max(latest, deadline)) - first);
   const width = (isBroken ? BEFORE_A_BREAK : RIGHT) - LEFT;

@@ -1,8 +1,8 @@
-// What was owed against what arrived. Absent work is drawn as a gap where it should have been.
+// A run's timeline: one lane for each branch, with a bar for each attempt and a gap for missing work.
 import {
-  Badge, Card, Icon, count, duration, html, isOpen, moment, plural, statusWords, useMore, useState, worstFirst,
+  Badge, Card, Icon, count, duration, html, isOpen, dateTime, plural, statusBadge, useMore, useState, worstFirst,
 } from "../../kit.js";
-import { receiptWords } from "./records.js";
+import { receiptBadge } from "./records.js";
 import { scaleOf } from "./scale.js";
 
 const UNFOLDED = 12; // more branches or items than this fold to those that are not covered
@@ -22,7 +22,7 @@ export function Timeline({ run }) {
 
   return html`<${Card} flush title="Owed and arrived" aside=${summary}><div class="timeline ${scale.isCrowded ? "crowded" : ""}">
     <div class="lane marks"><div class="track">
-      ${scale.marks.map((mark) => html`<span class="mark ${mark.kind}" title=${moment(mark.at)}
+      ${scale.marks.map((mark) => html`<span class="mark ${mark.kind}" title=${dateTime(mark.at)}
         style=${{ left: `${mark.x}%`, "--share": mark.x }}>
         ${mark.label}${mark.kind !== "freeze" && html` <span class="muted">${after(mark.at - scale.zero)}</span>`}
       </span>`)}
@@ -91,7 +91,7 @@ function itemsOf({ id: branch, items, receipts, required }, events) {
 
 function Lane({ lane, run, scale }) {
   const { id, status, required, items, receipts, isItem } = lane;
-  const words = status === "unowed" ? { label: "Not owed", tone: "odd", icon: "diamond" } : statusWords(status, run, required);
+  const words = status === "unowed" ? { label: "Not owed", tone: "odd", icon: "diamond" } : statusBadge(status, run, required);
   const hasItems = items?.total > 0 || items?.uncovered.length > 0;
   const isAbsent = !hasItems && status !== "covered" && status !== "unowed" && receipts.every((receipt) => receipt.discarded);
   const absence = status === "declined" ? "Declined" : isOpen(run) ? "No receipt yet" : receipts.length ? "Every receipt was discarded" : "Never reported";
@@ -110,7 +110,7 @@ function Lane({ lane, run, scale }) {
   </li>`;
 }
 
-/** Attempts that overlap go in rows of their own, so that none hides another. */
+/** Puts overlapping attempts in separate rows, so that none hides another. */
 function stacked(receipts) {
   const rows = [];
   for (const receipt of receipts) {
@@ -121,9 +121,9 @@ function stacked(receipts) {
 }
 
 function Attempt({ receipt, scale }) {
-  const { label, tone, icon } = receiptWords(receipt);
+  const { label, tone, icon } = receiptBadge(receipt);
   const took = new Date(receipt.observed_at) - new Date(receipt.started_at);
-  const title = `Attempt ${receipt.attempt}: ${label.toLowerCase()} at ${moment(receipt.observed_at)}, after ${duration(took)}`;
+  const title = `Attempt ${receipt.attempt}: ${label.toLowerCase()} at ${dateTime(receipt.observed_at)}, after ${duration(took)}`;
   return html`<span class="bar ${tone}" role="img" aria-label=${title} title=${title}
     style=${scale.between(receipt.started_at, receipt.observed_at)}>
     <${Icon} name=${icon} /><span>${receipt.attempt > 1 && `#${receipt.attempt} · `}${took > 0 && duration(took)}</span>

@@ -1,12 +1,12 @@
-// What the supervisor's views share.
+// Components that the supervisor's views (Tasks, Chat and Agents) share.
 import {
-  Badge, Card, Problem, Time, api, can, clock, html, moment, sentence, stylesheet, to, useApi,
+  Badge, Card, Problem, Time, api, can, clock, html, dateTime, sentence, stylesheet, to, useApi,
   useLayoutEffect, useRef, useState,
 } from "../../kit.js";
 
 await stylesheet(import.meta.url);
 
-export const LIVELY = { every: 1000 };
+export const FAST_POLL = { every: 1000 };
 
 export const TASK_STATES = {
   needs_person: { label: "Needs a person", tone: "warn", icon: "flag" },
@@ -30,30 +30,30 @@ export const AgentBadge = ({ state }) => html`<${Badge} ...${AGENT_STATES[state]
 export const TaskLink = ({ id }) => id && html`<a href=${to(`/tasks/${id}`)}>Task ${id}</a>`;
 export const AgentLink = ({ name }) => name && html`<a href=${to(`/agents/${name}`)}>${name}</a>`;
 
-export const Facts = ({ of }) => html`<dl class="facts">
+export const DetailList = ({ of }) => html`<dl class="facts">
   ${Object.entries(of).map(([name, value]) => (value || value === 0) && html`<dt>${name}</dt><dd>${value}</dd>`)}
 </dl>`;
 
 /** The requests for permission that wait, perhaps only those of one agent or task. */
-export function Requests({ among = () => true }) {
-  const waiting = useApi("permissions", {}, LIVELY).data?.permissions.filter(among) ?? [];
+export function PermissionRequests({ filter = () => true }) {
+  const waiting = useApi("permissions", {}, FAST_POLL).data?.permissions.filter(filter) ?? [];
   const [problem, setProblem] = useState();
   // The second click of a double one would land on the next request.
   const answer = (id, allow) => (event) => event.detail < 2 &&
     api(`permissions/${id}`, { body: { allow } }).then(() => setProblem(), (error) => setProblem(error.message));
   return html`${problem && html`<${Problem}>${sentence(problem)}<//>`}
     ${waiting.length > 0 && html`<${Card} title="Requests for permission" flush>
-      <ul class="list requests">${waiting.map((asked) => html`<li key=${asked.id} class="stack tight">
+      <ul class="list requests">${waiting.map((request) => html`<li key=${request.id} class="stack tight">
         <div class="row">
-          <${Badge} label=${asked.kind} tone="warn" icon="question" />
-          <${AgentLink} name=${asked.agent} /><${TaskLink} id=${asked.task} />
-          <span class="muted"><${Time} at=${asked.at} /></span>
+          <${Badge} label=${request.kind} tone="warn" icon="question" />
+          <${AgentLink} name=${request.agent} /><${TaskLink} id=${request.task} />
+          <span class="muted"><${Time} at=${request.at} /></span>
         </div>
-        <strong>${asked.title}</strong>
-        ${asked.detail && html`<pre tabindex="0">${asked.detail}</pre>`}
+        <strong>${request.title}</strong>
+        ${request.detail && html`<pre tabindex="0">${request.detail}</pre>`}
         ${can("operate") && html`<div class="row">
-          <button class="primary" onClick=${answer(asked.id, true)}>Allow</button>
-          <button onClick=${answer(asked.id, false)}>Deny</button>
+          <button class="primary" onClick=${answer(request.id, true)}>Allow</button>
+          <button onClick=${answer(request.id, false)}>Deny</button>
         </div>`}
       </li>`)}</ul>
     <//>`}`;
@@ -74,7 +74,7 @@ export function Transcript({ label, entries }) {
 const FOLDED = { prompt: "Prompt", thought: "Thought", tool: "Tool", plan: "Plan" };
 
 function Entry({ kind, agent, task, at, text }) {
-  const time = html`<time class="muted small" datetime=${at} title=${moment(at)}>${clock(at)}</time>`;
+  const time = html`<time class="muted small" datetime=${at} title=${dateTime(at)}>${clock(at)}</time>`;
   if (kind === "event" || kind === "no_answer") {
     return html`<div class="entry event">${time}<div>
       <span class="whose"><${TaskLink} id=${task} /> <${AgentLink} name=${agent} /></span> <span class="said">${text}</span>
@@ -108,7 +108,7 @@ function joined(entries) {
 /** The transcript of an agent or a task. */
 export function TranscriptCard({ agent, task }) {
   const [limit, setLimit] = useState(200);
-  const entries = useApi("transcript", { agent, task, limit }, { ...LIVELY, keep: true }).data?.entries;
+  const entries = useApi("transcript", { agent, task, limit }, { ...FAST_POLL, keep: true }).data?.entries;
   const more = entries?.length === 200 && html`<button onClick=${() => setLimit(1000)}>Show earlier</button>`;
   return html`<${Card} title="Transcript" aside=${entries?.length === 1000 ? "The last 1,000 entries" : more} flush>
     ${entries?.length

@@ -1,4 +1,4 @@
-"""What the supervisor's commands share."""
+"""The API client and output helpers that the supervisor's commands share."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -17,6 +17,7 @@ _NOTICES = ("event", "no_answer")
 
 @contextmanager
 def supervisor() -> Iterator[Client]:
+    """Yields an API client whose errors say how to start the supervisor."""
     with daemon() as client:
         try:
             yield client
@@ -32,31 +33,33 @@ def supervisor() -> Iterator[Client]:
 
 
 def indented(text: str) -> str:
-    """No line of an agent's starts at the margin, where it could pass for the supervisor's."""
+    """Indents an agent's text, so that none of its lines can pass for the supervisor's output."""
     return "\n".join(f"  {plain(line.expandtabs(4))}".rstrip() for line in text.splitlines())
 
 
-def request_text(asked: dict[str, Any]) -> str:
-    task = f", task {asked['task']}" if asked["task"] else ""
-    heading = plain(f"{asked['id']}  {asked['agent']}{task} ({asked['kind']})")
-    return "\n".join(filter(None, [heading, indented(asked["title"]), indented(asked["detail"])]))
+def request_text(request: dict[str, Any]) -> str:
+    task = f", task {request['task']}" if request["task"] else ""
+    heading = plain(f"{request['id']}  {request['agent']}{task} ({request['kind']})")
+    return "\n".join(
+        filter(None, [heading, indented(request["title"]), indented(request["detail"])])
+    )
 
 
 def print_entries(entries: Iterable[dict[str, Any]]) -> None:
-    for entry in _joined(entries):
+    for entry in _join_chunks(entries):
         kind, task = entry["kind"], entry["task"] and f"task {entry['task']}"
-        aside = None if kind in ("message", *_NOTICES, *_SPEAKERS) else kind
-        who = ", ".join(filter(None, [_SPEAKERS.get(kind, entry["agent"]), task, aside]))
+        kind_label = None if kind in ("message", *_NOTICES, *_SPEAKERS) else kind
+        who = ", ".join(filter(None, [_SPEAKERS.get(kind, entry["agent"]), task, kind_label]))
         heading = click.style(f"[{who}]" if kind in _NOTICES else f"{who}:", bold=kind == "message")
         click.echo(f"{heading} {indented(entry['text'].strip())[2:]}")
 
 
-def _joined(entries: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """What an agent says arrives in pieces."""
+def _join_chunks(entries: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Joins the streamed chunks of each message."""
     whole: list[dict[str, Any]] = []
     for entry in entries:
-        goes_on = whole and all(whole[-1][key] == entry[key] for key in ("agent", "task", "kind"))
-        if goes_on and entry["kind"] in ("message", "thought"):
+        continues = whole and all(whole[-1][key] == entry[key] for key in ("agent", "task", "kind"))
+        if continues and entry["kind"] in ("message", "thought"):
             whole[-1] = entry | {"text": whole[-1]["text"] + entry["text"]}
         else:
             whole.append(entry)

@@ -1,9 +1,9 @@
-// One task: its evidence, its transcript, and what a person may decide.
+// The view of one task: its evidence, its transcript, and the operator's actions.
 import {
   Badge, Card, Copy, Dialog, Field, Heading, Icon, Pending, STATUSES, StateBadge, Time, api, can, html,
   toRun, useApi, useState,
 } from "../../kit.js";
-import { AgentLink, Facts, LIVELY, Requests, TaskBadge, TranscriptCard } from "./team.js";
+import { AgentLink, DetailList, FAST_POLL, PermissionRequests, TaskBadge, TranscriptCard } from "./common.js";
 
 const DECISIONS = {
   approve: { label: "Approve", says: "This accepts the changes to protected paths in the commit that was checked, and closes the task. Read them first." },
@@ -17,7 +17,7 @@ function choices({ state, awaits_approval }) {
 }
 
 export function Task({ id }) {
-  const { data: task, error } = useApi(`tasks/${encodeURIComponent(id)}`, {}, LIVELY);
+  const { data: task, error } = useApi(`tasks/${encodeURIComponent(id)}`, {}, FAST_POLL);
   const [verb, setVerb] = useState();
   if (!task) return html`<${Heading} title="Task ${id}" /><${Pending} error=${error} />`;
 
@@ -27,14 +27,14 @@ export function Task({ id }) {
         <button key=${name} class=${name === "approve" ? "primary" : null} onClick=${() => setVerb(name)}>${DECISIONS[name].label}</button>`)}
     <//>
     ${task.state === "needs_person" && html`<p class="notice warn"><${Icon} name="flag" /><span class="said">${task.note}</span></p>`}
-    <${Requests} among=${(asked) => asked.task === task.id} />
+    <${PermissionRequests} filter=${(request) => request.task === task.id} />
     <div class="split">
       <div class="stack">
         ${task.body && html`<${Card} title="What to do"><p class="said">${task.body}</p><//>`}
         <${TranscriptCard} task=${task.id} />
       </div>
       <div class="stack">
-        <${Card} title="Task" aside=${html`<${TaskBadge} state=${task.state} />`}><${Facts} of=${{
+        <${Card} title="Task" aside=${html`<${TaskBadge} state=${task.state} />`}><${DetailList} of=${{
           Agent: task.agent && html`<${AgentLink} name=${task.agent} />`,
           Branch: html`<code>${task.branch}</code> <${Copy} text=${task.branch} label="Copy the branch's name" />`,
           Checked: task.commit && html`<code title=${task.commit}>${task.commit.slice(0, 12)}</code>`,
@@ -54,7 +54,7 @@ export function Task({ id }) {
 }
 
 function Evidence({ runId }) {
-  const { data: run, error } = useApi(`runs/${runId}`, {}, LIVELY);
+  const { data: run, error } = useApi(`runs/${runId}`, {}, FAST_POLL);
   if (!run) return html`<${Card} title="Evidence"><${Pending} error=${error} /><//>`;
   const isUnchecked = (branch) => run.state === "waiting" && branch.status === "missing";
   return html`<${Card} title="Evidence" aside=${html`<${StateBadge} state=${run.state} />`} flush>

@@ -1,4 +1,4 @@
-// Each state, status and kind of trouble has its own words and shape, so colour is never the only sign.
+// The label, tone and icon of each run state, branch status and fault kind. Colour is never the only signal.
 import { now } from "./api.js";
 
 const table = (rows) =>
@@ -29,7 +29,7 @@ export const STATUSES = table([
   ["covered", "Covered", "good", "check"],
 ]);
 
-export const TROUBLES = table([
+export const FAULT_KINDS = table([
   ["silent", "Silent", "odd", "gap"],
   ["failing", "Failing", "bad", "cross"],
   ["bad_requests", "Bad requests", "bad", "ban"],
@@ -40,20 +40,20 @@ export const TROUBLES = table([
 ]);
 
 export const spaced = (name) => name.replaceAll("_", " ");
-/** Its parent is still at work, even if one branch has already gone wrong. */
+/** Whether the run's parent is still working, even if a branch has already failed. */
 export const isOpen = (run) =>
   run.state === "waiting" || run.state === "ready_to_finalize" ||
   (!run.claim && run.reason !== "never_started" && Date.parse(run.deadline) > now());
 export const needsPerson = (run) => run.settled && run.alarming && !run.acknowledged;
 
-/** What decides a verdict comes first, so that cutting a list short does not hide it. */
+/** Sorts the branches that decide the verdict first, so that a truncated list still shows them. */
 export function worstFirst(branches) {
   const rank = ({ required, status }) => 2 * (required === false) + (status === "missing");
   return branches.toSorted((a, b) => rank(a) - rank(b));
 }
 
-/** A missing branch is no fault while its run has time, or if the run never needed it. */
-export function statusWords(status, run, isRequired = true) {
+/** A branch's badge. `missing` is neutral while the run is open, or if the branch is optional. */
+export function statusBadge(status, run, isRequired = true) {
   if (status !== "missing") return STATUSES[status];
   if (!isRequired) return { label: "Not run", tone: "idle", icon: "gap" };
   return isOpen(run) ? { label: "Awaited", tone: "idle", icon: "clock" } : STATUSES.missing;
