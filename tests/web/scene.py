@@ -1,4 +1,4 @@
-"""A made-up day of runs, judged by the real ledger, and a system with two faults."""
+"""A made-up day of runs, judged by the real run service, and a system with two faults."""
 
 import random
 import time
@@ -9,6 +9,7 @@ import msgspec
 from otelquorum.common.times import SECOND
 from otelquorum.runs.config import RunConfig
 from otelquorum.runs.service import RunService
+from otelquorum.runs.sweeper import Sweeper
 from otelquorum.store.batch import IngestBatch
 from otelquorum.store.database import Database
 from tests.support import facts, world
@@ -96,14 +97,15 @@ def store_runs(url, usual=400):
     runs = [*(_usual(chance, start) for start in starts), *_named(now)]
     clock = 0
     with closing(Database(url, durable=False)) as database:
-        runs = RunService(database, RunConfig(), lambda: clock)
+        service = RunService(database, RunConfig(), lambda: clock)
+        sweeper = Sweeper(service)
         for run_id, found in sorted(runs, key=lambda run: run[1][-1].at):
             clock, trace_id = found[-1].at, f"{chance.getrandbits(128):032x}"
-            runs.sweep()
+            sweeper.sweep()
             traced = [msgspec.structs.replace(fact, trace_id=trace_id) for fact in found]
-            runs.record(IngestBatch({run_id: traced}))
+            service.record(IngestBatch({run_id: traced}))
         clock = time.time_ns()
-        runs.sweep()
+        sweeper.sweep()
 
 
 def _requests(at, is_faulty, chance):
