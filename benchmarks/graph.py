@@ -15,9 +15,9 @@ from benchmarks import harness, traffic
 from otelquorum.cli.child_daemon import ChildDaemon
 from otelquorum.client import Client
 from otelquorum.common.times import MINUTE
-from otelquorum.graph.build.aggregator import Aggregator, Gathered
+from otelquorum.graph.build.aggregator import Aggregator, PendingBatch
 from otelquorum.graph.series.measures import ANSWER, CALL, GAP, OWN, SERVED
-from otelquorum.graph.series.sparse import BINS, STEP, Cells, Sums, bin_of, timed
+from otelquorum.graph.series.sparse import BINS, STEP, Aggregate, SparseRows, bin_of, step_keys
 from otelquorum.ingest.extract import extract
 from otelquorum.otlp import decode_protobuf
 from otelquorum.runs.config import RunConfig
@@ -52,23 +52,25 @@ def fill(path: Path, nodes: int) -> int:
     names += [(m, f"service:s{n}", "") for n in range(nodes) for m in (SERVED, OWN)]
     numbers, slow = np.arange(len(names)), names.index((OWN, _SLOW, ""))
 
-    recorder, now = Aggregator(), time.time_ns() // STEP * STEP
+    aggregator, now = Aggregator(), time.time_ns() // STEP * STEP
     with closing(Database(f"sqlite:///{path}", durable=False)) as database:
         # Into the future too, so that nothing falls silent while we fill it.
         for minute in range(now - 66 * MINUTE, now + 6 * MINUTE, MINUTE):
-            batch = Gathered()
+            batch = PendingBatch()
             batch.numbers.update(zip(names, range(len(names)), strict=True))
             for start in range(minute, minute + MINUTE, STEP):
                 took = noise.lognormal(3, 0.1, len(names))
                 took[slow] *= 20 if start > now - 2 * MINUTE else 1
                 log, nothing = np.log2(took + 1), np.zeros(len(names))
                 each = np.stack([nothing + 1, nothing, nothing, took, log, log * log + 0.5], 1)
-                keys = timed(start, numbers)
+                keys = step_keys(start, numbers)
                 bins = (keys * BINS + bin_of(took))[:, None] + np.arange(-4, 4, 2)
-                sketch = Cells(bins.ravel(), np.full((bins.size, 1), _CALLS_PER_STEP / 4))
-                batch.tallies.append(Sums(Cells(keys, each * _CALLS_PER_STEP), sketch))
+                histogram = SparseRows(bins.ravel(), np.full((bins.size, 1), _CALLS_PER_STEP / 4))
+                batch.aggregates.append(
+                    Aggregate(SparseRows(keys, each * _CALLS_PER_STEP), histogram)
+                )
             with database.write() as transaction:
-                recorder.store(batch, transaction.graph, now)
+                aggregator.store(batch, transaction.graph, now)
     return len(pairs)
 
 
@@ -89,8 +91,8 @@ def _ask(daemon: ChildDaemon, nodes: int, edges: int) -> None:
 
 
 def _ingest(has_graph: bool) -> float:
-    exports, recorder = list(traffic.Agents(8000).exports()), Aggregator()
-    read = partial(extract, names=recorder.names if has_graph else None)
+    exports, aggregator = list(traffic.Agents(8000).exports()), Aggregator()
+    read = partial(extract, names=aggregator.names if has_graph else None)
     with (
         harness.scratch_folder() as folder,
         closing(Database(f"sqlite:///{folder}/db")) as database,
@@ -99,10 +101,10 @@ def _ingest(has_graph: bool) -> float:
         for number, export in enumerate(exports):
             extracted = read(decode_protobuf.decode(export.body), time.time_ns())
             runs.record(extracted.batch)
-            recorder.add(extracted.seen, time.time_ns())
-            if number % 150 == 0 and (batch := recorder.take()):  # about once a second
+            aggregator.add(extracted.seen, time.time_ns())
+            if number % 150 == 0 and (batch := aggregator.take()):  # about once a second
                 with database.write() as transaction:
-                    recorder.store(batch, transaction.graph, time.time_ns())
+                    aggregator.store(batch, transaction.graph, time.time_ns())
         return sum(export.spans for export in exports) / (time.process_time() - started)
 
 

@@ -11,7 +11,7 @@ import click
 from lab import recordings
 from lab import score as scoring
 from lab.errors import LabError
-from lab.experiment import Trial, conduct, daemon_url
+from lab.experiment import Trial, daemon_url, run_trials
 from lab.faults import FAULTS
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -40,7 +40,7 @@ def run(fault: str | None, after: float | None, length: float | None, path: Path
         after = 180 if fault else 0
     click.echo(f"Starting. Spans go to {path or daemon_url()}.")
     trial = Trial(FAULTS[fault] if fault else None, path)
-    conduct([trial], after, math.inf if length is None else length, click.echo)
+    run_trials([trial], after, math.inf if length is None else length, click.echo)
 
 
 @lab.command()
@@ -56,7 +56,7 @@ def record(folder: Path, rounds: int, after: float, length: float) -> None:
             Trial(FAULTS.get(name), folder / f"{name}-{number}.jsonl.gz")
             for name in (*FAULTS, "healthy")
         ]
-        if not conduct(trials, after, length, click.echo):
+        if not run_trials(trials, after, length, click.echo):
             raise click.Abort
 
 

@@ -1,4 +1,4 @@
-"""The lab's one error."""
+"""The error that the lab reports to its user."""
 
 
 class LabError(Exception):

@@ -18,7 +18,8 @@ def daemon_url() -> str:
 
 
 class Trial:
-    """One pipeline, its fault if any, and the file for its spans if they skip the daemon."""
+    """One pipeline, its fault if any, and the file to record its spans in instead of sending
+    them."""
 
     def __init__(self, fault: Fault | None, path: Path | None) -> None:
         self._fault, self._path = fault, path
@@ -57,33 +58,34 @@ class Trial:
             )
 
 
-def conduct(
-    trials: Sequence[Trial], healthy: float, faulty: float, say: Callable[[str], None]
+def run_trials(
+    trials: Sequence[Trial], healthy: float, faulty: float, echo: Callable[[str], None]
 ) -> bool:
-    """Runs the trials for these seconds, and saves them. False if Ctrl-C cut them short."""
+    """Run the trials for `healthy` and then `faulty` seconds, and save them. Return False if Ctrl-C
+    cut them short."""
     finished = True
     with ExitStack() as stack:
         for trial in trials:
             trial.open(stack)
         # Starting takes the whole processor, so no device sends until every server is up.
-        _each(trials, lambda trial: trial.pipeline.start_servers())
-        _each(trials, Trial.begin)
+        _in_parallel(trials, lambda trial: trial.pipeline.start_servers())
+        _in_parallel(trials, Trial.begin)
         try:
-            say("The devices are sending.")
+            echo("The devices are sending.")
             _watch(trials, healthy)
-            _each(trials, Trial.inject)
-            say("The second phase has begun, with its fault if there is one.")
+            _in_parallel(trials, Trial.inject)
+            echo("The second phase has begun, with its fault if there is one.")
             _watch(trials, faulty)
         except KeyboardInterrupt:
             finished = False
         ended_at = time.time_ns()
-        _each(trials, lambda trial: trial.pipeline.close())
+        _in_parallel(trials, lambda trial: trial.pipeline.close())
     for trial in trials:
         trial.save(ended_at)
     return finished
 
 
-def _each(trials: Sequence[Trial], step: Callable[[Trial], None]) -> None:
+def _in_parallel(trials: Sequence[Trial], step: Callable[[Trial], None]) -> None:
     with ThreadPoolExecutor(len(trials)) as pool:
         list(pool.map(step, trials))
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Fault:
+    """A fault to inject into one process, and the node that is its true cause."""
+
     name: str
     cause: str
     process: str

@@ -37,6 +37,8 @@ def _free_port() -> int:
 
 
 class Pipeline:
+    """A gateway, a normalizer, Mosquitto, a store and MongoDB, as real processes."""
+
     def __init__(self, traces_url: str, token: str = "") -> None:
         self._mosquitto, self._mongod = programs.mosquitto(), programs.mongod()
         self._temporary = tempfile.TemporaryDirectory(prefix="otelquorum-lab-")
@@ -70,7 +72,7 @@ class Pipeline:
             self._running[fault.process].send_signal(signal.SIGUSR1)
 
     def check(self) -> None:
-        """Refuses a fault that nobody injected: it would make the label wrong."""
+        """Raise if a process died by itself: that would make the recording's label wrong."""
         for name, process in self._running.items():
             if process.poll() is not None:
                 raise self._error(name, f"exited with status {process.returncode}")
@@ -131,7 +133,7 @@ class Pipeline:
         reader.start()
 
     def _keep(self, name: str, output: IO[bytes]) -> None:
-        """Stamps each line as a log shipper would."""
+        """Collect a process's output, timestamping each line as a log shipper would."""
         with output:
             for line in output:
                 text = line.decode(errors="replace").rstrip().replace(str(self._folder), ".")

@@ -24,6 +24,8 @@ def _to_json(body: bytes) -> Export:
 
 
 class Recorder:
+    """Listens on a free local port, and keeps every export in memory."""
+
     def __init__(self) -> None:
         # Converted only at the end, which leaves the processor to the pipeline.
         self._bodies: list[bytes] = []

@@ -11,6 +11,8 @@ Export = dict[str, Any]
 
 
 class Line(NamedTuple):
+    """One line of a process's log."""
+
     at: int
     service: str
     text: str
@@ -18,7 +20,8 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Label:
-    """Times are in nanoseconds. A healthy run's `injected_at` is when a fault would have begun."""
+    """A recording's ground truth. Times are in nanoseconds. In a healthy run, `injected_at` is when
+    a fault would have begun."""
 
     fault: str | None
     cause: str | None
@@ -60,7 +63,7 @@ def read_logs(path: Path) -> list[Line]:
 
 
 def cut(source: Path, target: Path, before: float, after: float) -> None:
-    """Keeps the spans that ended within these seconds of the injection, in their batches."""
+    """Copy the spans that ended within these seconds of the injection, keeping their batches."""
     exports, label = read(source)
     start = max(label.started_at, label.injected_at - int(before * 1e9))
     end = min(label.ended_at, label.injected_at + int(after * 1e9))

@@ -1,4 +1,4 @@
-"""The daemon's own graph with no daemon around it, on a clock that the caller gives."""
+"""Runs the daemon's graph code without a daemon, on a clock that the caller controls."""
 
 import tempfile
 from collections.abc import Iterator
@@ -12,18 +12,20 @@ from otelquorum.store.graph import GraphTables
 
 
 class Replay:
-    def __init__(self, url: str, recorder: Aggregator | None = None) -> None:
-        self.database, self.recorder = Database(url, durable=False), recorder or Aggregator()
+    """Feeds decoded exports into a graph database."""
+
+    def __init__(self, url: str, aggregator: Aggregator | None = None) -> None:
+        self.database, self.aggregator = Database(url, durable=False), aggregator or Aggregator()
 
     def ingest(self, batch: Batch, now: int) -> None:
-        self.recorder.add(extract(batch, now, names=self.recorder.names).seen, now)
+        self.aggregator.add(extract(batch, now, names=self.aggregator.names).seen, now)
 
     @contextmanager
     def stored(self, now: int) -> Iterator[GraphTables]:
-        """The tables, with every batch that was ingested."""
+        """Store everything ingested so far, and yield the graph's tables."""
         with self.database.write() as transaction:
-            if batch := self.recorder.take():
-                self.recorder.store(batch, transaction.graph, now)
+            if batch := self.aggregator.take():
+                self.aggregator.store(batch, transaction.graph, now)
             yield transaction.graph
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ ASKED_AT = tuple(range(50, 141, 9))
 
 
 def replay(recording: Path, asked_at: tuple[int, ...]) -> Iterator[list[Hypothesis]]:
-    """The answer at each of those times, from only the exports that had been sent by then."""
+    """Yield the hypotheses at each of the times, using only the exports sent by then."""
     injected_at = json.loads(label_of(recording).read_text())["injected_at"]
     with gzip.open(recording) as file:
         exports = sorted(file, key=_last_end, reverse=True)

@@ -21,6 +21,8 @@ broker = runtime.mqtt_client("normalizer")
 
 
 class Reading(msgspec.Struct):
+    """A device's reading, as it is posted."""
+
     device: str
     time: float
     fahrenheit: float
@@ -53,6 +55,8 @@ def accept(body: bytes) -> HTTPStatus:
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Handles the gateway's POST requests."""
+
     def do_POST(self) -> None:
         attributes: dict[str, str | int] = {
             "http.request.method": "POST",

@@ -1,4 +1,4 @@
-"""What every service needs: a tracer, its settings, and a life that the lab controls."""
+"""What every service needs: a tracer, its settings, and handlers for the lab's signals."""
 
 import logging
 import os

@@ -21,44 +21,58 @@ _MERMAID, _DOT = "text/plain", "text/vnd.graphviz"
 
 
 class GraphQuery(Window):
+    """The window and output format of the graph."""
+
     format: Literal["json", "mermaid", "dot", "grafana"] = "json"
 
 
 class HypothesesQuery(Window):
+    """The window to diagnose, and optionally the node to ask about."""
+
     baseline: Annotated[Duration | None, EmptyAsNone] = None
     symptom: Annotated[Text | None, EmptyAsNone] = None
 
 
 class LatencyView(TypedDict):
+    """Latency percentiles, in milliseconds."""
+
     p50: float
     p95: float
     p99: float
 
 
-class _Figures(TypedDict):
+class _TrafficView(TypedDict):
     id: str
     requests: int
     errors: int
     latency_ms: LatencyView | None
 
 
-class NodeView(_Figures):
+class NodeView(_TrafficView):
+    """A node, and the requests that it served."""
+
     kind: Kind
     name: str
 
 
-class EdgeView(_Figures):
+class EdgeView(_TrafficView):
+    """An edge, and the requests along it as the caller saw them."""
+
     source: str
     target: str
     origin: Literal["observed", "declared"]
 
 
 class GraphView(TypedDict):
+    """The dependency graph in a window."""
+
     nodes: list[NodeView]
     edges: list[EdgeView]
 
 
 class Hypotheses(TypedDict):
+    """The likely root causes, best first."""
+
     hypotheses: list[HypothesisView]
 
 
@@ -69,8 +83,8 @@ def router(reader: Reader, graph_queries: GraphQueries) -> APIRouter:
         "/graph", response_model=GraphView, responses={200: {"content": {_MERMAID: {}, _DOT: {}}}}
     )
     async def get_graph(query: Annotated[GraphQuery, Query()]) -> Response:
-        """Who feeds whom, by default in the last hour. `format` gives Mermaid or DOT text, or the
-        frames of Grafana's node graph."""
+        """The dependency graph, by default for the last hour. `format` selects Mermaid or DOT
+        text, or the frames of Grafana's node graph."""
         now = clock.now()
         return await reader.read(
             lambda stored: _formatted(
@@ -94,10 +108,10 @@ def router(reader: Reader, graph_queries: GraphQueries) -> APIRouter:
     return routes
 
 
-def _formatted(picture: GraphSnapshot, form: str) -> Response:
+def _formatted(snapshot: GraphSnapshot, form: str) -> Response:
     if form == "mermaid":
-        return Response(export.mermaid(picture), media_type=_MERMAID)
+        return Response(export.mermaid(snapshot), media_type=_MERMAID)
     if form == "dot":
-        return Response(export.dot(picture), media_type=_DOT)
-    plain = export.node_graph(picture) if form == "grafana" else picture
+        return Response(export.dot(snapshot), media_type=_DOT)
+    plain = export.node_graph(snapshot) if form == "grafana" else snapshot
     return Response(msgspec.json.encode(plain), media_type="application/json")

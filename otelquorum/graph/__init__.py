@@ -1,1 +1,2 @@
-"""Who feeds whom: spans to edges, their figures over time, and the order of hypotheses."""
+"""The service dependency graph: builds it from spans, stores its metrics over time, and finds root
+causes."""

@@ -1,4 +1,4 @@
-"""The graph for other programs. A name from a span stays text in each."""
+"""Exports the graph as Mermaid, DOT or Grafana node graph frames. Names from spans are escaped."""
 
 import re
 from typing import Any
@@ -21,16 +21,16 @@ def _traffic(each: EdgeStats | NodeStats) -> str:
     return f"{each.requests:,}" + (f", {each.errors:,} failed" if each.errors else "")
 
 
-def mermaid(picture: GraphSnapshot) -> str:
+def mermaid(snapshot: GraphSnapshot) -> str:
     def quoted(text: str) -> str:
         return '"' + re.sub(r"[^\w ,./-]", lambda found: f"#{ord(found[0])};", plain(text)) + '"'
 
-    names = {node.id: f"n{number}" for number, node in enumerate(picture.nodes)}
+    names = {node.id: f"n{number}" for number, node in enumerate(snapshot.nodes)}
     lines = ["flowchart LR"]
-    for node in picture.nodes:
+    for node in snapshot.nodes:
         shape = _MERMAID_SHAPES.get(node.kind, "[{}]")
         lines.append(f"  {names[node.id]}{shape.format(quoted(f'{node.kind} {node.name}'))}")
-    for edge in picture.edges:
+    for edge in snapshot.edges:
         line = "-->" if edge.requests else "-.->"
         lines.append(
             f"  {names[edge.source]} {line}|{quoted(_traffic(edge))}| {names[edge.target]}"
@@ -38,7 +38,7 @@ def mermaid(picture: GraphSnapshot) -> str:
     return "\n".join([*lines, ""])
 
 
-def dot(picture: GraphSnapshot) -> str:
+def dot(snapshot: GraphSnapshot) -> str:
     def quoted(text: str) -> str:
         return (
             '"' + plain(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") + '"'
@@ -46,16 +46,16 @@ def dot(picture: GraphSnapshot) -> str:
 
     lines = ["digraph {", "  rankdir=LR"]
     lines += [
-        f"  {quoted(n.id)} [shape={_DOT_SHAPES.get(n.kind, 'ellipse')}]" for n in picture.nodes
+        f"  {quoted(n.id)} [shape={_DOT_SHAPES.get(n.kind, 'ellipse')}]" for n in snapshot.nodes
     ]
-    for edge in picture.edges:
+    for edge in snapshot.edges:
         look = f"label={quoted(_traffic(edge))}, style={'solid' if edge.requests else 'dashed'}"
         lines.append(f"  {quoted(edge.source)} -> {quoted(edge.target)} [{look}]")
     return "\n".join([*lines, "}", ""])
 
 
-def node_graph(picture: GraphSnapshot) -> dict[str, list[dict[str, Any]]]:
-    """The two frames of Grafana's node graph panel."""
+def node_graph(snapshot: GraphSnapshot) -> dict[str, list[dict[str, Any]]]:
+    """Return the two data frames that Grafana's node graph panel reads."""
 
     def stats(each: EdgeStats | NodeStats) -> dict[str, Any]:
         return {
@@ -72,12 +72,12 @@ def node_graph(picture: GraphSnapshot) -> dict[str, list[dict[str, Any]]]:
 
     return {
         "nodes": [
-            stats(n) | {"title": n.name, "subtitle": n.kind} | arcs(n) for n in picture.nodes
+            stats(n) | {"title": n.name, "subtitle": n.kind} | arcs(n) for n in snapshot.nodes
         ],
         "edges": [
             stats(edge)
             | {"source": edge.source, "target": edge.target, "detail__origin": edge.origin}
             | {"strokeDasharray": "" if edge.requests else "4 4"}
-            for edge in picture.edges
+            for edge in snapshot.edges
         ],
     }

@@ -1,4 +1,4 @@
-"""The graph in a window: its nodes and edges, with their figures."""
+"""Loads the graph's nodes and edges for a time window, with their request metrics."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -7,24 +7,28 @@ import msgspec
 import numpy as np
 
 from otelquorum.common.times import DAY
-from otelquorum.graph.series.index import Catalog
+from otelquorum.graph.series.index import SeriesIndex
 from otelquorum.graph.series.measures import SERVED, Edge, kind_of, name_of
 from otelquorum.graph.series.resolutions import HOURS, MINUTES, aligned, cover
-from otelquorum.graph.series.sparse import BINS, COUNT, ERRORS, Cells, Floats, Ints, middle
+from otelquorum.graph.series.sparse import BINS, COUNT, ERRORS, Floats, Ints, SparseRows, middle
 from otelquorum.store.graph import GraphTables
 
 # An edge that has fallen silent is shown, with no requests, for this long.
 REMEMBERED = DAY
-_SHARES = (0.5, 0.95, 0.99)
+_QUANTILES = (0.5, 0.95, 0.99)
 
 
 class Latency(msgspec.Struct, gc=False):
+    """Latency percentiles, in milliseconds."""
+
     p50: float
     p95: float
     p99: float
 
 
 class NodeStats(msgspec.Struct, gc=False):
+    """A node and the requests that it served in the window."""
+
     id: str
     kind: str
     name: str
@@ -34,6 +38,8 @@ class NodeStats(msgspec.Struct, gc=False):
 
 
 class EdgeStats(msgspec.Struct, gc=False):
+    """An edge and the requests along it in the window, as the caller saw them."""
+
     id: str
     source: str
     target: str
@@ -44,55 +50,70 @@ class EdgeStats(msgspec.Struct, gc=False):
 
 
 class GraphSnapshot(msgspec.Struct):
+    """The whole graph in one window."""
+
     nodes: list[NodeStats]
     edges: list[EdgeStats]
 
 
 def load_snapshot(
-    tables: GraphTables, catalog: Catalog, declared: Sequence[Edge], start: int, end: int, now: int
+    tables: GraphTables,
+    series_index: SeriesIndex,
+    declared: Sequence[Edge],
+    start: int,
+    end: int,
+    now: int,
 ) -> GraphSnapshot:
     start, end = aligned(min(start, end), end, now)
-    totals = catalog.totals(tables, cover(start, end))
+    totals = series_index.totals(tables, cover(start, end))
     earlier = cover((start - REMEMBERED) // HOURS.width * HOURS.width, start)
-    is_known = (totals[:, COUNT] + catalog.totals(tables, earlier)[:, COUNT] > 0).tolist()
-    sketch = catalog.sketch(tables, cover(*aligned(start, end, now, MINUTES.width)))
+    is_known = (totals[:, COUNT] + series_index.totals(tables, earlier)[:, COUNT] > 0).tolist()
+    histogram = series_index.histogram(tables, cover(*aligned(start, end, now, MINUTES.width)))
 
-    edges = {e: row for e, row in catalog.edges_given(totals[:, COUNT]).items() if is_known[row]}
-    served = {node: row for (node, _), row in catalog.measures[SERVED].items() if is_known[row]}
+    edges = {e: row for e, row in series_index.edge_rows(totals[:, COUNT]).items() if is_known[row]}
+    served = {
+        node: row for (node, _), row in series_index.measures[SERVED].items() if is_known[row]
+    }
     every_edge = sorted({*edges, *declared})
     nodes = sorted({*served, *(node for edge in every_edge for node in edge)})
 
-    # A service's figures are its own. Any other node's are those of the edges into it.
-    index, node_of = {node: n for n, node in enumerate(nodes, 1)}, np.zeros(len(catalog), np.int64)
+    # A service is measured by its own spans, and any other node by the edges into it.
+    index, node_of = (
+        {node: n for n, node in enumerate(nodes, 1)},
+        np.zeros(len(series_index), np.int64),
+    )
     into = [(target, row) for (_, target), row in edges.items() if target not in served]
     for node, row in (*served.items(), *into):
         node_of[row] = index[node]
-    rows, bins = np.divmod(sketch.keys, BINS)
+    rows, bins = np.divmod(histogram.keys, BINS)
     sums = [
         np.bincount(node_of, totals[:, c], len(nodes) + 1).astype(float) for c in (COUNT, ERRORS)
     ]
-    by_node = _figures(sums[0], sums[1], Cells.of(node_of[rows] * BINS + bins, sketch.values.T))
-    by_row = _figures(totals[:, COUNT], totals[:, ERRORS], sketch)
-    arrows = []
+    by_node = _stats_lookup(
+        sums[0], sums[1], SparseRows.of(node_of[rows] * BINS + bins, histogram.values.T)
+    )
+    by_row = _stats_lookup(totals[:, COUNT], totals[:, ERRORS], histogram)
+    edge_stats = []
     for source, target in every_edge:
         row = edges.get((source, target), 0)
         requests, errors, latency = by_row(row)
         origin: Literal["observed", "declared"] = "observed" if row else "declared"
-        arrows.append(
+        edge_stats.append(
             EdgeStats(f"{source}->{target}", source, target, origin, requests, errors, latency)
         )
     return GraphSnapshot(
-        [NodeStats(n, kind_of(n), name_of(n), *by_node(index[n])) for n in nodes], arrows
+        [NodeStats(n, kind_of(n), name_of(n), *by_node(index[n])) for n in nodes], edge_stats
     )
 
 
-def _figures(
-    requests: Floats, errors: Floats, sketch: Cells
+def _stats_lookup(
+    requests: Floats, errors: Floats, histogram: SparseRows
 ) -> Callable[[int], tuple[int, int, Latency | None]]:
+    """Return a function from a row to its requests, errors and latency."""
     counts, failures = (
         np.maximum(each, 0).round().astype(int).tolist() for each in (requests, errors)
     )
-    percentiles = _percentiles(sketch, len(counts)).tolist()
+    percentiles = _percentiles(histogram, len(counts)).tolist()
 
     def of(row: int) -> tuple[int, int, Latency | None]:
         is_timed = counts[row] and percentiles[row][0]
@@ -101,13 +122,13 @@ def _figures(
     return of
 
 
-def _percentiles(sketch: Cells, size: int) -> Floats:
-    found = np.zeros((size, len(_SHARES)))
-    if len(sketch.keys):
-        rows, bins = np.divmod(sketch.keys, BINS)
-        totals = np.bincount(rows, sketch.values[:, 0], size)
-        reached = np.cumsum(sketch.values[:, 0])
-        wanted = (np.cumsum(totals) - totals)[:, None] + np.ceil(totals[:, None] * _SHARES)
+def _percentiles(histogram: SparseRows, size: int) -> Floats:
+    found = np.zeros((size, len(_QUANTILES)))
+    if len(histogram.keys):
+        rows, bins = np.divmod(histogram.keys, BINS)
+        totals = np.bincount(rows, histogram.values[:, 0], size)
+        reached = np.cumsum(histogram.values[:, 0])
+        wanted = (np.cumsum(totals) - totals)[:, None] + np.ceil(totals[:, None] * _QUANTILES)
         at: Ints = np.minimum(np.searchsorted(reached, wanted), len(bins) - 1)
         found = np.where(totals[:, None] > 0, middle(bins)[at].round(4), 0)
     return found

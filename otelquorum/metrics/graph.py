@@ -1,4 +1,5 @@
-"""The graph's edges, under the names that Grafana's service graph reads; and what it dropped."""
+"""Prometheus metrics for the graph's edges, named as Grafana's service graph expects, and for what
+the graph dropped."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from otelquorum.graph.build.aggregator import Aggregator
 from otelquorum.graph.query import GraphQueries
-from otelquorum.graph.series.index import Catalog
+from otelquorum.graph.series.index import SeriesIndex
 from otelquorum.graph.series.measures import ANSWER, Edge, kind_of, name_of
 from otelquorum.graph.series.resolutions import HIGHEST_TOTALS, HOURS, TOTALS, cover
 from otelquorum.graph.series.sparse import BINS, COUNT, ERRORS, TIME, bin_of
@@ -17,25 +18,25 @@ from otelquorum.store.graph import GraphTables
 _RECENT_HOURS = 3
 EDGE_PREFIX = "traces_service_graph_request"
 _LABELS = ("client", "server", "connection_type")
-_BOUNDS = [0.1 * 2**power for power in (-4, -2, 0, 1, 2, 3, 4, 5, 7)]  # edges of the sketch's bins
+_BOUNDS = [0.1 * 2**power for power in (-4, -2, 0, 1, 2, 3, 4, 5, 7)]  # on histogram bin edges
 _LAST_BINS = bin_of(np.array(_BOUNDS) * 999.9)
 
 
 class EdgeMetrics(Collector):
-    """One reading of the stored totals."""
+    """Edge metrics from one reading of the stored running totals."""
 
     def __init__(
         self, graph_queries: GraphQueries, tables: GraphTables, now: int, most: int
     ) -> None:
-        self._catalog = catalog = graph_queries.catalog(tables)
-        exists = (catalog.totals(tables, [TOTALS])[:, COUNT] > 0).tolist()
-        self._edges = {edge: row for edge, row in catalog.first_rows.items() if exists[row]}
+        self._series_index = series_index = graph_queries.series_index(tables)
+        exists = (series_index.totals(tables, [TOTALS])[:, COUNT] > 0).tolist()
+        self._edges = {edge: row for edge, row in series_index.first_rows.items() if exists[row]}
         if len(self._edges) > most:
-            busiest = sorted(self._edges.items(), key=_idleness(catalog, tables, now))
+            busiest = sorted(self._edges.items(), key=_busiest_first(series_index, tables, now))
             self._edges = dict(busiest[:most])
-        self._totals = catalog.totals(tables, [HIGHEST_TOTALS])
-        self._sketch = catalog.sketch(tables, [HIGHEST_TOTALS])
-        self._reached = np.concatenate([[0], np.cumsum(self._sketch.values[:, 0])])
+        self._totals = series_index.totals(tables, [HIGHEST_TOTALS])
+        self._histogram = series_index.histogram(tables, [HIGHEST_TOTALS])
+        self._reached = np.concatenate([[0], np.cumsum(self._histogram.values[:, 0])])
 
     def collect(self) -> Iterator[Metric]:
         requests = CounterMetricFamily(EDGE_PREFIX, "Requests along an edge.", labels=_LABELS)
@@ -51,27 +52,33 @@ class EdgeMetrics(Collector):
             requests.add_metric(labels, self._totals[row, COUNT])
             failed.add_metric(labels, self._totals[row, ERRORS])
             self._add_histogram(client, labels, row)
-            self._add_histogram(server, labels, self._catalog.row(ANSWER, *edge) or row)
+            self._add_histogram(server, labels, self._series_index.row(ANSWER, *edge) or row)
         yield from (requests, failed, client, server)
 
     def _add_histogram(self, family: HistogramMetricFamily, labels: list[str], row: int) -> None:
         edges = row * BINS + np.array([-1, *_LAST_BINS, BINS - 1])
-        below, *counts = self._reached[np.searchsorted(self._sketch.keys, edges, "right")].tolist()
+        below, *counts = self._reached[
+            np.searchsorted(self._histogram.keys, edges, "right")
+        ].tolist()
         bounds = [*map(str, _BOUNDS), "+Inf"]
         buckets = [(bound, count - below) for bound, count in zip(bounds, counts, strict=True)]
         family.add_metric(labels, buckets, self._totals[row, TIME] / 1000)
 
 
-def _idleness(catalog: Catalog, tables: GraphTables, now: int) -> Callable[[tuple[Edge, int]], int]:
-    """It moves only with a doubling of recent calls, so that edges seldom trade places."""
+def _busiest_first(
+    series_index: SeriesIndex, tables: GraphTables, now: int
+) -> Callable[[tuple[Edge, int]], int]:
+    """Return a sort key for edges. It changes only when recent calls double, so that the set of
+    exported edges is stable."""
     end = (now // HOURS.width + 1) * HOURS.width
-    calls = catalog.totals(tables, cover(end - _RECENT_HOURS * HOURS.width, end))[:, COUNT]
-    rows, counts = catalog.edges_given(calls), calls.clip(0).astype(int).tolist()
+    calls = series_index.totals(tables, cover(end - _RECENT_HOURS * HOURS.width, end))[:, COUNT]
+    rows, counts = series_index.edge_rows(calls), calls.clip(0).astype(int).tolist()
     return lambda each: -int(counts[rows[each[0]]]).bit_length()
 
 
 def _labels(edge: Edge) -> list[str]:
-    """A service goes by its name, as in Tempo. Any other node keeps its kind."""
+    """Return an edge's label values. A service has its bare name, as in Tempo; others keep their
+    id."""
     kinds = list(map(kind_of, edge))
     connection = (
         "messaging_system"
@@ -82,14 +89,16 @@ def _labels(edge: Edge) -> list[str]:
 
 
 class DroppedMetrics(Collector):
-    def __init__(self, recorder: Aggregator) -> None:
-        self._recorder = recorder
+    """Counts what this process left out of the graph."""
+
+    def __init__(self, aggregator: Aggregator) -> None:
+        self._aggregator = aggregator
 
     def collect(self) -> Iterator[Metric]:
         dropped = CounterMetricFamily(
             "otelquorum_graph_dropped", "What this process left out of the graph.", labels=["what"]
         )
-        dropped.add_metric(["names"], self._recorder.admission.folded)
-        dropped.add_metric(["joins"], self._recorder.joiner.abandoned)
-        dropped.add_metric(["figures"], self._recorder.dropped)
+        dropped.add_metric(["names"], self._aggregator.admission.overflowed)
+        dropped.add_metric(["joins"], self._aggregator.joiner.abandoned)
+        dropped.add_metric(["figures"], self._aggregator.dropped)
         yield dropped

@@ -17,15 +17,18 @@ STEPS_AT_ONCE = 16  # each may be megabytes
 
 
 class GraphTables:
+    """Reads and writes the graph's series, time steps, addresses and checkpoints."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def lock(self) -> None:
-        """Replicas add to the same few rows, so they take turns."""
+        """Take the graph's lock until the transaction ends: replicas update the same few rows."""
         if self._connection.dialect.name != "sqlite":
             self._connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({GRAPH_LOCK})")
 
     def series_version(self) -> tuple[int, int]:
+        """Return a value that changes whenever a series is added or deleted."""
         query = select(func.count(), func.coalesce(func.max(graph_series.c.id), 0))
         count, last = self._connection.execute(query).one()
         return count, last
@@ -79,13 +82,13 @@ class GraphTables:
 
     def write_steps(self, steps: Mapping[Step, tuple[bytes, bytes]]) -> None:
         rows = [
-            {"width": width, "start": start, "figures": figures, "sketch": sketch}
-            for (width, start), (figures, sketch) in steps.items()
+            {"width": width, "start": start, "figures": stats, "sketch": histogram}
+            for (width, start), (stats, histogram) in steps.items()
         ]
         upsert(self._connection, graph_steps, rows)
 
     def addresses(self) -> dict[str, str | None]:
-        """The oldest first."""
+        """Return the service at each known address, oldest first."""
         query = select(graph_addresses.c.address, graph_addresses.c.service)
         return dict(self._connection.execute(query.order_by(graph_addresses.c.learnt_at)).all())
 
@@ -97,13 +100,13 @@ class GraphTables:
         chosen = is_any_of(graph_addresses.c.address, "addresses")
         self._connection.execute(delete(graph_addresses).where(chosen), {"addresses": addresses})
 
-    def hand_over(self, spans: bytes, now: int) -> None:
+    def save_checkpoint(self, spans: bytes, now: int) -> None:
         upsert(
             self._connection, graph_handovers, [{"stopped_at": now, "spans": spans}], keep_stored
         )
 
-    def take_over(self, since: int) -> bytes | None:
-        """Deletes and gives the latest, and deletes those that are older than `since`."""
+    def take_checkpoint(self, since: int) -> bytes | None:
+        """Delete and return the latest checkpoint, and delete any that is older than `since`."""
         stopped_at = graph_handovers.c.stopped_at
         self._connection.execute(delete(graph_handovers).where(stopped_at < since))
         latest = select(func.max(stopped_at)).scalar_subquery()

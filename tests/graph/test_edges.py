@@ -69,7 +69,7 @@ def test_any_order_any_batches_and_repeats_give_one_graph(tmp_path_factory, data
             graph.send(sent[:size])
             sent = sent[size:]
         assert graph.edges() == AGENT_EDGES
-        nodes = {node.id: node.requests for node in graph.picture().nodes}
+        nodes = {node.id: node.requests for node in graph.snapshot().nodes}
         assert (len(nodes), set(nodes.values())) == (7, {1})
 
 
@@ -79,10 +79,10 @@ def test_a_call_shows_before_its_parent_arrives(graph):
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_real_frameworks_give_the_same_graph_in_any_order(tmp_path, framework):
-    entries, found = Capture(framework, "ok").spans(at(0)), []
+    samples, found = Capture(framework, "ok").spans(at(0)), []
     for name, order in [
-        ("exported", entries),
-        ("shuffled", random.Random(0).sample(entries, len(entries))),
+        ("exported", samples),
+        ("shuffled", random.Random(0).sample(samples, len(samples))),
     ]:
         graph = Graph(f"sqlite:///{tmp_path}/{name}")
         with graph.closing():
@@ -136,15 +136,15 @@ def test_an_edge_outlasts_its_silence_and_a_restart_and_so_does_its_address(grap
             "queue:q->service:cart": (0, 0),
         }
         assert later.edges()["service:web->service:cart"] == (2, 1)
-        assert [edge.origin for edge in later.picture().edges] == ["declared", "observed"]
+        assert [edge.origin for edge in later.snapshot().edges] == ["declared", "observed"]
 
 
-def test_windows_are_exact_to_ten_seconds_and_figures_roll_up_with_age(graph):
+def test_windows_are_exact_to_ten_seconds_and_steps_roll_up_with_age(graph):
     graph.now = 7200
     graph.send(
         [span("a", CLIENT, {"db.system": "d"}, start=s, took=s / 1000) for s in range(1, 7200, 5)]
     )
-    [edge] = graph.picture(50, 7130).edges
+    [edge] = graph.snapshot(50, 7130).edges
     assert edge.requests == (7130 - 50) // 5
     assert edge.latency_ms.p95 == pytest.approx(0.95 * 7200, rel=0.1)
     assert graph.edges(-4000, -10) == {}
@@ -152,33 +152,33 @@ def test_windows_are_exact_to_ten_seconds_and_figures_roll_up_with_age(graph):
     for days, requests in [(20, 1440), (40, None)]:
         graph.now = days * 86_400
         with graph.database.write() as transaction:
-            graph.recorder.tidy(transaction.graph, at(graph.now))
-        assert next((edge.requests for edge in graph.picture(50, 7130).edges), None) == requests
+            graph.aggregator.purge(transaction.graph, at(graph.now))
+        assert next((edge.requests for edge in graph.snapshot(50, 7130).edges), None) == requests
 
 
 def test_ten_thousand_reply_queues_make_a_bounded_graph_and_no_hypothesis(graph):
     graph.send([span("rpc", PRODUCER, queue(f"reply-{n}"), start=n * 0.36) for n in range(10_000)])
     admitted = MAX_NEW_PER_SERVICE + 10  # the allowance refills by that many in an hour
-    assert len(graph.picture().nodes) == admitted + 2
-    assert graph.recorder.admission.folded == 10_000 - admitted
+    assert len(graph.snapshot().nodes) == admitted + 2
+    assert graph.aggregator.admission.overflowed == 10_000 - admitted
     assert graph.diagnose().hypotheses == []
 
 
 def test_memory_is_capped_and_joins_that_are_given_up_are_counted(tmp_path):
     joiner = Joiner(generation=10)
-    graph, lost = Graph(f"sqlite:///{tmp_path}/db", recorder=Aggregator(joiner)), span("a")
+    graph, lost = Graph(f"sqlite:///{tmp_path}/db", aggregator=Aggregator(joiner)), span("a")
     with graph.closing():
         for _ in range(200):
             graph.send([span("a", CLIENT, {"db.system": "d"}, lost)])
         assert graph.edges() == {"service:a->database:d": (200, 0)}
     assert joiner.abandoned > 100
-    assert joiner.table.size <= 121
+    assert joiner.buffer.size <= 121
 
 
 def test_a_send_still_joins_its_consumer_after_a_flood_of_other_spans(tmp_path):
     joiner = Joiner(generation=10)
     graph, message = (
-        Graph(f"sqlite:///{tmp_path}/db", recorder=Aggregator(joiner)),
+        Graph(f"sqlite:///{tmp_path}/db", aggregator=Aggregator(joiner)),
         span("a", PRODUCER),
     )
     with graph.closing():
@@ -189,7 +189,7 @@ def test_a_send_still_joins_its_consumer_after_a_flood_of_other_spans(tmp_path):
         assert graph.edges() == {"service:a->service:b": (1, 0)}
         for _ in range(10):
             graph.send([span("busy", CLIENT) for _ in range(11)])
-    assert joiner.table.size <= 111
+    assert joiner.buffer.size <= 111
 
 
 def test_a_child_finds_a_parent_that_overtook_it_in_a_collector_s_ten_requests(graph):
@@ -250,7 +250,7 @@ def test_scattered_times_count_in_their_own_steps_or_are_dropped(graph):
     assert exported(graph, "total") == [400]
     assert graph.edges(-7010, -7000) == {"service:a->database:d": (1, 0)}
     assert graph.edges(-7001 * 50, 10) == {"service:a->database:d": (51, 0)}
-    assert graph.recorder.dropped == 2 * len(beyond)  # a call, and the service's own count
+    assert graph.aggregator.dropped == 2 * len(beyond)  # a call, and the service's own count
 
 
 def test_spans_that_are_their_own_ancestors_count_once(graph):
@@ -263,4 +263,4 @@ def test_spans_that_are_their_own_ancestors_count_once(graph):
 def test_a_huge_name_is_not_kept_in_memory(graph):
     graph.send([span("a", CLIENT, {"db.system": "d" * 10_000})])
     assert len(graph.edges()) == 1
-    assert not graph.recorder.names.shapes_of("service:a")
+    assert not graph.aggregator.names.shapes_of("service:a")

@@ -69,7 +69,7 @@ def test_two_faults_are_two_hypotheses_and_a_symptom_picks_its_own(diagnose):
     diagnosis = diagnose(shop(HISTORY, since(120, billing="down", search="slow")))
     assert causes(diagnosis) == [("service:billing", "silent"), ("service:search", "slow")]
     assert [each.node for each in diagnosis.about("Bank")] == ["service:billing"]
-    assert [each.node for each in diagnosis.behind("search")] == ["service:search"]
+    assert [each.node for each in diagnosis.downstream_of("search")] == ["service:search"]
 
 
 def test_when_everything_is_silent_it_suspects_the_telemetry(diagnose):

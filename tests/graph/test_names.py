@@ -43,7 +43,7 @@ def crawl(start, kind="external", size=300):
 
 
 def requests(graph, *window):
-    return {node.name: node.requests for node in graph.picture(*window).nodes}
+    return {node.name: node.requests for node in graph.snapshot(*window).nodes}
 
 
 @pytest.fixture
@@ -107,10 +107,10 @@ def test_an_endless_crawl_stays_small_and_loses_no_call(open_graph, pages):
 def test_the_allowance_comes_back_with_time_but_not_for_spans_from_the_future(open_graph):
     graph = open_graph().send(crawl(HOUR))
     graph.send(crawl(30 * HOUR))
-    assert graph.recorder.admission.folded == 600 - MAX_NEW_PER_SERVICE
+    assert graph.aggregator.admission.overflowed == 600 - MAX_NEW_PER_SERVICE
     graph.now = 30 * HOUR
     graph.send(crawl(29 * HOUR, size=MAX_NEW_PER_SERVICE))
-    assert graph.recorder.admission.folded == 600 - MAX_NEW_PER_SERVICE
+    assert graph.aggregator.admission.overflowed == 600 - MAX_NEW_PER_SERVICE
 
 
 def test_a_name_that_one_replica_admitted_is_known_to_the_others(open_graph, database_url):
@@ -132,7 +132,7 @@ def test_a_count_under_other_is_taken_back_from_other(open_graph):
 @pytest.mark.parametrize("flood", ["services", "hosts", "edges"])
 def test_a_full_graph_evicts_the_idle_and_keeps_the_busy(open_graph, database_url, flood):
     chance, names = random.Random(0), count()
-    replicas = [open_graph(database_url, recorder=Aggregator(Joiner(20))) for _ in range(2)]
+    replicas = [open_graph(database_url, aggregator=Aggregator(Joiner(20))) for _ in range(2)]
 
     def one_off(start):
         if flood == "edges":
@@ -146,17 +146,17 @@ def test_a_full_graph_evicts_the_idle_and_keeps_the_busy(open_graph, database_ur
         busy = [call("payments", start, service="shop") for _ in range(10)]
         graph.send([one_off(start) for _ in range(60)] + busy)
         with graph.database.read() as stored:
-            catalog = graph.graph_queries.catalog(stored.graph)
+            series_index = graph.graph_queries.series_index(stored.graph)
             totals = dict(stored.graph.read_steps([TOTALS, HIGHEST_TOTALS], "figures"))
-        assert len(catalog.nodes) <= 100
-        assert len(catalog) <= 300
-        assert max(map(len, totals.values())) <= 300 * 56  # the bytes of one series' figures
+        assert len(series_index.nodes) <= 100
+        assert len(series_index) <= 300
+        assert max(map(len, totals.values())) <= 300 * 56  # the bytes of one series' statistics
 
     graph.send([call("new", start, service="shop") for _ in range(5)])
     found = requests(graph, 0, start + 10)
     assert (found["payments"], found["new"]) == (400, 5)
-    assert graph.recorder.dropped > 0
-    assert len(graph.recorder.joiner.table.nodes) < 300
+    assert graph.aggregator.dropped > 0
+    assert len(graph.aggregator.joiner.buffer.nodes) < 300
 
 
 @pytest.mark.usefixtures("small_caps")
@@ -184,7 +184,7 @@ def test_a_flood_of_addresses_leaves_room_for_new_ones_and_keeps_the_busy(open_g
     edges = graph.edges()
     assert [edges[f"service:bot->service:{name}"][1] for name in ("cart", "search")] == [1, 1]
     with graph.database.read() as stored:
-        assert len(graph.recorder.joiner.addresses) <= 20
+        assert len(graph.aggregator.joiner.addresses) <= 20
         assert len(stored.graph.addresses()) <= 40
 
 

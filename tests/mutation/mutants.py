@@ -26,7 +26,8 @@ RULES = {
     "stop": {"investigate.steps.stop": (), "investigate.state": ("best", "_preference")},
     "order": {
         "graph.rca.hypotheses": (),
-        "graph.rca.attribution": ("_SILENCE", "_note", "_badness"),
+        "graph.rca.causality": ("root_causes",),
+        "graph.rca.attribution": ("_SILENCE_SEVERITY", "_record", "_error_severity"),
     },
 }
 

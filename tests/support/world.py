@@ -44,12 +44,12 @@ def encoded(sent):
 
 
 class Graph:
-    def __init__(self, url, declared=(), recorder=None):
-        self._replay = Replay(url, recorder)
-        self.database, self.recorder = self._replay.database, self._replay.recorder
+    def __init__(self, url, declared=(), aggregator=None):
+        self._replay = Replay(url, aggregator)
+        self.database, self.aggregator = self._replay.database, self._replay.aggregator
         self.graph_queries, self.now = GraphQueries(declared), 3600
         with self.database.write() as transaction:
-            self.recorder.start(transaction.graph, at(self.now))
+            self.aggregator.start(transaction.graph, at(self.now))
 
     def send(self, sent):
         self.ingest(decode_protobuf.decode(encoded(sent)))
@@ -60,12 +60,12 @@ class Graph:
         with self._replay.stored(at(self.now)):
             pass
 
-    def picture(self, start=-10, end=3600):
+    def snapshot(self, start=-10, end=3600):
         with self.database.read() as stored:
             return self.graph_queries.snapshot(stored.graph, at(start), at(end), now=at(self.now))
 
     def edges(self, *window):
-        return {edge.id: (edge.requests, edge.errors) for edge in self.picture(*window).edges}
+        return {edge.id: (edge.requests, edge.errors) for edge in self.snapshot(*window).edges}
 
     def diagnose(self, end=None):
         with self.database.read() as stored:

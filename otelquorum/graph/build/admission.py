@@ -1,8 +1,8 @@
-"""Decides which new names become nodes. A flood of names must not grow the graph, and must not
-shut out a real dependency either.
+"""Limits the graph's cardinality: decides which new names become nodes.
 
-A name gets in if its service has some allowance left for that kind, or else once it is busy.
-The allowance refills, so no name holds a place against another.
+A flood of names must neither grow the graph nor shut out a real dependency. A name is admitted if
+its service's token bucket for that kind has a token, or else once the name is called often enough.
+The bucket refills, so no name holds a place against another.
 """
 
 from collections import Counter, defaultdict
@@ -12,15 +12,16 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from otelquorum.common.times import DAY, MINUTE
-from otelquorum.graph.build.span_batch import Shape
+from otelquorum.graph.build.span_batch import SpanShape
 from otelquorum.graph.series.measures import Series, kind_of
 from otelquorum.runs.counters.rules import OTHER
 
 MAX_NODES = 20_000
 MAX_NEW_PER_SERVICE = 250  # of each kind; a node that is known already is free
 _REFILLED_IN = DAY
-_LEAST_AT_START = 10
-_FEWEST_CALLS, _HALF_LIFE = 2, 30 * MINUTE
+_MIN_ALLOWANCE_AT_START = 10
+_FEWEST_CALLS = 2  # to be admitted without a token
+_HALF_LIFE = 30 * MINUTE  # of `_Allowance.busy`
 _CANDIDATES = 50_000
 
 Group = tuple[str, str]  # a service and a kind. The services themselves are in `_SERVICES`.
@@ -29,10 +30,12 @@ _SERVICES: Group = ("", "service")
 
 @dataclass
 class _Allowance:
+    """A token bucket for new names."""
+
     size: int
     left: float
     at: int = 0
-    busy: float = 0  # the names that lately got in by being busy; each raises the bar by a call
+    busy: float = 0  # names lately admitted without a token; each raises the threshold by a call
 
     def advance(self, to: int) -> None:
         if self.at and to > self.at:
@@ -42,10 +45,11 @@ class _Allowance:
 
 
 class Admission:
-    """Its clock is the spans' own, so a backlog is treated as it would have been live."""
+    """Admits new node names. It runs on span time, so a backlog is treated as live traffic would
+    be."""
 
     def __init__(self) -> None:
-        self.folded = 0  # spans that were counted under (other)
+        self.overflowed = 0  # spans that were counted under (other)
         self._known: set[str] = set()
         self._used: set[str] = set()  # since `start_from`
         self._stored: Counter[Group] = Counter()
@@ -54,7 +58,7 @@ class Admission:
         self._candidates: Counter[str] = Counter()  # the calls of names that were refused
 
     def start_from(self, stored: Iterable[Series]) -> None:
-        """Forgets all but the nodes that the database still has, and those in use."""
+        """Forget every node except those that are still stored or in use."""
         owners: dict[str, str] = {}  # the service that brought each node in
         for _, source, target in stored:
             for node, other in ((source, target), (target, source)):
@@ -71,19 +75,20 @@ class Admission:
         }
 
     def learn(self, nodes: Iterable[str]) -> None:
-        """Another replica may have admitted these."""
+        """Mark stored nodes as known; another replica may have admitted them."""
         self._known.update(nodes)
 
     def admit(
         self,
-        shapes: list[Shape],
+        shapes: list[SpanShape],
         counts: list[int],
         ends: list[int],
         resolved: Container[str],
         now: int,
-    ) -> list[Shape]:
-        """The shapes, with `(other)` for each name that is refused. Each has a count of spans and
-        the latest of their ends. A call to a `resolved` address needs no node of its own."""
+    ) -> list[SpanShape]:
+        """Return the shapes with each refused name replaced by `(other)`. `counts` and `ends` give
+        each shape's number of spans and latest end. A call to a `resolved` address needs no
+        node."""
         services = ((_SERVICES, shape.service) for shape in shapes)
         self._consider(zip(services, counts, ends, strict=True), now)
         calls = (
@@ -100,7 +105,9 @@ class Admission:
                 admitted.append(shape)
             else:
                 admitted.append(replace(shape, service=service, node=node))
-                self.folded += count * (service != shape.service or shape.address not in resolved)
+                self.overflowed += count * (
+                    service != shape.service or shape.address not in resolved
+                )
         return admitted
 
     def _id(self, node: str) -> str:
@@ -118,7 +125,7 @@ class Admission:
         for use in sorted(new, key=lambda use: (-new[use], latest[use])):
             group, node = use
             calls = new[use] + self._candidates.pop(node, 0)
-            if node in self._known or self._gets_in(group, calls, latest[use], now):
+            if node in self._known or self._try_admit(group, calls, latest[use], now):
                 self._known.add(node)
                 self._used.add(node)
             else:
@@ -126,10 +133,10 @@ class Admission:
         while len(self._candidates) > _CANDIDATES:
             self._candidates = Counter({n: c // 2 for n, c in self._candidates.items() if c > 1})
 
-    def _gets_in(self, group: Group, calls: int, at: int, now: int) -> bool:
+    def _try_admit(self, group: Group, calls: int, at: int, now: int) -> bool:
         if group not in self._allowances:
             size = MAX_NODES if group == _SERVICES else MAX_NEW_PER_SERVICE
-            left = max(size - self._stored[group], _LEAST_AT_START)
+            left = max(size - self._stored[group], _MIN_ALLOWANCE_AT_START)
             self._allowances[group] = _Allowance(size, left)
         own, overall = self._allowances[group], self._overall
         for allowance in (own, overall):

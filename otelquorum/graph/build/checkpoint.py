@@ -1,11 +1,11 @@
-"""The spans that wait to be joined, as bytes, so that a clean restart loses none of their joins."""
+"""Serialises the span buffer, so that spans can still be joined after a clean restart."""
 
 import zlib
 
 import msgspec
 import numpy as np
 
-from otelquorum.graph.build.span_buffer import Table
+from otelquorum.graph.build.span_buffer import SpanBuffer
 
 
 class _Saved(msgspec.Struct):
@@ -15,23 +15,23 @@ class _Saved(msgspec.Struct):
     addresses: dict[int, str]
 
 
-def _layout(table: Table) -> list[tuple[str, str]]:
-    return [(name, values.dtype.str) for name, values in table.columns().items()]
+def _layout(buffer: SpanBuffer) -> list[tuple[str, str]]:
+    return [(name, values.dtype.str) for name, values in buffer.columns().items()]
 
 
-def dump(table: Table) -> bytes:
-    in_use = np.unique(table.address[: table.size]).tolist()
+def dump(buffer: SpanBuffer) -> bytes:
+    in_use = np.unique(buffer.address[: buffer.size]).tolist()
     saved = _Saved(
-        _layout(table),
-        [values[: table.size].tobytes() for values in table.columns().values()],
-        table.nodes.in_order,
-        {key: table.addresses[key] for key in in_use if key in table.addresses},
+        _layout(buffer),
+        [values[: buffer.size].tobytes() for values in buffer.columns().values()],
+        buffer.nodes.in_order,
+        {key: buffer.addresses[key] for key in in_use if key in buffer.addresses},
     )
     return zlib.compress(msgspec.msgpack.encode(saved), 1)
 
 
-def load(packed: bytes, into: Table) -> None:
-    """The table must be empty. What a release with other columns saved is left out."""
+def load(packed: bytes, into: SpanBuffer) -> None:
+    """Restore a checkpoint into an empty buffer. One with another column layout is ignored."""
     try:
         saved = msgspec.msgpack.decode(zlib.decompress(packed), type=_Saved)
     except (zlib.error, msgspec.DecodeError):
@@ -42,5 +42,5 @@ def load(packed: bytes, into: Table) -> None:
             values[: into.size] = np.frombuffer(given, values.dtype)
         for node in saved.nodes:
             into.nodes[node]
-        # These are another process's hashes. They serve as well, as a row only looks its own up.
+        # The keys are the old process's hashes. That works, as rows hold the same hashes.
         into.addresses = saved.addresses

@@ -1,4 +1,4 @@
-"""What a span is in the graph, by the old and new semantic conventions."""
+"""Classifies spans for the graph, by both the old and the new semantic conventions."""
 
 import re
 from array import array
@@ -20,8 +20,8 @@ from otelquorum.graph.build.span_batch import (
     LINK,
     PASSIVE,
     SERVER,
-    Shape,
     SpanBatch,
+    SpanShape,
 )
 from otelquorum.graph.series import measures
 from otelquorum.otlp.spans import (
@@ -41,7 +41,7 @@ from otelquorum.otlp.values import Values
 from otelquorum.policy.core.observation import ROOT
 
 _IDS_BYTES = TRACE_ID_BYTES + SPAN_ID_BYTES
-_MOST_MESSAGES = 100_000
+_MAX_MESSAGES = 100_000
 _LONGEST_HOST = 1000
 
 _DATABASE_SYSTEM = ("db.system.name", "db.system")
@@ -56,7 +56,8 @@ _TEMPORARY = (
 _OPERATION = ("messaging.operation.type", "messaging.operation")
 _MESSAGE_ID = ("messaging.message.id", "messaging.message_id")
 _PEER = ("service.peer.name", "peer.service")
-_HOST, _PORT = ("server.address", "net.peer.name"), ("server.port", "net.peer.port")
+_HOST = ("server.address", "net.peer.name")
+_PORT = ("server.port", "net.peer.port")
 _URL = ("url.full", "http.url")
 _STATUS = (
     "http.response.status_code",
@@ -65,18 +66,18 @@ _STATUS = (
     "rpc.response.status_code",
     "rpc.grpc.status_code",
 )
-# The request was at fault. A time-out or a rate limit says nothing against it.
+# Statuses that blame the request. A timeout or a rate limit does not.
 _REJECTION = re.compile(r"4(?!08|29|99)\d\d|3|INVALID_ARGUMENT")
 
 
 class NodeClassifier:
-    """For the spans of one scope in one export."""
+    """Finds the role and node of each span of one instrumentation scope in one export."""
 
     def __init__(self, names: NodeNames, resource: Values, scope: str, read: Read) -> None:
         self._names, self._read = names, read
         self._service = service = names.service(resource.service)
         self._shapes = names.shapes_of(service)
-        self._plain, self._server = Shape(service), Shape(service, SERVER)
+        self._plain, self._server = SpanShape(service), SpanShape(service, SERVER)
         self._is_ours = scope == "otelquorum"
 
     def read(self, columns: Columns, into: SpanBatch) -> None:
@@ -84,7 +85,7 @@ class NodeClassifier:
         starts = [span.start_time_unix_nano for span in spans]
         ends = [span.end_time_unix_nano for span in spans]
         for at in compress(count(), map(ge, starts, ends)):
-            if OPEN in attributes[at]:  # with no times it is left out, and its end will count
+            if OPEN in attributes[at]:  # skip a span that is still open; it counts when it ends
                 starts[at] = ends[at] = 0
         shapes = [
             self._failed(span, own, span_class)
@@ -107,12 +108,12 @@ class NodeClassifier:
             SpanBatch(shapes, traces, own, parents, array("Q", starts), array("Q", ends), links)
         )
 
-    def _failed(self, span: Span, attributes: Attributes, span_class: SpanClass) -> Shape:
+    def _failed(self, span: Span, attributes: Attributes, span_class: SpanClass) -> SpanShape:
         status = self._first(attributes, _STATUS) if span.kind == KIND_CLIENT else ""
         flags = measures.FAILED | (measures.REJECTED if _REJECTION.fullmatch(status) else 0)
         return replace(self._shape(span, attributes, span_class), flags=flags)
 
-    def _shape(self, span: Span, attributes: Attributes, span_class: SpanClass) -> Shape:
+    def _shape(self, span: Span, attributes: Attributes, span_class: SpanClass) -> SpanShape:
         kind = span.kind
         if kind == KIND_SERVER:
             # An MCP server's span is a call of its tool, whether or not its client exports one.
@@ -133,10 +134,10 @@ class NodeClassifier:
         if "messaging.system" in attributes or (kind >= KIND_PRODUCER and self._queue(attributes)):
             return self._messaging(span, attributes)
         if kind == KIND_CONSUMER:
-            return Shape(self._service, CONSUMER)
+            return SpanShape(self._service, CONSUMER)
         return self._client(attributes) if kind >= KIND_CLIENT else self._plain
 
-    def _call(self, kind: str, name: str) -> Shape:
+    def _call(self, kind: str, name: str) -> SpanShape:
         return self._shapes.get((kind, name)) or self._names.shape(self._service, kind, name)
 
     def _first(self, attributes: Attributes, keys: tuple[str, ...]) -> str:
@@ -145,7 +146,7 @@ class NodeClassifier:
                 return str(value)
         return ""
 
-    def _database(self, attributes: Attributes) -> Shape:
+    def _database(self, attributes: Attributes) -> SpanShape:
         system, name = self._first(attributes, _DATABASE_SYSTEM), self._first(attributes, _DATABASE)
         return self._call("database", f"{system}/{name}" if name else system)
 
@@ -154,12 +155,13 @@ class NodeClassifier:
             return "(temporary)"
         return self._first(attributes, _QUEUE)
 
-    def _messaging(self, span: Span, attributes: Attributes) -> Shape:
-        """The direction comes from the operation, and only then from the span's kind."""
+    def _messaging(self, span: Span, attributes: Attributes) -> SpanShape:
+        """Classify a messaging span. Its operation gives the direction, or failing that its
+        kind."""
         operation = self._first(attributes, _OPERATION).lower()
         name = self._queue(attributes)
         batch = self._first(attributes, ("messaging.batch.message_count",))
-        size = min(int(batch), _MOST_MESSAGES) if batch.isdecimal() and len(batch) < 20 else None
+        size = min(int(batch), _MAX_MESSAGES) if batch.isdecimal() and len(batch) < 20 else None
         if operation in ("receive", "process", "deliver") or (
             not operation and span.kind == KIND_CONSUMER
         ):
@@ -169,16 +171,16 @@ class NodeClassifier:
                 measure = measures.RECEIVE if has_message else measures.POLL
                 weight = 0 if size == 0 else weight
             queue = name and self._call("queue", name).node
-            return Shape(self._service, CONSUMER, queue, measure, weight)
+            return SpanShape(self._service, CONSUMER, queue, measure, weight)
         if operation in ("create", "send", "publish") or (
             not operation and span.kind == KIND_PRODUCER
         ):
             queue = self._call("queue", name or self._first(attributes, ("messaging.system",))).node
             measure = measures.CREATE if operation == "create" else measures.CALL
-            return Shape(self._service, PASSIVE, queue, measure, size or 1, is_sender=True)
+            return SpanShape(self._service, PASSIVE, queue, measure, size or 1, is_sender=True)
         return self._plain
 
-    def _client(self, attributes: Attributes) -> Shape:
+    def _client(self, attributes: Attributes) -> SpanShape:
         node = address = ""
         if peer := self._first(attributes, _PEER):
             node = self._call("service", peer).node
@@ -192,13 +194,13 @@ class NodeClassifier:
                     self._call("external", host).node,
                     _address(host, port[:_LONGEST_HOST]),
                 )
-        return Shape(self._service, CLIENT, node, is_sender=True, address=address)
+        return SpanShape(self._service, CLIENT, node, is_sender=True, address=address)
 
 
-def _links(span: Span, shape: Shape) -> Iterator[tuple[Shape, bytes]]:
+def _links(span: Span, shape: SpanShape) -> Iterator[tuple[SpanShape, bytes]]:
     queue = shape.node if shape.role == CONSUMER else ""
     if queue or shape.measure == measures.CALL:
-        tie = Shape(shape.service, LINK, queue, flags=shape.flags)
+        tie = SpanShape(shape.service, LINK, queue, flags=shape.flags)
         for link in span.links:
             target = link.trace_id + link.span_id
             if len(target) == _IDS_BYTES and target != span.trace_id + span.parent_span_id:

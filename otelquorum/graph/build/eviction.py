@@ -1,4 +1,4 @@
-"""Chooses what a full graph gives up: the nodes and edges with the fewest calls for their age."""
+"""Chooses what to evict from a full graph: the nodes and edges with the fewest recent calls."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -16,10 +16,11 @@ def is_full(nodes: int, series: int) -> bool:
     return nodes > MAX_NODES or series >= MAX_SERIES
 
 
-def victims(
+def series_to_evict(
     stored: Mapping[int, Series], calls: Mapping[int, float], used_at: Mapping[int, int], now: int
 ) -> list[int]:
-    """All are by series' ids. An edge's series go together, and with either of its nodes."""
+    """Return the ids of the series to delete. All the mappings are keyed by series id. An edge's
+    series are evicted together, and whenever either of its nodes is."""
     series_of: defaultdict[Edge, list[int]] = defaultdict(list)
     edges: defaultdict[Edge, float] = defaultdict(float)
     nodes: defaultdict[str, float] = defaultdict(float)

@@ -1,7 +1,7 @@
 """Joins spans to their parents, in any order and however far apart, thousands at a time.
 
-A span counts at once, on the best that is known. When a later span changes that, its count is taken
-back and made again, so no edge waits for a parent that may never come.
+A span is counted on arrival. If a later span changes what is known about it, its sample is
+retracted and added again, so no edge waits for a parent that may never come.
 """
 
 from collections.abc import Iterator
@@ -9,80 +9,86 @@ from collections.abc import Iterator
 import numpy as np
 
 from otelquorum.graph.build import ancestry, checkpoint
-from otelquorum.graph.build.samples import entries_of, names_its_queue
+from otelquorum.graph.build.samples import names_its_queue, samples_of
 from otelquorum.graph.build.span_batch import CLIENT, SpanBatch
-from otelquorum.graph.build.span_buffer import Admit, Column, Table, matches
+from otelquorum.graph.build.span_buffer import Admit, Column, SpanBuffer, matches
 from otelquorum.graph.series.measures import name_of
-from otelquorum.graph.series.sparse import Entries, Ints
+from otelquorum.graph.series.sparse import Ints, Samples
 from otelquorum.runs.counters.rules import OTHER
 
 GENERATION = 25_000  # spans
-# How many generations are kept: of all spans, of those that wait for a parent, of those that sent
-# work which may be taken up much later, and of the keys of the rest, to tell a repeat. They are
-# apart, so that a flood of whole traces cannot push out a slow run's spans. A Collector has ten
-# requests of 8,192 in flight, which may arrive in any order.
-_RECENT, _WAITING, _SENDERS, _KEYS = 5, 4, 2, 4
+# How many generations are kept. The quotas are separate, so that a flood of complete traces cannot
+# push out a slow run's spans.
+_RECENT = 5  # any span: a Collector has ten requests of 8,192 in flight, in any order
+_WAITING = 4  # spans that wait for a parent
+_SENDERS = 2  # spans that sent work which may be taken up much later
+_KEYS = 4  # only the keys of dropped spans, to recognise duplicates
 _BETWEEN_FORGETTING = 3
 MAX_ADDRESSES = 50_000
-_HANDED_OVER = 0.2  # of what is kept, so that a stop stays quick
+_CHECKPOINT_SHARE = 0.2  # of what is kept, so that a stop stays quick
 
 
 class Joiner:
+    """Keeps a bounded buffer of recent spans, and turns each new batch into samples."""
+
     def __init__(self, generation: int = GENERATION) -> None:
         self._generation = generation
-        self.table = Table(1 + (_RECENT + _WAITING + _SENDERS + _BETWEEN_FORGETTING) * generation)
+        self.buffer = SpanBuffer(
+            1 + (_RECENT + _WAITING + _SENDERS + _BETWEEN_FORGETTING) * generation
+        )
         self._full_at = 1 + _BETWEEN_FORGETTING * generation
         self._forgotten = np.zeros(0, np.uint64)
         self._most_nodes = generation
         # The service that answers at each address, or None if several do. The one that has been
         # silent for longest is first.
         self.addresses: dict[str, str | None] = {}
-        self.learnt: dict[str, str | None] = {}
+        self.new_addresses: dict[str, str | None] = {}
         self.abandoned = 0  # spans whose parent had not come when they were forgotten
 
-    def join(self, seen: SpanBatch, admit: Admit) -> Iterator[Entries]:
-        """What to add. What is taken back has a negative weight."""
-        if len(self.table.nodes) > self._most_nodes:
-            self.table.forget_unused_nodes()
-            self._most_nodes = len(self.table.nodes) + self._generation
-        columns = self.table.columns_of(seen, admit)
+    def join(self, spans: SpanBatch, admit: Admit) -> Iterator[Samples]:
+        """Yield the samples that the spans add. A retraction has a negative weight."""
+        if len(self.buffer.nodes) > self._most_nodes:
+            self.buffer.forget_unused_nodes()
+            self._most_nodes = len(self.buffer.nodes) + self._generation
+        columns = self.buffer.columns_of(spans, admit)
         usable = np.flatnonzero(columns["end"])
         for first in range(0, len(usable), self._generation):
             part = usable[first : first + self._generation]
-            if self.table.size + len(part) > self._full_at:
+            if self.buffer.size + len(part) > self._full_at:
                 self._forget(self._generation)
-            new = self.table.append(columns, part[self._unknown(columns["key"][part])])
+            new = self.buffer.append(columns, part[self._unknown(columns["key"][part])])
             if len(new):
-                yield self._settle(new)
+                yield self._join_rows(new)
 
-    def hand_over(self) -> bytes:
-        self._forget(max(1, int(self._generation * _HANDED_OVER)))
-        self.table.forget_unused_nodes()
-        return checkpoint.dump(self.table)
+    def dump_checkpoint(self) -> bytes:
+        self._forget(max(1, int(self._generation * _CHECKPOINT_SHARE)))
+        self.buffer.forget_unused_nodes()
+        return checkpoint.dump(self.buffer)
 
-    def take_over(self, packed: bytes) -> None:
-        """Before any span is joined."""
-        checkpoint.load(packed, self.table)
-        self._full_at = self.table.size + _BETWEEN_FORGETTING * self._generation
+    def load_checkpoint(self, packed: bytes) -> None:
+        """Restore the last daemon's buffer. Call it before any span is joined."""
+        checkpoint.load(packed, self.buffer)
+        self._full_at = self.buffer.size + _BETWEEN_FORGETTING * self._generation
 
     def _unknown(self, keys: Column) -> Ints:
+        """Return the positions of the keys that are not duplicates."""
         order = np.argsort(keys)
         keys = keys[order]
         is_new = np.ones(len(keys), bool)
         is_new[1:] = keys[1:] != keys[:-1]
-        for known in (self.table.key[: self.table.size], self._forgotten):
+        for known in (self.buffer.key[: self.buffer.size], self._forgotten):
             is_new[matches(known, keys)[1]] = False
         return np.sort(order[is_new])
 
-    def _settle(self, new: Ints) -> Entries:
-        t, taken_back = self.table, list[Entries]()
+    def _join_rows(self, new: Ints) -> Samples:
+        t, retracted = self.buffer, list[Samples]()
         is_changed = t.marked(new)
 
         def change(rows: Ints) -> Ints:
-            """Call it before a row's figures change."""
+            """Retract the rows' samples. Call it before changing them."""
             if len(counted := np.unique(rows[~is_changed[rows]])):
                 is_changed[counted] = True
-                taken_back.extend(e._replace(weight=-e.weight) for e in entries_of(t, counted))
+                retracted.extend(e._replace(weight=-e.weight) for e in samples_of(t, counted))
             return rows
 
         children = self._find_parents(new)
@@ -94,20 +100,20 @@ class Joiner:
 
         placed = np.concatenate([adopted, new])
         self._answer(answers)
-        ancestry.place(t, placed)
-        ancestry.climb(t, stuck, t.stuck_at[stuck])
-        holders = t.marked(t.holder[np.concatenate([placed, stuck])])
-        holders[ancestry.with_own_time(t, placed)] = True
-        ancestry.time_holders(t, change(np.flatnonzero(holders[1:]) + 1))
+        ancestry.attribute(t, placed)
+        ancestry.find_caller(t, stuck, t.stuck_at[stuck])
+        waiters = t.marked(t.awaited_by[np.concatenate([placed, stuck])])
+        waiters[ancestry.with_own_time(t, placed)] = True
+        ancestry.compute_own_time(t, change(np.flatnonzero(waiters[1:]) + 1))
 
         changed = np.flatnonzero(is_changed)
         self._guess_peers(changed[(t.role[changed] == CLIENT) & ~t.is_answered[changed]])
-        parts = zip(*taken_back, *entries_of(t, changed), strict=True)
-        return Entries(*map(np.concatenate, parts))
+        parts = zip(*retracted, *samples_of(t, changed), strict=True)
+        return Samples(*map(np.concatenate, parts))
 
     def _find_parents(self, new: Ints) -> Ints:
-        """Gives the spans, new or old, that now have one."""
-        t, first = self.table, int(new[0])
+        """Link spans to their parents, and return those, new or old, that were just linked."""
+        t, first = self.buffer, int(new[0])
         t.waits[new] = t.parent_key[new] != 0
         waiting = np.flatnonzero(t.waits[: t.size])
         by_key = new[np.argsort(t.key[new])]
@@ -126,7 +132,8 @@ class Joiner:
         return children
 
     def _first_answers(self, children: Ints) -> Ints:
-        t = self.table
+        """Return the entry spans that are the first to answer their parent client span."""
+        t = self.buffer
         at = children[t.role[t.parent[children]] == CLIENT]
         is_work = ancestry.are_entries(t, at) & ~names_its_queue(t, at)
         at = at[is_work & ~t.is_answered[t.parent[at]]]
@@ -134,7 +141,7 @@ class Joiner:
         return firsts
 
     def _answer(self, answers: Ints) -> None:
-        t, clients = self.table, self.table.parent[answers]
+        t, clients = self.buffer, self.buffer.parent[answers]
         t.is_answer[answers] = t.is_answered[clients] = True
         t.peer[clients], t.answer_flags[clients] = t.service[answers], t.flags[answers]
         t.answer_took[clients] = t.end[answers] - t.start[answers]
@@ -146,25 +153,27 @@ class Joiner:
                 self._learn(address, service)
 
     def _learn(self, address: str, service: str) -> None:
-        addresses, learnt = self.addresses, self.learnt
+        addresses, new_addresses = self.addresses, self.new_addresses
         known = addresses.pop(address, "")
         addresses[address] = service if known in ("", service) else None
         if addresses[address] != known:
-            learnt[address] = addresses[address]
+            new_addresses[address] = addresses[address]
         if len(addresses) > MAX_ADDRESSES:
             for stale in list(addresses)[: len(addresses) - MAX_ADDRESSES * 9 // 10]:
                 addresses.pop(stale, None)
-                learnt.pop(stale, None)
+                new_addresses.pop(stale, None)
 
     def _guess_peers(self, clients: Ints) -> None:
-        t = self.table
+        """Attribute unanswered calls to the service that is known at their address."""
+        t = self.buffer
         keys, which = np.unique(t.address[clients], return_inverse=True)
         services = (self.addresses.get(t.addresses.get(key, "")) for key in keys.tolist())
         peers = np.array([t.nodes[service or ""] for service in services], np.int32)[which]
         t.peer[clients] = np.where(peers > 0, peers, t.node[clients])
 
     def _forget(self, generation: int) -> None:
-        t, size = self.table, self.table.size
+        """Make room in the buffer by dropping its oldest spans."""
+        t, size = self.buffer, self.buffer.size
         is_kept = t.marked(np.zeros(1, np.int64))
         is_kept[-_RECENT * generation :] = True
         for is_wanted, generations in (
@@ -174,7 +183,7 @@ class Joiner:
             is_kept[np.flatnonzero(is_wanted)[-generations * generation :]] = True
         dropped = np.flatnonzero(~is_kept)
         self.abandoned += int(t.waits[dropped].sum())
-        t.lost_calls[t.holder[dropped]] = True
+        t.lost_calls[t.awaited_by[dropped]] = True
         self._forgotten = np.concatenate([self._forgotten, t.key[dropped]])[-_KEYS * generation :]
         t.keep(np.flatnonzero(is_kept))
         self._full_at = t.size + _BETWEEN_FORGETTING * generation

@@ -1,4 +1,4 @@
-"""Rewrites stored figures when series are renamed or deleted."""
+"""Rewrites stored steps when series are renamed or deleted."""
 
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
@@ -8,15 +8,16 @@ import numpy as np
 from otelquorum.graph.build.node_ids import address_id, redacted_id
 from otelquorum.graph.series.measures import Series
 from otelquorum.graph.series.resolutions import HIGHEST_TOTALS, TOTALS
-from otelquorum.graph.series.rollup import read_sums, write_sums
-from otelquorum.graph.series.sparse import BINS, COUNT, Cells, Ints, Sums
+from otelquorum.graph.series.rollup import read_aggregates, write_aggregates
+from otelquorum.graph.series.sparse import BINS, COUNT, Aggregate, Ints, SparseRows
 from otelquorum.store.graph import STEPS_AT_ONCE, GraphTables, Step
 
 _GONE = -1
 
 
 def redact_stored_names(tables: GraphTables) -> None:
-    """An earlier release stored names as they came. Series that now share one are added up."""
+    """Redact the names that an earlier release stored as they came. Series that end up with the
+    same name are summed."""
     stored = {Series(*named): key for key, *named in tables.series()}
     redact, moves = cache(redacted_id), {}
     for series, key in list(stored.items()):
@@ -28,10 +29,10 @@ def redact_stored_names(tables: GraphTables) -> None:
             moves[key] = stored[wanted]
     if moves:
         used_at = tables.series_used_at()
-        for key, home in moves.items():
-            if used_at[key] > used_at[home]:
-                used_at[home] = used_at[key]
-                tables.touch_series([home], used_at[key])
+        for key, destination in moves.items():
+            if used_at[key] > used_at[destination]:
+                used_at[destination] = used_at[key]
+                tables.touch_series([destination], used_at[key])
         _rewrite(tables, tables.steps(), lambda ids: _moved(ids, moves))
         tables.delete_series(moves)
 
@@ -45,13 +46,13 @@ def redact_stored_addresses(tables: GraphTables, now: int) -> None:
 
 
 def total_calls(tables: GraphTables) -> Mapping[int, float]:
-    """By series' ids."""
-    ids, figures = read_sums(tables, [TOTALS])[TOTALS].figures
-    return dict(zip(ids.tolist(), figures[:, COUNT].tolist(), strict=True))
+    """Return the running total of calls, by series id."""
+    ids, stats = read_aggregates(tables, [TOTALS])[TOTALS].stats
+    return dict(zip(ids.tolist(), stats[:, COUNT].tolist(), strict=True))
 
 
 def prune_totals(tables: GraphTables, stored: Collection[int]) -> None:
-    """A deleted series' figures leave with their steps, but the running totals never age."""
+    """Remove deleted series from the running totals, which unlike other steps never expire."""
     kept = np.fromiter(stored, np.int64)
     _rewrite(tables, [TOTALS, HIGHEST_TOTALS], lambda ids: np.where(np.isin(ids, kept), ids, _GONE))
 
@@ -62,17 +63,17 @@ def _moved(ids: Ints, moves: Mapping[int, int]) -> Ints:
 
 
 def _rewrite(tables: GraphTables, steps: list[Step], move: Callable[[Ints], Ints]) -> None:
-    def moved(cells: Cells, bins: int) -> Cells:
-        ids = move(cells.keys // bins)
-        keys, kept = ids * bins + cells.keys % bins, ids != _GONE
-        if np.array_equal(keys, cells.keys):
-            return cells
-        return Cells.of(keys[kept], cells.values[kept].T)
+    def moved(sparse: SparseRows, bins: int) -> SparseRows:
+        ids = move(sparse.keys // bins)
+        keys, kept = ids * bins + sparse.keys % bins, ids != _GONE
+        if np.array_equal(keys, sparse.keys):
+            return sparse
+        return SparseRows.of(keys[kept], sparse.values[kept].T)
 
     for first in range(0, len(steps), STEPS_AT_ONCE):
         changed = {}
-        for step, old in read_sums(tables, steps[first : first + STEPS_AT_ONCE]).items():
-            new = Sums(moved(old.figures, 1), moved(old.sketch, BINS))
-            if new.figures is not old.figures or new.sketch is not old.sketch:
+        for step, old in read_aggregates(tables, steps[first : first + STEPS_AT_ONCE]).items():
+            new = Aggregate(moved(old.stats, 1), moved(old.histogram, BINS))
+            if new.stats is not old.stats or new.histogram is not old.histogram:
                 changed[step] = new
-        write_sums(tables, changed)
+        write_aggregates(tables, changed)

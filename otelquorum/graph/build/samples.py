@@ -1,15 +1,18 @@
-"""What each span adds to the series. It is a function of the span's own row, so a count can be
-taken back exactly, even after the spans around it are forgotten."""
+"""Computes the samples that each span adds to the series.
+
+They depend only on the span's own row, so they can be retracted exactly, even after the spans
+around it have left the buffer.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from otelquorum.graph.build.span_batch import CLIENT, CONSUMER, INNER, LINK, PASSIVE
-from otelquorum.graph.build.span_buffer import Column, Table
+from otelquorum.graph.build.span_buffer import Column, SpanBuffer
 from otelquorum.graph.series import measures
 from otelquorum.graph.series.measures import FAILED, MEASURES, Series
-from otelquorum.graph.series.sparse import Entries, Ints
+from otelquorum.graph.series.sparse import Ints, Samples
 
 _NODES = 2**28
 _CALL, _POLL, _ANSWER, _GAP, _LAG, _SERVED, _OWN, _UNANSWERED = (
@@ -27,69 +30,72 @@ _CALL, _POLL, _ANSWER, _GAP, _LAG, _SERVED, _OWN, _UNANSWERED = (
 )
 
 
-def series_of(code: int, table: Table) -> Series:
+def series_of(code: int, buffer: SpanBuffer) -> Series:
+    """Decode a sample's series code."""
     rest, target = divmod(code, _NODES)
     measure, source = divmod(rest, _NODES)
-    return Series(MEASURES[measure], table.nodes.in_order[source], table.nodes.in_order[target])
+    return Series(MEASURES[measure], buffer.nodes.in_order[source], buffer.nodes.in_order[target])
 
 
-def names_its_queue(table: Table, rows: Ints) -> Column:
-    role = table.role[rows]
-    is_named: Column = ((role == CONSUMER) | (role == LINK)) & (table.node[rows] > 0)
+def names_its_queue(buffer: SpanBuffer, rows: Ints) -> Column:
+    role = buffer.role[rows]
+    is_named: Column = ((role == CONSUMER) | (role == LINK)) & (buffer.node[rows] > 0)
     return is_named
 
 
-def entries_of(table: Table, rows: Ints) -> Iterator[Entries]:
-    role = table.role[rows]
-    yield _calls(table, rows[(role == PASSIVE) | (role == INNER)])
-    yield from _requests(table, rows[role == CLIENT])
-    yield from _arrivals(table, rows[table.is_entry[rows] | (role == LINK)])
-    at = rows[table.has_own[rows]]
-    node = np.where(table.role[at] == INNER, table.node[at], table.service[at])
-    yield _entries(table, at, _OWN, node, took=table.own[at], flags=0)
+def samples_of(buffer: SpanBuffer, rows: Ints) -> Iterator[Samples]:
+    role = buffer.role[rows]
+    yield _calls(buffer, rows[(role == PASSIVE) | (role == INNER)])
+    yield from _requests(buffer, rows[role == CLIENT])
+    yield from _arrivals(buffer, rows[buffer.is_entry[rows] | (role == LINK)])
+    at = rows[buffer.has_own[rows]]
+    node = np.where(buffer.role[at] == INNER, buffer.node[at], buffer.service[at])
+    yield _samples(buffer, at, _OWN, node, took=buffer.own[at], flags=0)
 
 
-def _calls(t: Table, at: Ints) -> Entries:
+def _calls(t: SpanBuffer, at: Ints) -> Samples:
+    """Return the samples of calls to databases, queues, models, tools and agents."""
     caller = _caller(t, at)
     # A tool may have a span in its client and another in its server, which is no second call.
     counts = (caller > 0) & (t.source[at] != t.node[at]) & (caller != t.node[at])
     at = at[counts]
-    return _entries(t, at, t.measure[at], caller[counts], t.node[at], weight=t.weight[at])
+    return _samples(t, at, t.measure[at], caller[counts], t.node[at], weight=t.weight[at])
 
 
-def _requests(t: Table, at: Ints) -> Iterator[Entries]:
-    """A call to another process, as the caller saw it and, if it has answered, the callee."""
+def _requests(t: SpanBuffer, at: Ints) -> Iterator[Samples]:
+    """Yield the samples of calls to other processes: as the caller saw them and, if it answered,
+    the callee."""
     at = at[(_caller(t, at) != t.peer[at]) & (t.is_answered[at] | ~t.is_transport[at])]
     measure = np.where(t.peer[at] > 0, _CALL, _UNANSWERED)
     flags = t.flags[at] | t.answer_flags[at] & FAILED
-    yield _entries(t, at, measure, _caller(t, at), t.peer[at], flags=flags)
+    yield _samples(t, at, measure, _caller(t, at), t.peer[at], flags=flags)
 
     at = at[t.is_answered[at]]
     edge, served = (_caller(t, at), t.peer[at]), t.answer_took[at]
-    yield _entries(t, at, _ANSWER, *edge, took=served, flags=t.answer_flags[at])
-    yield _entries(t, at, _GAP, *edge, took=(t.end[at] - t.start[at] - served).clip(0), flags=0)
+    yield _samples(t, at, _ANSWER, *edge, took=served, flags=t.answer_flags[at])
+    yield _samples(t, at, _GAP, *edge, took=(t.end[at] - t.start[at] - served).clip(0), flags=0)
 
 
-def _arrivals(t: Table, rows: Ints) -> Iterator[Entries]:
-    """Work that came in to a service."""
+def _arrivals(t: SpanBuffer, rows: Ints) -> Iterator[Samples]:
+    """Yield the samples of requests and messages that came in to a service."""
     is_span, is_queued = t.role[rows] != LINK, names_its_queue(t, rows)
     at = rows[is_span & ~(is_queued & (t.measure[rows] == _POLL))]
-    yield _entries(t, at, _SERVED, t.service[at])
+    yield _samples(t, at, _SERVED, t.service[at])
     at = rows[is_span & is_queued]
-    yield _entries(t, at, t.measure[at], t.node[at], t.service[at], weight=t.weight[at])
+    yield _samples(t, at, t.measure[at], t.node[at], t.service[at], weight=t.weight[at])
     at = rows[(t.source[rows] > 0) & (t.source[rows] != t.service[rows])]
-    yield _entries(t, at, _CALL, t.source[at], t.service[at])
+    yield _samples(t, at, _CALL, t.source[at], t.service[at])
     at = rows[t.has_lag[rows]]
     queue = np.where(names_its_queue(t, at), t.node[at], t.source[at])
-    yield _entries(t, at, _LAG, queue, t.service[at], took=t.lag[at], flags=0)
+    yield _samples(t, at, _LAG, queue, t.service[at], took=t.lag[at], flags=0)
 
 
-def _caller(t: Table, at: Ints) -> Column:
+def _caller(t: SpanBuffer, at: Ints) -> Column:
     return np.where(t.is_entry[at], t.service[at], t.source[at])
 
 
-def _entries(
-    t: Table,
+def _samples(
+    t: SpanBuffer,
     at: Ints,
     measure: Column | int,
     source: Column,
@@ -98,9 +104,9 @@ def _entries(
     took: Column | None = None,
     flags: Column | int | None = None,
     weight: Column | int = 1,
-) -> Entries:
+) -> Samples:
     start, zeros = t.start[at], np.zeros(len(at), np.int64)
-    return Entries(
+    return Samples(
         ((zeros + measure) * _NODES + source) * _NODES + target,
         start,
         t.end[at] - start if took is None else took,

@@ -1,4 +1,4 @@
-"""What the graph keeps of an export's spans, as columns."""
+"""The columns that the graph keeps of an export's spans."""
 
 from array import array
 
@@ -16,8 +16,8 @@ CONSUMER = 5  # work on a message from the queue `node`, if it names one
 LINK = 6  # one message of a consumer's, tied to its producer
 
 
-class Shape(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
-    """All but a span's ids and times. Many spans share one."""
+class SpanShape(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    """What the graph needs of a span apart from its ids and times. Many spans share one shape."""
 
     service: str
     role: int = PLAIN
@@ -30,16 +30,16 @@ class Shape(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class SpanBatch(msgspec.Struct):
-    """Ids are laid end to end, and times are as they were sent."""
+    """A batch of spans as columns. Ids are concatenated, and times are as they were sent."""
 
-    shapes: list[Shape] = msgspec.field(default_factory=list)
+    shapes: list[SpanShape] = msgspec.field(default_factory=list)
     trace_ids: bytearray = msgspec.field(default_factory=bytearray)
     span_ids: bytearray = msgspec.field(default_factory=bytearray)
     parent_ids: bytearray = msgspec.field(default_factory=bytearray)
     starts: "array[int]" = msgspec.field(default_factory=lambda: array("Q"))
     ends: "array[int]" = msgspec.field(default_factory=lambda: array("Q"))
     # Each has the position of its span, its own shape, and the trace and span id that it names.
-    links: list[tuple[int, Shape, bytes]] = msgspec.field(default_factory=list)
+    links: list[tuple[int, SpanShape, bytes]] = msgspec.field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.shapes)

@@ -1,4 +1,4 @@
-"""The recent spans, a column for each field. Row 0 and node 0 stand for none."""
+"""The buffer of recent spans, with a numpy column for each field. Row 0 and node 0 mean none."""
 
 from array import array
 from collections.abc import Callable, Hashable
@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from otelquorum.common.times import EARLIEST, LATEST
-from otelquorum.graph.build.span_batch import Shape, SpanBatch
+from otelquorum.graph.build.span_batch import SpanBatch, SpanShape
 from otelquorum.graph.series.measures import KINDS, MEASURES, kind_of
 from otelquorum.graph.series.sparse import Ints
 
 Column = NDArray[Any]
 K = TypeVar("K", bound=Hashable)
-# Given distinct shapes, and each one's count of spans and latest end, it gives those to store.
-Admit = Callable[[list[Shape], list[int], list[int]], list[Shape]]
+# Given distinct shapes, and each one's count of spans and latest end, returns the shapes to store.
+Admit = Callable[[list[SpanShape], list[int], list[int]], list[SpanShape]]
 
-_OF_A_SHAPE = (
+_SHAPE_COLUMNS = (
     "service",
     "role",
     "node",
@@ -28,13 +28,13 @@ _OF_A_SHAPE = (
     "address",
     "flags",
 )
-_OF_NODES = ("service", "node", "source", "peer")
+_NODE_COLUMNS = ("service", "node", "source", "peer")
 _POINTERS = ("parent", "stuck_at", "holder")
-_ADDRESSES_NAMED = 100_000
+_MAX_ADDRESS_NAMES = 100_000
 
 
-class Numbers(dict[K, int]):
-    """Numbers each key when it is first asked for."""
+class Interner(dict[K, int]):
+    """Gives each key the next number when it is first looked up."""
 
     def __init__(self) -> None:
         self.in_order: list[K] = []
@@ -44,13 +44,15 @@ class Numbers(dict[K, int]):
         return self.setdefault(key, len(self))
 
 
-class Table:
+class SpanBuffer:
+    """Recent spans, and what the joiner has worked out about each."""
+
     def __init__(self, capacity: int) -> None:
         def column(kind: str) -> Column:
             return np.zeros(capacity, kind)
 
         self.size = 1
-        self.nodes = Numbers[str]()
+        self.nodes = Interner[str]()
         self.nodes[""]
         self.addresses: dict[int, str] = {}  # by their hashes, as there may be any number
 
@@ -66,46 +68,46 @@ class Table:
         self.waits = column("?")  # for its parent
         self.is_entry = column("?")  # the first span of a piece of work in its service
         self.source = column("i4")  # the node that called it, or from which its work came
-        self.stuck_at = column("i4")  # the waiting span at which the search for that ended
-        self.holder = column("i4")  # the span that waited on it
+        self.stuck_at = column("i4")  # the parentless ancestor where the search for `source` ended
+        self.awaited_by = column("i4")  # the span whose own time excludes this one
         self.is_transport = column("?")  # the request by which a passive node was called
         self.peer = column("i4")  # a client's callee
         self.is_answer, self.is_answered = column("?"), column("?")
         self.answer_took, self.answer_flags = column("i8"), column("i1")
         self.has_lag, self.lag = column("?"), column("i8")
         self.has_own, self.own = column("?"), column("i8")
-        self.lost_calls = column("?")  # so its own time can no longer be worked out
+        self.lost_calls = column("?")  # some children left the buffer, so its own time is unknown
 
     def columns(self) -> dict[str, Column]:
         return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
 
-    def columns_of(self, seen: SpanBatch, admit: Admit) -> dict[str, Column]:
-        """A row for each span with a usable time, and for each of its links."""
-        traces = _trace_hashes(_words(seen.trace_ids, 2))
-        parents = _words(seen.parent_ids, 1)[:, 0]
-        keys = _mixed(traces ^ _words(seen.span_ids, 1)[:, 0])
+    def columns_of(self, spans: SpanBatch, admit: Admit) -> dict[str, Column]:
+        """Convert a batch to columns, with a row for each span and each of its links."""
+        traces = _trace_hashes(_words(spans.trace_ids, 2))
+        parents = _words(spans.parent_ids, 1)[:, 0]
+        keys = _mixed(traces ^ _words(spans.span_ids, 1)[:, 0])
         parent_keys = _mixed(traces ^ parents) * (parents != 0)
-        start, end = _times(seen.starts), _times(seen.ends)
+        start, end = _times(spans.starts), _times(spans.ends)
         end = np.where(end > 0, end, start)
         start = np.where((start > 0) & (start <= end), start, end)
         columns = {"key": keys, "parent_key": parent_keys, "start": start, "end": end}
-        shapes = seen.shapes
-        if seen.links:
-            positions, more, named = zip(*seen.links, strict=True)
+        shapes = spans.shapes
+        if spans.links:
+            positions, more, named = zip(*spans.links, strict=True)
             links = {name: each[list(positions)] for name, each in columns.items()}
             ids = _words(b"".join(named), 3)
             links["parent_key"] = _mixed(_trace_hashes(ids) ^ ids[:, 2])
             links["key"] = _mixed(_mixed(links["key"]) ^ links["parent_key"])
             columns = {name: np.concatenate([columns[name], links[name]]) for name in columns}
             shapes = [*shapes, *more]
-        distinct = Numbers[Shape]()
+        distinct = Interner[SpanShape]()
         numbers = np.fromiter(map(distinct.__getitem__, shapes), np.intp, len(shapes))
         latest = np.zeros(len(distinct), np.int64)
         np.maximum.at(latest, numbers, columns["end"])
         admitted = admit(distinct.in_order, np.bincount(numbers).tolist(), latest.tolist())
         fields = np.array([self._fields(shape) for shape in admitted], np.int64).T
         return columns | {
-            name: each[numbers] for name, each in zip(_OF_A_SHAPE, fields, strict=True)
+            name: each[numbers] for name, each in zip(_SHAPE_COLUMNS, fields, strict=True)
         }
 
     def append(self, columns: dict[str, Column], chosen: Ints) -> Ints:
@@ -120,7 +122,8 @@ class Table:
         return marks
 
     def keep(self, rows: Ints) -> None:
-        """`rows` are in order, from 0. A pointer to any other becomes none."""
+        """Compact the buffer to `rows`, which are sorted and start at 0. Pointers to others become
+        0."""
         moved = np.zeros(self.size, np.int32)
         moved[rows] = np.arange(len(rows))
         for name, values in self.columns().items():
@@ -129,18 +132,18 @@ class Table:
         self.size = len(rows)
 
     def forget_unused_nodes(self) -> None:
-        """The rest get new numbers."""
-        columns = [getattr(self, name)[: self.size] for name in _OF_NODES]
-        names, self.nodes = self.nodes.in_order, Numbers[str]()
+        """Drop the node names that no row uses, and renumber the rest."""
+        columns = [getattr(self, name)[: self.size] for name in _NODE_COLUMNS]
+        names, self.nodes = self.nodes.in_order, Interner[str]()
         moved = np.zeros(len(names), np.int32)
         for number in np.unique(np.concatenate(columns)).tolist():
             moved[number] = self.nodes[names[number]]
         for values in columns:
             values[:] = moved[values]
 
-    def _fields(self, shape: Shape) -> tuple[int, ...]:
+    def _fields(self, shape: SpanShape) -> tuple[int, ...]:
         address = hash(shape.address) if shape.address else 0
-        if len(self.addresses) >= _ADDRESSES_NAMED:
+        if len(self.addresses) >= _MAX_ADDRESS_NAMES:
             self.addresses.clear()
         self.addresses[address] = shape.address
         return (
@@ -157,7 +160,8 @@ class Table:
 
 
 def matches(keys: Column, wanted: Column) -> tuple[Ints, Ints]:
-    """The positions of the keys that are wanted, and of each among `wanted`, which is sorted."""
+    """Return the positions of the keys that are in the sorted array `wanted`, and their positions
+    in it."""
     # Keys are hashes, so their low bits rule out most of them without a search.
     sieve = np.zeros(2**18, bool)
     sieve[wanted.view(np.int64) & (len(sieve) - 1)] = True
@@ -177,7 +181,7 @@ def _trace_hashes(ids: Column) -> Column:
 
 
 def _mixed(words: Column) -> Column:
-    """SplitMix64's finalizer: ids need not be random, and keys must be."""
+    """Hash with SplitMix64's finalizer: ids need not be random, but keys must be."""
     words = (words ^ words >> 30) * 0xBF58476D1CE4E5B9
     words = (words ^ words >> 27) * 0x94D049BB133111EB
     return np.asarray(words ^ words >> 31)

@@ -1,4 +1,4 @@
-"""Every change in a window, by node and edge, with no word yet on which is the cause."""
+"""Runs change detection on a window, and indexes the changes by node and edge."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,9 +8,9 @@ import numpy as np
 
 from otelquorum.common.times import MILLISECOND, SECOND
 from otelquorum.graph.rca import change_detection
-from otelquorum.graph.rca.change_detection import Change, Sliced
-from otelquorum.graph.rca.window import Timeline
-from otelquorum.graph.series.index import Catalog
+from otelquorum.graph.rca.change_detection import Change, SliceTable
+from otelquorum.graph.rca.window import SlicedWindow
+from otelquorum.graph.series.index import SeriesIndex
 from otelquorum.graph.series.measures import (
     GAP,
     LAG,
@@ -27,28 +27,30 @@ from otelquorum.runs.counters.rules import OTHER
 K = TypeVar("K")
 
 # An SDK holds a span for 5 s, and a Collector and our own store for a few more.
-ARRIVAL = 20 * SECOND
+ARRIVAL_DELAY = 20 * SECOND
 _LAG_FLOOR_MS = 1000
 _NEARLY_ALL = 0.9
 
 
-class Survey:
+class Anomalies:
+    """Every significant change in a window. Telling causes from symptoms is left to `Findings`."""
+
     def __init__(
-        self, catalog: Catalog, timeline: Timeline, declared: Iterable[Edge], now: int
+        self, series_index: SeriesIndex, window: SlicedWindow, declared: Iterable[Edge], now: int
     ) -> None:
-        self.timeline = timeline
-        first, counts = timeline.first, timeline.counts
-        self._totals, self._busy = counts.sum(axis=0), timeline.figures[:, TIME].sum(axis=0)
+        self.window = window
+        first, counts = window.first, window.counts
+        self._totals, self._busy = counts.sum(axis=0), window.stats[:, TIME].sum(axis=0)
         is_used = (self._totals > 0).tolist()
-        edges = catalog.edges_given(counts[first:].sum(axis=0))
+        edges = series_index.edge_rows(counts[first:].sum(axis=0))
         self.edges = {edge: row for edge, row in edges.items() if is_used[row]}
-        self.feeders: defaultdict[str, list[str]] = defaultdict(list)
-        self.targets: defaultdict[str, list[str]] = defaultdict(list)
+        self.upstream: defaultdict[str, list[str]] = defaultdict(list)
+        self.downstream: defaultdict[str, list[str]] = defaultdict(list)
         for source, target in dict.fromkeys([*self.edges, *declared]):
-            self.feeders[target].append(source)
-            self.targets[source].append(target)
+            self.upstream[target].append(source)
+            self.downstream[source].append(target)
         served, own, gaps, lags, unanswered = (
-            {key: row for key, row in catalog.measures[measure].items() if is_used[row]}
+            {key: row for key, row in series_index.measures[measure].items() if is_used[row]}
             for measure in (SERVED, OWN, GAP, LAG, UNANSWERED)
         )
         self.served = {node: row for (node, _), row in served.items()}
@@ -56,8 +58,8 @@ class Survey:
         self.has_client_spans = gaps.keys()
 
         slow, bad = (
-            change_detection.slower(timeline.figures, first),
-            change_detection.failing(timeline.figures, first),
+            change_detection.slower(window.stats, first),
+            change_detection.failing(window.stats, first),
         )
         self.slow_edges, self.failing_edges = _among(slow, self.edges), _among(bad, self.edges)
         self.slow_own = {node: each for (node, _), each in _among(slow, own).items()}
@@ -65,34 +67,35 @@ class Survey:
         self.failing_unanswered = _among(bad, self.unanswered)
         self.slow_gaps = _among(slow, gaps) | self._pooled_gaps(gaps)
         lagging = change_detection.slower(
-            timeline.figures[:, :, list(lags.values())], first, _LAG_FLOOR_MS
+            window.stats[:, :, list(lags.values())], first, _LAG_FLOOR_MS
         )
         self.lagging = _among(lagging, {edge: column for column, edge in enumerate(lags)})
 
-        self.nodes = list(dict.fromkeys([*self.served, *self.feeders, *self.targets]))
+        self.nodes = list(dict.fromkeys([*self.served, *self.upstream, *self.downstream]))
         self._index = {node: index for index, node in enumerate(self.nodes)}
-        self._in, self._out = self._inflow(timeline.counts), self._outflow()
+        self._in, self._out = self._inflow(window.counts), self._outflow()
         self._activity = np.maximum(self._in, self._out)
         self._last_active = change_detection.last_active(self._activity).tolist()
         self._find_silence(now)
-        self._find_less(now)
+        self._find_reduced_flow(now)
 
     def weight(self, edge: Edge) -> float:
+        """Return the number of calls along an edge, baseline included."""
         return float(self._totals[self.edges.get(edge, 0)])
 
     def last_active(self, node: str) -> int:
-        """The last slice in which the node did anything, or -1."""
+        """Return the last slice in which the node did anything, or -1."""
         return int(self._last_active[self._index[node]])
 
     def since(self, row: int, onset: int) -> tuple[float, float]:
-        """A series' count and errors from a slice on."""
-        figures = self.timeline.figures[onset:, :, row].sum(axis=0)
-        return float(figures[COUNT]), float(figures[ERRORS])
+        """Return a series' count and errors from the slice `onset` on."""
+        stats = self.window.stats[onset:, :, row].sum(axis=0)
+        return float(stats[COUNT]), float(stats[ERRORS])
 
-    def stand_ins(self, caller: str, onset: int) -> list[str]:
-        """Hosts that it has called only since that slice. Where services share an address, a call
-        that none of them answers counts against the host."""
-        hosts = (t for t in self.targets[caller] if kind_of(t) == "external")
+    def fallback_hosts(self, caller: str, onset: int) -> list[str]:
+        """Return the external hosts that the caller has called only since the slice `onset`. Where
+        services share an address, a call that none of them answers counts against the host."""
+        hosts = (t for t in self.downstream[caller] if kind_of(t) == "external")
         rows = {host: self.edges[caller, host] for host in hosts if (caller, host) in self.edges}
         return [
             host
@@ -101,46 +104,48 @@ class Survey:
         ]
 
     def _pooled_gaps(self, gaps: Mapping[Edge, int]) -> dict[Edge, Change]:
-        """A slow link shows on every edge into its node, though each may have too few calls."""
+        """Test the network time of a node's low-traffic inbound edges together: a slow link shows
+        on all of them, though each alone has too few calls."""
         into: defaultdict[str, list[Edge]] = defaultdict(list)
         for edge in gaps:
             into[edge[1]].append(edge)
-        thin = self.timeline.counts[self.timeline.first :].sum(axis=0) < 10
+        thin = self.window.counts[self.window.first :].sum(axis=0) < 10
         groups = [
             group for group in into.values() if len(group) > 1 and all(thin[gaps[e]] for e in group)
         ]
         if not groups:
             return {}
-        figures = self.timeline.figures
+        stats = self.window.stats
         pooled = np.stack(
-            [figures[:, :, [gaps[e] for e in group]].sum(axis=2) for group in groups], 2
+            [stats[:, :, [gaps[e] for e in group]].sum(axis=2) for group in groups], 2
         )
-        found = change_detection.slower(pooled, self.timeline.first)
+        found = change_detection.slower(pooled, self.window.first)
         return {max(groups[column], key=self.weight): each for column, each in found.items()}
 
-    def _gather(self, table: Sliced, pairs: Sequence[tuple[str, int]]) -> Sliced:
-        """Adds up the given series for each node."""
+    def _gather(self, table: SliceTable, pairs: Sequence[tuple[str, int]]) -> SliceTable:
+        """Sum the given series by node."""
         nodes = np.array([self._index[node] for node, _ in pairs], np.int64)
         chosen = table[:, [row for _, row in pairs]]
         sums = [np.bincount(nodes, each, len(self.nodes)) for each in chosen]
         return np.array(sums, np.float32).reshape(len(table), len(self.nodes))
 
-    def _inflow(self, table: Sliced) -> Sliced:
-        """A service that emits spans is known by its own; any other node by its callers'."""
+    def _inflow(self, table: SliceTable) -> SliceTable:
+        """Return the work that each node received: by its own spans if it emits any, and otherwise
+        by its callers'."""
         called = [
             (target, row) for (_, target), row in self.edges.items() if target not in self.served
         ]
         return self._gather(table, [*self.served.items(), *called])
 
-    def _outflow(self) -> Sliced:
+    def _outflow(self) -> SliceTable:
         calls = [(s, row) for (s, _), row in self.edges.items() if kind_of(s) != "queue"]
         unanswered = [(node, row) for node, row in self.unanswered.items() if node in self._index]
-        return self._gather(self.timeline.counts, calls + unanswered)
+        return self._gather(self.window.counts, calls + unanswered)
 
     def _find_silence(self, now: int) -> None:
         inflow = self._in
         until = _arrived_by(now, self._inflow(self._busy[None])[0], inflow.sum(axis=0))
-        found = change_detection.silent(self._activity, inflow, self.timeline, until, now)
+        found = change_detection.silent(self._activity, inflow, self.window, until, now)
         self.silent = {
             self.nodes[c]: each for c, each in found.items() if name_of(self.nodes[c]) != OTHER
         }
@@ -148,14 +153,14 @@ class Survey:
         self.all_silent = change_detection.silent(
             everything,
             inflow.max(axis=1, keepdims=True, initial=0),
-            self.timeline,
-            np.array([now - ARRIVAL]),
+            self.window,
+            np.array([now - ARRIVAL_DELAY]),
             now,
         ).get(0)
 
-    def _find_less(self, now: int) -> None:
-        timeline = self.timeline
-        self.less: dict[Edge, Change] = {}
+    def _find_reduced_flow(self, now: int) -> None:
+        window = self.window
+        self.reduced_flow: dict[Edge, Change] = {}
         arrived = _arrived_by(now, self._busy, self._totals)
         for is_queue in (True, False):
             edges = [
@@ -165,23 +170,25 @@ class Survey:
             ]
             if rows := [self.edges[edge] for edge in edges]:
                 sources = [self._index[source] for source, _ in edges]
-                out, into = timeline.counts[:, rows], self._in[:, sources]
+                out, into = window.counts[:, rows], self._in[:, sources]
                 found = change_detection.fewer(
-                    out, into, timeline, arrived[rows], for_itself=not is_queue
+                    out, into, window, arrived[rows], must_fall_absolutely=not is_queue
                 )
-                self.less |= {edges[column]: each for column, each in found.items()}
+                self.reduced_flow |= {edges[column]: each for column, each in found.items()}
 
     def share_passed_on(self, node: str, onset: int) -> float:
-        """All that it sends on for what it takes in, since a slice, against before."""
+        """Return the node's ratio of outgoing to incoming calls since `onset`, relative to
+        before."""
         out, into = self._out[:, self._index[node]], self._in[:, self._index[node]]
         before = float(out[:onset].sum()) / max(float(into[:onset].sum()), 1)
         return float(out[onset:].sum()) / max(float(into[onset:].sum()), 1) / max(before, 1e-9)
 
 
-def _arrived_by(now: int, busy: Sliced, calls: Sliced) -> Ints:
-    """A span is exported at its end, so the longer that calls take, the later they show."""
+def _arrived_by(now: int, busy: SliceTable, calls: SliceTable) -> Ints:
+    """Return, per series, the time up to which its spans should have arrived. A span is exported
+    when it ends, so slower calls arrive later."""
     delay: Ints = (2 * busy / np.maximum(calls, 1) * MILLISECOND).astype(np.int64)
-    return now - ARRIVAL - delay
+    return now - ARRIVAL_DELAY - delay
 
 
 def _among(found: Mapping[int, Change], rows: Mapping[K, int]) -> dict[K, Change]:

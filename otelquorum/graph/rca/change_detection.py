@@ -1,8 +1,8 @@
-"""Tests of change, run on many series at once.
+"""Change-point detection, vectorised over many series.
 
-Each tries every slice of the window as the onset, and compares what follows it with all that went
-before. A change must be large enough to matter, and too large for chance at that sample's size
-and spread. The bar is high, because a big graph makes a hundred thousand such comparisons.
+Each test tries every slice of the window as the onset, and compares what follows it with all that
+went before. A change must be both large and statistically significant. The threshold is high,
+because a big graph makes a hundred thousand such comparisons.
 """
 
 from dataclasses import dataclass
@@ -11,44 +11,51 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from otelquorum.graph.rca.window import Timeline
+from otelquorum.graph.rca.window import SlicedWindow
 from otelquorum.graph.series.sparse import COUNT, ERRORS, LOG, LOG_SQUARED, REJECTIONS, TIME
 
-Sliced = NDArray[np.floating[Any]]  # by slice, then perhaps column, then series
+SliceTable = NDArray[np.floating[Any]]  # indexed by slice, (column,) series
 
 _SIGMAS = 4.5
-_FEWEST = 3  # calls, or errors: fewer are an accident
+_MIN_EVENTS = 3  # calls or errors; fewer may be chance
 _SMALLEST_SLOWDOWN = 0.8  # doublings
-_SUPPOSED_VARIANCE, _SUPPOSED_CALLS = 1.0, 3
-_SAMPLE = 10  # pieces of work, since each decides many calls at once
-_AS_BEFORE = 0.6
+_PRIOR_VARIANCE = 1.0
+_PRIOR_CALLS = 3  # the weight of that prior
+_MIN_INFLOW = 10  # requests, since one request decides many calls at once
+_MIN_INFLOW_RATIO = 0.6
 _SMALLEST_ERROR_RISE = 0.05
 _SMALLEST_FALL = 0.3
 _SHORTEST_SECONDS = 20
 _EXPECTED_IN_SILENCE = 12  # a steady stream misses that many once in 160,000 times
 _HISTORY_SECONDS = 600
-_STEADY, _OUTAGES = 0.8, 2
+_STEADY = 0.8  # of its usual rate
+_OUTAGES = 2
 
 
 @dataclass(frozen=True)
 class Change:
-    onset: int  # the slice
+    """A significant change in one series. The units of `size`, `before` and `after` depend on the
+    test that found it."""
+
+    onset: int  # the index of a slice
     size: float
     before: float
     after: float
-    count: float  # of what was seen since the onset: calls, or errors beyond the usual
+    count: float  # calls since the onset, or errors beyond the usual number
     rejected: float = 0  # the share of those errors that blamed the request
 
 
-def _split(table: Sliced, first: int) -> tuple[Sliced, Sliced]:
-    """For each onset, the sums before it and from it on."""
-    window = table[first:]
-    after = np.cumsum(window[::-1], axis=0)[::-1]
-    return np.cumsum(window, axis=0) - window + table[:first].sum(axis=0), after
+def _split(table: SliceTable, first: int) -> tuple[SliceTable, SliceTable]:
+    """Return, for each possible onset, the sums before it and the sums from it on."""
+    recent = table[first:]
+    after = np.cumsum(recent[::-1], axis=0)[::-1]
+    return np.cumsum(recent, axis=0) - recent + table[:first].sum(axis=0), after
 
 
-def _best(sigmas: Sliced, passes: NDArray[np.bool_], has_data: NDArray[np.bool_]) -> dict[int, int]:
-    """The onset at which each series that changed did so most clearly."""
+def _best(
+    sigmas: SliceTable, passes: NDArray[np.bool_], has_data: NDArray[np.bool_]
+) -> dict[int, int]:
+    """Return, for each series that changed, the onset with the highest z-score."""
     passes = passes & has_data & (sigmas >= _SIGMAS)
     columns = np.flatnonzero(passes.any(axis=0))
     onsets = (
@@ -57,30 +64,31 @@ def _best(sigmas: Sliced, passes: NDArray[np.bool_], has_data: NDArray[np.bool_]
     return dict(zip(columns.tolist(), map(int, onsets), strict=True))
 
 
-def _spread(sums: Sliced, supposed: Sliced | float) -> Sliced:
-    """The variance of the logarithms. A few calls that agree do not show that there is none, so
-    it leans on what is supposed until the sample outweighs that."""
+def _log_variance(sums: SliceTable, prior: SliceTable | float) -> SliceTable:
+    """Return the variance of log latency, shrunk towards a prior: a few calls that happen to agree
+    do not show that there is no variance."""
     seen = np.maximum(sums[:, LOG_SQUARED] - sums[:, LOG] ** 2 / sums[:, COUNT], 0)
-    spread: Sliced = (seen + _SUPPOSED_CALLS * supposed) / (sums[:, COUNT] - 1 + _SUPPOSED_CALLS)
+    spread: SliceTable = (seen + _PRIOR_CALLS * prior) / (sums[:, COUNT] - 1 + _PRIOR_CALLS)
     return spread
 
 
 @np.errstate(all="ignore")
-def slower(table: Sliced, first: int, floor_ms: float = 10) -> dict[int, Change]:
-    """By the geometric mean, which one outlier hardly moves. `floor_ms` mutes very quick calls."""
+def slower(table: SliceTable, first: int, floor_ms: float = 10) -> dict[int, Change]:
+    """Find rises in latency, with a Welch-style z-test on log latency, which one outlier hardly
+    moves. `floor_ms` is added to both sides, so that changes in very quick calls are ignored."""
     before, after = _split(table[:, [COUNT, LOG]], first)
     usual, lately = (each[:, 1] / each[:, 0] for each in (before, after))
     size = np.log2((np.exp2(lately) + floor_ms) / (np.exp2(usual) + floor_ms))
-    passes = (size >= _SMALLEST_SLOWDOWN) & (before[:, 0] > 0) & (after[:, 0] >= _FEWEST)
-    kept = np.flatnonzero(passes.any(axis=0))  # the rest is the costly part
+    passes = (size >= _SMALLEST_SLOWDOWN) & (before[:, 0] > 0) & (after[:, 0] >= _MIN_EVENTS)
+    kept = np.flatnonzero(passes.any(axis=0))  # only these get the costly significance test
     table, usual, lately = table[:, :, kept], usual[:, kept], lately[:, kept]
     size, passes = size[:, kept], passes[:, kept]
 
     before, after = _split(table, first)
-    spread = _spread(before, _SUPPOSED_VARIANCE)
+    spread = _log_variance(before, _PRIOR_VARIANCE)
     is_active = table[:, COUNT] > 0
     slices = _split(is_active.astype(np.float32), first)[1]
-    # Calls in one slice are slow together, so the slices' own spread counts too.
+    # Calls in one slice are correlated, so add the variance between slices.
     means = np.where(is_active, table[:, LOG] / table[:, COUNT], 0)[:first]
     weights = table[:first, COUNT] / np.maximum(table[:first, COUNT].sum(axis=0), 1)
     drift = (weights * (means - (weights * means).sum(axis=0)) ** 2).sum(axis=0)
@@ -91,7 +99,7 @@ def slower(table: Sliced, first: int, floor_ms: float = 10) -> dict[int, Change]
     )
     drift = np.maximum(drift - by_chance, 0)
     error = np.sqrt(
-        spread / before[:, COUNT] + _spread(after, spread) / after[:, COUNT] + drift / slices
+        spread / before[:, COUNT] + _log_variance(after, spread) / after[:, COUNT] + drift / slices
     )
     found = _best((lately - usual) / error, passes & (slices >= 2), is_active[first:])
     return {
@@ -107,9 +115,10 @@ def slower(table: Sliced, first: int, floor_ms: float = 10) -> dict[int, Change]
 
 
 @np.errstate(all="ignore")
-def failing(table: Sliced, first: int) -> dict[int, Change]:
-    """A series with no past, such as calls that nobody answers, counts as never having failed."""
-    kept = np.flatnonzero(table[first:, ERRORS].sum(axis=0) >= _FEWEST)
+def failing(table: SliceTable, first: int) -> dict[int, Change]:
+    """Find rises in the error rate, with a two-proportion z-test on the arcsine scale (Cohen's h).
+    A series with no history, such as calls that nobody answers, counts as never having failed."""
+    kept = np.flatnonzero(table[first:, ERRORS].sum(axis=0) >= _MIN_EVENTS)
     table = table[:, :, kept]
     before, after = _split(table, first)
     usual = np.clip(np.nan_to_num(before[:, ERRORS] / before[:, COUNT]), 0, 1)
@@ -118,7 +127,7 @@ def failing(table: Sliced, first: int) -> dict[int, Change]:
     sigmas = 2 * (np.arcsin(np.sqrt(lately)) - np.arcsin(np.sqrt(usual)))
     sigmas /= np.sqrt(1 / past + 1 / after[:, COUNT])
     passes = (lately - usual >= _SMALLEST_ERROR_RISE) & (lately >= 2 * usual)
-    found = _best(sigmas, passes & (after[:, ERRORS] >= _FEWEST), table[first:, ERRORS] > 0)
+    found = _best(sigmas, passes & (after[:, ERRORS] >= _MIN_EVENTS), table[first:, ERRORS] > 0)
     return {
         int(kept[c]): Change(
             first + k,
@@ -134,27 +143,35 @@ def failing(table: Sliced, first: int) -> dict[int, Change]:
 
 @np.errstate(all="ignore")
 def fewer(
-    out: Sliced, into: Sliced, timeline: Timeline, until: NDArray[np.int64], for_itself: bool
+    out: SliceTable,
+    into: SliceTable,
+    window: SlicedWindow,
+    until: NDArray[np.int64],
+    must_fall_absolutely: bool,
 ) -> dict[int, Change]:
-    """Less goes out for what comes in, each up to its `until`. With `for_itself`, less must go out
-    in a second too: other work coming in also lowers the ratio."""
-    first, is_due = timeline.first, timeline.bounds[1:, None] <= until
+    """Find falls in the ratio of outgoing to incoming calls, with a quasi-Poisson test on the
+    square-root scale. Each series is read up to its `until`.
+
+    With `must_fall_absolutely`, the outgoing rate must fall too, because unrelated incoming work
+    also lowers the ratio.
+    """
+    first, is_due = window.first, window.bounds[1:, None] <= until
     out, into = out * is_due, into * is_due
     (out_before, out_after), (in_before, in_after) = (_split(t, first) for t in (out, into))
-    seconds_before, seconds_after = _split(timeline.seconds[:, None] * (into > 0), first)
+    seconds_before, seconds_after = _split(window.seconds[:, None] * (into > 0), first)
     has_begun = is_due & (np.cumsum(into, axis=0) > 0)
-    window_before, window_after = _split(timeline.seconds[:, None] * has_begun, first)
+    window_before, window_after = _split(window.seconds[:, None] * has_begun, first)
     usual = out_before / in_before
     expected = usual * in_after
     passes = (out_after <= (1 - _SMALLEST_FALL) * expected) & (seconds_after > _SHORTEST_SECONDS)
-    passes &= in_after / window_after >= _AS_BEFORE * in_before / window_before
-    passes &= np.minimum(in_before, in_after) >= _SAMPLE
-    if for_itself:
+    passes &= in_after / window_after >= _MIN_INFLOW_RATIO * in_before / window_before
+    passes &= np.minimum(in_before, in_after) >= _MIN_INFLOW
+    if must_fall_absolutely:
         passes &= (
             out_after / seconds_after <= (1 - _SMALLEST_FALL / 2) * out_before / seconds_before
         )
 
-    # How far the ratio strayed from slice to slice, against what chance alone would give.
+    # Overdispersion: Pearson's chi-squared of the baseline's slices, per degree of freedom.
     ratio = np.nan_to_num(out[:first].sum(axis=0) / into[:first].sum(axis=0))
     strays = np.nan_to_num(
         (out[:first] - ratio * into[:first]) ** 2 / (ratio * into[:first]), posinf=0
@@ -175,19 +192,26 @@ def fewer(
     }
 
 
-def last_active(activity: Sliced) -> NDArray[np.int64]:
-    """The last slice with anything in it, or -1."""
+def last_active(activity: SliceTable) -> NDArray[np.int64]:
+    """Return, for each series, the last slice with any activity, or -1."""
     slices = np.arange(1, len(activity) + 1)[:, None]
     return np.asarray(((activity > 0) * slices).max(axis=0, initial=0) - 1, np.int64)
 
 
 @np.errstate(all="ignore")
 def silent(
-    activity: Sliced, arrivals: Sliced, timeline: Timeline, until: NDArray[np.int64], now: int
+    activity: SliceTable,
+    arrivals: SliceTable,
+    window: SlicedWindow,
+    until: NDArray[np.int64],
+    now: int,
 ) -> dict[int, Change]:
-    """`until` is, for each, the time by which its spans should all have arrived. `arrivals`
-    counts only its separate pieces of work, since the calls that each makes come together."""
-    bounds, is_active = timeline.bounds / 1e9, activity > 0
+    """Find steady streams that stopped, with a Poisson test for zero arrivals.
+
+    `until` is, for each series, the time by which all its spans should have arrived. `arrivals`
+    counts only independent requests, since the calls that one request makes come together.
+    """
+    bounds, is_active = window.bounds / 1e9, activity > 0
     last = last_active(activity)
     began, ended = bounds[is_active.argmax(axis=0)], bounds[last + 1]
     quiet, history = np.minimum(until / 1e9, bounds[-1]) - ended, ended - began
@@ -195,7 +219,7 @@ def silent(
     rate = np.where(arrivals.any(axis=0), arrivals.sum(axis=0), activity.sum(axis=0)) / history
     # A job that ran once and finished is not a stream that stopped.
     all_history = ended - bounds[is_active.any(axis=1).argmax()]
-    is_stream = (is_active.sum(axis=0) >= _FEWEST) & (
+    is_stream = (is_active.sum(axis=0) >= _MIN_EVENTS) & (
         history >= np.minimum(_HISTORY_SECONDS, all_history / 2)
     )
     passes = is_stream & (quiet >= _SHORTEST_SECONDS) & (rate * quiet >= _EXPECTED_IN_SILENCE)
@@ -208,16 +232,17 @@ def silent(
             float(rate[c] * quiet[c]),
         )
         for c in np.flatnonzero(passes).tolist()
-        if quiet[c] >= 2 * _usual_gap(activity[:, c], timeline)
+        if quiet[c] >= 2 * _usual_gap(activity[:, c], window)
     }
 
 
-def _usual_gap(activity: Sliced, timeline: Timeline) -> float:
-    """The longest gap; but in a stream that is mostly steady, a gap or two were outages."""
-    seconds, active = timeline.seconds, np.flatnonzero(activity > 0)
-    gaps = np.sort(timeline.bounds[active[1:]] - timeline.bounds[active[:-1] + 1]) / 1e9
-    # Wide slices hide bursts, but then fall short of the pace that the narrow ones show.
-    narrow = active[seconds[active] <= seconds[timeline.first :].max()]
+def _usual_gap(activity: SliceTable, window: SlicedWindow) -> float:
+    """Return the longest normal gap in a series, in seconds. In a mostly steady stream, the two
+    longest gaps are taken for earlier outages and ignored."""
+    seconds, active = window.seconds, np.flatnonzero(activity > 0)
+    gaps = np.sort(window.bounds[active[1:]] - window.bounds[active[:-1] + 1]) / 1e9
+    # Wide slices hide bursts, so take the usual rate from the narrow ones.
+    narrow = active[seconds[active] <= seconds[window.first :].max()]
     sample = narrow if len(narrow) else active
     pace = activity[sample].sum() / seconds[sample].sum()
     history = slice(active[0], active[-1] + 1)

@@ -1,56 +1,59 @@
-"""The causes, best first, each with the symptoms that fold into it. No model has a say."""
+"""Ranks the root causes of a window, each with the symptoms that it explains. No model is used."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import get_args
 
-from otelquorum.graph.rca.anomalies import Survey
-from otelquorum.graph.rca.attribution import Findings, Key, Trouble
+from otelquorum.graph.rca.anomalies import Anomalies
+from otelquorum.graph.rca.attribution import FindingKey, Findings
+from otelquorum.graph.rca.causality import PRECEDENCE, root_causes
+from otelquorum.graph.traversal import walk
 
 TELEMETRY = "external:telemetry-path"
-_SENTENCES = 8
-_PRECEDENCE = get_args(Trouble)
+_MAX_EVIDENCE = 8
 
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """A node that is probably a root cause, with its evidence and the nodes that it affects."""
+
     node: str
     kind: str
     score: float  # from 0 to 1; an order, not a probability
     onset: int
     explains: list[str]
     evidence: list[str]
-    symptoms: dict[str, str] = field(default_factory=dict)  # of those it explains, where known
+    symptoms: dict[str, str] = field(default_factory=dict)  # the kind of each symptom, where known
 
 
-def rank(survey: Survey) -> list[Hypothesis]:
-    bounds = survey.timeline.bounds.tolist()
-    if change := survey.all_silent:
+def rank(anomalies: Anomalies) -> list[Hypothesis]:
+    """Return the window's hypotheses, most severe first."""
+    bounds = anomalies.window.bounds.tolist()
+    if change := anomalies.all_silent:
         evidence = (
             f"Everything fell silent at once, {change.after:,.0f} s ago: check the exporters and "
             "the Collector first, and then whatever starts the work."
         )
-        heard = sorted(node for node in survey.nodes if survey.last_active(node) >= 0)
+        heard = sorted(node for node in anomalies.nodes if anomalies.last_active(node) >= 0)
         return [Hypothesis(TELEMETRY, "telemetry", 1.0, bounds[change.onset], heard, [evidence])]
 
-    findings = Findings(survey)
+    findings = Findings(anomalies)
     causes = _causes(findings)
-    folded: defaultdict[str, list[Key]] = defaultdict(list)
+    by_cause: defaultdict[str, list[FindingKey]] = defaultdict(list)
     for key, cause in causes.items():
         if cause[1] != "waiting":
-            folded[cause[0]].append(key)
+            by_cause[cause[0]].append(key)
 
     hypotheses = []
-    for node, keys in folded.items():
+    for node, keys in by_cause.items():
         own = sorted(
-            (key for key in keys if causes[key] == key), key=lambda k: _PRECEDENCE.index(k[1])
+            (key for key in keys if causes[key] == key), key=lambda k: PRECEDENCE.index(k[1])
         )
         rest = sorted(
             set(keys) - set(own), key=lambda key: (key[0] != node, -findings[key].size, key)
         )
-        symptoms = {each for key in keys for each in (key[0], *findings[key].touches)} - {node}
+        symptoms = {each for key in keys for each in (key[0], *findings[key].affects)} - {node}
         size = max(findings[key].size for key in own) + math.log2(1 + len(symptoms)) / 4
         hypotheses.append(
             Hypothesis(
@@ -60,7 +63,7 @@ def rank(survey: Survey) -> list[Hypothesis]:
                 onset=bounds[min(findings[key].onset for key in own)],
                 explains=sorted(symptoms),
                 evidence=[line for key in own + rest for line in findings[key].evidence][
-                    :_SENTENCES
+                    :_MAX_EVIDENCE
                 ],
                 symptoms=_symptoms(key for key in rest if key[0] != node),
             )
@@ -68,47 +71,24 @@ def rank(survey: Survey) -> list[Hypothesis]:
     return sorted(hypotheses, key=lambda each: (-each.score, each.onset, each.node))
 
 
-def _symptoms(keys: Iterable[Key]) -> dict[str, str]:
-    least_first = sorted(keys, key=lambda key: -_PRECEDENCE.index(key[1]))
-    return {node: "slow" if trouble == "waiting" else trouble for node, trouble in least_first}
+def _symptoms(keys: Iterable[FindingKey]) -> dict[str, str]:
+    least_first = sorted(keys, key=lambda key: -PRECEDENCE.index(key[1]))
+    return {node: "slow" if kind == "waiting" else kind for node, kind in least_first}
 
 
-def _causes(findings: Findings) -> dict[Key, Key]:
-    """Follows each finding to its end. In a cycle, the one that began first is the cause."""
-    causes: dict[Key, Key] = {}
-    for start in findings:
-        at, path = start, dict[Key, None]()
-        while at not in causes:
-            path[at] = None
-            because = findings[at].because
-            if because is None:
-                causes[at] = at
-            elif because in path:
-                cycle = list(path)[list(path).index(because) :]
-                first = min(
-                    cycle,
-                    key=lambda k: (k[1] == "waiting", findings[k].onset, -findings[k].size, k),
-                )
-                causes[at] = causes[first] = first
-            else:
-                at = because
-        causes |= dict.fromkeys(path, causes[at])
-    return causes
+def _causes(findings: Findings) -> dict[FindingKey, FindingKey]:
+    """Map each finding to its root cause. In a cycle, that is the finding that began first."""
+    return root_causes(
+        {key: finding.because for key, finding in findings.items()},
+        lambda key: (key[1] == "waiting", findings[key].onset, -findings[key].size, key),
+    )
 
 
 def relevant_to(
     hypotheses: list[Hypothesis], nodes: set[str], *neighbours: Mapping[str, list[str]]
 ) -> list[Hypothesis]:
-    """Those that explain any of the nodes, and then those that lie along the given directions."""
-    related = set(nodes).union(*(_reached(nodes, each) for each in neighbours))
+    """Return the hypotheses that name or explain any of the nodes, followed by those whose cause
+    can be reached from the nodes in one of the given directions."""
+    related = set(nodes).union(*(walk(nodes, each) for each in neighbours))
     direct = [each for each in hypotheses if not nodes.isdisjoint((each.node, *each.explains))]
     return direct + [each for each in hypotheses if each.node in related and each not in direct]
-
-
-def _reached(start: Iterable[str], neighbours: Mapping[str, list[str]]) -> set[str]:
-    reached, pending = set(start), list(start)
-    while pending:
-        new = set(neighbours.get(pending.pop(), ())) - reached
-        reached |= new
-        pending += new
-    return reached

@@ -1,36 +1,47 @@
-"""One message may show in several measures of an edge. Its running totals take one of them for
-each hour, as a view of that hour would, so they go on rising when instrumentation changes."""
+"""Keeps a message that several kinds of span report from being counted twice in an edge's
+totals."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from otelquorum.graph.series.index import Catalog
+from otelquorum.graph.series.index import SeriesIndex
 from otelquorum.graph.series.measures import CALL, EDGE_MEASURES
-from otelquorum.graph.series.sparse import BINS, COUNT, Cells, Ints, Sums
+from otelquorum.graph.series.sparse import BINS, COUNT, Aggregate, Ints, SparseRows
 
 
-class Rivals:
+class MeasureDeduplicator:
+    """Picks one measure per edge for each hour, as a query of that hour would, so that the running
+    totals keep rising when instrumentation changes."""
+
     def __init__(self, ids: Mapping[tuple[str, str, str], int]) -> None:
         others = set(EDGE_MEASURES) - {CALL}
         edges = {(source, target) for measure, source, target in ids if measure in others}
         named = ((measure, *edge) for edge in edges for measure in EDGE_MEASURES)
-        self._catalog = Catalog(sorted((ids[each], *each) for each in named if each in ids))
+        self._series_index = SeriesIndex(
+            sorted((ids[each], *each) for each in named if each in ids)
+        )
 
-    def correction(self, hour: Sums) -> Iterator[Sums]:
-        """Added to the hour, it leaves each edge one measure, under its oldest series."""
-        catalog = self._catalog
-        if len(catalog) == 1:
+    def correction(self, hour: Aggregate) -> Iterator[Aggregate]:
+        """Yield the delta that, added to the hour, leaves each edge with one measure, stored under
+        the edge's oldest series."""
+        series_index = self._series_index
+        if len(series_index) == 1:
             return
-        counts = catalog.spread(Cells(catalog.rows_of(hour.figures.keys), hour.figures.values))
-        homes = np.zeros(len(catalog), np.int64)
-        for edge, row in catalog.edges_given(counts[:, COUNT]).items():
-            homes[row] = catalog.ids[catalog.first_rows[edge]]
-        yield Sums(self._moves(hour.figures, 1, homes), self._moves(hour.sketch, BINS, homes))
+        counts = series_index.dense(
+            SparseRows(series_index.rows_of(hour.stats.keys), hour.stats.values)
+        )
+        destinations = np.zeros(len(series_index), np.int64)
+        for edge, row in series_index.edge_rows(counts[:, COUNT]).items():
+            destinations[row] = series_index.ids[series_index.first_rows[edge]]
+        yield Aggregate(
+            self._moves(hour.stats, 1, destinations),
+            self._moves(hour.histogram, BINS, destinations),
+        )
 
-    def _moves(self, cells: Cells, bins: int, homes: Ints) -> Cells:
-        rows = self._catalog.rows_of(cells.keys // bins)
+    def _moves(self, sparse: SparseRows, bins: int, destinations: Ints) -> SparseRows:
+        rows = self._series_index.rows_of(sparse.keys // bins)
         at = np.flatnonzero(rows)
-        keys, values = cells.keys[at], cells.values[at]
-        moved = homes[rows[at]] * bins + keys % bins
-        return Cells(np.concatenate([keys, moved]), np.concatenate([-values, values]))
+        keys, values = sparse.keys[at], sparse.values[at]
+        moved = destinations[rows[at]] * bins + keys % bins
+        return SparseRows(np.concatenate([keys, moved]), np.concatenate([-values, values]))

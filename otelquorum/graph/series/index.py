@@ -1,4 +1,4 @@
-"""The stored series, each with its row in the tables of figures that are read from them."""
+"""The index of stored series, and the reading of their statistics into dense arrays."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from otelquorum.graph.series.measures import CREATE, EDGE_MEASURES, RECEIVE, Edge, Series
 from otelquorum.graph.series.resolutions import is_exact
-from otelquorum.graph.series.sparse import BINS, COLUMNS, Cells, Floats, Ints
+from otelquorum.graph.series.sparse import BINS, COLUMNS, Floats, Ints, SparseRows
 from otelquorum.store.graph import GraphTables, Step
 
 
-class Catalog:
-    """Row 0 is no series: it takes the figures of those that are gone, and reads as all zeros."""
+class SeriesIndex:
+    """Maps each stored series to a row of the arrays that queries use. Row 0 stands for no series:
+    it absorbs the data of deleted series, and reads as zeros."""
 
     def __init__(self, stored: Sequence[tuple[int, str, str, str]]) -> None:
         self.series = [Series("", ""), *(Series(*row[1:]) for row in stored)]
@@ -34,7 +35,7 @@ class Catalog:
 
     @cached_property
     def first_rows(self) -> dict[Edge, int]:
-        """Of each edge's oldest series, which holds its running totals. The oldest come first."""
+        """The row of each edge's oldest series, which holds its running totals. Oldest first."""
         rows: dict[Edge, int] = {}
         for row, (measure, source, target) in enumerate(self.series):
             if measure in EDGE_MEASURES:
@@ -47,8 +48,9 @@ class Catalog:
     def row(self, measure: str, source: str, target: str = "") -> int:
         return self.measures[measure].get((source, target), 0)
 
-    def edges_given(self, counts: NDArray[np.floating[Any]]) -> dict[Edge, int]:
-        """The edges' rows for a time with those counts: instrumentation can change."""
+    def edge_rows(self, counts: NDArray[np.floating[Any]]) -> dict[Edge, int]:
+        """Return the row to read for each edge, given each series' count in a window. Which measure
+        has data can change with the instrumentation."""
         edges = dict(self._edges)
         for measure in (CREATE, RECEIVE):
             for edge, row in self.measures[measure].items():
@@ -56,37 +58,39 @@ class Catalog:
                     edges[edge] = row
         return edges
 
-    def figures(self, tables: GraphTables, steps: Iterable[Step]) -> Iterator[tuple[Step, Cells]]:
+    def stats(
+        self, tables: GraphTables, steps: Iterable[Step]
+    ) -> Iterator[tuple[Step, SparseRows]]:
         for step, packed in tables.read_steps(steps, "figures"):
-            ids, values = Cells.unpack(packed, COLUMNS, is_exact(step))
-            yield step, Cells(self.rows_of(ids), values)
+            ids, values = SparseRows.unpack(packed, COLUMNS, is_exact(step))
+            yield step, SparseRows(self.rows_of(ids), values)
 
     def totals(self, tables: GraphTables, steps: Iterable[Step]) -> Floats:
         totals = np.zeros((len(self), COLUMNS))
-        for _, (rows, values) in self.figures(tables, steps):
-            totals += self.spread(Cells(rows, values))
+        for _, (rows, values) in self.stats(tables, steps):
+            totals += self.dense(SparseRows(rows, values))
         return totals
 
-    def spread(self, cells: Cells) -> Floats:
-        """One row for each series."""
-        table = np.zeros((len(self), COLUMNS), cells.values.dtype)
-        table[cells.keys] = cells.values
+    def dense(self, sparse: SparseRows) -> Floats:
+        """Expand sparse rows into an array with one row for each series."""
+        table = np.zeros((len(self), COLUMNS), sparse.values.dtype)
+        table[sparse.keys] = sparse.values
         table[0] = 0
         return table
 
-    def sketch(self, tables: GraphTables, steps: Iterable[Step]) -> Cells:
-        """Keyed by `row * BINS + bin`, in order."""
+    def histogram(self, tables: GraphTables, steps: Iterable[Step]) -> SparseRows:
+        """Return the latency histograms summed over the steps, sorted by `row * BINS + bin`."""
         steps = list(steps)
         is_brief = not any(map(is_exact, steps))
         counts: Floats = np.zeros(len(self) * BINS, np.float32 if is_brief else np.float64)
         for step, packed in tables.read_steps(steps, "sketch"):
-            keys, values = Cells.unpack(packed, 1, is_exact(step))
+            keys, values = SparseRows.unpack(packed, 1, is_exact(step))
             if self._has_gaps or (len(keys) and keys[-1] >= len(counts)):
                 keys = self.rows_of(keys // BINS) * BINS + keys % BINS
             counts[keys] += values[:, 0]
         counts[:BINS] = 0
         keys = np.flatnonzero(counts > 0)
-        return Cells(keys, counts[keys, None].astype(np.float64))
+        return SparseRows(keys, counts[keys, None].astype(np.float64))
 
     def rows_of(self, ids: Ints) -> Ints:
         if not self._has_gaps:

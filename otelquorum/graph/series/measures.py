@@ -1,4 +1,4 @@
-"""What is measured. Each series has a count, errors and a latency for every step of time."""
+"""The kinds of node, and the measures that are recorded for nodes and edges."""
 
 from typing import Literal, NamedTuple, get_args
 
@@ -7,27 +7,31 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 # These emit no spans, so all that is known of them is what their callers saw.
 PASSIVE_KINDS = ("model", "queue", "database", "external")
 
-# Of an edge. One message may show in several spans, so only the first of these that an edge has
-# is read.
+# Measures of an edge. One message may show in several spans, so only the first of these that an
+# edge has is read.
 CALL, CREATE, RECEIVE, POLL = EDGE_MEASURES = ("call", "create", "receive", "poll")
 ANSWER = "answer"  # a call as its callee served it
 GAP = "gap"  # a call's time outside its callee: the network, and queueing
 LAG = "lag"  # a message's time in its queue
-# Of a node, with no target.
+# Measures of a node.
 SERVED = "served"  # a service's entry spans
 OWN = "own"  # its time, less what it spent waiting on its calls
 UNANSWERED = "unanswered"  # its outgoing calls that name no peer and that no span answers
 MEASURES = (*EDGE_MEASURES, ANSWER, GAP, LAG, SERVED, OWN, UNANSWERED)
 
-EXPORTED_EDGES = 1000  # as metrics, by default. Each is 26 series there.
+EXPORTED_EDGES = 1000  # the default number exported as metrics, at 26 series each
 
-FAILED, REJECTED = 1, 2  # flags. Rejected: the callee said that the request was at fault.
+# A span's flags.
+FAILED = 1
+REJECTED = 2  # the callee said that the request was at fault
 
 
 Edge = tuple[str, str]  # its source and its target
 
 
 class Series(NamedTuple):
+    """The identity of a time series: a measure of an edge, or of a node if `target` is empty."""
+
     measure: str
     source: str
     target: str = ""

@@ -1,4 +1,4 @@
-"""The figures of many series for one step of time, as columns. These are a stored format."""
+"""Sparse arrays of statistics and latency histograms for many series. They are a stored format."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -12,15 +12,17 @@ from otelquorum.graph.series.measures import FAILED, REJECTED
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 
-# The columns. Latencies are milliseconds. The logarithms are to base 2, so that a difference is in
-# doublings, and of a millisecond more, so that jitter in very quick calls counts for little.
+# The columns of statistics. TIME is in milliseconds. LOG sums log2(ms + 1): a difference is then in
+# doublings, and jitter in very quick calls counts for little.
 COUNT, ERRORS, REJECTIONS, TIME, LOG, LOG_SQUARED = range(COLUMNS := 6)
 STEP = 10 * SECOND
 SERIES_PER_STEP = 2**24
 
-# The sketch: four bins to a doubling, so a percentile is within 9%. 100 ms is a bin's upper edge.
+# The histogram has four bins to a doubling, so a percentile is within 9%. One ends at 100 ms.
 BINS = 128  # from 0.1 ms to four days
-_PER_DOUBLING, _ANCHOR_MS, _ANCHOR_BIN = 4, 100.0, 40
+_PER_DOUBLING = 4
+_ANCHOR_MS = 100.0
+_ANCHOR_BIN = 40
 
 
 def bin_of(milliseconds: Floats) -> Ints:
@@ -38,34 +40,35 @@ def middle(bins: Ints) -> Floats:
     return edges
 
 
-def numbered(keys: Ints) -> tuple[Ints, Ints]:
-    """The distinct keys, and each key's place among them, sooner than np.unique gives them."""
+def unique_inverse(keys: Ints) -> tuple[Ints, Ints]:
+    """Return the distinct keys and each key's index among them, faster than np.unique."""
     ordered = np.sort(keys)
     distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
     return distinct, np.searchsorted(distinct, keys)
 
 
-class Cells(NamedTuple):
-    """Rows of figures under distinct keys: series, or `series * BINS + bin` for a sketch."""
+class SparseRows(NamedTuple):
+    """Rows of values under distinct keys: series ids, or `series * BINS + bin` in a histogram."""
 
     keys: Ints
     values: Floats
 
     @classmethod
-    def of(cls, keys: Ints, columns: Iterable[Floats]) -> "Cells":
-        """Adds up the rows that share a key, and leaves out those that come to nothing."""
-        distinct, position = numbered(keys)
+    def of(cls, keys: Ints, columns: Iterable[Floats]) -> "SparseRows":
+        """Sum the rows that share a key, and drop those that sum to zero."""
+        distinct, position = unique_inverse(keys)
         sums = np.stack([np.bincount(position, column, len(distinct)) for column in columns], 1)
         kept = np.abs(sums).max(axis=1, initial=0) > 1e-3
         return cls(distinct[kept], sums[kept].astype(np.float64))
 
     @classmethod
-    def unpack(cls, packed: bytes, columns: int, exact: bool = False) -> "Cells":
+    def unpack(cls, packed: bytes, columns: int, exact: bool = False) -> "SparseRows":
         rows = np.frombuffer(packed, _row_type(columns, exact))
         return cls(rows["key"], rows["values"])
 
     def pack(self, exact: bool = False) -> bytes:
-        """Half-size numbers hold a count exactly up to 16 million, enough for one step."""
+        """Serialise the rows. Single precision holds counts up to 16 million, enough for one
+        step."""
         rows = np.empty(len(self.keys), _row_type(self.values.shape[1], exact))
         rows["key"], rows["values"] = self.keys, self.values
         return rows.tobytes()
@@ -75,25 +78,27 @@ def _row_type(columns: int, exact: bool) -> np.dtype[np.void]:
     return np.dtype([("key", "<i8"), ("values", "<f8" if exact else "<f4", (columns,))])
 
 
-def merged(parts: Sequence[Cells]) -> Cells:
+def sum_rows(parts: Sequence[SparseRows]) -> SparseRows:
     keys, values = zip(*parts, strict=True)
-    return Cells.of(np.concatenate(keys), np.concatenate(values).T)
+    return SparseRows.of(np.concatenate(keys), np.concatenate(values).T)
 
 
-class Sums(NamedTuple):
-    figures: Cells
-    sketch: Cells
+class Aggregate(NamedTuple):
+    """The summed statistics and the latency histograms of a set of series."""
 
-    def negated(self) -> "Sums":
-        return Sums._make(Cells(each.keys, -each.values) for each in self)
+    stats: SparseRows
+    histogram: SparseRows
 
-
-def summed(parts: Sequence[Sums]) -> Sums:
-    return Sums._make(map(merged, zip(*parts, strict=True)))
+    def negated(self) -> "Aggregate":
+        return Aggregate._make(SparseRows(each.keys, -each.values) for each in self)
 
 
-class Entries(NamedTuple):
-    """Each row is what a span adds to one series."""
+def sum_aggregates(parts: Sequence[Aggregate]) -> Aggregate:
+    return Aggregate._make(map(sum_rows, zip(*parts, strict=True)))
+
+
+class Samples(NamedTuple):
+    """Columns of samples. Each row is what one span adds to one series."""
 
     series: Ints
     start: Ints
@@ -102,18 +107,19 @@ class Entries(NamedTuple):
     weight: Ints
 
 
-def timed(start: Ints | int, series: Ints) -> Ints:
-    """Keys for series in any number of steps, so that scattered times cost no more than others."""
+def step_keys(start: Ints | int, series: Ints) -> Ints:
+    """Combine a time step and a series into one key, so that samples from any number of steps
+    aggregate in one pass."""
     return start // STEP * SERIES_PER_STEP + series
 
 
-def tally(entries: Entries) -> Sums:
-    """Its keys are `timed`."""
-    keys, flags = timed(entries.start, entries.series), entries.flags
-    took, weight = entries.took / MILLISECOND, entries.weight.astype(np.float64)
+def aggregate_samples(samples: Samples) -> Aggregate:
+    """Sum samples by step and series, under keys made by `step_keys`."""
+    keys, flags = step_keys(samples.start, samples.series), samples.flags
+    took, weight = samples.took / MILLISECOND, samples.weight.astype(np.float64)
     log = np.log2(took + 1)
     columns = (1, flags & FAILED > 0, flags & REJECTED > 0, took, log, log * log)
-    return Sums(
-        Cells.of(keys, [weight * column for column in columns]),
-        Cells.of(keys * BINS + bin_of(took), [weight]),
+    return Aggregate(
+        SparseRows.of(keys, [weight * column for column in columns]),
+        SparseRows.of(keys * BINS + bin_of(took), [weight]),
     )
