@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, get_args
 K = TypeVar("K", bound=Hashable)
 
 # A node with several faults is reported under the first. `waiting` is never a cause.
-FaultKind = Literal["silent", "failing", "bad_requests", "slow", "lagging", "dropping", "waiting"]
+FaultKind = Literal["silent", "bad_requests", "failing", "slow", "lagging", "dropping", "waiting"]
 PRECEDENCE: tuple[FaultKind, ...] = get_args(FaultKind)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from otelquorum.graph.rca.causality import can_explain, is_caused_upstream
 from otelquorum.investigate.state import Candidate, InvestigationState
 from otelquorum.investigate.steps.execute import execute
 from otelquorum.investigate.steps.plan import detailed_queries, model_queries
@@ -46,11 +47,11 @@ def fold_symptoms(state: InvestigationState) -> None:
     for candidate in supported.values():
         if candidate.hypothesis:
             continue
-        is_silent = candidate.kind == "silent"
-        for node in nearest_with_signals(state, candidate.node, sourced, upstream=is_silent):
+        upstream = is_caused_upstream(candidate.kind)
+        for node in nearest_with_signals(state, candidate.node, sourced, upstream):
             other = supported.get(node)
-            can_explain = other and (other.kind == "silent" or not is_silent)
-            if can_explain and candidate.node not in _explainers(supported, node):
+            explains = other and can_explain(other.kind, candidate.kind)
+            if explains and candidate.node not in _explainers(supported, node):
                 candidate.explained_by = node
                 state.report_progress(f"Rebuttal: {node} accounts for {candidate.node}")
                 break

@@ -1,10 +1,10 @@
 """Step 3: picks up to four candidates for the cause: the graph's hypotheses, then their symptoms
 and neighbours."""
 
-from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from otelquorum.graph.rca.hypotheses import TELEMETRY, Hypothesis, relevant_to
+from otelquorum.graph.traversal import walk
 from otelquorum.investigate.evidence import join_limited
 from otelquorum.investigate.llm.tool_selection import MAX_CHOICES
 from otelquorum.investigate.sources.inventory import closest
@@ -34,7 +34,7 @@ async def hypothesize(state: InvestigationState) -> None:
     if nodes:
         symptoms = [node for each in state.hypotheses for node in each.explains]
         nodes += [*state.subjects, *sorted(symptoms, key=lambda n: not n.startswith("service:"))]
-        nodes += islice(_outward(nodes[:1], state.inventory.targets), 2)
+        nodes += islice(walk(nodes[:1], state.inventory.targets), 2)
     elif related:
         await execute(state, system_wide_queries(state))
         signals = [signal for result in state.results for signal in result.signals]
@@ -65,18 +65,7 @@ def _relevant_hypotheses(state: InvestigationState) -> list[Hypothesis]:
 def _related(state: InvestigationState) -> list[str]:
     found, subjects = state.inventory, state.subjects
     if state.run:
-        return list(_outward(subjects, found.targets))
+        return list(walk(subjects, found.targets))
     if not subjects:
         return found.nodes
-    return list(
-        dict.fromkeys([*_outward(subjects, found.feeders), *_outward(subjects, found.targets)])
-    )
-
-
-def _outward(nodes: list[str], neighbours: Mapping[str, list[str]]) -> Iterator[str]:
-    """Yields the nodes, and then the nodes reachable from them, nearest first."""
-    order, seen = list(nodes), set(nodes)
-    for node in order:
-        yield node
-        order += [each for each in neighbours.get(node, ()) if each not in seen]
-        seen.update(neighbours.get(node, ()))
+    return list(dict.fromkeys([*walk(subjects, found.feeders), *walk(subjects, found.targets)]))

@@ -4,7 +4,9 @@ sources)."""
 import math
 from collections.abc import Iterator
 
+from otelquorum.graph.rca.causality import PRECEDENCE
 from otelquorum.graph.rca.hypotheses import TELEMETRY
+from otelquorum.graph.traversal import walk
 from otelquorum.investigate.evidence import QueryResult, Signal
 from otelquorum.investigate.state import Candidate, InvestigationState
 
@@ -13,7 +15,7 @@ _INBOUND_WORK = 0.5
 _CONTRADICTED = 0.6
 _SYMPTOM = 0.25
 _KINDS = {"stopped": "silent"}
-_PRECEDENCE = ("stopped", "silent", "bad_requests", "failing", "slow")
+_PRECEDENCE = ("stopped", *PRECEDENCE)
 
 SourcedSignals = list[tuple[QueryResult, Signal]]
 
@@ -115,12 +117,5 @@ def nearest_with_signals(
     """Yields the nearest neighbours that have signals, looking past those with none, such as
     queues."""
     neighbours = state.inventory.feeders if upstream else state.inventory.targets
-    known, seen, pending = {signal.node for _, signal in sourced}, {node}, [node]
-    while pending:
-        for each in neighbours.get(pending.pop(), ()):
-            if each not in seen:
-                seen.add(each)
-                if each in known:
-                    yield each
-                else:
-                    pending.append(each)
+    known = {signal.node for _, signal in sourced}
+    return (each for each in walk([node], neighbours, known) if each in known and each != node)
