@@ -33,14 +33,17 @@ def lab() -> None:
 @click.option("--fault", type=click.Choice(list(FAULTS)))
 @click.option("--after", type=duration, help="Healthy time first.  [default: 3m with a fault]")
 @click.option("--for", "length", type=duration, help="Time after that.  [default: until Ctrl-C]")
+@click.option("--healed", type=duration, default="0s", help="Time with the fault undone, last.")
 @click.option("--record", "path", type=FILE, help="Write the spans here, and send none.")
-def run(fault: str | None, after: float | None, length: float | None, path: Path | None) -> None:
+def run(
+    fault: str | None, after: float | None, length: float | None, healed: float, path: Path | None
+) -> None:
     """Run one pipeline, and send its spans to OTELQUORUM_URL."""
     if after is None:
         after = 180 if fault else 0
     click.echo(f"Starting. Spans go to {path or daemon_url()}.")
     trial = Trial(FAULTS[fault] if fault else None, path)
-    run_trials([trial], after, math.inf if length is None else length, click.echo)
+    run_trials([trial], after, math.inf if length is None else length, healed, click.echo)
 
 
 @lab.command()
@@ -48,7 +51,8 @@ def run(fault: str | None, after: float | None, length: float | None, path: Path
 @click.option("--rounds", type=click.IntRange(min=1), default=3)
 @click.option("--after", type=duration, default="3m", help="Healthy time first.")
 @click.option("--for", "length", type=duration, default="140s", help="Time under the fault.")
-def record(folder: Path, rounds: int, after: float, length: float) -> None:
+@click.option("--healed", type=duration, default="3m", help="Time with the fault undone, last.")
+def record(folder: Path, rounds: int, after: float, length: float, healed: float) -> None:
     """Record every fault and a healthy pipeline, side by side."""
     for number in range(1, rounds + 1):
         click.echo(f"Round {number} of {rounds}.")
@@ -56,7 +60,7 @@ def record(folder: Path, rounds: int, after: float, length: float) -> None:
             Trial(FAULTS.get(name), folder / f"{name}-{number}.jsonl.gz")
             for name in (*FAULTS, "healthy")
         ]
-        if not run_trials(trials, after, length, click.echo):
+        if not run_trials(trials, after, length, healed, click.echo):
             raise click.Abort
 
 

@@ -25,6 +25,7 @@ class Trial:
         self._fault, self._path = fault, path
         self._recorder: Recorder | None = None
         self._started_at = self._injected_at = 0
+        self._healed_at: int | None = None
 
     def open(self, stack: ExitStack) -> None:
         url, token = daemon_url(), os.environ.get("OTELQUORUM_TOKEN", "")
@@ -43,6 +44,11 @@ class Trial:
         if self._fault:
             self.pipeline.inject(self._fault)
 
+    def heal(self) -> None:
+        if self._fault:
+            self.pipeline.heal(self._fault)
+            self._healed_at = time.time_ns()
+
     def save(self, ended_at: int) -> None:
         if self._path and self._recorder:
             fault = self._fault if self._injected_at else None  # Ctrl-C may have come first
@@ -52,6 +58,7 @@ class Trial:
                 started_at=self._started_at,
                 injected_at=self._injected_at or ended_at,
                 ended_at=ended_at,
+                healed_at=self._healed_at,
             )
             recordings.write(
                 self._path, self._recorder.exports(), self.pipeline.lines.copy(), label
@@ -59,10 +66,14 @@ class Trial:
 
 
 def run_trials(
-    trials: Sequence[Trial], healthy: float, faulty: float, echo: Callable[[str], None]
+    trials: Sequence[Trial],
+    healthy: float,
+    faulty: float,
+    healed: float,
+    echo: Callable[[str], None],
 ) -> bool:
-    """Run the trials for `healthy` and then `faulty` seconds, and save them. Return False if Ctrl-C
-    cut them short."""
+    """Run the trials for `healthy`, `faulty` and then `healed` seconds, and save them. Return False
+    if Ctrl-C cut them short."""
     finished = True
     with ExitStack() as stack:
         for trial in trials:
@@ -76,6 +87,10 @@ def run_trials(
             _in_parallel(trials, Trial.inject)
             echo("The second phase has begun, with its fault if there is one.")
             _watch(trials, faulty)
+            if healed:
+                _in_parallel(trials, Trial.heal)
+                echo("Any fault has been undone.")
+                _watch(trials, healed)
         except KeyboardInterrupt:
             finished = False
         ended_at = time.time_ns()

@@ -22,6 +22,7 @@ HOST = "127.0.0.1"
 START_SECONDS = 90
 STOP_SECONDS = 10
 KEPT_LINES = 200_000
+_UPSTREAM_FIRST = ("device-gateway", "normalizer", "store", "mongodb", "mosquitto")
 
 _given_ports: set[int] = set()
 
@@ -71,6 +72,15 @@ class Pipeline:
         else:
             self._running[fault.process].send_signal(signal.SIGUSR1)
 
+    def heal(self, fault: Fault) -> None:
+        """Undo a fault. Returns once the process is serving again."""
+        if not fault.stops:
+            self._running[fault.process].send_signal(signal.SIGUSR2)
+        elif fault.process == "mongodb":
+            self._start_mongodb()
+        else:
+            self._start_service(fault.process)
+
     def check(self) -> None:
         """Raise if a process died by itself: that would make the recording's label wrong."""
         for name, process in self._running.items():
@@ -80,7 +90,7 @@ class Pipeline:
     def close(self) -> None:
         try:
             # Upstream first, so that the ending itself causes no errors.
-            for name in reversed(list(self._running)):
+            for name in [name for name in _UPSTREAM_FIRST if name in self._running]:
                 self._stop(name)
         finally:
             for process in self._running.values():  # left by a second Ctrl-C
@@ -100,7 +110,7 @@ class Pipeline:
 
     def _start_mongodb(self) -> None:
         data = self._folder / "data"
-        data.mkdir()
+        data.mkdir(exist_ok=True)
         options = [
             f"--dbpath={data}",
             f"--bind_ip={HOST}",
@@ -114,6 +124,7 @@ class Pipeline:
 
     def _start_service(self, name: str) -> None:
         ready = self._folder / f"{name}.ready"
+        ready.unlink(missing_ok=True)
         module = f"lab.services.{name.replace('-', '_')}"
         self._spawn(name, [sys.executable, "-m", module], LAB_READY_FILE=str(ready))
         self._wait_for(name, ready.exists)

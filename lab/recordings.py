@@ -28,6 +28,7 @@ class Label:
     started_at: int
     injected_at: int
     ended_at: int
+    healed_at: int | None = None
 
 
 def label_path(path: Path) -> Path:
@@ -75,4 +76,5 @@ def cut(source: Path, target: Path, before: float, after: float) -> None:
                 ]
     kept = [export for export in exports if any(spans_of(export))]
     logs = [line for line in read_logs(source) if start <= line.at <= end]
-    write(target, kept, logs, replace(label, started_at=start, ended_at=end))
+    healed_at = label.healed_at if (label.healed_at or end) < end else None
+    write(target, kept, logs, replace(label, started_at=start, ended_at=end, healed_at=healed_at))

@@ -23,7 +23,7 @@ HOST = "127.0.0.1"
 TOPIC = "telemetry.clean"
 ROUTE = "/readings"
 
-# Set by SIGUSR1, so that a service can turn faulty without a restart.
+# Set by SIGUSR1 and cleared by SIGUSR2, so that a service can turn faulty without a restart.
 faulty = threading.Event()
 _stopped = threading.Event()
 
@@ -88,6 +88,7 @@ def messaging_attributes(operation: str) -> dict[str, str | int]:
 def report_ready() -> None:
     signal.signal(signal.SIGTERM, lambda *_: _stopped.set())
     signal.signal(signal.SIGUSR1, lambda *_: faulty.set())
+    signal.signal(signal.SIGUSR2, lambda *_: faulty.clear())
     Path(os.environ["LAB_READY_FILE"]).touch()
 
 
