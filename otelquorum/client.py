@@ -1,4 +1,4 @@
-"""How the command and the SDK reach a daemon."""
+"""The HTTP client through which the command and the SDK reach a daemon."""
 
 import encodings.idna  # noqa: F401 (else the first request imports it, perhaps during a fork)
 import json
@@ -15,11 +15,13 @@ from otelquorum.common import tls
 from otelquorum.quorum.states import OPEN_STATES
 
 DEFAULT_URL = "http://127.0.0.1:4318"
-_OUR_KEYS = {"runs", "run_id", "run_ids", "nodes", "hypotheses", "investigations"}
-_OUR_KEYS |= {"tasks", "agents", "entries", "permissions"}
+# A reply with none of these keys is from some other server.
+_REPLY_KEYS = {"runs", "run_id", "run_ids", "nodes", "hypotheses", "investigations"}
+_REPLY_KEYS |= {"tasks", "agents", "entries", "permissions"}
 _TLS_FILES = ("OTELQUORUM_CA_FILE", "OTELQUORUM_CERT_FILE", "OTELQUORUM_KEY_FILE")
-_PATIENCE, _RETRY_PAUSE = 5.0, 0.2
-_RESTART = 30.0
+_RETRY_PAUSE = 0.2
+_FREEZE_RETRY_SECONDS = 5.0
+_REPORT_RETRY_SECONDS = 30.0  # long enough for the daemon to restart
 _WAIT_FOR_FIRST_FACT = 30.0
 _LONGEST_POLL = 30.0  # proxies cut longer ones
 
@@ -28,11 +30,13 @@ class DaemonError(Exception):
     """The daemon was not reached, or it refused. The message says which, and why."""
 
 
-class DaemonAway(DaemonError):
-    """It may answer if asked again."""
+class DaemonUnavailable(DaemonError):
+    """The daemon did not answer, or is not ready. A retry may succeed."""
 
 
 class Client:
+    """Calls the daemon's API. The URL and token default to OTELQUORUM_URL and OTELQUORUM_TOKEN."""
+
     def __init__(
         self, url: str | None = None, token: str | None = None, timeout: float = 30.0
     ) -> None:
@@ -59,8 +63,8 @@ class Client:
         return self._json(self.send("GET", f"/api/v1/runs/{name}{query}", extra_time=wait))
 
     def await_run(self, run_id: str, seconds: float) -> dict[str, Any]:
-        """The run once it has a settled ending, or as it stands when the time is up. The daemon
-        may restart meanwhile, but it has less time to show that there is such a run."""
+        """Returns the run once it has ended and settled, or as it is after `seconds`. It retries
+        through a restart of the daemon, but waits at most 30 s for the run to exist."""
         until = time.monotonic() + seconds
         first = min(seconds, _WAIT_FOR_FIRST_FACT)
         run = _retried(partial(self.get_run, run_id, first), first)
@@ -70,9 +74,10 @@ class Client:
         return run
 
     def deliver(self, collection: str, **fact: Any) -> dict[str, Any]:
-        """Posts a fact that has its time, so that sending it again is safe. One that reports
-        finished work outwaits a restart, since its loss would make a good run look bad."""
-        seconds = _PATIENCE if collection == "manifests" else _RESTART
+        """Posts a fact, with retries. The fact carries its time, so a repeat is safe. A report of
+        finished work is retried through a restart, since losing it would make a good run look
+        bad."""
+        seconds = _FREEZE_RETRY_SECONDS if collection == "manifests" else _REPORT_RETRY_SECONDS
         return _retried(lambda: self.post(collection, **fact), seconds)
 
     def list_runs(self, **filters: str | int | bool | None) -> dict[str, Any]:
@@ -112,12 +117,12 @@ class Client:
                 method, self._url + path, body=body, headers=headers, timeout=timeout
             )
         except urllib3.exceptions.SSLError as error:
-            raise DaemonAway(
+            raise DaemonUnavailable(
                 f"TLS with {self.address} failed ({error}): check {', '.join(_TLS_FILES)}"
             ) from None
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error.__cause__, "strerror", None) or type(error).__name__
-            raise DaemonAway(
+            raise DaemonUnavailable(
                 f"no daemon answers at {self.address} ({cause}): start one with "
                 "`otelquorum serve`, or set OTELQUORUM_URL"
             ) from None
@@ -132,7 +137,7 @@ class Client:
 
     @property
     def destination(self) -> str:
-        """Equal for clients that reach one daemon as one sender. It holds the token."""
+        """Identifies the daemon and the sender. It contains the token, so it is secret."""
         return f"{self._url} {self._headers}"
 
     def _json(self, response: urllib3.BaseHTTPResponse) -> dict[str, Any]:
@@ -144,9 +149,9 @@ class Client:
             raise DaemonError(f"the daemon at {self.address} needs its token in OTELQUORUM_TOKEN")
         if response.status in (502, 503, 504):
             detail = reply.get("detail") if isinstance(reply, dict) else None
-            raise DaemonAway(f"{self.address} is unavailable: {detail or response.status}")
+            raise DaemonUnavailable(f"{self.address} is unavailable: {detail or response.status}")
         if isinstance(reply, dict):
-            if response.status == 200 and reply.keys() & _OUR_KEYS:
+            if response.status == 200 and reply.keys() & _REPLY_KEYS:
                 return reply
             if "detail" in reply:
                 raise DaemonError(str(reply["detail"]))
@@ -165,7 +170,7 @@ def _retried(request: Callable[[], dict[str, Any]], seconds: float) -> dict[str,
     while True:
         try:
             return request()
-        except DaemonAway:
+        except DaemonUnavailable:
             if time.monotonic() >= until:
                 raise
             time.sleep(_RETRY_PAUSE)

@@ -1,5 +1,8 @@
-"""Checks of outcomes, shared by the SDK and the command. Each runs in the caller's process, and
-gives an Outcome: a digest and a result. A check that cannot be made fails; it does not raise."""
+"""Checks of what work left behind, shared by the SDK, the command and the supervisor.
+
+Each runs in the caller's process and returns an Outcome. A check that cannot be carried out fails;
+it does not raise.
+"""
 
 from otelquorum.checks.commands import command
 from otelquorum.checks.files import file

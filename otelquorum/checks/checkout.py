@@ -18,11 +18,11 @@ from pathlib import Path
 from otelquorum.checks import mask, redirect, working_trees
 from otelquorum.checks.redirect import Layout
 from otelquorum.checks.safe_git import Folder, Git, GitError, environment_without_secrets
-from otelquorum.checks.watch import Watch
+from otelquorum.checks.watch import OpenWatcher
 
 
-class Strayed(GitError):
-    """There is no telling which code a command tested."""
+class IsolationError(GitError):
+    """A check may have read a working tree, so it is unknown which code it tested."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(
@@ -33,29 +33,34 @@ class Strayed(GitError):
 
 
 class Checkout:
-    def __init__(self, git: Git, mark: str = "") -> None:
+    """A temporary clone, with the variables and the wrapper that keep a command inside it."""
+
+    def __init__(self, git: Git, tag: str = "") -> None:
         self._git = git
         self._temporary = tempfile.TemporaryDirectory(
-            prefix=redirect.FOLDER_PREFIX + mark, ignore_cleanup_errors=True
+            prefix=redirect.FOLDER_PREFIX + tag, ignore_cleanup_errors=True
         )
         self._folder = Path(self._temporary.name).resolve()
         self._trees: list[Path] = []
         self._given: Path | None = None
-        self._watch: Watch | None = None
+        self._watch: OpenWatcher | None = None
         self.path = self._folder / redirect.CHECKOUT
         self.variables: dict[str, str] = {}  # to set for the command
         self.wrapper: list[str] = []  # to put before the command
 
     def clone(self, repository: Folder, others: Iterable[Path] = ()) -> None:
-        """Apart from `prepare`, since it must not meet a worktree that is half made. `others` are
-        folders that may become working trees meanwhile."""
+        """Clones the repository. It is separate from `prepare` so that the caller can lock out
+        changes to worktrees for just this step. `others` are folders that may become worktrees
+        later."""
         source = self._git(repository, "rev-parse", "--path-format=absolute", "--git-common-dir")
         self.path.mkdir()
         self._git(self.path, "clone", "--quiet", "--shared", "--no-checkout", source, ".")
         self._trees = [*working_trees.trees_of(repository), *others]
         self._given = working_trees.top_of(repository)
 
-    def prepare(self, commit: str, *, has_strayed: bool) -> None:
+    def prepare(self, commit: str, *, needs_mask: bool) -> None:
+        """Checks out the commit, and then watches the working trees or, with `needs_mask`, masks
+        them."""
         self._git(self.path, "checkout", "--quiet", "--detach", commit)
         changed, kept = {}, {}
         for tree in self._trees_in_use():
@@ -70,29 +75,31 @@ class Checkout:
         if sys.platform != "linux":
             return
         copied, copies = _installed_copies(layout, _python_sites(changed))
-        # Bytecode beside a link could pass for that of a source of the same size and second.
+        # Hide bytecode beside a link: Python would reuse it for a source of equal size and time.
         links = (Path(t, n) for t, names in kept.items() for n in names if "__editable__." in n)
         copies |= {str(cache): None for each in links for cache in each.glob("**/__pycache__")}
         masked = {"checkout": layout.checkout, "trees": kept, "copies": copies}
-        if has_strayed and self._mask(masked):
+        if needs_mask and self._mask(masked):
             return
-        # A second try with no mask is still worth making: an editor may have opened the file.
-        files = [file for each in changed.items() for file in working_trees.telltales(*each)]
+        # Without a mask, a second watched run still helps: an editor may have opened the file.
+        files = [file for each in changed.items() for file in working_trees.files_to_watch(*each)]
         files += working_trees.with_bytecode(copied)
         try:
-            self._watch = Watch(files) if files else None
+            self._watch = OpenWatcher(files) if files else None
         except OSError as error:
             if not self._mask(masked):
-                raise Strayed(f"the working tree cannot be watched ({error})") from None
+                raise IsolationError(f"the working tree cannot be watched ({error})") from None
 
     def close(self) -> Path | None:
-        """Removes it. Gives a file of a working tree that the command may have read."""
+        """Removes the clone. Returns a working tree's file that the command may have read, if
+        any."""
         opened = self._watch.close() if self._watch else None
         self._temporary.cleanup()
         return opened
 
     def _trees_in_use(self) -> set[Path]:
-        """Not every tree: agents read their own all the time."""
+        """Returns the working trees that the environment could lead to. Watching every tree would
+        give false alarms, because agents read their own all the time."""
         used = {*self._trees[:1], *filter(None, [self._given])}
         layout = Layout(str(self.path), {str(tree): [] for tree in self._trees})
         for site in _python_sites(used):
@@ -134,7 +141,8 @@ def _python_sites(trees: Iterable[Path]) -> Iterator[Path]:
 def _installed_copies(
     layout: Layout, sites: Iterable[Path]
 ) -> tuple[list[Path], dict[str, str | None]]:
-    """The project's modules that are copied there, and the source of each top-level one."""
+    """Returns the project's modules that are installed as copies in `sites`, and the source of each
+    top-level one."""
     files, sources = [], {}
     for site in sites:
         for name, roots in layout.copies_in(str(site)).items():

@@ -1,4 +1,4 @@
-"""A command's exit."""
+"""The check that a command exits 0."""
 
 import os
 import signal
@@ -18,17 +18,17 @@ def command(
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
 ) -> Outcome:
-    """Passes if it exits 0. A list is run as it is, and a text by the shell. Its output goes where
-    ours does. The digest leaves the output out, so that a second pass agrees with the first."""
+    """Passes if the command exits 0. A list is run as it is, and a string by the shell. It inherits
+    our output streams. The digest omits the output, so that two passes agree."""
     is_text = isinstance(arguments, str)
     words = [arguments] if isinstance(arguments, str) else [str(word) for word in arguments]
     if not "".join(words).strip():
         return Outcome("command", False, "the command is empty")
-    # In a session of its own it can be ended whole, but it then has no terminal.
-    is_apart = timeout is not None
+    # Its own session lets a timeout kill its children too, but leaves it without a terminal.
+    has_own_session = timeout is not None
     try:
         process = subprocess.Popen(
-            words, shell=is_text, cwd=cwd, env=env, start_new_session=is_apart
+            words, shell=is_text, cwd=cwd, env=env, start_new_session=has_own_session
         )
     except (OSError, ValueError) as error:
         return Outcome("command", False, f"the command did not start: {error}")
@@ -39,7 +39,7 @@ def command(
     finally:
         if process.poll() is None:
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL) if is_apart else process.kill()
+                os.killpg(process.pid, signal.SIGKILL) if has_own_session else process.kill()
             process.wait()
     return Outcome(
         "command", status == 0, f"the command exited {status}", digest_of(*words, status)

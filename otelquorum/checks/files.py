@@ -1,4 +1,4 @@
-"""A file that the work should have left."""
+"""The check that the work left a file."""
 
 import hashlib
 import mmap
@@ -17,7 +17,7 @@ def file(
     sha256: str | None = None,
     newer_than: datetime | None = None,
 ) -> Outcome:
-    """Passes if it is a file with something in it, and all else that is given holds."""
+    """Passes if the path is a non-empty file, and each given condition holds."""
 
     def failed(why: str) -> Outcome:
         return Outcome("file", False, f"{path} {why}")

@@ -1,4 +1,4 @@
-"""Runs a command for which the repository's working trees show a fresh checkout's files.
+"""Runs a command with the repository's working trees masked: they show a fresh checkout's files.
 
     mask.py LAYOUT_FILE COMMAND...
 
@@ -13,11 +13,14 @@ import os
 import sys
 from pathlib import Path
 
-_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
-_MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
+_CLONE_NEWNS = 0x20000
+_CLONE_NEWUSER = 0x10000000
+_MS_BIND = 0x1000
+_MS_REC = 0x4000
+_MS_SLAVE = 0x80000
 
 # Folders of build output. One in a working tree was made from that tree's code.
-BUILT = {"__pycache__", "_build", "build", "dist", "out", "target"}
+BUILD_FOLDERS = {"__pycache__", "_build", "build", "dist", "out", "target"}
 
 
 def _call(function: str, *arguments: object) -> None:
@@ -56,7 +59,7 @@ def _mask(tree: Path, kept: list[str], checkout: Path) -> None:
             _mount(str(source), target, None, _MS_BIND | _MS_REC)
     for folder in folders:
         committed = {entry.name for entry in (checkout / folder).glob("*")}
-        rebuilt = {each for each in BUILT if (hidden / folder / each).exists()}
+        rebuilt = {each for each in BUILD_FOLDERS if (hidden / folder / each).exists()}
         for name in (folder / each for each in committed | rebuilt):
             if not os.path.lexists(tree / name):
                 (tree / name).symlink_to(checkout / name)

@@ -1,4 +1,4 @@
-"""What a check found."""
+"""The result of a check."""
 
 import hashlib
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a check found. It is truthy if the check passed."""
+
     verifier: str
     passed: bool
     detail: str  # for people; it is never sent
@@ -21,6 +23,7 @@ def digest_of(*parts: object) -> str:
 
 
 def all_of(first: Outcome, *rest: Outcome) -> Outcome:
+    """Combines outcomes into one that passes only if all did."""
     if not rest:
         return first
     outcomes = (first, *rest)

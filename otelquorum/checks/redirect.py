@@ -20,19 +20,23 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
     from types import ModuleType
 
-FOLDER_PREFIX, CHECKOUT, LAYOUT_FILE = "otelquorum-", "checkout", "layout.json"
+FOLDER_PREFIX = "otelquorum-"  # of a check's temporary folder
+CHECKOUT = "checkout"
+LAYOUT_FILE = "layout.json"
 VERSION_FILE = "_version.py"  # a build writes it from Git's tags, so no commit has it
 _SOURCE_FOLDERS = ("src", "", "lib", "python")
 
 
 class Layout:
+    """Where the checkout and the working trees are. It maps a tree's paths into the checkout."""
+
     def __init__(self, checkout: str, trees: dict[str, list[str]]) -> None:
         """`trees` has each working tree's paths that are no part of the project, such as a venv."""
         self.checkout, self.trees = checkout, trees
         self._siblings = os.path.join(os.path.dirname(os.path.dirname(checkout)), FOLDER_PREFIX)
 
     def tree_of(self, path: str) -> str | None:
-        """The other copy of the project to which this real path belongs."""
+        """Returns the other copy of the project that contains this real path, if any."""
         if _is_in(path, os.path.dirname(self.checkout)):
             return None
         tree = max((each for each in self.trees if _is_in(path, each)), key=len, default=None)
@@ -45,7 +49,7 @@ class Layout:
         return None if any(_is_in(path, each) for each in kept) else tree
 
     def moved(self, path: str) -> str:
-        """The same place in the checkout, or `path` if it is in no other copy of the project."""
+        """Returns the matching path in the checkout, or `path` if it is in no other copy."""
         real = os.path.realpath(path)
         tree = self.tree_of(real)
         return self.checkout + real[len(tree) :] if tree else path
@@ -56,7 +60,7 @@ class Layout:
         copies: dict[str, list[str]] = {}
         for metadata, source, is_editable in local_installs(site):
             project, listing = self.moved(source), os.path.join(metadata, "RECORD")
-            # An archive that is committed is a dependency, and no build of the project.
+            # An install from a committed archive is a dependency, not a copy of the project.
             is_copy = not is_editable and project != source and not os.path.isfile(project)
             if is_copy and os.path.exists(listing):
                 roots = [
@@ -79,12 +83,12 @@ def local_installs(site: str) -> Iterator[tuple[str, str, bool]]:
 
             try:
                 with open(record, encoding="utf-8") as file:
-                    said = json.load(file)
-                url = urlsplit(said["url"])
+                    record_json = json.load(file)
+                url = urlsplit(record_json["url"])
             except (OSError, ValueError, KeyError):
                 continue
             if url.scheme == "file":
-                is_editable = bool(said.get("dir_info", {}).get("editable"))
+                is_editable = bool(record_json.get("dir_info", {}).get("editable"))
                 yield os.path.dirname(record), os.path.realpath(unquote(url.path)), is_editable
 
 
@@ -93,7 +97,7 @@ class _Finder:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._asking: set[tuple[int, str]] = set()  # another finder may ask them all in turn
+        self._in_progress: set[tuple[int, str]] = set()  # another finder may ask them all in turn
         self._copies = {
             os.path.join(site, name): [os.path.join(root, name) for root in roots]
             for site in sys.path
@@ -104,9 +108,9 @@ class _Finder:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         key = get_ident(), name
-        if key in self._asking:
+        if key in self._in_progress:
             return None
-        self._asking.add(key)
+        self._in_progress.add(key)
         try:
             places = path and [self._layout.moved(each) for each in path]
             for finder in sys.meta_path:
@@ -115,7 +119,7 @@ class _Finder:
                     return self._corrected(spec)
             return self._version(name, places or ())
         finally:
-            self._asking.discard(key)
+            self._in_progress.discard(key)
 
     def _corrected(self, spec: ModuleSpec) -> ModuleSpec | None:
         if not spec.has_location or not spec.origin:

@@ -1,17 +1,17 @@
-"""Work that should be in Git."""
+"""The check that work is committed on a Git branch, and that its tests pass there."""
 
 import os
 from pathlib import Path
 
-from otelquorum.checks.checkout import Checkout, Strayed
+from otelquorum.checks.checkout import Checkout, IsolationError
 from otelquorum.checks.commands import Command, command
 from otelquorum.checks.outcome import Outcome
-from otelquorum.checks.safe_git import POINT_ELSEWHERE, Folder, Git, GitError
+from otelquorum.checks.safe_git import GIT_LOCATION_VARIABLES, Folder, Git, GitError
 
 _git = Git()
 
 
-class _Unmet(Exception):
+class _CheckFailed(Exception):
     pass
 
 
@@ -27,20 +27,20 @@ def git(
     or untracked, and `test` exits 0 in a clean checkout of the branch's commit."""
     try:
         if not (commit := _git.commit(repository, f"refs/heads/{branch}")):
-            raise _Unmet(f"there is no branch {branch!r}")
+            raise _CheckFailed(f"there is no branch {branch!r}")
         if not (start := _git.commit(repository, base)):
-            raise _Unmet(f"there is no commit {base!r}")
+            raise _CheckFailed(f"there is no commit {base!r}")
         count = int(_git(repository, "rev-list", "--count", f"{start}..{commit}"))
         if not count:
-            raise _Unmet(f"{branch!r} has no commit that {base!r} lacks")
+            raise _CheckFailed(f"{branch!r} has no commit that {base!r} lacks")
         if not _git(repository, "diff", "--name-only", "--no-ext-diff", f"{start}...{commit}"):
-            raise _Unmet(f"the new commits of {branch!r} change nothing")
+            raise _CheckFailed(f"the new commits of {branch!r} change nothing")
         for tree in {os.fspath(repository), *_trees_on(repository, branch)}:
             _require_clean(tree)
         if test is not None and not (tested := _test(repository, commit, test, timeout)):
-            raise _Unmet(f"on a clean checkout of {commit[:12]}, {tested.detail}")
-    except (_Unmet, GitError, OSError) as unmet:
-        return Outcome("git", False, str(unmet))
+            raise _CheckFailed(f"on a clean checkout of {commit[:12]}, {tested.detail}")
+    except (_CheckFailed, GitError, OSError) as error:
+        return Outcome("git", False, str(error))
     tests = ", and its tests pass" if test is not None else ""
     detail = f"{branch!r} is {count} ahead of {base!r}, at {commit[:12]}, and clean{tests}"
     return Outcome("git", True, detail, f"git:{commit}")
@@ -56,22 +56,22 @@ def _require_clean(tree: str) -> None:
     options = ("--porcelain", "--untracked-files=all", "--ignore-submodules=none")
     if changes := _git(tree, "status", *options).splitlines():
         names = ", ".join(line[3:] for line in changes[:3])
-        raise _Unmet(f"{len(changes)} dirty or untracked: {names}")
+        raise _CheckFailed(f"{len(changes)} dirty or untracked: {names}")
 
     # Git can be told to overlook a file's changes. A sparse checkout's absent files are no sign.
     for entry in filter(None, _git(tree, "ls-files", "-v", "-z").split("\0")):
         if (entry[0].islower() or entry[0] == "S") and Path(tree, entry[2:]).exists():
-            raise _Unmet(f"Git is set to overlook changes to {entry[2:]}")
+            raise _CheckFailed(f"Git is set to overlook changes to {entry[2:]}")
 
 
 def _test(repository: Folder, commit: str, test: Command, timeout: float | None) -> Outcome:
-    env = {name: value for name, value in os.environ.items() if name not in POINT_ELSEWHERE}
+    env = {name: value for name, value in os.environ.items() if name not in GIT_LOCATION_VARIABLES}
     words = ["/bin/sh", "-c", test] if isinstance(test, str) else test
-    for has_strayed in (False, True):
+    for needs_mask in (False, True):
         checkout = Checkout(_git)
         try:
             checkout.clone(repository)
-            checkout.prepare(commit, has_strayed=has_strayed)
+            checkout.prepare(commit, needs_mask=needs_mask)
             outcome = command(
                 [*checkout.wrapper, *words] if checkout.wrapper else test,
                 cwd=checkout.path,
@@ -82,4 +82,4 @@ def _test(repository: Folder, commit: str, test: Command, timeout: float | None)
             opened = checkout.close()
         if not opened:
             return outcome
-    raise Strayed(f"{opened} was read while it ran")
+    raise IsolationError(f"{opened} was read while it ran")

@@ -7,29 +7,32 @@ from pathlib import Path
 
 Folder = str | os.PathLike[str]
 
-POINT_ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-# No hook or monitor may run, and nothing may stand in for a commit.
-_INERT = (
+GIT_LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+# Disables the repository's hooks, its file monitor and replacement objects.
+_SAFE_GIT = (
     *("git", "--no-replace-objects", "--no-optional-locks"),
     *("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false"),
 )
-_LONGEST_SECONDS = 600
+_TIMEOUT_SECONDS = 600
 
 
 class GitError(Exception):
-    pass
+    """Git failed or could not run. The message is the first line of its error."""
 
 
 def environment_without_secrets() -> dict[str, str]:
-    """For what an agent controls. Git is such a thing: it runs the repository's filters."""
-    withheld = ("OTELQUORUM_", "PGPASSWORD", *POINT_ELSEWHERE)
+    """Returns the environment for a process that an agent controls. That includes Git, which runs
+    the repository's filters."""
+    withheld = ("OTELQUORUM_", "PGPASSWORD", *GIT_LOCATION_VARIABLES)
     return {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
 
 
 @dataclass(frozen=True)
 class Git:
-    # For the supervisor's trees. One that has lost its .git is not taken for a part of the
-    # repository around it, and Ctrl-C leaves none half made.
+    """Runs a Git command in a folder and returns its output, or raises GitError."""
+
+    # Set for the supervisor's worktrees. Git then does not mistake one that has lost its .git for
+    # part of the enclosing repository, and Ctrl-C does not leave one half created.
     owns_trees: bool = False
 
     def __call__(self, folder: Folder, *arguments: Folder) -> str:
@@ -39,17 +42,17 @@ class Git:
             env["GIT_CEILING_DIRECTORIES"] = str(Path(folder).parent)
         try:
             done = subprocess.run(
-                [*_INERT, "-C", folder, *arguments],
+                [*_SAFE_GIT, "-C", folder, *arguments],
                 env=env,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 errors="surrogateescape",
-                timeout=_LONGEST_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
                 start_new_session=self.owns_trees,
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise GitError(f"git {arguments[0]} took more than {_LONGEST_SECONDS} s") from None
+            raise GitError(f"git {arguments[0]} took more than {_TIMEOUT_SECONDS} s") from None
         except (OSError, ValueError) as error:
             raise GitError(f"git did not start: {error}") from None
         if done.returncode:
@@ -57,6 +60,7 @@ class Git:
         return done.stdout.rstrip("\n")
 
     def commit(self, folder: Folder, name: str) -> str | None:
+        """Returns the id of the commit that `name` refers to, or None if there is none."""
         verify = ("rev-parse", "--quiet", "--verify", "--end-of-options")
         try:
             return self(folder, *verify, f"{name}^{{commit}}")

@@ -1,4 +1,4 @@
-"""What another service says: an HTTP read-back, or the daemon's verdict on a child run."""
+"""Checks that ask a service: an HTTP read-back, and the daemon's verdict on a child run."""
 
 import hashlib
 import time

@@ -1,4 +1,5 @@
-"""Tells whether any of some files is opened, by Linux's inotify. It cannot tell by whom."""
+"""Detects with Linux's inotify whether certain files are opened. It cannot tell by which
+process."""
 
 import ctypes
 import errno
@@ -7,11 +8,14 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 
-_IN_OPEN, _IN_ONESHOT = 0x20, 0x80000000
+_IN_OPEN = 0x20
+_IN_ONESHOT = 0x80000000
 _EVENT = struct.Struct("iIII")
 
 
-class Watch:
+class OpenWatcher:
+    """Watches files from its creation until `close`."""
+
     def __init__(self, files: Iterable[Path]) -> None:
         libc = ctypes.CDLL(None, use_errno=True)
         if (descriptor := libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) < 0:
@@ -27,7 +31,7 @@ class Watch:
                 raise OSError(f"inotify: {os.strerror(code)}")
 
     def close(self) -> Path | None:
-        """Gives the first file that was opened."""
+        """Stops watching, and returns the first file that was opened, if any."""
         with self._events:
             events = self._events.readall() or b""
         # An event of a watched file has no name after it.

@@ -1,4 +1,4 @@
-"""A repository's working trees, whose files a check could take for those of its commit."""
+"""Finds a repository's working trees, and the files in them that a check could load by mistake."""
 
 import os
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import suppress
 from glob import escape
 from pathlib import Path
 
-from otelquorum.checks.mask import BUILT
+from otelquorum.checks.mask import BUILD_FOLDERS
 from otelquorum.checks.redirect import VERSION_FILE
 from otelquorum.checks.safe_git import Folder, Git, GitError
 
@@ -17,7 +17,7 @@ _git = Git()
 
 
 def trees_of(repository: Folder) -> list[Path]:
-    """The main one first."""
+    """Returns the repository's working trees, the main one first."""
     listed = _git(repository, "worktree", "list", "--porcelain").split("\n\n")
     entries = (entry.splitlines() for entry in listed)
     trees = (Path(e[0].removeprefix("worktree ")).resolve() for e in entries if "bare" not in e)
@@ -31,18 +31,20 @@ def top_of(folder: Folder) -> Path | None:
 
 
 def changes(tree: Path, commit: str) -> list[str]:
-    """The paths in which the tree's own commit differs. It opens none: that would trip a watch."""
+    """Returns the paths in which the tree's HEAD differs from `commit`. It opens none of them,
+    because that would trigger another check's watcher."""
     head = _git.commit(tree, "HEAD")
     options = ("-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none")
     return _names(tree, "diff-tree", *options, head, commit) if head else []
 
 
 def kept_paths(tree: Path, checkout: Path, changed: list[str]) -> list[str]:
-    """What the tree has beside the project's code and builds, such as a venv or a data set."""
+    """Returns the paths that stay visible in a masked tree: those that are neither the project's
+    code nor its builds, such as a venv or a data set."""
     kept = [".git"]
     for name in _names(tree, "ls-files", "-z", "--others", "--directory"):
         path = Path(name)
-        if path.name in BUILT:
+        if path.name in BUILD_FOLDERS:
             venvs = (tree / path).glob("*/pyvenv.cfg")
             link_trees = (tree / path).glob("__editable__.*")  # of setuptools' strict mode
             kept += (str(p.relative_to(tree)) for p in (*(v.parent for v in venvs), *link_trees))
@@ -58,19 +60,19 @@ def kept_paths(tree: Path, checkout: Path, changed: list[str]) -> list[str]:
     return kept
 
 
-def telltales(tree: Path, changed: list[str]) -> set[Path]:
+def files_to_watch(tree: Path, changed: list[str]) -> set[Path]:
     """The files that a program opens if it loads the tree's version of a changed path."""
     files: set[Path] = set()
     folders: set[Path] = set()
-    gaining: set[Path] = set()  # a file that the tree lacks shows only through its neighbours
+    neighbouring: set[Path] = set()  # watched in place of a file that the tree lacks
     for path in (Path(name) for name in changed):
         inner = [tree / parent for parent in path.parents[:-1]]
         folders.update(inner)
         if not (tree / path).exists():
-            gaining.update([folder for folder in inner if folder.is_dir()][:1])
+            neighbouring.update([folder for folder in inner if folder.is_dir()][:1])
         files.add(tree / path)
-    files.update(file for folder in gaining for file in folder.iterdir())
-    files.update(folder / "package.json" for folder in folders)  # its build has another name
+    files.update(file for folder in neighbouring for file in folder.iterdir())
+    files.update(folder / "package.json" for folder in folders)  # built files have other names
     # Git reads its own files whenever a prompt or an editor asks for the status.
     real = [file for file in files if file.is_file() and not file.name.startswith(".git")]
     own = [file for file in real if not file.is_symlink()]

@@ -12,7 +12,7 @@ import click
 
 from otelquorum.cli.supervisor_client import print_entries, supervisor
 from otelquorum.cli.terminal import Failure
-from otelquorum.client import Client, DaemonAway, DaemonError
+from otelquorum.client import Client, DaemonError, DaemonUnavailable
 from otelquorum.common.sanitize import plain
 
 _POLL_SECONDS = 0.5
@@ -102,7 +102,7 @@ def _send(client: Client, line: str) -> None:
             client.post(f"permissions/{answer[2]}", allow=answer[1].lower() == "allow")
         else:
             client.post("conversation", text=line)
-    except DaemonAway:
+    except DaemonUnavailable:
         raise
     except DaemonError as error:
         click.echo(f"Error: {plain(error)}", err=True)

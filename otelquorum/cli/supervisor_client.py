@@ -8,7 +8,7 @@ import click
 
 from otelquorum.cli.remote import daemon
 from otelquorum.cli.terminal import Failure
-from otelquorum.client import Client, DaemonAway, DaemonError
+from otelquorum.client import Client, DaemonError, DaemonUnavailable
 from otelquorum.common.sanitize import plain
 
 _SPEAKERS = {"person": "you", "prompt": "supervisor"}
@@ -21,7 +21,7 @@ def supervisor() -> Iterator[Client]:
     with daemon() as client:
         try:
             yield client
-        except DaemonAway as error:
+        except DaemonUnavailable as error:
             raise Failure(str(error).replace("otelquorum serve", "otelquorum supervise")) from None
         except DaemonError as error:
             if str(error) != "Not Found":

@@ -14,7 +14,7 @@ from otelquorum.api.responses import RunSummary, summary
 from otelquorum.offline.evaluator import OfflineEvaluator
 from otelquorum.otlp import decode_protobuf
 from otelquorum.sdk import instrumentation
-from otelquorum.sdk.delivery import Route, delivery
+from otelquorum.sdk.delivery import Destination, delivery
 from otelquorum.settings import Settings, load_file_settings
 
 Config = str | PathLike[str] | Mapping[str, Any] | None
@@ -36,12 +36,13 @@ class Quorum:
         self._config, self._recorder = config, _RecordingExporter()
         self.was_asked = False
         delivery.wait_briefly()
-        self._route, delivery.route = delivery.route, Route(None, None, self._recorder, asks=False)
-        self._detach_callbacks = [instrumentation.borrow(None)]
+        self._previous_destination = delivery.destination
+        delivery.destination = Destination(None, None, self._recorder, has_daemon=False)
+        self._detach_callbacks = [instrumentation.instrument_temporarily(None)]
 
     def watch(self, provider: trace.TracerProvider) -> None:
         """Also captures the spans of a tracer provider other than the global one."""
-        self._detach_callbacks.append(instrumentation.borrow(provider))
+        self._detach_callbacks.append(instrumentation.instrument_temporarily(provider))
 
     def runs(self, config: Config = None) -> list[RunSummary]:
         """Returns the runs so far, as the API lists them. `config` is the path of a settings file,
@@ -73,4 +74,4 @@ class Quorum:
         for detach in self._detach_callbacks:
             detach()
         delivery.outbox.flush(60)
-        delivery.route = self._route
+        delivery.destination = self._previous_destination

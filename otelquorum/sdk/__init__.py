@@ -1,4 +1,4 @@
-"""What an agent imports. It holds no server code."""
+"""The Python SDK, which agents import. It loads no server code."""
 
 from otelquorum.quorum.manifest import InvalidManifest
 from otelquorum.sdk.attempt import Attempt, branch
@@ -6,9 +6,9 @@ from otelquorum.sdk.delivery import configure, flush
 from otelquorum.sdk.digests import digest
 from otelquorum.sdk.enforce import QuorumNotMet
 from otelquorum.sdk.evidence import result
-from otelquorum.sdk.handle import RunHandle, join
+from otelquorum.sdk.handle import Run, RunHandle, join
 from otelquorum.sdk.instrumentation import instrument, run_id
-from otelquorum.sdk.runs import Run, run
+from otelquorum.sdk.runs import run
 
 __all__ = [
     "Attempt",

@@ -1,4 +1,4 @@
-"""One attempt at one branch. Leaving it sends its receipt."""
+"""One attempt at a branch, as a `with` block or a decorator. Its end sends a receipt."""
 
 import functools
 import inspect
@@ -6,19 +6,17 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
+from typing import Any, ParamSpec, Self, TypeVar, cast
 
 from otelquorum.common.models import MAX_ATTEMPT, item_name
 from otelquorum.quorum.facts import Receipt
 from otelquorum.sdk.block import Block, current_block
 from otelquorum.sdk.delivery import delivery
-from otelquorum.sdk.evidence import Check, Checked, ReceiptEvidence, checked_name
-from otelquorum.sdk.exits import Exit, read_exit
-from otelquorum.sdk.lineage import Task, mark, tasks_since
-from otelquorum.sdk.scope import Scope, open_scope
-
-if TYPE_CHECKING:
-    from otelquorum.sdk.handle import RunHandle
+from otelquorum.sdk.evidence import Check, CheckArgument, ReceiptEvidence, checked_name
+from otelquorum.sdk.exits import Exit, classify_exit
+from otelquorum.sdk.lineage import Task, checkpoint, tasks_since
+from otelquorum.sdk.reporter import Reporter
+from otelquorum.sdk.scope import RunScope, open_scope
 
 log = logging.getLogger("otelquorum")
 
@@ -27,11 +25,12 @@ P = ParamSpec("P")
 
 
 class Attempt:
-    """An error that leaves it, a cancellation too, makes it a failed attempt."""
+    """Collects a branch's result and check, and reports them when its block ends. Any exception,
+    including a cancellation, makes it a failed attempt."""
 
     def __init__(
         self,
-        run: "RunHandle | None",
+        run: Reporter | None,
         branch_id: str,
         attempt: int,
         check: Check | None,
@@ -49,9 +48,9 @@ class Attempt:
         self._block: Block | None = None
         self._started_at: int | None = None
         self._is_open = self._has_result = self._owns_scope = False
-        self._tasks: list[Task] = []  # through which it inherited its run
+        self._tasks: list[Task] = []  # the asyncio tasks through which it inherited its run
 
-    def result(self, value: T, *, check: Checked = ..., verifier: str | None = None) -> T:
+    def result(self, value: T, *, check: CheckArgument = ..., verifier: str | None = None) -> T:
         """Attaches the digest of `value`, and returns `value`. `check` is a function of the
         value, or a check's outcome: true verifies the branch, and false fails it. An Outcome of
         `otelquorum.checks` as the value is its own digest and check."""
@@ -73,10 +72,10 @@ class Attempt:
         self._started_at, self._is_open = time.time_ns(), True
         name, ambient = f"branch {self._branch_id}", current_block()
         if run := self._run:
-            scope, start = open_scope(run.id), mark()
+            scope, start = open_scope(run.id), checkpoint()
             self._owns_scope = scope is None
-            scope = scope or Scope(run.id, None, start, is_run=False)
-            parent = None if ambient and run is ambient.run else run._context
+            scope = scope or RunScope(run.id, None, start, is_run=False)
+            parent = None if ambient and run is ambient.run else run.context
             self._block = Block(name, run, scope, start, parent)
         elif ambient is None:
             self._warn("it cannot tell its run; in a thread, a generator or another process")
@@ -113,18 +112,18 @@ class Attempt:
 
         @functools.wraps(function)
         async def await_it(*args: P.args, **kwargs: P.kwargs) -> Any:
-            async with self._fresh() as attempt:
+            async with self._copy() as attempt:
                 value = await cast("Awaitable[Any]", function(*args, **kwargs))
                 attempt._evidence.attach(value, ...)
                 if self._check is not None:
                     outcome = self._check(value)
                     passed = await outcome if inspect.isawaitable(outcome) else outcome
-                    attempt._evidence.conclude(self._check, passed)
+                    attempt._evidence.record_check(self._check, passed)
                 return value
 
         @functools.wraps(function)
         def call_it(*args: P.args, **kwargs: P.kwargs) -> T:
-            with self._fresh() as attempt:
+            with self._copy() as attempt:
                 return attempt.result(function(*args, **kwargs))
 
         is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
@@ -140,20 +139,25 @@ class Attempt:
             *(self._branch_id, cause),
         )
 
-    def _fresh(self) -> "Attempt":
+    def _copy(self) -> "Attempt":
         return Attempt(
             self._run, self._branch_id, self._attempt, self._check, self._verifier, self._item
         )
 
     def _finish(self, kind: type[BaseException] | None, error: BaseException | None) -> bool:
-        """Says whether to wait for delivery: the parent, elsewhere, may be about to claim."""
+        """Sends the receipt. Returns whether to wait for its delivery, which matters when the
+        parent is in another process and may be about to claim."""
         self._is_open = False
         block, evidence = self._block, self._evidence
         if block is None or block.is_inherited:
             return False
         failure = evidence.failure
-        if kind and (how := read_exit(kind, error, is_lent=block.is_lent)) is not Exit.RETURNED:
-            # What follows a stream's last chunk never runs, so only a result shows the work done.
+        if (
+            kind
+            and (how := classify_exit(kind, error, in_contextmanager=block.in_contextmanager))
+            is not Exit.RETURNED
+        ):
+            # Code after a stream's last chunk never runs, so only a result proves the work.
             failure = failure if how is Exit.STREAM_ENDED and self._has_result else kind.__name__
         now = time.time_ns()
         receipt = Receipt(
@@ -168,13 +172,13 @@ class Attempt:
             verified=evidence.verified and not failure,
             verifier=evidence.verifier,
         )
-        send = functools.partial(block.run._report, receipt, block.span_context)
+        send = functools.partial(block.run.send, receipt, block.span_context)
         block.scope.report(receipt, send, self._tasks)
         if self._owns_scope:
             block.scope.release()
             block.scope.close(has_claimed=False)
         block.close(failure)
-        return block.run._is_elsewhere
+        return block.run.is_remote
 
 
 def branch(
@@ -185,5 +189,5 @@ def branch(
     check: Check | None = None,
     verifier: str | None = None,
 ) -> Attempt:
-    """As `run.branch`, for whichever run is current when the block or function is entered."""
+    """Like `run.branch`, for whichever run is current when the block or function is entered."""
     return Attempt(None, branch_id, attempt, check, verifier, item)

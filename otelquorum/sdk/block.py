@@ -1,4 +1,4 @@
-"""A block of work in the application's own trace, and the run that is current inside it."""
+"""Tracks the open `with` blocks of runs and branches, so that code can find its current run."""
 
 import gc
 import inspect
@@ -8,18 +8,15 @@ import threading
 from contextlib import suppress
 from contextvars import ContextVar
 from types import FrameType, GeneratorType
-from typing import TYPE_CHECKING
 
 from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import SpanContext, StatusCode
 
 from otelquorum.common.semconv import ERROR_TYPE, RUN_ID
-from otelquorum.sdk.lineage import Mark, mark, running_task
-from otelquorum.sdk.scope import Scope
-
-if TYPE_CHECKING:
-    from otelquorum.sdk.handle import RunHandle
+from otelquorum.sdk.lineage import Checkpoint, checkpoint, running_task
+from otelquorum.sdk.reporter import Reporter
+from otelquorum.sdk.scope import RunScope
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _tracer = trace.get_tracer("otelquorum")
@@ -30,23 +27,29 @@ _in_generators: dict[FrameType, "Block"] = {}
 
 
 class Block:
-    """Its span is for people to look at. It carries no fact, so it may be sampled or cut."""
+    """An open `with` block: it makes its run current, and has a span in the application's trace.
+    That span is only for people to read. It carries no fact, so it may be sampled or truncated."""
 
     def __init__(
-        self, name: str, run: "RunHandle", scope: Scope, start: Mark, parent: Context | None = None
+        self,
+        name: str,
+        run: Reporter,
+        scope: RunScope,
+        start: Checkpoint,
+        parent: Context | None = None,
     ) -> None:
         self.run, self.scope, self.start, self.process = run, scope, start, os.getpid()
-        self.outer, self.stepped_by = _current.get(), _stepping()
+        self.outer, self.opened_under = _current.get(), _running_generator_block()
         generator = _entering_generator()
-        # A @contextmanager means to lend its context to its caller.
+        # A @contextmanager is a generator too, but its caller is meant to share its context.
         caller = generator and generator.f_back
-        self.is_lent = bool(caller and _module(caller) == "contextlib")
-        self.generator = None if self.is_lent else generator
+        self.in_contextmanager = bool(caller and _module(caller) == "contextlib")
+        self.generator = None if self.in_contextmanager else generator
         self.owner = _task_or_thread() if self.generator else None
-        self.has_rival = False  # another generator's run has shared its context
+        self.is_ambiguous = False  # another generator's run has shared its context
         if self.generator:
-            if self.outer and self.outer.generator and self.outer is not self.stepped_by:
-                self.has_rival = self.outer.has_rival = self.outer.run is not run
+            if self.outer and self.outer.generator and self.outer is not self.opened_under:
+                self.is_ambiguous = self.outer.is_ambiguous = self.outer.run is not run
             self._shadowed = _in_generators.get(self.generator)
             _in_generators[self.generator] = self
         _current.set(self)
@@ -60,15 +63,17 @@ class Block:
 
     @property
     def is_inherited(self) -> bool:
-        """A forked child that leaves its parent's block must not report the parent's end."""
+        """Whether this process is a fork of the one that opened it, and so must not report its
+        end."""
         return os.getpid() != self.process
 
-    def start_for_branch(self) -> Mark:
-        """Code in the generator itself works for its run, whichever task steps it."""
-        return mark() if self.generator and self is _stepping() else self.start
+    def start_for_branch(self) -> Checkpoint:
+        """Returns the point after which a new asyncio task might be working for another run. A
+        generator's own code always works for its run, whichever task advances it."""
+        return checkpoint() if self.generator and self is _running_generator_block() else self.start
 
     def close(self, failure: str | None) -> None:
-        # No tokens: they fail when a generator ends in another context than it began in.
+        # Context tokens are not used: they fail if a generator ends in a different context.
         if _current.get() is self:
             _current.set(self.outer)
         if context.get_current() is self.context:
@@ -84,12 +89,13 @@ class Block:
 
 
 def current_block() -> Block | None:
-    """None where it could be the wrong one: a receipt must never cover for another run."""
-    block, stepping = _current.get(), _stepping()
-    if stepping and not (block and block.stepped_by is stepping and not block.generator):
+    """Returns the innermost open block, or None if that is ambiguous: a receipt must never be
+    credited to the wrong run."""
+    block, stepping = _current.get(), _running_generator_block()
+    if stepping and not (block and block.opened_under is stepping and not block.generator):
         block = stepping
     elif block and block.generator:
-        if block.has_rival:
+        if block.is_ambiguous:
             return None
         if block.outer and block.owner == _task_or_thread():
             block = block.outer  # we are the generator's consumer, in a run of our own
@@ -98,7 +104,8 @@ def current_block() -> Block | None:
 
 
 def close_streams() -> None:
-    """Python closes a generator that is still suspended only after the sender has stopped."""
+    """Closes suspended generators that hold a block open, so that their runs end. At exit, Python
+    would close them only after the sender thread has stopped."""
     if any(not block.is_inherited for block in list(_in_generators.values())):
         for each in gc.get_objects():
             if type(each) is GeneratorType and each.gi_frame in _in_generators:
@@ -106,7 +113,7 @@ def close_streams() -> None:
                     each.close()
 
 
-def _stepping() -> Block | None:
+def _running_generator_block() -> Block | None:
     """The block of the nearest generator on the call stack."""
     frame: FrameType | None = sys._getframe() if _in_generators else None
     while frame and frame not in _in_generators:

@@ -1,4 +1,4 @@
-"""What a function can still do from one of its instructions, read from its bytecode."""
+"""Reads a function's bytecode to tell whether it can still yield, loop or return."""
 
 import dis
 from bisect import bisect_right
@@ -14,8 +14,9 @@ _ENDS = {*_RETURNS, "RAISE_VARARGS", "RERAISE"}
 _YIELD, _YIELD_FROM = 1, 2
 
 
-class Outlook(NamedTuple):
-    """Only paths on which nothing raises count, so a `yield` in an `except` does not."""
+class Reachability(NamedTuple):
+    """What can follow an instruction. Only paths with no exception count, so a `yield` in an
+    `except` does not."""
 
     is_at_yield: bool
     may_repeat: bool  # the instruction is in a loop
@@ -24,7 +25,7 @@ class Outlook(NamedTuple):
 
 
 @lru_cache(4096)
-def outlook(code: CodeType, offset: int) -> Outlook:
+def reachable_from(code: CodeType, offset: int) -> Reachability:
     graph = _Graph(code)
     start = bisect_right(graph.offsets, offset) - 1
     if start and graph.steps[start].opname == "RESUME":  # where some versions say a yield waits
@@ -35,7 +36,7 @@ def outlook(code: CodeType, offset: int) -> Outlook:
         if (step := found.pop()) not in ahead:
             ahead.add(step)
             found += graph.following(step)
-    return Outlook(
+    return Reachability(
         is_at_yield=graph.suspension(start) == _YIELD,
         may_repeat=start in ahead,
         may_yield=graph.suspension(start) == _YIELD_FROM

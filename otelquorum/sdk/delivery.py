@@ -1,4 +1,5 @@
-"""This process's way to the daemon, and what happens to it at a fork and at exit."""
+"""Delivers this process's facts to the daemon, and decides how long to wait for that at the end of
+a run, at a fork and at exit."""
 
 import asyncio
 import atexit
@@ -17,7 +18,7 @@ from otelquorum.client import Client
 from otelquorum.quorum.facts import Stated
 from otelquorum.sdk.exporter import DaemonExporter
 from otelquorum.sdk.handover import Handover
-from otelquorum.sdk.outbox import CAPACITY, Letter, Outbox
+from otelquorum.sdk.outbox import CAPACITY, Outbox, PendingSpan
 from otelquorum.sdk.spool import Spool
 
 log = logging.getLogger("otelquorum")
@@ -26,20 +27,28 @@ _EXPORT_TIMEOUT = 10.0
 SHORT_WAIT = 1.0
 _EXIT_WAIT = 2.0
 _FORK_WAIT = 0.25
-# Leaving a run waits for a share of its length, in case the process ends with no exit hooks.
-_SHARE_OF_RUN, _SHORTEST_RUN_WAIT, _LONGEST_RUN_WAIT = 0.1, 0.005, 0.25
+# Leaving a run waits for delivery, up to a share of the run's duration, in case the process then
+# ends without running its exit hooks.
+_WAIT_SHARE_OF_RUN = 0.1
+_SHORTEST_RUN_WAIT = 0.005
+_LONGEST_RUN_WAIT = 0.25
 
 _LAMBDA = "AWS_LAMBDA_FUNCTION_NAME"
 _SERVERLESS = (_LAMBDA, "FUNCTION_TARGET", "FUNCTIONS_WORKER_RUNTIME", "K_SERVICE", "VERCEL")
 
 
-class Route:
-    """Where facts go. The environment is read at first use."""
+class Destination:
+    """Where facts are sent: a daemon, or a custom exporter. It reads the environment at first
+    use."""
 
     def __init__(
-        self, url: str | None, token: str | None, exporter: SpanExporter | None, asks: bool = True
+        self,
+        url: str | None,
+        token: str | None,
+        exporter: SpanExporter | None,
+        has_daemon: bool = True,
     ) -> None:
-        self.asks = asks  # whether there is a daemon for `enforce` to ask
+        self.has_daemon = has_daemon  # whether there is a daemon for `enforce` to ask
         self.url, self.token, self.custom_exporter = url, token, exporter
 
     @cached_property
@@ -57,46 +66,50 @@ class Route:
 
 class _Delivery:
     def __init__(self) -> None:
-        self.route = Route(None, None, None)
-        self._start_afresh()
+        self.destination = Destination(None, None, None)
+        self._reset_outbox()
         self._forked = self._exiting = self._has_exit_hook = False
         self._holds_sender: int | None = None  # the thread that is forking
         self.forked_at = 0.0
 
-    def _start_afresh(self) -> None:
-        self.outbox = Outbox(lambda: self.route.exporter, self._adopt)
+    def _reset_outbox(self) -> None:
+        self.outbox = Outbox(lambda: self.destination.exporter, self._send_spooled)
         self._handover = Handover(self.outbox)
 
-    def send(self, letter: Letter, capacity: int = CAPACITY) -> None:
-        self.outbox.put(letter, capacity)
+    def send(self, pending: PendingSpan, capacity: int = CAPACITY) -> None:
+        self.outbox.put(pending, capacity)
         if self._exiting:
             self.wait_briefly()
 
     def collect(self, run_id: str) -> list[Stated]:
-        """Sends what other processes left in the spool for this run, and gives those facts."""
-        return self._handover.collect(self.route.spool, run_id) if self.route.asks else []
+        """Sends the facts that other processes spooled for this run, and returns them."""
+        return (
+            self._handover.collect(self.destination.spool, run_id)
+            if self.destination.has_daemon
+            else []
+        )
 
     def supersede(self, run_id: str) -> None:
-        if self.route.asks:
-            self._handover.supersede(self.route.spool, run_id)
+        if self.destination.has_daemon:
+            self._handover.supersede(self.destination.spool, run_id)
 
     def wait_after_run(self, length: float) -> float:
-        """The seconds for which to wait on leaving a run that took `length`."""
+        """Returns the seconds to wait for delivery after a run that lasted `length` seconds."""
         if self.is_worker or self.is_serverless:
             return SHORT_WAIT
-        seconds = min(length * _SHARE_OF_RUN, _LONGEST_RUN_WAIT)
+        seconds = min(length * _WAIT_SHARE_OF_RUN, _LONGEST_RUN_WAIT)
         return seconds if seconds >= _SHORTEST_RUN_WAIT else 0
 
     def wait_briefly(self, seconds: float = SHORT_WAIT, *, for_parent: bool = False) -> None:
-        """Gives a healthy daemon the time to confirm, and spools the facts if it does not.
-        `for_parent`: they are of a run that another process opened."""
-        if not self.outbox.wait(self._worth_waiting(seconds), patient=False):
-            self._give_up(seconds, for_parent)
+        """Waits for a healthy daemon to confirm the facts, and spools them if it does not.
+        `for_parent` means that another process opened their run."""
+        if not self.outbox.wait(self._useful_wait(seconds), through_failures=False):
+            self._spool_unconfirmed(seconds, for_parent)
 
     async def await_briefly(self, seconds: float = SHORT_WAIT, *, for_parent: bool = False) -> None:
-        """As `wait_briefly`, with no thread: a busy server would run out of them."""
+        """The async form of `wait_briefly`. It uses no thread: a busy server would run out."""
         loop = asyncio._get_running_loop()
-        if loop is None or not (worth := self._worth_waiting(seconds)):
+        if loop is None or not (worth := self._useful_wait(seconds)):
             self.wait_briefly(seconds, for_parent=for_parent)
             return
         answered = asyncio.Event()
@@ -105,25 +118,25 @@ class _Delivery:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(answered.set)
 
-        self.outbox.then(wake, patient=False)
+        self.outbox.call_when_sent(wake, through_failures=False)
         with suppress(TimeoutError):
             async with asyncio.timeout(worth):
                 await answered.wait()
         if not answered.is_set() or self.outbox.failing_since is not None:
-            self._give_up(seconds, for_parent)
+            self._spool_unconfirmed(seconds, for_parent)
 
-    def _worth_waiting(self, seconds: float) -> float:
+    def _useful_wait(self, seconds: float) -> float:
         if self.outbox.failing_since is None:
             return seconds
-        # A frozen sandbox retries nothing, so this is its only chance to find the daemon back.
+        # A frozen serverless sandbox cannot retry later, so it tries a failing daemon now.
         return min(seconds, _LONGEST_RUN_WAIT) if self.is_serverless else 0
 
-    def _give_up(self, seconds: float, for_parent: bool) -> None:
+    def _spool_unconfirmed(self, seconds: float, for_parent: bool) -> None:
         if seconds >= SHORT_WAIT:
-            self.outbox.note_slow()
-        # Only a run's own parent can be trusted to have the same custom exporter.
-        if self.route.asks and (for_parent or not self.route.custom_exporter):
-            self._handover.leave(self.route.spool)
+            self.outbox.mark_failing()
+        # With a custom exporter, spool only for the run's parent: others may export elsewhere.
+        if self.destination.has_daemon and (for_parent or not self.destination.custom_exporter):
+            self._handover.save(self.destination.spool)
         if len(self.outbox) and self.is_worker and not self._has_exit_hook:
             # multiprocessing's workers skip atexit, but run these.
             import_module("multiprocessing.util").Finalize(None, self.at_exit, exitpriority=0)
@@ -131,35 +144,37 @@ class _Delivery:
 
     @property
     def is_worker(self) -> bool:
-        """A worker process may end with no exit hooks, so it cannot leave facts for later."""
+        """Whether this is a forked or multiprocessing worker. It may skip its exit hooks, so it
+        must deliver facts at once."""
         multiprocessing = sys.modules.get("multiprocessing")
         return self._forked or bool(multiprocessing and multiprocessing.parent_process())
 
     @cached_property
     def is_serverless(self) -> bool:
-        """Its sandbox may be frozen as soon as the handler returns."""
+        """Whether this is a serverless function, which may be frozen once its handler returns."""
         return any(map(os.environ.get, _SERVERLESS))
 
     @property
     def waits_after_trace(self) -> bool:
-        """A span's end cannot await, and only Lambda is sure to have no other request to stall."""
+        """Whether to block for delivery when a root span ends. That would stall an event loop's
+        other requests, and only Lambda is sure to have none."""
         if self.is_serverless and (_LAMBDA in os.environ or not asyncio._get_running_loop()):
             return True
         return self.is_worker
 
-    def _adopt(self) -> None:
-        if not self.route.custom_exporter:
-            self._handover.adopt(self.route.spool)
+    def _send_spooled(self) -> None:
+        if not self.destination.custom_exporter:
+            self._handover.send_any(self.destination.spool)
 
     def before_fork(self) -> None:
-        """A child would inherit any lock that an export holds, such as an import's, for ever.
-        An export that outlasts this wait is waiting on the network, and holds none."""
+        """Lets an export in progress finish, or the child would inherit its locks, such as the
+        import lock, held for ever. A slower export is waiting on the network, and holds none."""
         self.forked_at = time.monotonic()
         wait = _FORK_WAIT if self.outbox.failing_since is None else 0
         if self.outbox.sending.acquire(timeout=wait):
             self._holds_sender = threading.get_ident()
         else:
-            self.outbox.note_slow()
+            self.outbox.mark_failing()
 
     def after_fork_in_parent(self) -> None:
         if self._holds_sender == threading.get_ident():
@@ -168,27 +183,32 @@ class _Delivery:
 
     def after_fork_in_child(self) -> None:
         # The parent keeps its waiting facts and its connections.
-        self.route = Route(
-            self.route.url, self.route.token, self.route.custom_exporter, self.route.asks
+        self.destination = Destination(
+            self.destination.url,
+            self.destination.token,
+            self.destination.custom_exporter,
+            self.destination.has_daemon,
         )
         failing_since = self.outbox.failing_since
-        self._start_afresh()
+        self._reset_outbox()
         self.outbox.failing_since = failing_since
         self._forked, self._holds_sender, self._has_exit_hook = True, None, False
 
     def at_exit(self) -> None:
         self._exiting = True
         if self._drain() and self.outbox.confirmed_at is not None:
-            self._adopt()  # a short program has had no idle moment for it
-            self.outbox.wait(SHORT_WAIT, patient=False)
+            self._send_spooled()  # a short program's sender was never idle, so has not done it
+            self.outbox.wait(SHORT_WAIT, through_failures=False)
 
     def _drain(self) -> bool:
-        # A daemon that is restarting is worth a wait; one that has long been away gets one try.
+        # Wait for a daemon that may be restarting. One that has long been down gets one try.
         since = self.outbox.failing_since
-        patient = since is None or time.monotonic() - since < _EXIT_WAIT
-        while (waiting := len(self.outbox)) and not self.outbox.flush(_EXIT_WAIT, patient):
+        through_failures = since is None or time.monotonic() - since < _EXIT_WAIT
+        while (waiting := len(self.outbox)) and not self.outbox.flush(_EXIT_WAIT, through_failures):
             if len(self.outbox) >= waiting:
-                is_kept = not self.route.custom_exporter and self._handover.leave(self.route.spool)
+                is_kept = not self.destination.custom_exporter and self._handover.save(
+                    self.destination.spool
+                )
                 log.warning(
                     "otelquorum exits with %d facts that never reached the daemon%s",
                     waiting,
@@ -211,13 +231,13 @@ if hasattr(os, "register_at_fork"):
 def configure(
     *, url: str | None = None, token: str | None = None, exporter: SpanExporter | None = None
 ) -> None:
-    """Optional. `url` and `token` replace OTELQUORUM_URL and OTELQUORUM_TOKEN. An `exporter`
-    carries the facts in their place, as to a Collector or over gRPC."""
-    delivery.route = Route(url, token, exporter)
+    """Optionally sets where facts go. `url` and `token` replace OTELQUORUM_URL and
+    OTELQUORUM_TOKEN. An `exporter` is used in their place, as for a Collector or gRPC."""
+    delivery.destination = Destination(url, token, exporter)
 
 
 def flush(timeout: float = 5.0) -> bool:
-    """Waits until the facts so far are confirmed, and says whether they all were."""
+    """Waits for the daemon to confirm the facts so far. Returns whether it confirmed all."""
     if not (emptied := delivery.outbox.flush(timeout)):
         delivery.wait_briefly(0)  # the caller may be about to end with no exit hooks
     return not delivery.outbox.take_dropped() and emptied

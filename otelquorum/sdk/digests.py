@@ -1,4 +1,4 @@
-"""A result's fingerprint. Only this leaves the process, never the result."""
+"""Hashes a branch's result. Only the digest leaves the process, never the result."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Set

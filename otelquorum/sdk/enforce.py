@@ -1,4 +1,5 @@
-"""Judges a run before its claim, by the daemon's own rules, so that a false one is never made."""
+"""`enforce=True` and `run.require`: judges a run in this process by the daemon's rules, so that a
+false claim is never made."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -6,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from otelquorum.client import DaemonAway, DaemonError
+from otelquorum.client import DaemonError, DaemonUnavailable
 from otelquorum.common.times import LATEST, parse_time
 from otelquorum.quorum.facts import Claim, Fact, Freeze, Origin, Receipt, Resolution, Revision
 from otelquorum.quorum.origins import facts_for
@@ -15,7 +16,8 @@ from otelquorum.sdk.delivery import SHORT_WAIT, delivery
 from otelquorum.sdk.fact_spans import own_origin
 
 # Behind a Collector, another process's receipt may still be in a batch.
-_RELAY_WAIT, _RELAY_POLL = 2.0, 0.1
+_RELAY_WAIT = 2.0
+_RELAY_POLL = 0.1
 
 
 class QuorumNotMet(Exception):
@@ -33,16 +35,19 @@ class QuorumNotMet(Exception):
         return f"run {self.run_id!r}: {self.explanation}"
 
 
-def is_covered(said: Sequence[Fact]) -> bool:
+def is_covered(own_facts: Sequence[Fact]) -> bool:
     """Whether these facts alone make a claim of success `complete`."""
     now = time.time_ns()
-    return judge([*said, Claim(at=now, received_at=now, status="success")], now).state == "complete"
+    return (
+        judge([*own_facts, Claim(at=now, received_at=now, status="success")], now).state
+        == "complete"
+    )
 
 
-def require_quorum(run_id: str, said: Sequence[Fact], patience: float) -> None:
-    """A claim of success must be `complete`, or else a quiet `declined`."""
+def require_quorum(run_id: str, own_facts: Sequence[Fact], restart_wait: float) -> None:
+    """Raises QuorumNotMet unless a claim of success would be `complete` or declined."""
 
-    def objection(facts: list[Fact]) -> QuorumNotMet | None:
+    def refusal(facts: list[Fact]) -> QuorumNotMet | None:
         now = time.time_ns()
         claim = Claim(at=now, received_at=now, status="success", origin=own_origin())
         verdict = judge(facts_for(claim.origin, [*facts, claim]), now)
@@ -51,11 +56,13 @@ def require_quorum(run_id: str, said: Sequence[Fact], patience: float) -> None:
         explanation = verdict.explanation.replace("The parent claimed", "The parent would claim", 1)
         return QuorumNotMet(run_id, verdict.state, verdict.reason, _uncovered(verdict), explanation)
 
-    _require(run_id, said, objection, patience)
+    _require(run_id, own_facts, refusal, restart_wait)
 
 
-def require_branch(run_id: str, branch_id: str, said: Sequence[Fact], patience: float) -> None:
-    def objection(facts: list[Fact]) -> QuorumNotMet | None:
+def require_branch(
+    run_id: str, branch_id: str, own_facts: Sequence[Fact], restart_wait: float
+) -> None:
+    def refusal(facts: list[Fact]) -> QuorumNotMet | None:
         verdict = judge(facts_for(own_origin(), facts), time.time_ns())
         status = next((b.status for b in verdict.branches if b.id == branch_id), None)
         if status == "covered":
@@ -64,41 +71,43 @@ def require_branch(run_id: str, branch_id: str, said: Sequence[Fact], patience: 
         explanation = f"The next step needs {branch_id!r}, which is {is_it}."
         return QuorumNotMet(run_id, verdict.state, verdict.reason, _uncovered(verdict), explanation)
 
-    _require(run_id, said, objection, patience)
+    _require(run_id, own_facts, refusal, restart_wait)
 
 
 def _require(
     run_id: str,
-    said: Sequence[Fact],
-    object_to: Callable[[list[Fact]], QuorumNotMet | None],
-    patience: float,
+    own_facts: Sequence[Fact],
+    find_refusal: Callable[[list[Fact]], QuorumNotMet | None],
+    restart_wait: float,
 ) -> None:
-    """Adds what the daemon knows, such as other processes' receipts. One that does not answer
-    gets `patience` seconds before an objection stands."""
+    """Judges our facts together with the daemon's, such as other processes' receipts, and raises
+    any refusal. If the daemon is unavailable, it retries for `restart_wait` seconds first."""
     started = time.monotonic()
-    relay_wait = _RELAY_WAIT if delivery.route.custom_exporter else 0
+    relay_wait = _RELAY_WAIT if delivery.destination.custom_exporter else 0
     while True:
         try:
             known = _ask_daemon(run_id)
             wait = relay_wait if known else 0
-        except DaemonAway:
-            known, wait = None, patience
-        objection = _doubt(known) or object_to(_merge(said, known) if known else list(said))
-        if objection is None:
+        except DaemonUnavailable:
+            known, wait = None, restart_wait
+        refusal = _refusal_if_uncertain(known) or find_refusal(
+            _merge(own_facts, known) if known else list(own_facts)
+        )
+        if refusal is None:
             return
         if time.monotonic() - started >= wait:
-            raise objection
+            raise refusal
         time.sleep(_RELAY_POLL)
 
 
 def _ask_daemon(run_id: str) -> dict[str, Any] | None:
-    if not delivery.route.asks:
+    if not delivery.destination.has_daemon:
         return None
-    if not delivery.outbox.flush(SHORT_WAIT, patient=False):
-        raise DaemonAway("it has not confirmed the facts")
+    if not delivery.outbox.flush(SHORT_WAIT, through_failures=False):
+        raise DaemonUnavailable("it has not confirmed the facts")
     try:
-        return delivery.route.client.get_run(run_id)
-    except DaemonAway:
+        return delivery.destination.client.get_run(run_id)
+    except DaemonUnavailable:
         raise
     except DaemonError:
         return None
@@ -108,7 +117,7 @@ def _uncovered(verdict: Verdict) -> dict[str, str]:
     return {b.id: b.status for b in verdict.branches if b.status != "covered"}
 
 
-def _doubt(known: dict[str, Any] | None) -> QuorumNotMet | None:
+def _refusal_if_uncertain(known: dict[str, Any] | None) -> QuorumNotMet | None:
     if not known or known["state"] != "uncertain" or known["reason"] == "no_manifest":
         return None
     uncovered = {b["id"]: b["status"] for b in known["branches"] if b["status"] != "covered"}
@@ -117,12 +126,13 @@ def _doubt(known: dict[str, Any] | None) -> QuorumNotMet | None:
     )
 
 
-def _merge(said: Sequence[Fact], known: dict[str, Any]) -> list[Fact]:
-    """An earlier process may have frozen the run first, and an operator may have revised it."""
+def _merge(own_facts: Sequence[Fact], known: dict[str, Any]) -> list[Fact]:
+    """Combines our facts with those in the daemon's reply. An earlier process may have frozen the
+    run first, and an operator may have revised it."""
     discard = tuple(name for each in known["resolutions"] for name in each["discard"])
     origin = own_origin()
     return [
-        *(msgspec.structs.replace(fact, origin=origin) for fact in said),
+        *(msgspec.structs.replace(fact, origin=origin) for fact in own_facts),
         *map(_manifest, known["manifests"]),
         *map(_receipt, known["receipts"]),
         *map(_event, known["events"]),

@@ -1,4 +1,4 @@
-"""A branch's result and its check, as they go into a receipt."""
+"""Turns a branch's result and its check into the fields of a receipt."""
 
 import concurrent.futures
 import io
@@ -14,16 +14,16 @@ from otelquorum.checks.outcome import Outcome
 from otelquorum.common import semconv as keys
 from otelquorum.common.models import MAX_NAME, check_text
 from otelquorum.sdk.digests import digest
-from otelquorum.sdk.span_attributes import stamp
+from otelquorum.sdk.span_attributes import set_own_attributes
 
 log = logging.getLogger("otelquorum")
 
 T = TypeVar("T")
 Check = Callable[[Any], object]
-# A function of the result, or a check's outcome. `...` is no check: None is one that failed.
-Checked = Check | Outcome | bool | EllipsisType | None
+# A function of the result, or a check's outcome. `...` means no check; None is a failed check.
+CheckArgument = Check | Outcome | bool | EllipsisType | None
 
-# Each of these stands for work that has not happened yet, and each is true in an `if`.
+# Values that represent work not yet done. They are truthy, so they would pass as a check.
 _UNFINISHED = (Awaitable, Iterator, AsyncIterator, concurrent.futures.Future)
 
 
@@ -37,26 +37,28 @@ def checked_name(what: str, name: str) -> str:
 
 
 class ReceiptEvidence:
+    """The digest, verification and failure that an attempt has gathered so far."""
+
     def __init__(self, verifier: str | None) -> None:
         self.verifier = checked_name("verifier", verifier) if verifier else None
         self.digest: str | None = None
         self.verified = False
         self.failure: str | None = None  # once set, it stays
 
-    def attach(self, value: object, check: Checked) -> None:
+    def attach(self, value: object, check: CheckArgument) -> None:
         self.digest, self.verified = None, False
         if isinstance(value, Outcome):
             self.digest = value.digest
-            self.conclude(value, value)
+            self.record_check(value, value)
         else:
             self._take_digest(value)
         if check is not ...:
             failure, self.failure = self.failure, "check_failed"  # if the check raises
             outcome = check(value) if callable(check) else check
             self.failure = failure
-            self.conclude(check, outcome)
+            self.record_check(check, outcome)
 
-    def conclude(self, check: object, outcome: object) -> None:
+    def record_check(self, check: object, outcome: object) -> None:
         self._refuse_unfinished("check", outcome)
         name = outcome.verifier if isinstance(outcome, Outcome) else getattr(check, "__name__", "")
         self.verifier = self.verifier or (name[:MAX_NAME] if name.isidentifier() else None)
@@ -80,20 +82,22 @@ class ReceiptEvidence:
             )
 
 
-def result(value: T, *, check: Checked = ..., verifier: str | None = None) -> T:
+def result(value: T, *, check: CheckArgument = ..., verifier: str | None = None) -> T:
     """For a branch of a policy: puts the digest of `value` and its check on the span of the tool
     or node that is running. Returns `value`."""
     evidence, span = ReceiptEvidence(verifier), _running_span()
     try:
         evidence.attach(value, check)
     finally:
-        said = {
+        attributes = {
             keys.DIGEST: evidence.digest,
             keys.VERIFIED: evidence.verified and not evidence.failure,
             keys.VERIFIER: evidence.verifier,
             keys.ERROR_TYPE: evidence.failure,
         }
-        stamp(span, {key: each for key, each in said.items() if each is not None})
+        set_own_attributes(
+            span, {key: each for key, each in attributes.items() if each is not None}
+        )
         if evidence.failure:
             span.set_status(trace.StatusCode.ERROR)  # no limit on attributes can drop this
     return value

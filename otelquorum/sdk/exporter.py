@@ -17,10 +17,12 @@ from otelquorum.client import Client, DaemonError
 
 log = logging.getLogger("otelquorum")
 
-_NEVER_ACCEPTABLE = (400, 413)
+_PERMANENT_ERRORS = (400, 413)
 
 
 class DaemonExporter(SpanExporter):
+    """An OTLP/HTTP exporter that raises the cause of each failure."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
 
@@ -28,8 +30,8 @@ class DaemonExporter(SpanExporter):
         body = encode_spans(spans).SerializeToString()
         response = self._client.send("POST", "/v1/traces", body, "application/x-protobuf")
         answer = f"{self._client.address} answered with HTTP {response.status}"
-        if response.status in _NEVER_ACCEPTABLE and len(spans) == 1:
-            raise Unacceptable(answer)
+        if response.status in _PERMANENT_ERRORS and len(spans) == 1:
+            raise SpanRefused(answer)
         if response.status == 401:
             raise DaemonError(f"{answer}: set its token in OTELQUORUM_TOKEN")
         if response.status == 403:
@@ -45,5 +47,5 @@ class DaemonExporter(SpanExporter):
         return SpanExportResult.SUCCESS
 
 
-class Unacceptable(DaemonError):
-    """Sending this one span again cannot help."""
+class SpanRefused(DaemonError):
+    """The daemon refused a single span permanently, so a retry cannot help."""

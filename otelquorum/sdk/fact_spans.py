@@ -1,7 +1,7 @@
-"""Facts as OpenTelemetry spans.
+"""Converts facts to OpenTelemetry spans.
 
-They are made finished, outside the application's tracer, so that its sampler, its attribute
-limits and its queue can neither drop nor cut them.
+The spans are built outside the application's tracer, so that its sampler, attribute limits and
+queue can neither drop nor truncate them.
 """
 
 import json
@@ -23,7 +23,9 @@ _SCOPE = InstrumentationScope("otelquorum")
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
 
-class FactLetter(NamedTuple):
+class PendingFact(NamedTuple):
+    """A fact that waits in the outbox, with what is needed to make its span."""
+
     run_id: str
     fact: Stated
     trace_id: int
@@ -43,13 +45,14 @@ class FactLetter(NamedTuple):
 
 
 def new_id(bits: int) -> int:
-    """Not from `random`: a seeded program would repeat its ids, and lose its own sequence."""
+    """Returns a random id. It avoids `random`, which would repeat ids in a seeded program and
+    disturb that program's sequence."""
     return secrets.randbits(bits) or 1
 
 
-def _to_span(letter: FactLetter) -> ReadableSpan:
-    fact = letter.fact
-    attributes: dict[str, str | int | bool | None] = {keys.RUN_ID: letter.run_id}
+def _to_span(pending: PendingFact) -> ReadableSpan:
+    fact = pending.fact
+    attributes: dict[str, str | int | bool | None] = {keys.RUN_ID: pending.run_id}
     started_at, failed = fact.at, False
     if isinstance(fact, Freeze):
         attributes[keys.MANIFEST] = fact.manifest
@@ -74,9 +77,9 @@ def _to_span(letter: FactLetter) -> ReadableSpan:
         }
     return ReadableSpan(
         name=f"otelquorum.{type(fact).__name__.lower()}",
-        context=SpanContext(letter.trace_id, new_id(64), is_remote=False, trace_flags=_SAMPLED),
-        parent=letter.parent,
-        resource=letter.resource or own_resource(),
+        context=SpanContext(pending.trace_id, new_id(64), is_remote=False, trace_flags=_SAMPLED),
+        parent=pending.parent,
+        resource=pending.resource or own_resource(),
         attributes={key: value for key, value in attributes.items() if value is not None},
         status=Status(StatusCode.ERROR if failed else StatusCode.UNSET),
         start_time=started_at,
@@ -90,7 +93,7 @@ def own_origin() -> Origin:
 
 
 def origin_of(resource: Resource) -> Origin:
-    """What the daemon will read from it."""
+    """Returns the service and environment that the daemon will read from this resource."""
     attributes = resource.attributes
     environment = next(filter(None, map(attributes.get, keys.ENVIRONMENT_KEYS)), "")
     service = item_name(str(attributes.get("service.name") or "unknown_service"))

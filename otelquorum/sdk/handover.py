@@ -6,7 +6,7 @@ from pathlib import Path
 
 from otelquorum.quorum.facts import Claim, Freeze, Stated
 from otelquorum.quorum.origins import environments_differ
-from otelquorum.sdk.fact_spans import FactLetter, origin_of, own_origin
+from otelquorum.sdk.fact_spans import PendingFact, origin_of, own_origin
 from otelquorum.sdk.outbox import Outbox
 from otelquorum.sdk.spool import Spool
 
@@ -14,62 +14,64 @@ _FILES_AT_ONCE = 500
 
 
 class Handover:
-    """It takes no lock: a race between threads can only repeat a fact."""
+    """Moves facts between the outbox and the spool. It needs no lock: a race between threads can
+    only send a fact twice, which is harmless."""
 
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
-        self._left = 0  # the count of the outbox's letters that need no more writing
+        self._saved = 0  # how many of the outbox's spans have been written or skipped
 
-    def leave(self, spool: Spool) -> bool:
-        """Writes this process's waiting facts, which it also goes on sending. Says whether all
-        that waits is now on disk: `instrument()`'s spans hold content, so they never are."""
+    def save(self, spool: Spool) -> bool:
+        """Writes the outbox's facts to the spool; the outbox also keeps trying to send them.
+        Returns whether all is on disk. Spans from `instrument()` hold content, so are never
+        written."""
         if spool.is_refusing:
             return False
-        letters, count = self._outbox.waiting_after(self._left)
+        batch, count = self._outbox.waiting_after(self._saved)
         by_run = defaultdict(list)
-        for letter in letters:
-            if isinstance(letter, FactLetter) and letter.resource is None:
-                by_run[letter.run_id].append(letter)
+        for pending in batch:
+            if isinstance(pending, PendingFact) and pending.resource is None:
+                by_run[pending.run_id].append(pending)
         for run_id, own in by_run.items():
             if not (path := spool.write(run_id, own)):
                 return False
-            self._outbox.then(partial(spool.remove, [path]))
-        self._left = count
-        return all(isinstance(letter, FactLetter) for letter in letters)
+            self._outbox.call_when_sent(partial(spool.remove, [path]))
+        self._saved = count
+        return all(isinstance(pending, PendingFact) for pending in batch)
 
     def collect(self, spool: Spool, run_id: str) -> list[Stated]:
-        """Sends one run's spooled facts. Gives its workers', if they are of this environment."""
-        new, letters = spool.read(run_id)
+        """Sends one run's spooled facts. Returns those from its workers in this environment."""
+        new, batch = spool.read(run_id)
         self._send(spool, new)
         return [
-            letter.fact
-            for letter in letters
-            if not isinstance(letter.fact, Freeze | Claim) and not _is_foreign(letter)
+            pending.fact
+            for pending in batch
+            if not isinstance(pending.fact, Freeze | Claim) and not _is_foreign(pending)
         ]
 
     def supersede(self, spool: Spool, run_id: str) -> None:
-        """Drops a whole run of this id that no daemon has seen, as from a try with none running.
-        Sent now, it would make the new run `run_id_reused`."""
-        new, letters = spool.read(run_id)
-        kinds = {type(letter.fact) for letter in letters}
-        if {Freeze, Claim} <= kinds and not any(map(_is_foreign, letters)):
+        """Drops an earlier, finished run with this id that is still in the spool, as from a try
+        with no daemon running. Sending it now would make the new run `run_id_reused`."""
+        new, batch = spool.read(run_id)
+        kinds = {type(pending.fact) for pending in batch}
+        if {Freeze, Claim} <= kinds and not any(map(_is_foreign, batch)):
             spool.remove(new)
         else:
             self._send(spool, new)
 
-    def adopt(self, spool: Spool) -> None:
-        """Sends any run's spooled facts, since its parent may be idle, elsewhere or gone."""
+    def send_any(self, spool: Spool) -> None:
+        """Sends spooled facts of any run, since its parent may be idle, elsewhere or gone."""
         self._send(spool, spool.read_any(_FILES_AT_ONCE))
 
-    def _send(self, spool: Spool, files: dict[Path, list[FactLetter]]) -> None:
-        for letters in files.values():
-            for letter in letters:
-                self._outbox.put(letter)
+    def _send(self, spool: Spool, files: dict[Path, list[PendingFact]]) -> None:
+        for batch in files.values():
+            for pending in batch:
+                self._outbox.put(pending)
         if files:
-            self._outbox.then(partial(spool.remove, list(files)))
+            self._outbox.call_when_sent(partial(spool.remove, list(files)))
 
 
-def _is_foreign(letter: FactLetter) -> bool:
-    return letter.resource is not None and environments_differ(
-        origin_of(letter.resource), own_origin()
+def _is_foreign(pending: PendingFact) -> bool:
+    return pending.resource is not None and environments_differ(
+        origin_of(pending.resource), own_origin()
     )

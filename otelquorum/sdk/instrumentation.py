@@ -1,4 +1,5 @@
-"""A span processor that gives the policy what ended spans cannot show."""
+"""`instrument()`: a span processor that tells the daemon what ended spans cannot show, such as a
+hung parent or a cancelled call."""
 
 import sys
 import threading
@@ -16,17 +17,19 @@ from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor, Tr
 from otelquorum.common import semconv as keys
 from otelquorum.sdk.delivery import delivery
 from otelquorum.sdk.evidence import checked_name
-from otelquorum.sdk.span_attributes import stamp, stamps_on
+from otelquorum.sdk.span_attributes import own_attributes, set_own_attributes
 
-SPANS_WAITING = 20_000
-# Long results and messages wait whole while they fit in this many characters, and in one request.
-CONTENT_WAITING = 48 * 2**20
-# A framework's sign of a pause is at the start or the end of a value; a prompt fills the middle.
+MAX_QUEUED_SPANS = 20_000
+# Long results and messages are queued in full up to this many characters, which fit one request.
+MAX_QUEUED_CONTENT = 48 * 2**20
+# Truncation keeps both ends of a value, where a framework's marker of a pause would be.
 _KEPT_AT_EACH_END = 1024
-_WHOLE = (keys.MANIFEST, keys.ITEMS)
+_NEVER_TRUNCATED = (keys.MANIFEST, keys.ITEMS)
 _INTERRUPTIONS = (CancelledError, KeyboardInterrupt, SystemExit)
 
-_carried: ContextVar[dict[str, str | bool] | None] = ContextVar("otelquorum.run_id", default=None)
+_run_id_attributes: ContextVar[dict[str, str | bool] | None] = ContextVar(
+    "otelquorum.run_id", default=None
+)
 _processors: WeakKeyDictionary[TracerProvider, "_Processor"] = WeakKeyDictionary()
 
 
@@ -36,28 +39,28 @@ def instrument(tracer_provider: trace.TracerProvider | None = None) -> None:
     _processor_of(tracer_provider).users += 1
 
 
-def borrow(tracer_provider: trace.TracerProvider | None) -> Callable[[], None]:
-    """As `instrument`, until the function that it gives is called."""
+def instrument_temporarily(tracer_provider: trace.TracerProvider | None) -> Callable[[], None]:
+    """Like `instrument`, until the returned function is called."""
     processor = _processor_of(tracer_provider)
     processor.users += 1
 
-    def give_back() -> None:
+    def undo() -> None:
         processor.users -= 1
 
-    return give_back
+    return undo
 
 
 @contextmanager
 def run_id(name: str, *, resume: bool = False) -> Iterator[None]:
     """Names the run of the parent that starts inside. It joins a pause and its resume, even across
-    processes. Pass `resume=True` for the resume, if the framework's pause leaves no sign."""
-    said: dict[str, str | bool] = {keys.RUN_ID: checked_name("run_id", name)}
-    before = _carried.get()
-    _carried.set(said | ({keys.RESUME: True} if resume else {}))
+    processes. Pass `resume=True` for the resume, if the framework's spans do not show the pause."""
+    attributes: dict[str, str | bool] = {keys.RUN_ID: checked_name("run_id", name)}
+    before = _run_id_attributes.get()
+    _run_id_attributes.set(attributes | ({keys.RESUME: True} if resume else {}))
     try:
         yield
     finally:
-        _carried.set(before)
+        _run_id_attributes.set(before)
 
 
 def _processor_of(given: trace.TracerProvider | None) -> "_Processor":
@@ -81,7 +84,7 @@ class _Started(NamedTuple):
     may_complete: bool = False
 
     def to_span(self) -> ReadableSpan | None:
-        """Made as late as can be: frameworks name a span after they start it."""
+        """Copies the span at export time, because frameworks name a span after starting it."""
         if self.span.end_time is not None:
             return None
         return _copy(self.span, {keys.OPEN: True}, longest=2 * _KEPT_AT_EACH_END)
@@ -99,19 +102,19 @@ class _Ended(NamedTuple):
 class _Processor(SpanProcessor):
     def __init__(self) -> None:
         self.users = 0
-        # A span that starts while an interruption is being handled is clean-up, not its victim.
+        # A span that starts while an interruption is being handled is clean-up; it was not cut off.
         self._started_during: dict[int, int] = {}
-        self._room, self._room_lock = CONTENT_WAITING, threading.RLock()
+        self._budget, self._budget_lock = MAX_QUEUED_CONTENT, threading.RLock()
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if not self.users:
             return
-        if carried := _carried.get():
-            stamp(span, carried)
+        if inherited := _run_id_attributes.get():
+            set_own_attributes(span, inherited)
         ids = span.get_span_context()
         if isinstance(in_flight := sys.exception(), _INTERRUPTIONS):
             self._started_during[ids.span_id] = id(in_flight)
-        delivery.send(_Started(ids.trace_id, span), SPANS_WAITING)
+        delivery.send(_Started(ids.trace_id, span), MAX_QUEUED_SPANS)
 
     def on_end(self, span: ReadableSpan) -> None:
         if not self.users or span.context is None:
@@ -120,40 +123,41 @@ class _Processor(SpanProcessor):
         handled = self._started_during.pop(span.context.span_id, None)
         if isinstance(in_flight, _INTERRUPTIONS) and id(in_flight) != handled:
             more = {keys.ERROR_TYPE: type(in_flight).__name__}
-        delivery.send(_Ended(span.context.trace_id, self._ended_copy(span, more)), SPANS_WAITING)
+        delivery.send(_Ended(span.context.trace_id, self._ended_copy(span, more)), MAX_QUEUED_SPANS)
         if (span.parent is None or span.parent.is_remote) and delivery.waits_after_trace:
             delivery.wait_briefly()
 
     def _ended_copy(self, span: ReadableSpan, more: Mapping[str, Any]) -> ReadableSpan:
-        """The daemon reads results and messages, so they are cut only if too many are waiting."""
+        """Copies an ended span. The daemon reads results and messages, so they are truncated only
+        when too much content is queued."""
         holders = (span.attributes, *(event.attributes for event in span.events))
         sizes = (len(v) for each in holders for v in (each or {}).values() if isinstance(v, str))
         size = sum(n for n in sizes if 2 * _KEPT_AT_EACH_END < n <= keys.MAX_CONTENT)
-        if not size or not self._take_room(size):
+        if not size or not self._reserve(size):
             return _copy(span, more, longest=2 * _KEPT_AT_EACH_END)
         copy = _copy(span, more, longest=keys.MAX_CONTENT)
-        finalize(copy, self._take_room, -size)
+        finalize(copy, self._reserve, -size)
         return copy
 
-    def _take_room(self, size: int) -> bool:
-        with self._room_lock:
-            fits = size <= self._room
-            self._room -= size * fits
+    def _reserve(self, size: int) -> bool:
+        with self._budget_lock:
+            fits = size <= self._budget
+            self._budget -= size * fits
             return fits
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        return delivery.outbox.flush(timeout_millis / 1000, patient=False)
+        return delivery.outbox.flush(timeout_millis / 1000, through_failures=False)
 
 
 def _copy(span: ReadableSpan, more: Mapping[str, Any], longest: int) -> ReadableSpan:
-    stamps = stamps_on(span.context.span_id) if span.context else {}
+    own = own_attributes(span.context.span_id) if span.context else {}
     return ReadableSpan(
         name=span.name,
         context=span.context,
         parent=span.parent,
         resource=span.resource,
-        attributes=_shortened(span.attributes, longest) | stamps | dict(more),
-        events=[Event(e.name, _shortened(e.attributes, longest), e.timestamp) for e in span.events],
+        attributes=_truncated(span.attributes, longest) | own | dict(more),
+        events=[Event(e.name, _truncated(e.attributes, longest), e.timestamp) for e in span.events],
         links=span.links,
         kind=span.kind,
         status=span.status,
@@ -163,10 +167,10 @@ def _copy(span: ReadableSpan, more: Mapping[str, Any], longest: int) -> Readable
     )
 
 
-def _shortened(attributes: Mapping[str, Any] | None, longest: int) -> dict[str, Any]:
+def _truncated(attributes: Mapping[str, Any] | None, longest: int) -> dict[str, Any]:
     return {
         key: f"{value[:_KEPT_AT_EACH_END]}…{value[-_KEPT_AT_EACH_END:]}"
-        if isinstance(value, str) and len(value) > longest and key not in _WHOLE
+        if isinstance(value, str) and len(value) > longest and key not in _NEVER_TRUNCATED
         else value
         for key, value in (attributes or {}).items()
     }

@@ -1,7 +1,7 @@
-"""Which asyncio tasks stand between a block and the code that runs now, and which of them loop.
+"""Finds the asyncio tasks between a run's block and the running code, and which of them loop.
 
-A task inherits its creator's context for life, and asyncio does not record who that was. So a
-task factory notes it, on each loop in which a run is opened.
+A task inherits its creator's context for life, and asyncio does not record the creator. So a task
+factory records it, on each event loop in which a run is opened.
 """
 
 import asyncio
@@ -14,47 +14,47 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NamedTuple
 
-from otelquorum.sdk.control_flow import outlook
+from otelquorum.sdk.control_flow import reachable_from
 
 Task = asyncio.Task[Any]
 
-_PLUMBING = ("asyncio.", "contextlib", "otelquorum.sdk.")
+_IGNORED_MODULES = ("asyncio.", "contextlib", "otelquorum.sdk.")
 
-tick = itertools.count(1).__next__  # orders events in this process
+next_sequence = itertools.count(1).__next__  # orders events in this process
 
 
-class _Birth:
+class _TaskRecord:
     __slots__ = ("at", "task")
 
     def __init__(self) -> None:
-        self.at = tick()
+        self.at = next_sequence()
         self.task: Callable[[], Task | None] = running_task  # while it starts eagerly
 
 
-# The current task and its living ancestors. None: no run has been opened above it.
-_births: ContextVar[tuple[_Birth, ...] | None] = ContextVar("otelquorum.tasks", default=None)
+# The current task and its unfinished ancestors. None if no run was opened in any of them.
+_ancestry: ContextVar[tuple[_TaskRecord, ...] | None] = ContextVar("otelquorum.tasks", default=None)
 
 
-class _Factory:
+class _TaskFactory:
     def __init__(self, inner: Callable[..., Any] | None) -> None:
         self._inner = inner
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
         context = options.get("context")
-        ancestors = _births.get() if context is None else context.get(_births)
+        ancestors = _ancestry.get() if context is None else context.get(_ancestry)
         if ancestors is None:
             return self._create(loop, coro, options)
-        birth = _Birth()
-        births = (*(each for each in ancestors if (t := each.task()) and not t.done()), birth)
+        record = _TaskRecord()
+        ancestry = (*(each for each in ancestors if (t := each.task()) and not t.done()), record)
         if context is not None:
             with suppress(RuntimeError):  # the context is in use
-                context.run(_births.set, births)
-        token = _births.set(births)
+                context.run(_ancestry.set, ancestry)
+        token = _ancestry.set(ancestry)
         try:
             task = self._create(loop, coro, options)
         finally:
-            _births.reset(token)
-        birth.task = weakref.ref(task)
+            _ancestry.reset(token)
+        record.task = weakref.ref(task)
         return task
 
     def _create(self, loop: asyncio.AbstractEventLoop, coro: Any, options: dict[str, Any]) -> Any:
@@ -63,23 +63,28 @@ class _Factory:
         return asyncio.Task(coro, loop=loop, **options)
 
 
-class Mark(NamedTuple):
-    """Where and when a block named its run. What ran by then is known to work for it."""
+class Checkpoint(NamedTuple):
+    """The moment and the task in which a block was opened. Only tasks that start later can inherit
+    its run by accident."""
 
     at: int
     task: Task | None
 
 
-def mark() -> Mark:
+def checkpoint() -> Checkpoint:
+    """Returns a checkpoint for now, and installs the task factory if the loop lacks it."""
     if (loop := asyncio._get_running_loop()) is None:
-        return Mark(tick(), None)
+        return Checkpoint(next_sequence(), None)
     factory = loop.get_task_factory()
     # AnyIO must be able to recognise asyncio's eager factory, so that one is left as it is.
-    if not isinstance(factory, _Factory) and getattr(factory, "__module__", "") != "asyncio.tasks":
-        loop.set_task_factory(_Factory(factory))
-    if _births.get() is None:
-        _births.set(())
-    return Mark(tick(), asyncio.current_task(loop))
+    if (
+        not isinstance(factory, _TaskFactory)
+        and getattr(factory, "__module__", "") != "asyncio.tasks"
+    ):
+        loop.set_task_factory(_TaskFactory(factory))
+    if _ancestry.get() is None:
+        _ancestry.set(())
+    return Checkpoint(next_sequence(), asyncio.current_task(loop))
 
 
 def running_task() -> Task | None:
@@ -87,35 +92,35 @@ def running_task() -> Task | None:
     return asyncio.current_task(loop) if loop else None
 
 
-def tasks_since(start: Mark) -> list[Task]:
+def tasks_since(start: Checkpoint) -> list[Task]:
     """The tasks that were started after `start`, and that led to the code that runs now."""
-    tasks = [task for each in _births.get() or () if each.at > start.at and (task := each.task())]
+    tasks = [task for each in _ancestry.get() or () if each.at > start.at and (task := each.task())]
     current = running_task()
     if current and current is not start.task and current not in tasks:
-        is_traced = isinstance(current.get_loop().get_task_factory(), _Factory)
-        if not is_traced or _births.get() is None:
+        is_traced = isinstance(current.get_loop().get_task_factory(), _TaskFactory)
+        if not is_traced or _ancestry.get() is None:
             tasks.append(current)
     return tasks
 
 
-def may_serve_again(task: Task) -> bool:
-    """Whether it is in a loop, as a worker that takes one job after another is."""
+def is_looping(task: Task) -> bool:
+    """Whether the task is inside a loop, like a worker that takes one job after another."""
     if task.done() or task.cancelling():
         return False
     coro: Any = task.get_coro()
     root = getattr(coro, "cr_frame", None)
     is_current = task is running_task()
     if root is None or (coro.cr_running and not is_current):
-        return True  # there is no telling
+        return True  # its frames cannot be read, so assume the worst
     return any(
-        outlook(frame.f_code, frame.f_lasti).may_repeat
+        reachable_from(frame.f_code, frame.f_lasti).may_repeat
         for frame in (_running_frames(root) if is_current else _waiting_frames(coro))
-        if not str(frame.f_globals.get("__name__")).startswith(_PLUMBING)
+        if not str(frame.f_globals.get("__name__")).startswith(_IGNORED_MODULES)
     )
 
 
 def is_joined_by(task: Task, parents: Collection[Task | None]) -> bool:
-    """Whether it is a part of a `gather`, or of a TaskGroup of one of `parents`."""
+    """Whether the task is part of a `gather`, or of a TaskGroup in one of `parents`."""
     for callback, _ in getattr(task, "_callbacks", None) or ():
         parent = getattr(getattr(callback, "__self__", None), "_parent_task", None)
         is_gathered = getattr(callback, "__qualname__", "").startswith("gather.")

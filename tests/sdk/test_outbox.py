@@ -1,7 +1,7 @@
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otelquorum.sdk.exporter import Unacceptable
-from otelquorum.sdk.fact_spans import FactLetter
+from otelquorum.sdk.exporter import SpanRefused
+from otelquorum.sdk.fact_spans import PendingFact
 from otelquorum.sdk.outbox import Outbox
 from tests.support.facts import claim, receipt
 
@@ -20,7 +20,7 @@ class Gate(SpanExporter):
 
 def put(outbox, *facts, run_id="r", capacity=100):
     for fact in facts:
-        outbox.put(FactLetter(run_id, fact, 1, None), capacity)
+        outbox.put(PendingFact(run_id, fact, 1, None), capacity)
 
 
 def test_a_failed_flush_says_so_and_the_facts_follow_in_order():
@@ -48,7 +48,7 @@ def test_a_run_that_lost_a_fact_never_claims_success():
 def test_a_fact_that_can_never_be_accepted_does_not_block_the_rest():
     def admits(names):
         if names == ["huge"]:
-            raise Unacceptable("too large")
+            raise SpanRefused("too large")
         return "huge" not in names
 
     gate = Gate(admits)

@@ -8,20 +8,20 @@ import pytest
 
 from otelquorum.sdk import spool
 from otelquorum.sdk.delivery import delivery
-from otelquorum.sdk.fact_spans import FactLetter
+from otelquorum.sdk.fact_spans import PendingFact
 from tests.support.facts import receipt
 from tests.support.helpers import ending, execute, free_port, unique
 
 # The real exporter and daemon, behind an outage that lasts while there is a file.
 OUTAGE = """
     import multiprocessing, pathlib, subprocess
-    from otelquorum.client import Client, DaemonAway
+    from otelquorum.client import Client, DaemonUnavailable
 
     AWAY, send = pathlib.Path(__file__).with_name("away"), Client.send
 
     def send_unless_away(*arguments, **options):
         if AWAY.exists():
-            raise DaemonAway("away")
+            raise DaemonUnavailable("away")
         return send(*arguments, **options)
 
     Client.send = send_unless_away
@@ -150,7 +150,7 @@ def test_leaving_a_run_delivers_it_before_a_sudden_end(play, kind, cause):
         import asyncio
         from otelquorum.sdk import delivery
         delivery._LONGEST_RUN_WAIT = delivery.SHORT_WAIT = 60  # for a busy machine
-        delivery._SHARE_OF_RUN = {1e9 if cause == "length" else 0}
+        delivery._WAIT_SHARE_OF_RUN = {1e9 if cause == "length" else 0}
 
         async def handler():
             {kind}with review() as run:
@@ -173,12 +173,12 @@ def test_the_wait_is_a_tenth_of_the_run_within_bounds(monkeypatch):
 def keep(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     return lambda run_id="../r": spool.Spool("here").write(
-        run_id, [FactLetter(run_id, receipt("a"), 1, None)]
+        run_id, [PendingFact(run_id, receipt("a"), 1, None)]
     )
 
 
 def found(destination="here", run_id="../r"):
-    return [letter.fact for letter in spool.Spool(destination).read(run_id)[1]]
+    return [each.fact for each in spool.Spool(destination).read(run_id)[1]]
 
 
 def test_the_spool_is_for_one_run_one_destination_and_one_user(keep):

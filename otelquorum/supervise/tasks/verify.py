@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from otelquorum import checks
-from otelquorum.checks.checkout import Checkout, Strayed
+from otelquorum.checks.checkout import Checkout, IsolationError
 from otelquorum.checks.outcome import Outcome, digest_of
 from otelquorum.checks.redirect import FOLDER_PREFIX
 from otelquorum.checks.safe_git import GitError
@@ -138,20 +138,20 @@ class Verifier:
         return [name for name in names.split("\0") if name]
 
     def _check_out(
-        self, commit: str, checkout: Checkout, workspaces: Path, has_strayed: bool
+        self, commit: str, checkout: Checkout, workspaces: Path, needs_mask: bool
     ) -> None:
         with self._repository.lock:
             checkout.clone(self._repository.path, workspaces.glob("*/"))
-        checkout.prepare(commit, has_strayed=has_strayed)
+        checkout.prepare(commit, needs_mask=needs_mask)
 
     async def _run(
-        self, command: str, commit: str, workspaces: Path, has_strayed: bool = False
+        self, command: str, commit: str, workspaces: Path, needs_mask: bool = False
     ) -> Outcome:
         """Runs one check in a checkout of its own, because a check may rewrite what the next one
         tests."""
         checkout = Checkout(git, self._tag)
         try:
-            await asyncio.to_thread(self._check_out, commit, checkout, workspaces, has_strayed)
+            await asyncio.to_thread(self._check_out, commit, checkout, workspaces, needs_mask)
             # The variables go through `env`, or the guard too would import from the checkout.
             variables = (f"{name}={value}" for name, value in checkout.variables.items())
             words = [*checkout.wrapper, "/usr/bin/env", *variables, "/bin/sh", "-c", command]
@@ -163,11 +163,11 @@ class Verifier:
         finally:
             opened = await asyncio.to_thread(checkout.close)
         if ending.startswith(ABANDONED):  # the supervisor was frozen, so run the check again
-            return await self._run(command, commit, workspaces, has_strayed)
-        if opened and has_strayed:
-            raise Strayed(f"{plain(str(opened))} was read while `{command}` ran")
+            return await self._run(command, commit, workspaces, needs_mask)
+        if opened and needs_mask:
+            raise IsolationError(f"{plain(str(opened))} was read while `{command}` ran")
         if opened:
-            return await self._run(command, commit, workspaces, has_strayed=True)
+            return await self._run(command, commit, workspaces, needs_mask=True)
         if not in_time:
             ending = f"took more than {self._seconds:g} s (check_timeout)"
         detail = (
