@@ -51,7 +51,9 @@ if not TYPE_CHECKING:
     # Loaded on first use, so that the command and the daemon start without the SDK.
     def __getattr__(name: str) -> Any:
         if name == "__version__":
-            return import_module("importlib.metadata").version("otelquorum")
+            is_full = import_module("importlib.util").find_spec("otelquorum.server")
+            distribution = "otelquorum" if is_full else "otelquorum-sdk"
+            return import_module("importlib.metadata").version(distribution)
         if name == "checks":
             return import_module("otelquorum.checks")
         if name not in __all__:

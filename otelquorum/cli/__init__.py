@@ -3,8 +3,12 @@
 import io
 import sys
 from importlib import import_module
+from typing import Any
 
 import click
+
+import otelquorum
+from otelquorum.cli.distribution import install_advice
 
 _COMMANDS = {
     "serve": "Run the daemon.",
@@ -49,9 +53,31 @@ class _LazyGroup(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(_COMMANDS.items()))
 
+    def main(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().main(*args, **options)
+        except ModuleNotFoundError as error:
+            if not (advice := install_advice(error)):
+                raise
+            click.echo(f"Error: {advice}", err=True)
+            raise SystemExit(2) from None  # for some commands, 1 is a verdict
+
+
+def _print_version(ctx: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    if is_asked:
+        click.echo(f"otelquorum {otelquorum.__version__}")
+        ctx.exit()
+
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="otelquorum", message="otelquorum %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and exit.",
+)
 def main() -> None:
     """Catch AI agents that report success for work that never ran.
 

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from rich.padding import Padding
-from rich.text import Text
-
+from otelquorum.cli.rendering import Padding, Text
 from otelquorum.cli.tables import console, first_few, print_table, short_time
 from otelquorum.common.sanitize import plain
 

@@ -3,10 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
+from otelquorum.cli.rendering import Console, Table, Text
 from otelquorum.common.sanitize import plain
 from otelquorum.quorum.states import OPEN_STATES
 
