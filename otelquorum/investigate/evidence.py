@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from otelquorum.common.sanitize import plain
-from otelquorum.common.times import SECOND, format_duration, format_time
+from otelquorum.common.times import SECOND, format_duration
 
 Source = Literal["graph", "runs", "logs", "metrics", "traces", "panels", "documents"]
 SignalKind = Literal["active", "stopped", "silent", "failing", "slow", "bad_requests"]
@@ -57,10 +57,6 @@ class QueryResult:
     is_empty: bool = False
     about: str | None = None  # the node that the query examined
     by_model: bool = False
-
-
-def time_of_day(time: int) -> str:
-    return f"{format_time(time)[11:19]} UTC"
 
 
 def format_number(value: float) -> str:

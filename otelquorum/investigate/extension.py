@@ -1,4 +1,4 @@
-"""Adds the investigator's routes, view and background task to the daemon."""
+"""Adds the investigator's routes, view and background tasks to the daemon."""
 
 from otelquorum.api.extension import Context, Extension
 from otelquorum.common.errors import StartupError
@@ -14,7 +14,7 @@ def build(context: Context) -> Extension:
     return Extension(
         routers(investigator, context.stopping),
         ["investigations"],
-        tasks=[investigator.purge],
+        tasks=[investigator.fail_abandoned, investigator.purge],
         close=investigator.close,
     )
 

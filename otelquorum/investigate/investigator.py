@@ -7,11 +7,13 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+
+from pydantic_core import to_json
 
 from otelquorum.api.extension import Context
 from otelquorum.common.errors import NotFound, OverCap, RequestError, Stopping, Unavailable
-from otelquorum.common.times import HOUR, MINUTE, SECOND, format_time, parse_time
+from otelquorum.common.times import HOUR, MINUTE, SECOND, format_time
+from otelquorum.investigate.leases import SECONDS_BETWEEN_RENEWALS, Lease
 from otelquorum.investigate.llm.client import CompleteFn, LlmClient
 from otelquorum.investigate.pipeline import investigate
 from otelquorum.investigate.question.model import Question
@@ -20,12 +22,10 @@ from otelquorum.investigate.report.model import Report, ReportPage, Summary
 from otelquorum.investigate.report.render import as_text
 from otelquorum.investigate.sources.backends import Backends, servers
 from otelquorum.investigate.state import InvestigationState, Sources
-from otelquorum.investigate.steps.triage import resolve_window
+from otelquorum.investigate.steps.window import resolve_window
 from otelquorum.store.investigations import Investigations
 
 log = logging.getLogger(__name__)
-
-S = TypeVar("S", bound=Summary)
 
 TIMEOUT = 10 * MINUTE
 _SECONDS_BETWEEN_SAVES = 0.25
@@ -41,6 +41,7 @@ class Investigator:
         self._servers = servers(context.settings)
         self._tasks: set[asyncio.Task[None]] = set()
         self._admitting = asyncio.Lock()
+        self._started_at = time.time_ns()
 
     async def open(self, asked: Question, asked_by: str | None) -> Report:
         """Starts an investigation, and returns its report while it is still running."""
@@ -86,13 +87,13 @@ class Investigator:
         )
         if text is None:
             raise NotFound(f"no investigation has the id {key!r}")
-        return _failed_if_overdue(Report.model_validate_json(text))
+        return Report.model_validate_json(text)
 
     async def newest(self, before: int | None, limit: int) -> ReportPage:
         rows = await self._context.reader.read(
             lambda s: s.investigations.newest(before, limit + 1), "stale"
         )
-        found = [_failed_if_overdue(Summary.model_validate_json(text)) for _, text in rows[:limit]]
+        found = [Summary.model_validate_json(text) for _, text in rows[:limit]]
         cursor = str(rows[limit - 1][0]) if len(rows) > limit else None
         return ReportPage(investigations=found, next=cursor)
 
@@ -103,6 +104,29 @@ class Investigator:
                 kept = max(self._settings.retention, HOUR)  # the hourly cap counts these rows
                 await self._write(lambda table: table.purge(time.time_ns() - kept))  # noqa: B023
             await asyncio.sleep(_SECONDS_BETWEEN_PURGES)
+
+    async def fail_abandoned(self) -> None:
+        """Background task: marks as failed each investigation whose daemon has died."""
+        since = 0
+        while True:
+            with suppress(Unavailable):
+                await self._fail_abandoned(since)
+                since = time.time_ns() - 2 * TIMEOUT  # only the first pass reads them all
+            await asyncio.sleep(SECONDS_BETWEEN_RENEWALS)
+
+    async def _fail_abandoned(self, since: int) -> None:
+        def find(table: Investigations) -> list[str]:
+            leases = ((key, Lease.model_validate_json(text)) for key, text in table.running(since))
+            return [key for key, lease in leases if lease.is_abandoned(self._started_at)]
+
+        def fail(table: Investigations) -> None:
+            for text in filter(None, map(table.report, find(table))):
+                report = Report.model_validate_json(text)
+                _fail(report, "its daemon crashed or was killed")
+                table.replace(report.id, *_serialized(report))
+
+        if await self._context.reader.read(lambda stored: find(stored.investigations), "stale"):
+            await self._write(fail)
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -142,11 +166,12 @@ class Investigator:
 
     async def _save_progress(self, report: Report) -> None:
         """Stores progress in the database, because the client may poll another replica."""
-        saved = 0
+        saved, saved_at = 0, time.monotonic()
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_SAVES)
-            if saved < len(report.progress):
-                saved = len(report.progress)
+            is_lease_due = time.monotonic() > saved_at + SECONDS_BETWEEN_RENEWALS
+            if saved < len(report.progress) or is_lease_due:
+                saved, saved_at = len(report.progress), time.monotonic()
                 with suppress(Unavailable):
                     await self._save(report)
 
@@ -159,18 +184,10 @@ class Investigator:
 
 
 def _serialized(report: Report) -> tuple[str, str]:
-    return report.model_dump_json(include=set(Summary.model_fields)), report.model_dump_json()
+    summary = report.model_dump(include=set(Summary.model_fields)) | Lease.renewed().model_dump()
+    return to_json(summary).decode(), report.model_dump_json()
 
 
-def _fail(report: Summary, why: str) -> None:
+def _fail(report: Report, why: str) -> None:
     report.state = "failed"
-    if isinstance(report, Report):
-        report.answer = report.text = f"The investigation did not finish: {why}."
-
-
-def _failed_if_overdue(report: S) -> S:
-    """Shows a report as failed if it has been running for longer than any can."""
-    is_overdue = time.time_ns() > parse_time(report.asked_at) + TIMEOUT + MINUTE
-    if report.state == "running" and is_overdue:
-        _fail(report, "its daemon went away")
-    return report
+    report.answer = report.text = f"The investigation did not finish: {why}."

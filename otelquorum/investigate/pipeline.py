@@ -1,5 +1,6 @@
 """The steps of an investigation, in order, from the question to the scored candidates."""
 
+from otelquorum.investigate.question.refusals import CannotAnswer
 from otelquorum.investigate.state import InvestigationState
 from otelquorum.investigate.steps import compare, plan
 from otelquorum.investigate.steps.discover import discover
@@ -12,9 +13,13 @@ from otelquorum.investigate.steps.triage import triage
 
 async def investigate(state: InvestigationState) -> None:
     await discover(state)
-    await triage(state)
-    if state.is_lookup:
-        await execute(state, await plan.for_lookup(state))
+    try:
+        lookups = await triage(state)
+    except CannotAnswer as refusal:
+        state.refusal = str(refusal)
+        return
+    if lookups:
+        await execute(state, lookups)
         return
     await hypothesize(state)
     while not await _round(state):

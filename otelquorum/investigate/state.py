@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
+from otelquorum.common.times import format_time
 from otelquorum.graph.query import GraphQueries
 from otelquorum.graph.rca.hypotheses import Hypothesis
-from otelquorum.graph.snapshot import GraphSnapshot
+from otelquorum.graph.snapshot import GraphSnapshot, NodeStats
 from otelquorum.investigate.evidence import Period, QueryResult
 from otelquorum.investigate.llm.client import LlmClient
 from otelquorum.investigate.question.model import Question
@@ -61,7 +62,11 @@ class InvestigationState:
     inventory: Inventory = field(default_factory=Inventory)
     hypotheses: list[Hypothesis] = field(default_factory=list)
     subjects: list[str] = field(default_factory=list)
-    is_lookup: bool = False
+    is_lookup: bool = False  # it asks for data, and not for a cause
+    unread: list[str] = field(default_factory=list)  # words of the question that nothing used
+    preface: str = ""  # what the answer must say first, if it covers only part of the question
+    refusal: str | None = None
+    node_stats: dict[str, NodeStats] = field(default_factory=dict)  # over the whole window
     candidates: list[Candidate] = field(default_factory=list)
     results: list[QueryResult] = field(default_factory=list)
     executed: set[object] = field(default_factory=set)  # so that no query runs twice
@@ -83,6 +88,12 @@ class InvestigationState:
                     "stale",
                 )
         return self._snapshots[times]
+
+    def format_time(self, time: int) -> str:
+        """Formats a time for a report, with its date unless that is the day of the question. The
+        web UI finds these two forms, and shows them in the browser's zone."""
+        text = format_time(time)[:19].replace("T", " ")
+        return f"{text.removeprefix(format_time(self.now)[:10]).lstrip()} UTC"
 
     def add_open_question(self, what: str) -> None:
         """Records something that the report must list as unknown or doubtful."""

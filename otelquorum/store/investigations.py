@@ -30,6 +30,13 @@ class Investigations:
             query = query.where(table.c.asked_at < before)
         return [(at, summary) for at, summary in self._connection.execute(query.limit(limit))]
 
+    def running(self, since: int) -> list[tuple[str, str]]:
+        """Returns the id and summary of each unfinished investigation that was asked since then."""
+        # Quotes inside a JSON string are escaped, so a question's text cannot match.
+        is_running = table.c.summary.contains('"state":"running"')
+        query = select(table.c.id, table.c.summary).where(table.c.asked_at >= since, is_running)
+        return [(key, summary) for key, summary in self._connection.execute(query)]
+
     def count_since(self, time: int) -> int:
         query = select(func.count()).select_from(table).where(table.c.asked_at >= time)
         return self._connection.scalar(query) or 0

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
+from otelquorum.common.lookups import TOOLS
 from tests.support.helpers import (
     COMMAND,
     eventually,
@@ -127,11 +128,8 @@ def test_an_agent_can_ask_over_mcp_and_change_nothing(one_daemon, run_id):
             )
 
     tools, owed, absent, listed = asyncio.run(ask())
-    assert {t.name: t.annotations.read_only_hint for t in tools} == {
-        "what_is_owed": True,
-        "list_runs": True,
-        "investigate": True,
-    }
+    names = ["what_is_owed", "list_runs", "investigate", *(f"query_{tool}" for tool in TOOLS)]
+    assert {t.name: t.annotations.read_only_hint for t in tools} == dict.fromkeys(names, True)
     answer = json.loads(owed.content[0].text)
     assert answer["not_covered"][0] == {"id": "a", "required": True, "status": "missing"}
     assert "'a'" in answer["explanation"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 
 import sqlalchemy
@@ -49,6 +50,7 @@ def test_a_run_leads_to_the_fault_behind_its_gap_and_reports_are_kept(start, dat
     assert (other["cause"], other["open"]) == (None, [other["open"][0]])
     assert "database:db (failing)" in other["open"][0]
     assert ask(daemon, question="why did the cart job go wrong?")["run_id"] == "a/b"
+    assert ask(daemon, question="Why did run a/b fail?")["cause"] == "database:db"
     counted = ask(daemon, question="How many runs of cart-job were false completions?")
     assert counted["facts"][0]["rows"] == [{"labels": {"state": "false_complete"}, "value": 1}]
 
@@ -63,10 +65,10 @@ def test_a_run_leads_to_the_fault_behind_its_gap_and_reports_are_kept(start, dat
     daemon = start(database=database_url)
     assert get(daemon, f"/{first['id']}") == first
     eventually(lambda: get(daemon, f"/{other['id']}").get("status") == 404)
-    page = get(daemon, "?limit=3")
+    page = get(daemon, "?limit=4")
     [last] = get(daemon, f"?limit=3&cursor={page['next']}")["investigations"]
     assert (len(page["investigations"]), last["id"], last["cause"]) == (
-        3,
+        4,
         first["id"],
         "database:db",
     )
@@ -80,8 +82,19 @@ def test_two_separate_faults_are_both_named(start):
     assert "Separately, service:search has been slow." in report["answer"]
 
     plain = ask(daemon, question="What is the p95 latency of search?")
-    assert "service:web → service:search had" in plain["answer"]
-    assert plain["open"] == ["That is a question for Mimir: set mimir.url."]
+    assert re.fullmatch(
+        r"In 5m, service:search had \d+ requests, with p95 [\d.]+ ms.", plain["answer"]
+    )
+    assert "it needs Mimir" in ask(daemon, question="What is the p90 of search?")["answer"]
+
+    typed = daemon.cli(
+        "investigate", "--tool=requests", "--measure=failures", "--client=cart", "--node=db"
+    )
+    assert re.match(r"In 5m, service:cart → database:db had \d+ requests, of which", typed.stdout)
+    assert daemon.cli("investigate", "--node=search").stdout.startswith(
+        "Likely cause: service:search"
+    )
+    assert "--level needs --tool" in daemon.cli("investigate", "--level=error").stderr
 
 
 def test_two_strong_hypotheses_call_a_team_and_both_stand(start):
@@ -99,9 +112,14 @@ def test_two_strong_hypotheses_call_a_team_and_both_stand(start):
     async def over_mcp():
         async with stdio_client(server) as streams, ClientSession(*streams) as session:
             await session.initialize()
-            return await session.call_tool("investigate", {"question": "why is billing idle?"})
+            return (
+                await session.call_tool("investigate", {"question": "why is billing idle?"}),
+                await session.call_tool("query_traffic", {"node": "bank", "last": "10m"}),
+            )
 
-    assert json.loads(asyncio.run(over_mcp()).content[0].text)["cause"] == "service:billing"
+    cause, traffic = (json.loads(each.content[0].text) for each in asyncio.run(over_mcp()))
+    assert cause["cause"] == "service:billing"
+    assert traffic["text"].startswith("In 10m, service:billing → external:bank had")
 
 
 def test_a_fault_older_than_the_graphs_baseline_is_found_by_looking_further_back(start):
@@ -134,6 +152,18 @@ def test_bad_questions_are_refused_with_the_cause(one_daemon):
         "investigate", "--alert=-", "--json", stdin=json.dumps({"alerts": [odd]})
     )
     assert json.loads(result.stdout)["question"] == r"Why did \x1b[2J\x00\ud800 fire?"
+
+
+def test_a_crash_fails_its_investigations_at_the_next_start_but_not_a_replicas(start, tmp_path):
+    with Loki([]) as loki:
+        loki.trouble, settings = "hang", {"loki": {"url": loki.url, "timeout": "2m"}}
+        crashed, replica = (configured(start, tmp_path, **settings) for _ in range(2))
+        lost, kept = (d.post("investigations", question="why?")["id"] for d in (crashed, replica))
+        crashed.kill()
+        restarted = start()
+        assert "its daemon crashed" in get(restarted, f"/{lost}?wait=25s")["answer"]
+        states = {each["id"]: each["state"] for each in get(restarted)["investigations"]}
+        assert states == {lost: "failed", kept: "running"}
 
 
 def test_a_token_may_ask_within_the_caps_and_a_stop_is_recorded(start, tmp_path):

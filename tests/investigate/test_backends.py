@@ -96,7 +96,7 @@ def test_a_backend_that_fails_is_unknown_and_never_silence(recorded_lab):
         settings = {"url": loki.url, "tenant": "lab", "token": "loki-secret", "timeout": "3s"}
         daemon = lab.daemon(loki=settings)
         troubles = {
-            "hang": "timed out",
+            "hang": "in time",
             503: "answered 503",
             b"<html>": "not its API's",
             401: "401",

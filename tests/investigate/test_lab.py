@@ -79,9 +79,10 @@ def test_a_question_that_names_its_data_is_plain_unless_it_asks_why(recorded_lab
 def test_a_query_for_other_data_does_not_count(recorded_lab):
     lab = recorded_lab("mongodb-stopped")
     [entry] = [each for each in QUESTIONS if each["question"].startswith("How many errors")]
-    logs, metrics = ask_reference(lab, lab.full, entry)[
+    [logs] = ask_reference(lab, lab.full, entry)["facts"]
+    metrics, _ = ask_reference(lab, lab.full, {"question": "How many errors has the store had?"})[
         "facts"
-    ]  # both could answer, so both were asked
+    ]
     assert (logs["source"], metrics["source"]) == ("logs", "metrics")
     assert not matches_reference(lab, entry, metrics)
     for old, new in [("store", "normalizer"), ("1m", "30s")]:

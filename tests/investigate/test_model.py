@@ -118,7 +118,21 @@ def test_the_answer_is_translated_unless_that_changes_it(scene):
     for old, new in [(lab.cause, "service:normalizer"), ("UTC", "UTC 9"), ("UTC", "http://x")]:
         report = ask(translating(old, new), question)
         assert report["answer"].startswith(f"Likely cause: {lab.cause}")
-        assert "was dropped" in report["open"][0]
+        assert "was dropped" in report["open"][-1]
+
+
+def test_a_query_that_the_model_chose_for_unread_words_is_labelled_as_a_guess(scene):
+    def script(fields, prompt):
+        if "data" in fields.get("choice", {}).get("enum", ()):
+            return {"choice": "data"}
+        return choosing("logs", tool="logs", show="count")(fields, prompt)
+
+    report = scene[2](script, "Which service is the chattiest?")
+    assert report["answer"].startswith('I did not understand "chattiest". The model chose')
+    report = scene[2](
+        choosing("logs"), "Who owns the store?"
+    )  # the model says that it wants a cause
+    assert (report["refused"], report["cause"]) == (True, None)
 
 
 def test_a_provider_is_found_by_its_name():

@@ -6,10 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otelquorum.common.times import HOUR, MINUTE
 from otelquorum.graph.rca.hypotheses import Hypothesis
 from otelquorum.investigate.evidence import QueryResult, Signal
-from otelquorum.investigate.question.parse import lookback, phrases, thresholds
 from otelquorum.investigate.state import Candidate, InvestigationState
 from otelquorum.investigate.steps.compare import fold_symptoms, silent_chain
 from otelquorum.investigate.steps.score import score_candidates
@@ -129,20 +127,3 @@ def test_folding_symptoms_leaves_a_cause_and_the_unexamined_alone(chain, signs):
     fold_symptoms(state)
     assert (state.best is not None) == had_cause
     assert all(each.status == "unexamined" for each in state.candidates if each.node not in signs)
-
-
-def test_what_is_read_from_a_question():
-    text = "What's in the store's logs of the last 2 hours on 'no route', job-17, over 1.5s?"
-    assert (lookback(text), thresholds(text)) == (2 * HOUR, ["1500ms"])
-    assert phrases(text) == ["no route", "job-17"]
-    assert (lookback("the past minute"), lookback("the last store")) == (MINUTE, None)
-
-
-@given(
-    st.lists(
-        st.sampled_from(["last ", "9999", "1.", " ", "days", "s", "\u017f", "٣", "h", '"'])
-    ).map("".join)
-)
-def test_any_question_can_be_read(text):
-    assert (lookback(text) or 0) >= 0
-    assert all(each.removesuffix("ms").isdigit() for each in thresholds(text))

@@ -47,7 +47,7 @@ def test_a_service_that_serves_is_not_blamed_for_lost_logs_or_scrapes(source, si
 def test_a_slow_service_is_not_called_down_nor_tied_to_an_unknown_name():
     report = answered(scored("ab", {"b": "stopped"}, [Hypothesis("b", "slow", 1, 0, [], [])]))
     assert report.answer.startswith("Likely cause: b has been slow")
-    assert "No known node was named, so this is about the whole system." in report.open
+    assert "No node was named, so this is about the whole system." in report.open
 
 
 def test_a_cause_accounts_only_for_its_own_symptoms():

@@ -1,5 +1,6 @@
 """The view, in a real browser."""
 
+import re
 from urllib.parse import quote
 
 from playwright.sync_api import expect
@@ -12,7 +13,7 @@ from tests.support.helpers import manifest
 
 def test_a_question_gets_its_answer_and_evidence(recorded_lab, browse):
     lab = recorded_lab("mongodb-stopped")
-    tab = browse(lab.full.url)
+    tab = browse(lab.full.url, timezone_id="Asia/Kolkata")
     page = tab.go(f"/investigations?end={format_time(lab.end)}")
     lab.loki.lines.append((lab.end - 1, "store", f"ERROR {MARKUP}"))
     try:
@@ -25,12 +26,28 @@ def test_a_question_gets_its_answer_and_evidence(recorded_lab, browse):
     link = page.get_by_role("link", name='{service_name="mongodb"}', exact=True)
     assert link.get_attribute("href").startswith(f"{lab.loki.url}/loki/api/v1/query_range?")
     expect(page.get_by_text("Accounted for by").first).to_be_visible()
+    assert set(re.findall(r"UTC\S*\d|UTC", page.locator("main").inner_text())) == {"UTC+5:30"}
+    assert "otelquorum " not in page.locator("main").inner_text()
+    in_graph = page.get_by_role("link", name="Show in the graph").first
+    assert (in_graph.get_attribute("href")[:7], in_graph.get_attribute("target")) == (
+        "/graph?",
+        None,
+    )
     tab.check("investigation")
 
     address = tab.address
     page.get_by_role("link", name="Ask another").click()
     expect(page.locator(f'a[href="{address}"]')).to_be_visible()
+
+    tab.go(f"/graph?end={format_time(lab.end)}&node=service:store")
+    page.get_by_role("link", name="Investigate", exact=True).click()
+    page.get_by_label("Question").fill("why " * 501)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("2,003 characters, and the limit is 2,000")
     tab.check("investigations")
+    page.get_by_label("Question").fill("")
+    page.keyboard.press("Enter")
+    expect(page.locator("main h1")).to_have_text("What is wrong with service:store?")
 
 
 def test_a_run_starts_one_investigation_whose_progress_shows(start, browse):

@@ -45,7 +45,7 @@ class Tab:
 
     def __init__(self, browser, url, **options):
         self.url, self.problems, self._allowed = url, [], []
-        self.page = browser.new_page(viewport=DESKTOP, timezone_id="UTC", **options)
+        self.page = browser.new_page(viewport=DESKTOP, **{"timezone_id": "UTC"} | options)
         self.page.set_default_timeout(_PATIENCE_MS)
         self.page.on("console", self._on_console)
         self.page.on("pageerror", lambda error: self.problems.append(error.stack))

@@ -17,9 +17,13 @@ _TASK = (
 )
 
 
+def is_english(text: str) -> bool:
+    return not set(_ENGLISH.split()).isdisjoint(words(unquoted(text)))
+
+
 async def translated(state: InvestigationState, answer: str) -> str | None:
     question = state.asked.question
-    if not question or set(_ENGLISH.split()) & set(words(unquoted(question))):
+    if not question or is_english(question):
         return None
     given = json.dumps({"question": question, "answer": answer}, ensure_ascii=False)
     reply = await state.llm.reply(_TASK, given, record({"text": {"type": "string"}}), reserved=0)

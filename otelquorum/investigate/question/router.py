@@ -1,169 +1,211 @@
-"""Maps a request for data to tools by English keywords, with no model."""
+"""Decides whether a scanned question asks for a cause or for data, and builds its lookups.
 
-import re
-from collections.abc import Iterator, Sequence
+Each function takes from the question only the terms that its tool acts on. The caller refuses a
+question that has any left, so a word is never silently ignored.
+"""
 
-from otelquorum.investigate.question.parse import (
-    phrases,
-    significant_words,
-    thresholds,
-    unquoted,
-    words,
+from collections.abc import Iterable
+from typing import Any
+
+from otelquorum.common.lookups import ToolName
+from otelquorum.common.times import format_duration
+from otelquorum.investigate.question.model import Lookup
+from otelquorum.investigate.question.parse import phrases, words
+from otelquorum.investigate.question.scan import ScannedQuestion
+from otelquorum.investigate.sources.inventory import Inventory, closest
+from otelquorum.investigate.tools.traces import SLOW_SPAN
+
+_TROUBLE = ("symptom", "well", "failing", "slow")
+_WITH_TROUBLE = {*_TROUBLE, "blame", "context", "errors", "requests", "which", "newest", "not"}
+_PERCENTILES = ("p50", "p90", "p95", "p99")
+_FAULTS = (
+    *_TROUBLE,
+    *_PERCENTILES,
+    "not",
+    "errors",
+    "warnings",
+    "5xx",
+    "failed_share",
+    "latency",
+    "take",
 )
-from otelquorum.investigate.sources.inventory import closest
-from otelquorum.investigate.state import InvestigationState
-from otelquorum.investigate.tools.base import ANY, Tool
-from otelquorum.investigate.tools.documents import Panel, Runbook
-from otelquorum.investigate.tools.internal import Runs, Traffic
-from otelquorum.investigate.tools.logs import Logs
-from otelquorum.investigate.tools.metrics import Metric, Requests
-from otelquorum.investigate.tools.traces import SLOW_SPAN, Traces
-from otelquorum.quorum.states import STATES
 
-_RUNBOOKS = "runbooks?|playbooks?|docs|documentation"
-_PANELS = "panels?|dashboards?"
-DOCUMENTS = f"{_RUNBOOKS}|{_PANELS}"
-_COUNTING = r"how many|how often|count|number of"
-_RANKING = rf"{_COUNTING}|which services?|most|noisiest|volume"
-_FAILING = r"fail\w*|errors?|exceptions?|5xx"
-_OF_REQUESTS = rf"requests?|calls?|latency|how long|response times?|throughput|{_FAILING}"
-_OF_LINES = r"show|latest|recent|newest|last (?:\d+ )?(?:errors?|exceptions?)|what errors|tail"
-_OF_EDGES = r"call(?:s|ers?|ing)?|feeds?|depend\w*|talks?|upstream|downstream|consumes?|who uses"
-_MEASURES = {
-    "p99": r"p99|99th",
-    "p90": r"p90|90th",
-    "p50": r"p50|median",
-    "mean": r"average|mean",
-    "p95": r"p95|95th|latency|how long|how slow|how fast|slowest|response times?",
-    "failed_share": rf"(?:share|fraction|percent\w*|ratio|proportion)\b.*\b(?:{_FAILING})"
-    r"|(?:error|failure) (?:rate|ratio|share|percent\w*)",
-    "failures": _FAILING,
-    "rate": r"rate|(?:a|per|each) sec(?:ond)?|throughput|rps|qps|traffic|how busy",
-    "count": _COUNTING,
-}
+Arguments = dict[str, Any]
 
 
-class KeywordRouter:
-    """Chooses tools, and their values, from one question's words."""
+def take_cause(q: ScannedQuestion) -> bool:
+    """Returns whether the question asks what is wrong, and if so takes its terms."""
+    if q.has("runbook", "panel") or q.terms.get("count", "").startswith("how"):
+        return False
+    if q.terms.get("why") in ("why", "how come"):  # but not "why does web call cart?"
+        if (q.mentions or len(q.terms) > 1) and not (q.has(*_FAULTS) or q.states):
+            return False
+    elif not q.has("why"):
+        has_trouble = q.has(*_TROUBLE) or (q.has("blame", "context") and q.has("errors"))
+        allowed = _WITH_TROUBLE | ({"latency", "show"} if q.has("symptom") else set())
+        # Neither "which are healthy?" nor "which are not failing?" asks for the faulty ones.
+        is_inverted = q.has("which") and q.has("well") != q.has("not")
+        if not has_trouble or is_inverted or q.states or not q.terms.keys() <= allowed:
+            return False
+    q.take(*q.terms.keys() - {"unanswerable", "hypothetical", "4xx", "runs"})
+    q.states.clear()
+    return True
 
-    def __init__(self, state: InvestigationState) -> None:
-        self._case, self._found = state, state.inventory
-        self._whole = state.asked.text
-        self._text = self._found.without_names(unquoted(self._whole).replace("%", " percent "))
-        quoted = filter(None, map(self._found.node, phrases(self._whole)))
-        self._nodes = self._found.mentioned(unquoted(self._whole)) or list(quoted)
 
-    def tools(self) -> Iterator[Tool]:
-        """The best fit comes first. Some may be of a backend that is not set."""
-        if self._says(_RUNBOOKS):
-            yield from map(Runbook, self._nearest(list(self._found.sections)))
-        elif self._says(_PANELS):
-            yield from map(Panel, self._nearest(list(self._found.panels)))
-        elif metric := self._metric_named():
-            yield self._metric(metric)
-        elif self._says(r"logs?|logg\w+|lines?"):
-            yield self._logs()
-            if self._says(_COUNTING) and self._says(_FAILING):
-                yield self._requests("failures")
-        elif self._says("traces?|spans?"):
-            yield self._traces()
-        elif self._says("runs|workflows?|verdicts?"):
-            states = [s for s in STATES if self._says(s.replace("_", "[ _]") + "(?:ions?)?")]
-            yield Runs(workflow_in(self._case) or ANY, max(states, key=len, default=ANY))
-        elif self._says(r"warn\w*") or self._is_a_search() or self._wants_error_lines():
-            yield self._logs()
-        else:
-            yield from self._metric_tools()
-
-    def _metric_tools(self) -> Iterator[Tool]:
-        is_of_edges = self._says(_OF_EDGES)
-        if not (self._says(_OF_REQUESTS) or is_of_edges):
-            yield from map(self._metric, self._nearest(Metric.choices(self._case)["name"]))
-        if measure := next((m for m, cue in _MEASURES.items() if self._says(cue)), None):
-            yield self._requests(measure)
-            if measure in ("failures", "failed_share"):
-                yield self._logs("count")
-        elif is_of_edges:
-            yield self.traffic()
-
-    def traffic(self) -> Tool:
-        return Traffic(self._nodes[-1] if self._nodes else ANY)
-
-    def _says(self, pattern: str) -> bool:
-        return bool(re.search(rf"\b(?:{pattern})\b", self._text))
-
-    def _name(self, names: list[str], node: str | None = None) -> str:
-        """A node that the backend lacks stays as it is, so that the call is refused: a wider
-        query would answer another question."""
-        node = node or next(iter(self._nodes), None)
-        return self._found.backend_name(node, names) or node or ANY
-
-    def _nearest(self, names: Sequence[str]) -> list[str]:
-        """It shares a telling word with the question, and is not about other nodes alone."""
-        said, asked = significant_words(self._text), set(self._nodes)
-        said |= significant_words(self._whole) if self._says(DOCUMENTS) else set()
-        for name in closest(self._whole, [name for name in names if said & set(words(name))]):
-            about = set(self._found.mentioned(name))
-            if not (asked and about) or asked & about:
-                return [name]
-        return []
-
-    def _metric_named(self) -> str | None:
-        """As Prometheus spells it, or OpenTelemetry, with dots and no `_total`."""
-        said = [each.replace(".", "_") for each in re.findall(r"\w+[_.][\w:.]*\w", self._whole)]
-        names = (name for each in said for name in (each, f"{each}_total"))
-        return next((name for name in names if name in self._found.metrics), None)
-
-    def _metric(self, name: str) -> Tool:
-        return Metric(name, self._name(self._found.metric_services))
-
-    def _search_phrase(self) -> str | None:
-        return next((each for each in phrases(self._whole) if not self._found.node(each)), None)
-
-    def _is_a_search(self) -> bool:
-        return bool(self._search_phrase()) and self._says(r"search|grep|find|contain\w*|mention\w*")
-
-    def _wants_error_lines(self) -> bool:
-        is_a_figure = self._says(rf"{_RANKING}|{_MEASURES['failed_share']}|requests?|calls?")
-        return self._says("errors?|exceptions?") and self._says(_OF_LINES) and not is_a_figure
-
-    def _logs(self, show: str | None = None) -> Tool:
-        level = "warning" if self._says(r"warn\w*") else "error" if self._says(_FAILING) else ANY
-        return Logs(
-            show or ("count" if self._says(_RANKING) else "lines"),
-            self._name(self._found.log_services),
-            level,
-            self._search_phrase() or ANY,
+def take_lookups(
+    q: ScannedQuestion, text: str, inventory: Inventory
+) -> tuple[ToolName | None, list[Lookup]]:
+    """Returns the tool that fits, if any, and one lookup for each node or measure."""
+    is_listing = q.take("show") or q.has("newest")
+    if q.take("which"):  # every tool lists its largest values first
+        q.is_ranking = q.take("most") or not (q.mentions or q.has("traces"))
+        if q.take("slowest"):
+            q.terms.setdefault("latency", "slowest")
+    if q.take("search"):  # only now is an unquoted id something to search for, and not a name
+        ids = [each for each in phrases(text) if each.lower() in q.unknown]
+        q.phrases, q.unknown = (
+            q.phrases + ids,
+            [w for w in q.unknown if w not in map(str.lower, ids)],
         )
+        q.terms.setdefault("logs", "search")
+    wants_lines = q.has("errors") and is_listing and q.terms.keys() <= {"errors", "newest"}
 
-    def _traces(self) -> Tool:
-        cues = {"4xx": r"4xx", "5xx": r"5xx", "failed": _FAILING}
-        slow = [SLOW_SPAN] if self._says(r"slow\w*") else []
-        return Traces(
-            "count" if self._says(_RANKING) else "examples",
-            next(iter(self._nodes), ANY),
-            next((outcome for outcome, cue in cues.items() if self._says(cue)), ANY),
-            next(iter(thresholds(self._whole) + slow), ANY),
+    tool: ToolName
+    if q.has("runbook"):
+        tool, each = "runbook", _document(q, text, inventory.sections, inventory)
+    elif q.has("panel"):
+        tool, each = "panel", _document(q, text, inventory.panels, inventory)
+    elif q.has("runs") or q.states or (q.workflows and not q.mentions):
+        tool, each = "runs", _runs(q)
+    elif q.has("logs", "warnings") or wants_lines:
+        tool, each = "logs", _for_each_node(q, _logs(q))
+    elif q.has("traces", "spans", "4xx", "5xx") or q.thresholds:
+        tool, each = "traces", _for_each_node(q, _traces(q))
+    elif metric := _metric(q, inventory):
+        tool, each = "metric", _for_each_node(q, {"name": metric})
+    elif not q.has("edges") and (measures := _measures(q)):
+        ends = _ends(q, inventory)
+        tool, each = "requests", [{"measure": m, **end} for m in measures for end in ends]
+    elif q.take("edges", "requests"):
+        q.take("sends")
+        tool, each = "traffic", _for_each_node(q, {})
+    else:
+        return None, []
+    return tool, [Lookup(tool=tool, **arguments) for arguments in each]
+
+
+def _for_each_node(q: ScannedQuestion, arguments: Arguments) -> list[Arguments]:
+    return [arguments | {"node": mention.nodes[0]} for mention in q.mentions] or [arguments]
+
+
+def _document(
+    q: ScannedQuestion, text: str, titles: Iterable[str], inventory: Inventory
+) -> list[Arguments]:
+    """Finds the closest title that has every unknown word, and is about a node that was named."""
+    q.take("runbook", "panel", "context", "hypothetical")
+    asked = {node for mention in q.mentions for node in mention.nodes}
+    needed = set(words(" ".join(q.unknown + q.phrases)))
+    hints = needed | set(words(" ".join(q.terms.values())))
+    for title in closest(text, titles):
+        about, has = inventory.mentioned(title)[-1:], set(words(title))
+        is_about_it = bool(asked.intersection(about)) or (
+            not (asked and about) and bool(hints & has)
         )
-
-    def _requests(self, measure: str) -> Tool:
-        client, server = ANY, ANY
-        if len(self._nodes) > 1:
-            one, other = self._nodes[:2]
-            if one in self._found.targets.get(other, ()):
-                one, other = other, one
-            client, server = (
-                self._name(self._found.clients, one),
-                self._name(self._found.servers, other),
-            )
-        elif self._nodes and self._says(r"from|sen[dt]s?|publish\w*|produce\w*|ma[dk]es?"):
-            client = self._name(self._found.clients)
-        elif self._nodes:
-            server = self._name(self._found.servers)
-        return Requests(measure, client, server)
+        if needed <= has and is_about_it:
+            q.take(*_TROUBLE, "why", *(t for t, said in q.terms.items() if has >= set(words(said))))
+            q.unknown, q.phrases = [], []
+            return [{"name": title}]
+    q.terms.clear()
+    return []
 
 
-def workflow_in(state: InvestigationState) -> str | None:
-    said = f" {' '.join(words(state.asked.text))} "
-    named = [each for each in state.inventory.workflows if f" {' '.join(words(each))} " in said]
-    return max(named, key=len, default=None)
+def _runs(q: ScannedQuestion) -> list[Arguments]:
+    q.take("runs", "count", "newest")
+    if not q.states:  # the count by state answers these too
+        q.take("failing", "share")
+    if not q.workflows:
+        q.unknown += [mention.said for mention in q.mentions]
+    workflows = [{"workflow": each} for each in q.workflows] or [{}]
+    states = [{"state": each} for each in q.states] or [{}]
+    q.states = []
+    return [{**workflow, **state} for workflow in workflows for state in states]
+
+
+def _logs(q: ScannedQuestion) -> Arguments:
+    q.take("logs", "newest")
+    if q.terms.get("requests", "").startswith("message"):
+        q.take("requests")
+    is_error = q.take("errors", "failing")
+    return {
+        "level": "warning" if q.take("warnings") else "error" if is_error else None,
+        "contains": q.phrases.pop() if q.phrases else None,
+        "count": q.take("count") or q.is_ranking,
+    }
+
+
+def _traces(q: ScannedQuestion) -> Arguments:
+    # Tempo counts spans. It reports the number of traces only with the examples that it found.
+    count = (q.take("count") and not q.has("traces", "requests")) or q.is_ranking
+    q.take("traces", "spans", "requests", "take", "newest")
+    failed = "failed" if q.take("errors", "failing") else None
+    slow = SLOW_SPAN if q.take("slow") else None
+    return {
+        "outcome": "4xx" if q.take("4xx") else "5xx" if q.take("5xx") else failed,
+        "longer_than": format_duration(q.thresholds.pop()) if q.thresholds else slow,
+        "count": count,
+    }
+
+
+def _metric(q: ScannedQuestion, inventory: Inventory) -> str | None:
+    """Finds the metric that was named, or the only one whose name has every unknown word."""
+    needed = set(words(" ".join(q.unknown)))
+    fitting = [name for name in inventory.metrics if needed and needed <= set(words(name))]
+    if q.metrics:
+        name = q.metrics.pop()
+    elif len(fitting) == 1:
+        name, q.unknown = fitting[0], []
+    else:
+        return None
+    reported = {"counter": "rate", "gauge": "count"}.get(inventory.metrics[name], "p95")
+    q.take("metric", reported, *(t for t, said in q.terms.items() if said in words(name)))
+    return name
+
+
+def _measures(q: ScannedQuestion) -> list[str]:
+    if q.has("latency", *_PERCENTILES):
+        measures = [each for each in ("mean", *_PERCENTILES) if q.take(each)]
+        q.take("latency", "take")
+        return measures or ["p95"]
+    if q.take("failed_share") or (q.has("share") and q.take("errors", "failing")):
+        q.take("share", "mean")
+        return ["failed_share"]
+    if q.take("errors", "failing"):
+        q.take("count")
+        return ["failures"]
+    if q.take("rate"):
+        q.take("count", "mean")
+        return ["rate"]
+    return ["count"] if q.has("requests") and (q.take("count") or q.is_ranking) else []
+
+
+def _ends(q: ScannedQuestion, inventory: Inventory) -> list[Arguments]:
+    """Decides which node is the client of the requests, and which the server."""
+    sends, has_requests = bool(q.mentions) and q.take("sends"), q.take("requests")
+    is_directed = sends or any(mention.preposition or mention.is_kind for mention in q.mentions)
+    if len(q.mentions) == 2 and (is_directed or has_requests):
+        client, server = sorted(
+            q.mentions, key=lambda m: (m.preposition == "to") - (m.preposition == "from")
+        )
+        is_stated = client.preposition == "from" or server.preposition == "to"
+        if not is_stated and client.nodes[0] in inventory.targets.get(server.nodes[0], ()):
+            client, server = server, client
+        if is_stated or server.nodes[0] in inventory.targets.get(client.nodes[0], ()):
+            return [{"client": client.nodes[0], "node": server.nodes[0]}]
+    return [
+        {
+            "client"
+            if m.preposition != "to" and (sends or (has_requests and m.preposition))
+            else "node": m.nodes[0]
+        }
+        for m in q.mentions
+    ] or [{}]

@@ -1,8 +1,9 @@
 """Writes the report's answer from the scored candidates. A model may only translate it."""
 
 from otelquorum.graph.rca.hypotheses import TELEMETRY
-from otelquorum.graph.series.measures import name_of
-from otelquorum.investigate.evidence import QueryResult, join_limited, time_of_day
+from otelquorum.graph.series.measures import kind_of, name_of
+from otelquorum.graph.traversal import walk
+from otelquorum.investigate.evidence import QueryResult, join_limited
 from otelquorum.investigate.llm.translation import translated
 from otelquorum.investigate.report.model import CandidateView, FactView, Report, RowView
 from otelquorum.investigate.state import Candidate, InvestigationState
@@ -28,9 +29,11 @@ _FAULT_WORDING = {
 
 async def answer(state: InvestigationState, report: Report) -> None:
     """Fills in the report: the answer, its evidence and its caveats."""
-    best = state.best
-    cause = best if best and (best.hypothesis or best.confidence >= _MIN_CAUSE_CONFIDENCE) else None
-    if state.is_lookup:
+    cause = _cause(state)
+    if state.refusal:
+        evidence = []
+        report.answer, report.refused = state.refusal, True
+    elif state.is_lookup:
         evidence = state.results
         found = [result for result in evidence if not result.is_empty] or evidence
         report.answer = " ".join(map(_with_samples, found)) or "That could not be answered."
@@ -43,6 +46,7 @@ async def answer(state: InvestigationState, report: Report) -> None:
         graph = [result for result in state.results if result.source == "graph"]
         evidence = [*_run_results(state), *supporting, *graph[: len(state.candidates)]]
         report.answer = _describe_no_cause(state)
+    report.answer, report.unread = f"{state.preface} {report.answer}".lstrip(), state.unread
     _add_caveats(state, cause)
 
     ids = {id(result): number for number, result in enumerate(state.results, 1)}
@@ -70,37 +74,65 @@ def _with_samples(result: QueryResult) -> str:
     return " ".join([result.summary, *shown])
 
 
+def _cause(state: InvestigationState) -> Candidate | None:
+    """Returns the best candidate, if it has enough evidence and can affect what was asked about."""
+    best = state.best
+    if not best or not (best.hypothesis or best.confidence >= _MIN_CAUSE_CONFIDENCE):
+        return None
+    # A queue backs up without a sign of its own when its consumer stops.
+    queues = [node for node in state.subjects if kind_of(node) == "queue"]
+    reach = {*walk(state.subjects, state.inventory.feeders), *walk(queues, state.inventory.targets)}
+    return best if _explains_subject(state, best) or best.node in reach else None
+
+
+def _explains_subject(state: InvestigationState, cause: Candidate) -> bool:
+    affected = {cause.node, *_symptoms(state, cause)}
+    return bool(state.run) or not state.subjects or not affected.isdisjoint(state.subjects)
+
+
 def _describe_cause(state: InvestigationState, cause: Candidate) -> str:
-    how_sure = (
-        "Likely"
-        if cause.confidence >= CONFIDENT or (cause.hypothesis and not cause.against)
-        else "Possible"
-    )
-    text = f"{how_sure} cause: {_describe_fault(cause)}"
-    text += f" since about {time_of_day(cause.hypothesis.onset)}" if cause.hypothesis else ""
+    is_strong = cause.confidence >= CONFIDENT or (cause.hypothesis and not cause.against)
+    is_tied = _explains_subject(state, cause)
+    text = f"{'Likely' if is_strong and is_tied else 'Possible'} cause: {_describe_fault(cause)}"
+    text += f" since about {state.format_time(cause.hypothesis.onset)}" if cause.hypothesis else ""
+    text += "" if cause.hypothesis else _error_count(state, cause.node)
     text += ", although it is still being sent work." if cause.has_inbound_work else "."
-    symptoms = [*(cause.hypothesis.explains if cause.hypothesis else ())]
-    symptoms += [] if state.hypotheses else _symptoms(state, cause.node)
-    if symptoms and cause.node != TELEMETRY:
+    if (symptoms := _symptoms(state, cause)) and cause.node != TELEMETRY:
         text += f" That accounts for the trouble at {join_limited(symptoms, 6, ', ')}."
-    others = [
-        candidate
-        for candidate in state.candidates
-        if candidate is not cause and candidate.status == "supported"
+    if not is_tied:
+        subjects = join_limited(state.subjects, 6, ", ")
+        text += f" It is on the path of {subjects}, but no effect there was measured."
+    separate = [
+        each
+        for each in state.candidates
+        if each is not cause
+        and each.status == "supported"
+        and (each.hypothesis or each.confidence >= CONFIDENT)
     ]
-    if separate := [
-        candidate
-        for candidate in others
-        if candidate.hypothesis or candidate.confidence >= CONFIDENT
-    ]:
+    if separate:
         text += f" Separately, {' and '.join(map(_describe_fault, separate))}."
     return " ".join([*(result.summary for result in _run_results(state)), text])
 
 
-def _symptoms(state: InvestigationState, node: str) -> list[str]:
-    """Returns the candidates that the node explains, directly or through others."""
-    nearest = [candidate.node for candidate in state.candidates if candidate.explained_by == node]
-    return nearest + [further for each in nearest for further in _symptoms(state, each)]
+def _symptoms(state: InvestigationState, cause: Candidate) -> list[str]:
+    """Returns the nodes that the candidate explains, directly or through others."""
+    nearest = [each for each in state.candidates if each.explained_by == cause.node]
+    found = [
+        *(cause.hypothesis.explains if cause.hypothesis else ()),
+        *(each.node for each in nearest),
+    ]
+    return list(
+        dict.fromkeys(found + [node for each in nearest for node in _symptoms(state, each)])
+    )
+
+
+def _error_count(state: InvestigationState, node: str) -> str:
+    stats = state.node_stats.get(node)
+    return (
+        f" ({stats.errors:,} of {stats.requests:,} requests failed)"
+        if stats and stats.errors
+        else ""
+    )
 
 
 def _describe_fault(candidate: Candidate) -> str:
@@ -113,12 +145,10 @@ def _describe_fault(candidate: Candidate) -> str:
 
 
 def _describe_no_cause(state: InvestigationState) -> str:
-    healthy = [
-        candidate.node for candidate in state.candidates if candidate.status == "unsupported"
-    ]
-    text = (
-        f"No cause found from {time_of_day(state.window.start)} to {time_of_day(state.window.end)}."
-    )
+    active = [each.node for each in state.candidates if each.status == "unsupported"]
+    active = [node + _error_count(state, node) for node in active]
+    start, end = map(state.format_time, (state.window.start, state.window.end))
+    text = f"No cause found from {start} to {end}."
     if state.run:
         text = _run_results(state)[0].summary
         if state.run.verdict.state == "complete":
@@ -126,9 +156,7 @@ def _describe_no_cause(state: InvestigationState) -> str:
         if not state.candidates:
             return f"{text} Its missing work is no node of the graph, so nothing was examined."
         text += " No fault was found in what its missing work depends on."
-    return text + (
-        f" Still active, with no sign of trouble: {', '.join(healthy)}." if healthy else ""
-    )
+    return text + (f" Still active, with no change found: {', '.join(active)}." if active else "")
 
 
 def _run_results(state: InvestigationState) -> list[QueryResult]:
@@ -162,8 +190,12 @@ def _add_caveats(state: InvestigationState, cause: Candidate | None) -> None:
         state.add_open_question(
             f"{name.title()} answered only in part, so its numbers may be too low."
         )
-    if state.is_lookup:
+    if state.is_lookup or state.refusal:
         return
+    if state.unread and not state.preface:
+        state.add_open_question(
+            f"Only the model read this question, as one about {', '.join(state.subjects)}."
+        )
     if not state.inventory.in_graph:
         state.add_open_question(
             "The graph is empty: no spans from that time have reached otelquorum."
@@ -177,18 +209,18 @@ def _add_caveats(state: InvestigationState, cause: Candidate | None) -> None:
             state.add_open_question(
                 f"{candidate.node} is not ruled out: no source had anything on it."
             )
-        elif (
-            candidate.status == "supported" and candidate is not cause and not candidate.hypothesis
+        elif candidate.status == "supported" and not (
+            cause and (candidate is cause or candidate.hypothesis)
         ):
             state.add_open_question(f"There are also signs that {_describe_fault(candidate)}.")
     if cause and not state.subjects:
-        state.add_open_question("No known node was named, so this is about the whole system.")
+        state.add_open_question("No node was named, so this is about the whole system.")
     if cause and cause.against:
         state.add_open_question(
             f"{cause.node} shows signs of life: it may be stuck, or only lose its spans."
         )
     if cause and len({result.source for result in cause.support}) == 1:
-        advice = "" if state.sources.backends.servers else " Set loki, mimir or tempo for more."
+        advice = "" if state.sources.backends.servers else " Loki, Mimir or Tempo would add more."
         state.add_open_question(f"This rests on one source: {cause.support[0].source}.{advice}")
 
 

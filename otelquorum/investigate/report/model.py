@@ -51,6 +51,7 @@ class Summary(BaseModel):
     asked_at: str
     cause: str | None = None
     confidence: float | None = None
+    refused: bool = False  # `answer` says why, and what can be asked instead
 
 
 class Report(Summary):
@@ -60,6 +61,7 @@ class Report(Summary):
     end: str
     answer: str = ""
     answer_in_english: str | None = None  # set if a model translated `answer`
+    unread: list[str] = Field(default_factory=list)  # words of the question that were not used
     next_step: str | None = None
     hypotheses: list[CandidateView] = Field(default_factory=list)
     evidence: list[int] = Field(default_factory=list)  # ids of the facts behind the answer

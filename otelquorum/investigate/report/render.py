@@ -52,7 +52,5 @@ def _fact(number: int, fact: FactView, limit: int) -> Iterator[str]:
 
 
 def _alternative(candidate: CandidateView) -> str:
-    why = (
-        f"a symptom of {candidate.explained_by}" if candidate.explained_by else "no sign of trouble"
-    )
+    why = f"a symptom of {candidate.explained_by}" if candidate.explained_by else "no change found"
     return f"{candidate.node}: {why}"

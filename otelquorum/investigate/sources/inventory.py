@@ -1,15 +1,17 @@
 """The names that discovery found. A query may use only names that are listed here."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from otelquorum.graph.query import spellings
 from otelquorum.graph.series.measures import Edge, name_of
-from otelquorum.investigate.question.parse import significant_words, words
+from otelquorum.investigate.question.parse import words
+from otelquorum.investigate.question.vocabulary import first_term
 
+MAX_NAME_WORDS = 8
 _ENDING = re.compile("(service|svc|server|api)$")
 
 
@@ -46,18 +48,18 @@ class Inventory:
     metrics: dict[str, str] = field(default_factory=dict)  # each one's type
     panels: dict[str, PanelQueries] = field(default_factory=dict)
     sections: dict[str, Section] = field(default_factory=dict)
-    _by_spelling: dict[str, str] = field(default_factory=dict)
+    _by_spelling: dict[str, list[str]] = field(default_factory=dict)
     _by_short_name: dict[str, set[str]] = field(default_factory=dict)
 
     def add_nodes(self, nodes: Iterable[str]) -> None:
         for node in nodes:
             self.nodes.append(node)
-            for spelling in spellings(node):
-                self._by_spelling.setdefault(_key(spelling), node)
-            self._by_spelling[node] = node
+            for key in {node, *map(_key, spellings(node))}:
+                self._by_spelling.setdefault(key, []).append(node)
             joined = "".join(words(name_of(node)))
-            for short_name in filter(significant_words, (joined, _ENDING.sub("", joined))):
-                self._by_short_name.setdefault(short_name, set()).add(node)
+            for short_name in (joined, _ENDING.sub("", joined)):
+                if len(short_name) > 1 and not first_term(short_name):
+                    self._by_short_name.setdefault(short_name, set()).add(node)
 
     def add_services(self, names: Iterable[str]) -> None:
         for name in names:
@@ -73,7 +75,7 @@ class Inventory:
     def node(self, name: str) -> str | None:
         """Returns the node that a backend, a runbook or a person means by the name."""
         exact = self._by_spelling.get(f"service:{name}") or self._by_spelling.get(name)
-        return exact or self._by_spelling.get(_key(name))
+        return next(iter(exact or self._by_spelling.get(_key(name), [])), None)
 
     def backend_name(self, node: str | None, names: list[str]) -> str | None:
         """Returns the node's name among a backend's names. Prometheus turns an OTLP service into
@@ -87,32 +89,36 @@ class Inventory:
 
     def mentioned(self, text: str) -> list[str]:
         """Returns the nodes that the text names, in order."""
-        return list(dict.fromkeys(node for _, node in self._read(text) if node))
-
-    def without_names(self, text: str) -> str:
-        """Returns the words of the text without node names, so that `log-shipper` is not read as a
-        request for logs."""
-        return " ".join(
-            said for said, node in self._read(text) if not node or not significant_words(said)
-        )
-
-    def _read(self, text: str) -> Iterator[tuple[str, str | None]]:
-        """Yields each node name with its node, and each other word with None. The longest name
-        wins."""
-        said, at = words(text), 0
+        said, at, found = words(text), 0, []
         while at < len(said):
-            runs = (said[at : at + n] for n in range(8, 0, -1))
-            run = next(filter(self._node_for, runs), said[at : at + 1])
-            yield " ".join(run), self._node_for(run)
+            runs = (said[at : at + length] for length in range(MAX_NAME_WORDS, 0, -1))
+            run = next(filter(self.nodes_named, runs), said[at : at + 1])
+            found += self.nodes_named(run)[:1]
             at += len(run)
+        return list(dict.fromkeys(found))
 
-    def _node_for(self, said: list[str]) -> str | None:
-        """Returns the node that the words name. People say "payment" or "the payment service" for
-        PaymentService."""
-        nodes = self._by_short_name.get("".join(said), ())
-        return self._by_spelling.get(" ".join(said)) or (
-            next(iter(nodes)) if len(nodes) == 1 else None
+    def nodes_named(self, said: list[str]) -> list[str]:
+        """Returns every node that the words may mean. People say "payment" or "the payment
+        service" for PaymentService."""
+        return self._by_spelling.get(" ".join(said)) or sorted(
+            self._by_short_name.get("".join(said), ())
         )
+
+    def workflow_named(self, said: list[str]) -> str | None:
+        return self._workflows_by_key.get(" ".join(said))
+
+    def metric_named(self, said: list[str]) -> str | None:
+        """Accepts Prometheus's spelling, and OpenTelemetry's, which has dots and no `_total`."""
+        names = ("_".join(said), "_".join([*said, "total"]))
+        return next(filter(None, map(self._metrics_by_key.get, names)), None)
+
+    @cached_property
+    def _workflows_by_key(self) -> dict[str, str]:
+        return {_key(name): name for name in self.workflows}
+
+    @cached_property
+    def _metrics_by_key(self) -> dict[str, str]:
+        return {"_".join(words(name)): name for name in self.metrics}
 
 
 @lru_cache(maxsize=2**16)

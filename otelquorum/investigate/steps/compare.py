@@ -51,11 +51,26 @@ def fold_symptoms(state: InvestigationState) -> None:
         for node in nearest_with_signals(state, candidate.node, sourced, upstream):
             other = supported.get(node)
             explains = other and can_explain(other.kind, candidate.kind)
+            explains = explains and not _has_too_few_errors(state, other, candidate)
             if explains and candidate.node not in _explainers(supported, node):
                 candidate.explained_by = node
-                state.report_progress(f"Rebuttal: {node} accounts for {candidate.node}")
+                state.report_progress(f"Symptom: {node} accounts for {candidate.node}")
                 break
     score_candidates(state)
+
+
+def _has_too_few_errors(
+    state: InvestigationState, callee: Candidate | None, caller: Candidate
+) -> bool:
+    """A callee with a few errors does not explain a caller with many."""
+    stats = state.node_stats
+    if not (
+        callee
+        and callee.kind == caller.kind == "failing"
+        and {callee.node, caller.node} <= stats.keys()
+    ):
+        return False
+    return stats[callee.node].errors < stats[caller.node].errors / 2
 
 
 def _explainers(candidates: dict[str, Candidate], node: str | None) -> list[str]:

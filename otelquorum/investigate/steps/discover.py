@@ -58,6 +58,7 @@ def _in_database(state: InvestigationState, stored: Snapshot) -> None:
 async def _in_graph(state: InvestigationState) -> None:
     snapshot, found = await state.graph_snapshot(state.window), state.inventory
     found.add_nodes(node.id for node in sorted(snapshot.nodes, key=lambda node: -node.requests))
+    state.node_stats = {node.id: node for node in snapshot.nodes}
     found.in_graph = set(found.nodes)
     found.add_edges((edge.source, edge.target) for edge in snapshot.edges)
 

@@ -8,7 +8,6 @@ from otelquorum.graph.series.measures import name_of
 from otelquorum.investigate.evidence import Period
 from otelquorum.investigate.llm.tool_selection import select_tool
 from otelquorum.investigate.question.parse import words
-from otelquorum.investigate.question.router import KeywordRouter
 from otelquorum.investigate.state import Candidate, InvestigationState
 from otelquorum.investigate.tools.base import Tool
 from otelquorum.investigate.tools.documents import Panel, Runbook
@@ -43,21 +42,6 @@ class Query(NamedTuple):
     before: Period | None = None
     about: str | None = None
     by_model: bool = False
-
-
-async def for_lookup(state: InvestigationState) -> list[Query]:
-    chosen = await select_tool(state, state.asked.text)
-    keyword_router = KeywordRouter(state)
-    wanted = list(keyword_router.tools())
-    tools = [tool for tool in wanted if tool.is_valid(state)]
-    if not (wanted and wanted[0] in tools) and not chosen:
-        backend = wanted[0].backend if wanted else ""
-        if backend and backend not in state.sources.backends.servers:
-            state.add_open_question(f"That is a question for {backend.title()}: set {backend}.url.")
-        else:
-            state.add_open_question("Nothing that was discovered fits the question.")
-        tools += [keyword_router.traffic()] if backend in ("mimir", "tempo") else []
-    return [Query(tool, state.window, by_model=tool in chosen) for tool in (*tools, *chosen)]
 
 
 async def choose(state: InvestigationState) -> list[Query]:

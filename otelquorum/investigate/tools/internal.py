@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from otelquorum.common.times import SECOND, format_time
 from otelquorum.graph.rca.hypotheses import Hypothesis
-from otelquorum.graph.snapshot import EdgeStats
+from otelquorum.graph.snapshot import EdgeStats, NodeStats
 from otelquorum.investigate.evidence import (
     Period,
     QueryResult,
@@ -16,15 +16,22 @@ from otelquorum.investigate.evidence import (
     format_number,
     join_limited,
     safe_sample,
-    time_of_day,
 )
 from otelquorum.investigate.state import InvestigationState
-from otelquorum.investigate.tools.base import ANY, MIN_BASELINE_COUNT, Choices, Tool, or_any
+from otelquorum.investigate.tools.base import (
+    ANY,
+    MIN_BASELINE_COUNT,
+    Choices,
+    Tool,
+    has_risen,
+    or_any,
+)
 from otelquorum.quorum.states import STATES
 from otelquorum.runs.queries import link_to
 from otelquorum.store.rows import RunFilter, RunRow
 
 _WEIGHT = 0.45
+_FAILING_SHARE = 0.05
 _MAX_RUNS = 1000
 _RUNS_SHOWN = 10
 
@@ -61,7 +68,7 @@ class Traffic(Tool):
             baseline = self._handled_calls(await self._edges(state, before))
             if baseline >= MIN_BASELINE_COUNT:
                 result.summary += (
-                    f" Before {format_time(before.end)[:16]}Z, it had {baseline:,} requests."
+                    f" Before {state.format_time(before.end)}, it had {baseline:,} requests."
                 )
                 result.signals.append(Signal(self.node, "silent", _WEIGHT))
                 result.is_empty = False
@@ -75,6 +82,78 @@ class Traffic(Tool):
     def _handled_calls(self, edges: list[EdgeStats]) -> int:
         """Counts the calls that the node made, or answered without an error."""
         return sum(e.requests - (e.errors if e.target == self.node else 0) for e in edges)
+
+
+@dataclass(frozen=True)
+class GraphRequests(Tool):
+    """The count, rate, failures or latency of requests to a node or from a client."""
+
+    source = "graph"
+
+    measure: str = "count"
+    client: str = ANY
+    node: str = ANY
+
+    @classmethod
+    def choices(cls, state: InvestigationState) -> Choices:
+        nodes = Traffic.choices(state)["node"]
+        measures = ("count", "rate", "failures", "failed_share", "p50", "p95", "p99")
+        return {"measure": measures, "client": nodes, "node": nodes}
+
+    async def run(
+        self, state: InvestigationState, period: Period, before: Period | None
+    ) -> QueryResult:
+        snapshot = await state.graph_snapshot(period)
+        nodes = [n for n in snapshot.nodes if self.client == ANY and self.node in (ANY, n.id)]
+        edges = [
+            e
+            for e in snapshot.edges
+            if self.client in (ANY, e.source) and self.node in (ANY, e.target)
+        ]
+        if self.client == ANY and (self.node == ANY or len(edges) < 2):  # they would add nothing
+            edges = []
+        found: list[NodeStats | EdgeStats] = [*nodes, *edges]
+        found.sort(key=lambda each: (isinstance(each, EdgeStats), -self._value(each, period)))
+        parts = [
+            f"{each.id.replace('->', ' → ')} had {self._shown(each, period)}" for each in found
+        ]
+        nothing = f"{self.client} sent no requests" + f" to {self.node}" * (self.node != ANY)
+        return QueryResult(
+            "graph",
+            f"In {period.range}, {join_limited(parts) or nothing}.",
+            *_command_and_link(state, "graph", period),
+            rows=[Row({"id": each.id}, self._value(each, period)) for each in found],
+            signals=[Signal(node.id, "failing", _WEIGHT) for node in nodes if is_failing(node)],
+            is_empty=not found,
+        )
+
+    def _value(self, stats: NodeStats | EdgeStats, period: Period) -> float:
+        """Latency is in seconds, as it is from Mimir."""
+        return {
+            "count": stats.requests,
+            "rate": stats.requests * SECOND / period.length,
+            "failures": stats.errors,
+            "failed_share": stats.errors / max(stats.requests, 1),
+        }.get(self.measure, getattr(stats.latency_ms, self.measure, 0) / 1000)
+
+    def _shown(self, stats: NodeStats | EdgeStats, period: Period) -> str:
+        value, requests = self._value(stats, period), f"{stats.requests:,} requests"
+        if self.measure == "count" or not stats.requests:
+            return requests
+        if self.measure == "rate":
+            return f"{format_number(value)} requests a second"
+        if self.measure.startswith("fail"):
+            percent = format_number(100 * stats.errors / stats.requests)
+            return f"{requests}, of which {stats.errors:,} failed ({percent}%)"
+        latency = (
+            f"{self.measure} {format_number(value * 1000)} ms" if value else "no known latency"
+        )
+        return f"{requests}, with {latency}"
+
+
+def is_failing(node: NodeStats) -> bool:
+    """Returns whether enough of the node's requests fail to matter, even if they always have."""
+    return has_risen(node.errors, 0) and node.errors >= _FAILING_SHARE * node.requests
 
 
 @dataclass(frozen=True)
@@ -126,9 +205,8 @@ def run_result(state: InvestigationState, run: RunRow) -> QueryResult:
 
 
 def hypothesis_result(state: InvestigationState, hypothesis: Hypothesis) -> QueryResult:
-    summary = (
-        f"The graph ranks {hypothesis.node} as a cause, from about {time_of_day(hypothesis.onset)}:"
-    )
+    onset = state.format_time(hypothesis.onset)
+    summary = f"The graph ranks {hypothesis.node} as a cause, from about {onset}:"
     query, link = _command_and_link(state, "why", state.window)
     return QueryResult(
         "graph", summary, query, link, samples=hypothesis.evidence, about=hypothesis.node

@@ -12,9 +12,7 @@ from otelquorum.investigate.evidence import (
     format_number,
     join_limited,
     safe_sample,
-    time_of_day,
 )
-from otelquorum.investigate.question.parse import phrases
 from otelquorum.investigate.sources.backends import BackendUnavailable
 from otelquorum.investigate.sources.replies import LogStreams
 from otelquorum.investigate.state import InvestigationState
@@ -59,7 +57,7 @@ class Logs(Tool):
             "show": ("count", "lines"),
             "service": or_any(state.inventory.log_services),
             "level": list(_NOUNS),
-            "contains": [ANY, *phrases(state.asked.text)],
+            "contains": [ANY, *state.asked.phrases],
         }
 
     def query(self, state: InvestigationState, period: Period) -> str:
@@ -124,7 +122,7 @@ class Logs(Tool):
         for service in now | then:
             count, baseline = now.get(service, 0), then.get(service, 0)
             against = (
-                f", against {format_number(baseline)} before {time_of_day(before.end)}"
+                f", against {format_number(baseline)} before {state.format_time(before.end)}"
                 if before
                 else ""
             )
@@ -167,7 +165,7 @@ async def newest_lines(
     streams = (await backends.get("loki", path, LogStreams, **fields)).data.result
     lines = [(value[0], value[1]) for stream in streams for value in stream.values]
     samples = [
-        safe_sample(f"{time_of_day(at)[:8]} {_message(line)}") for at, line in sorted(lines)[::-1]
+        safe_sample(f"{state.format_time(at)} {_message(line)}") for at, line in sorted(lines)[::-1]
     ]
     link = backends.link("loki", query, period, path, **fields)
     result = QueryResult("logs", "", query, link, samples=samples[:_MAX_LINES], is_empty=not lines)

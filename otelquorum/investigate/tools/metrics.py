@@ -11,7 +11,6 @@ from otelquorum.investigate.evidence import (
     SignalKind,
     format_number,
     join_limited,
-    time_of_day,
 )
 from otelquorum.investigate.state import InvestigationState
 from otelquorum.investigate.tools.base import (
@@ -91,7 +90,7 @@ class Requests(Tool):
             parts.append(f"{_edge(row)}: {self._shown(row.value)} {_MEASURES[self.measure]}")
             parts[-1] += f" over {period.range}"
             if before and (was := baseline.get(_edge(row))) is not None:
-                parts[-1] += f", against {self._shown(was)} before {time_of_day(before.end)}"
+                parts[-1] += f", against {self._shown(was)} before {state.format_time(before.end)}"
                 node = state.inventory.node(row.labels.get("server", ""))
                 signal_kind = self._signal_kind(row.value, was, period)
                 if (

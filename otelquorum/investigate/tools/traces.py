@@ -4,7 +4,7 @@ is inferred from one."""
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from otelquorum.common.times import SECOND
+from otelquorum.common.times import MILLISECOND, SECOND
 from otelquorum.graph.series.measures import kind_of, name_of
 from otelquorum.investigate.evidence import (
     Period,
@@ -14,7 +14,6 @@ from otelquorum.investigate.evidence import (
     SignalKind,
     safe_sample,
 )
-from otelquorum.investigate.question.parse import thresholds
 from otelquorum.investigate.sources.backends import R
 from otelquorum.investigate.sources.replies import FoundTrace, SpanCounts, TraceSearch
 from otelquorum.investigate.state import InvestigationState
@@ -57,6 +56,10 @@ _SIGNAL_KINDS: dict[str, SignalKind] = {
 SLOW_SPAN = "250ms"
 
 
+def traceql_duration(nanoseconds: int) -> str:
+    return f"{max(1, nanoseconds // MILLISECOND)}ms"
+
+
 @dataclass(frozen=True)
 class Traces(Tool):
     """Shows examples of traces, or counts spans by service."""
@@ -80,7 +83,9 @@ class Traces(Tool):
             "node": or_any(services and services + others),
             "outcome": list(_OUTCOMES),
             "longer_than": list(
-                dict.fromkeys([ANY, *thresholds(state.asked.text), SLOW_SPAN, "1s"])
+                dict.fromkeys(
+                    [ANY, *map(traceql_duration, state.asked.thresholds), SLOW_SPAN, "1s"]
+                )
             ),
         }
 

@@ -44,4 +44,9 @@ export const day = (time) => `${new Date(time).getDate()} ${MONTHS[new Date(time
 export const dateTime = (time, length = 8) => `${day(time)} ${clock(time, length)}`;
 /** The time of day, with the date unless it is the date of `beside`. */
 export const shortTime = (time, beside = now()) => (day(time) === day(beside) ? clock(time) : dateTime(time));
+/** The browser's zone at that time, such as UTC or UTC+5:30. */
+export function timeZone(time = now()) {
+  const ahead = -new Date(time).getTimezoneOffset(), hours = Math.floor(Math.abs(ahead) / 60), minutes = Math.abs(ahead) % 60;
+  return ahead ? `UTC${ahead < 0 ? "-" : "+"}${hours}${minutes ? `:${minutes}` : ""}` : "UTC";
+}
 export const iso = (time) => new Date(time).toISOString().replace(".000", "");

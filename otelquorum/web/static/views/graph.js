@@ -25,7 +25,7 @@ export default function Graph({ query }) {
   const heading = html`<${Heading} title="Graph">
     ${graph?.nodes.length > 0 && html`<${Finder} nodes=${graph.nodes} />`}
     <${WindowPicker} query=${query} choices=${WINDOWS} usual="5m" />
-    ${can("investigate") && html`<a class="button" href=${to("/investigations", windowOf(query))}><${Icon} name="search" />Investigate</a>`}
+    ${can("investigate") && html`<a class="button" href=${to("/investigations", { ...windowOf(query), node: query.node ?? query.cause })}><${Icon} name="search" />Investigate</a>`}
   <//>`;
   if (!graph) return html`${heading}<${Pending} error=${error} />`;
   if (!graph.nodes.length) {

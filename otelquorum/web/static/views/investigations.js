@@ -1,11 +1,12 @@
 import {
-  Card, Empty, Heading, Pending, Problem, Table, Time, WindowPicker, api, can, go, html, sentence,
-  stylesheet, to, useApi, useEffect, useState, windowOf,
+  Card, Empty, Heading, Pending, Problem, Table, Time, WindowPicker, api, can, count, go, html, sentence,
+  stylesheet, to, useApi, useEffect, useState, windowOf, withQuery,
 } from "../kit.js";
 import { Report } from "./investigations/report.js";
 
 await stylesheet(import.meta.url);
 
+const MAX_QUESTION = 2000;
 const WINDOWS = { "": "Default time", "15m": "Last 15 minutes", "1h": "Last hour", "6h": "Last 6 hours", "24h": "Last 24 hours" };
 
 export default function Investigations({ rest, query }) {
@@ -33,14 +34,23 @@ function Ask({ query }) {
   }
   // Its address is replaced, so that neither Back nor a reload starts another.
   useEffect(() => void (query.run && ask({ run_id: query.run }, { replace: true })), [query.run]);
-  const submit = (event) => (event.preventDefault(), ask({ question: event.target.question.value }));
+  function submit(event) {
+    event.preventDefault();
+    // Not `maxlength`, which cuts pasted text without a word.
+    const question = event.target.question.value.trim(), { length } = [...question];
+    if (length > MAX_QUESTION) setSending({ problem: `This question has ${count(length)} characters, and the limit is ${count(MAX_QUESTION)}. Shorten it.` });
+    else if (question || query.node) ask({ question, node: query.node });
+    else setSending({ problem: "Type a question." });
+  }
 
   return html`<form class="row ask" onSubmit=${submit}>
-      <input name="question" aria-label="Question" required maxlength="2000" autocomplete="off"
-        placeholder="Why is checkout failing?" />
+      <input name="question" aria-label="Question" required=${!query.node} autocomplete="off"
+        placeholder=${query.node ? "What is wrong with it?" : "Why is checkout failing?"} />
       <${WindowPicker} query=${query} choices=${WINDOWS} />
       <button class="primary" disabled=${isSending}>Investigate</button>
     </form>
+    ${query.node && html`<p class="subject">About <strong>${query.node}</strong>, unless the question names another node.${" "}
+      <a href=${withQuery({ node: null })}>Ask about the whole system</a></p>`}
     ${problem && html`<${Problem}>${sentence(problem)}<//>`}`;
 }
 
@@ -49,7 +59,7 @@ function Earlier({ cursor }) {
   if (!data) return html`<${Pending} error=${error} />`;
   const columns = {
     Question: ({ id, question }) => html`<a href=${to(`/investigations/${id}`)}>${question}</a>`,
-    Cause: ({ state, cause }) => cause ?? html`<span class="muted">${state === "done" ? "None named" : sentence(state)}</span>`,
+    Cause: ({ state, cause, refused }) => cause ?? html`<span class="muted">${refused ? "Could not answer" : state === "done" ? "None named" : sentence(state)}</span>`,
     Asked: ({ asked_at, asked_by }) => html`<span><${Time} at=${asked_at} />${asked_by && ` by ${asked_by}`}</span>`,
   };
   const older = data.next && html`<a href=${to("/investigations", { cursor: data.next })}>Older</a>`;
@@ -57,7 +67,7 @@ function Earlier({ cursor }) {
     ${data.investigations.length
       ? html`<${Table} label="Investigations" columns=${columns} rows=${data.investigations} rowKey=${({ id }) => id} />`
       : html`<${Empty} title="Nothing has been asked">
-          Ask why something is wrong, or for a figure: “how many errors did billing log in the last hour?”
+          Ask why something is wrong, or for data: “how many errors did billing log in the last hour?”
         <//>`}
   <//>`;
 }

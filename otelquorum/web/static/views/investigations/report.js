@@ -1,25 +1,29 @@
 // One investigation: its progress while it runs, and then its answer.
 import {
-  Badge, Card, Copy, Heading, Icon, Pending, Problem, shortTime, html, dateTime, plural, to, toRun, useApi,
+  Badge, Card, Copy, Heading, Icon, Pending, Problem, shortTime, html, dateTime, plural, timeZone, to, toRun, useApi,
   useLayoutEffect, useMore, useState,
 } from "../../kit.js";
 
 const POLL_MS = 400;
+const TIME = /(?:(\d{4}-\d\d-\d\d) )?(\d\d:\d\d:\d\d) UTC/.source;
+// Evidence from these sources opens in this tab, because a new tab would not be signed in.
+const VIEWS = { graph: "Show in the graph", runs: "Show in the runs" };
 const STATUSES = {
   supported: { label: "Supported", tone: "bad" },
   symptom: { label: "Symptom", tone: "warn" },
-  unsupported: { label: "No sign", tone: "good" },
+  unsupported: { label: "No change", tone: "good" },
   unexamined: { label: "Not examined", tone: "doubt" },
 };
 
 export function Report({ id }) {
   const [hasEnded, setEnded] = useState(false);
-  const { data: report, error } = useApi(`investigations/${encodeURIComponent(id)}`, {}, { every: hasEnded ? 0 : POLL_MS });
-  useLayoutEffect(() => setEnded(!!report && report.state !== "running"), [report?.state]);
-  if (!report) return html`<${Heading} title="Investigation" /><${Pending} error=${error} />`;
+  const { data, error } = useApi(`investigations/${encodeURIComponent(id)}`, {}, { every: hasEnded ? 0 : POLL_MS });
+  useLayoutEffect(() => setEnded(!!data && data.state !== "running"), [data?.state]);
+  if (!data) return html`<${Heading} title="Investigation" /><${Pending} error=${error} />`;
 
+  const report = forBrowser(data);
   const { state, run_id, hypotheses, open, facts, evidence } = report;
-  const note = `${dateTime(report.start)} to ${shortTime(report.end, report.start)}${report.asked_by ? `, asked by ${report.asked_by}` : ""}`;
+  const note = `${dateTime(report.start)} to ${shortTime(report.end, report.start)} ${timeZone(report.end)}${report.asked_by ? `, asked by ${report.asked_by}` : ""}`;
   const others = facts.filter((fact) => !evidence.includes(fact.id));
   return html`<${Heading} title=${report.question} note=${note}>
       ${run_id && html`<a class="button" href=${toRun(run_id)}>Open the run</a>`}
@@ -41,10 +45,27 @@ export function Report({ id }) {
     </div>`;
 }
 
+/** Puts the report's times in the browser's zone, and makes its links to the web UI relative. */
+function forBrowser(report) {
+  const local = (found, date = report.asked_at.slice(0, 10), time) => {
+    const at = Date.parse(`${date}T${time}Z`);
+    return isNaN(at) ? found : `${shortTime(at, report.asked_at)} ${timeZone(at)}`;
+  };
+  const inZone = (text) => text?.replace(new RegExp(TIME, "g"), local);
+  const origin = report.link.slice(0, report.link.lastIndexOf("/investigations/"));
+  const facts = report.facts.map((fact) => ({
+    ...fact,
+    says: inZone(fact.says),
+    samples: fact.samples.map((line) => line.replace(new RegExp(fact.source === "logs" ? `^${TIME}` : TIME), local)),
+    view: Object.hasOwn(VIEWS, fact.source) && to(fact.link.slice(origin.length)),
+  }));
+  return { ...report, facts, answer: inZone(report.answer), answer_in_english: inZone(report.answer_in_english), open: report.open.map(inZone) };
+}
+
 function Answer({ report }) {
   const aside = html`${report.confidence !== null && `Confidence ${report.confidence.toFixed(2)}, `}
     ${plural(report.model_calls, "model call")}<${Copy} text=${report.text} label="Copy the answer and its evidence" />`;
-  return html`<${Card} title="Answer" aside=${aside}><div class="stack tight">
+  return html`<${Card} title=${report.refused ? "No answer" : "Answer"} aside=${aside}><div class="stack tight">
     <p class="answer" dir="auto">${report.answer}</p>
     ${report.answer_in_english && html`<p class="muted">Translated by a model from: ${report.answer_in_english}</p>`}
     ${report.next_step && html`<p class="notice info"><span><strong>Next step:</strong> ${report.next_step}</span></p>`}
@@ -58,7 +79,7 @@ function Facts({ title, facts, first }) {
   <//>`;
 }
 
-function Fact({ source, says, samples, query, link, chosen_by }) {
+function Fact({ source, says, samples, query, link, view, chosen_by }) {
   const isProse = source === "graph" || source === "documents";
   const [first, rest] = [samples.slice(0, 3), samples.slice(3)];
   return html`<li class="stack tight">
@@ -66,7 +87,8 @@ function Fact({ source, says, samples, query, link, chosen_by }) {
     ${isProse && samples.length > 0 && html`<ul class="sentences">${samples.map((line) => html`<li>${line}</li>`)}</ul>`}
     ${!isProse && first.length > 0 && html`<pre>${first.join("\n")}</pre>`}
     ${!isProse && rest.length > 0 && html`<details><summary>${plural(rest.length, "more line")}</summary><pre>${rest.join("\n")}</pre></details>`}
-    ${/^https?:/.test(link) && html`<a class="query" href=${link} target="_blank" rel="noreferrer"><code>${query}</code> <${Icon} name="out" /></a>`}
+    ${view && html`<a class="query" href=${view}>${VIEWS[source]}</a>`}
+    ${!view && /^https?:/.test(link) && html`<a class="query" href=${link} target="_blank" rel="noreferrer"><code>${query}</code> <${Icon} name="out" /></a>`}
   </li>`;
 }
 
