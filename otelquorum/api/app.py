@@ -50,7 +50,7 @@ def build_app(
 
     async def listener(scope: Scope, receive: Receive, send: Send) -> None:
         # Exports bypass FastAPI: they have their own error format, and they are the hot path.
-        if scope["path"].startswith(http_receiver.PREFIX):
+        if scope["path"].startswith(http_receiver.PREFIXES):
             return await otlp(scope, receive, send)
         try:
             if scope["path"] not in probes.PROBES:

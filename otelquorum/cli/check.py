@@ -26,9 +26,10 @@ _RUNS_SHOWN = 100
 @json_option
 @click.option("--junit", type=click.Path(path_type=Path), metavar="FILE", help="Write JUnit XML.")
 def check(files: tuple[str, ...], config: Path | None, as_json: bool, junit: Path | None) -> None:
-    """Judge the runs in files of OTLP spans, with no daemon.
+    """Judge the runs in trace files, with no daemon.
 
-    A file is JSON lines, one JSON document or protobuf, perhaps gzipped; - is standard input.
+    It reads OTLP, Jaeger, Zipkin, Tempo, Langfuse, Phoenix and console output, also gzipped.
+    The name - is standard input.
     Exits 0 if every run is complete, 1 if any is not, and 2 for bad input or no run.
     """
     try:
@@ -70,6 +71,8 @@ def _ingest_files(evaluator: OfflineEvaluator, files: tuple[str, ...]) -> str:
 
 
 def _no_run_message(evaluator: OfflineEvaluator, has_policy: bool) -> str:
+    if not evaluator.spans:
+        return "no run was found: the input holds no span"
     advice = "`otelquorum policy check` shows what matched" if has_policy else "give a --config"
     return f"no run was found in {evaluator.spans:,} spans: {advice}"
 

@@ -1,6 +1,6 @@
-"""Streams an OTLP/JSON file of any size as small export requests.
+"""Streams a JSON trace file of any size as small records.
 
-The file may hold one request per line, one document, or a JSON list of requests.
+The file may hold one record per line, one or more documents, or a JSON list of records.
 """
 
 import json
@@ -12,7 +12,6 @@ from typing import Any, TextIO
 import ijson
 
 from otelquorum.common.errors import Malformed
-from otelquorum.otlp.decode_json import PARSER
 
 PARSED_WHOLE = 16 * 2**20  # characters; more is streamed, which is several times slower
 
@@ -21,7 +20,12 @@ _HAS_LINES = re.compile(r'[\s\ufeff]*\{.*(\}\s*?(\n|$)|\n[\s\ufeff]*\{"resourceS
 # By nesting depth: the key of the list to descend into, and the key that describes its items.
 _LISTS = ("resourceSpans", "scopeSpans", "spans")
 _OWNERS = (None, "resource", "scope")
+# Lists in an API's reply whose items are read one at a time, and objects that may wrap OTLP.
+_REPLY_LISTS = ("data", "batches")
+_WRAPPERS = ("trace", "result")
 _Events = Iterator[tuple[str, Any]]
+# Python refuses to parse a very long integer, so one stays text.
+_PARSER = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) < 100 else digits)
 
 
 class JsonStream:
@@ -29,9 +33,9 @@ class JsonStream:
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
-        self.line: int | None = 1  # where the current request, or the error, is; None if unknown
+        self.line: int | None = 1  # where the current record, or the error, is; None if unknown
 
-    def requests(self) -> Iterator[Any]:
+    def records(self) -> Iterator[Any]:
         has_lines = _HAS_LINES.match(self._file.read(PARSED_WHOLE))
         self._file.seek(0)
         read, number = self._file.readline if has_lines else self._file.read, 1
@@ -49,7 +53,7 @@ class JsonStream:
         while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
             self.line, counted = (self.line or 0) + text.count("\n", counted, at), at
             try:
-                value, at = PARSER.raw_decode(text, at)
+                value, at = _PARSER.raw_decode(text, at)
             except RecursionError:
                 raise Malformed("the JSON is nested too deeply") from None
             except json.JSONDecodeError as error:
@@ -99,6 +103,17 @@ def _split(event: str, value: Any, events: _Events, depth: int) -> Iterator[Any]
             while (item := next(events))[0] != "end_array":
                 yield from (fields | {key: [part]} for part in _split(*item, events, depth + 1))
             has_yielded = True
+        elif not depth and key in _REPLY_LISTS and event == "start_array":
+            while (item := next(events))[0] != "end_array":
+                yield {key: [_build(*item, events)]}
+            fields[key] = []
+        elif not depth and key in _WRAPPERS and event == "start_map":
+            fields[key] = {}
+            for part in _split(event, value, events, 0):
+                if part.keys().isdisjoint((_LISTS[0], *_REPLY_LISTS)):
+                    fields[key] = part
+                else:
+                    yield part
         elif has_yielded and key == _OWNERS[depth]:
             raise Malformed(f"in a document this large, {key} must come before its spans")
         else:
@@ -108,12 +123,10 @@ def _split(event: str, value: Any, events: _Events, depth: int) -> Iterator[Any]
 
 
 def _build(event: str, value: Any, events: _Events) -> Any:
-    """Builds one JSON value from parser events. Integers stay text, as they do with `PARSER`."""
+    """Builds one JSON value from parser events."""
     if event == "start_map":
         keys = iter(lambda: next(events)[1], None)
         return {key: _build(*next(events), events) for key in keys}
     if event == "start_array":
         return [_build(*item, events) for item in iter(events.__next__, ("end_array", None))]
-    if event == "number":
-        return float(value) if isinstance(value, Decimal) else str(value)
-    return value
+    return float(value) if isinstance(value, Decimal) else value

@@ -1,4 +1,4 @@
-"""Reads a file of OTLP spans as small batches. Its content says what it is, not its name."""
+"""Reads a trace file as small span batches. Its content decides its format, not its name."""
 
 import io
 import json
@@ -14,41 +14,57 @@ from typing import BinaryIO, cast
 from isal import igzip, isal_zlib
 
 from otelquorum.common.errors import Malformed, RequestError
+from otelquorum.offline.formats import detect
+from otelquorum.offline.formats.console import SPAN_START, ConsoleStream
 from otelquorum.offline.json_stream import JsonStream
-from otelquorum.otlp import decode_json, decode_protobuf
+from otelquorum.otlp.decode_protobuf import decode_piece
 from otelquorum.otlp.spans import Batch
 from otelquorum.otlp.split import pieces
 
-_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-_JSON_START = re.compile(r'[\s\ufeff]*(\[\s*)?(\{\s*(\}|"[\w-]*("\s*:|"?\s*$)|$)|\]|$)')
+_GZIP = b"\x1f\x8b"
+_JSON_START = re.compile(r'[\s\ufeff]*(\[\s*)*(\{\s*(\}|"[^"\n]*("\s*:|"?\s*$)|$)|\]|$)')
+_BINARY = re.compile(rb"[\0-\x06\x10-\x19]")  # control characters that no program prints
+_HEAD_BYTES = 4096
+_CONSOLE_SEARCH_CHARACTERS = 2**20
 _LENGTH_BYTES = 4
+_MAX_FIRST_LENGTH_BYTE = 0x1F  # a higher one is a signature, not a record of over 512 MiB
 
 
 class BadTraceFile(Exception):
-    """Its message names the file and, for JSON, the line."""
+    """A trace file cannot be read. The message names the file and, for JSON, the line."""
 
 
 def read_traces(name: str, take: Callable[[Batch], object]) -> None:
-    """`-` is standard input."""
+    """Calls `take` with each batch of the file's spans. The name `-` means standard input."""
     stream = None
     try:
         with ExitStack() as stack:
             file = _seekable(name, stack)
-            head = file.read(4096)
+            head = file.read(_HEAD_BYTES)
             file.seek(0)
-            encoding = json.detect_encoding(head)
-            if _JSON_START.match(head.decode(encoding, "ignore")):
-                stream = JsonStream(io.TextIOWrapper(file, encoding, "surrogateescape"))
-                for request in stream.requests():
-                    take(decode_json.batch_of(request))
-            else:
-                for piece in _protobuf(file, head):
-                    take(decode_protobuf.decode_piece(piece))
-    except (RequestError, UnicodeError) as error:
+            stream = _text_stream(file, head)
+            for batch in detect.batches(stream.records()) if stream else _protobuf(file, head):
+                take(batch)
+            if isinstance(stream, ConsoleStream) and not stream.has_spans:
+                raise detect.unsupported_file(head)
+    except (RequestError, UnicodeError, RecursionError) as error:
         where = f"{name}, line {stream.line}" if stream and stream.line else name
-        raise BadTraceFile(f"{where}: {error}") from None
+        problem = "the JSON is nested too deeply" if isinstance(error, RecursionError) else error
+        raise BadTraceFile(f"{where}: {problem}") from None
     except (OSError, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
         raise BadTraceFile(f"{name}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _text_stream(file: BinaryIO, head: bytes) -> JsonStream | None:
+    """Returns the reader for a text file, or None if the file is binary."""
+    encoding = json.detect_encoding(head)
+    is_json = _JSON_START.match(head.decode(encoding, "ignore"))
+    if not is_json and encoding != "utf-16" and _BINARY.search(head):
+        return None
+    text = io.TextIOWrapper(file, encoding, "surrogateescape")
+    is_console = not is_json or SPAN_START.search(text.read(_CONSOLE_SEARCH_CHARACTERS))
+    text.seek(0)
+    return ConsoleStream(text) if is_console else JsonStream(text)
 
 
 def _seekable(name: str, stack: ExitStack) -> BinaryIO:
@@ -66,15 +82,13 @@ def _seekable(name: str, stack: ExitStack) -> BinaryIO:
     return spooled(igzip.GzipFile(fileobj=file)) if is_zipped else file  # type: ignore[no-untyped-call, arg-type]
 
 
-def _protobuf(file: BinaryIO, head: bytes) -> Iterator[bytes]:
+def _protobuf(file: BinaryIO, head: bytes) -> Iterator[Batch]:
     size = file.seek(0, io.SEEK_END)
-    if _ZSTD in (head[:4], head[4:8]):
-        raise Malformed("it is compressed with zstd: use gzip, or none")
     if head.startswith(b"\n"):  # the tag of a request's first field
-        yield from pieces(file, 0, size)
+        yield from map(decode_piece, pieces(file, 0, size))
         return
-    if head[_LENGTH_BYTES:][:1] not in (b"\n", b"\0"):
-        raise Malformed("it is neither OTLP/JSON nor OTLP protobuf")
+    if head[_LENGTH_BYTES:][:1] not in (b"\n", b"\0") or head[0] > _MAX_FIRST_LENGTH_BYTE:
+        raise detect.unsupported_file(head)
     at = number = 0
     while at < size:  # the Collector's file exporter puts each request after its length
         file.seek(at)
@@ -82,4 +96,4 @@ def _protobuf(file: BinaryIO, head: bytes) -> Iterator[bytes]:
         at = start + int.from_bytes(file.read(_LENGTH_BYTES))
         if at > size:
             raise Malformed(f"its record {number} is cut off")
-        yield from pieces(file, start, at)
+        yield from map(decode_piece, pieces(file, start, at))

@@ -18,7 +18,7 @@ from otelquorum.otlp.request_body import check_containers
 from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Attributes, Batch, Scalar, Value
 
 _UNREADABLE = -1
-# An enum may be sent by name or by number. PARSER returns 2 as text, and 2.0 as a float.
+# An enum may be sent by name or by number. _PARSER returns 2 as text, and 2.0 as a float.
 _STATUS_CODES, _SPAN_KINDS = (
     {None: 0} | {spelling: n for name, n in enum.items() for spelling in (name, str(n), float(n))}
     for enum in (Status.StatusCode, Span.SpanKind)
@@ -48,14 +48,14 @@ class _Span:
     def __init__(self, given: Any) -> None:
         self._fields: dict[str, Any] = given if isinstance(given, dict) else {}
         self.attributes = _attributes(self._fields)
-        self.trace_id = _id(self._fields.get("traceId"), TRACE_ID_BYTES)
-        self.span_id = _id(self._fields.get("spanId"), SPAN_ID_BYTES)
+        self.trace_id = decode_id(self._fields.get("traceId"), TRACE_ID_BYTES)
+        self.span_id = decode_id(self._fields.get("spanId"), SPAN_ID_BYTES)
 
     @property
     def parent_span_id(self) -> bytes:
         given = self._fields.get("parentSpanId")
         # An unreadable id must not make the span a root.
-        return (_id(given, SPAN_ID_BYTES) or b"?") if given else b""
+        return (decode_id(given, SPAN_ID_BYTES) or b"?") if given else b""
 
     @property
     def trace_state(self) -> str:
@@ -106,13 +106,13 @@ class _Span:
 
 
 # Integers are kept as text, which OTLP allows, so a huge one cannot hit Python's digit limit.
-PARSER = json.JSONDecoder(parse_int=str)
+_PARSER = json.JSONDecoder(parse_int=str)
 
 
 def decode(body: bytes) -> Batch:
     check_containers(body)
     try:
-        request = PARSER.decode(body.decode("utf-8-sig", "surrogateescape"))
+        request = _PARSER.decode(body.decode("utf-8-sig", "surrogateescape"))
     except RecursionError:
         raise Malformed("the JSON is nested too deeply") from None
     except ValueError as error:
@@ -121,7 +121,7 @@ def decode(body: bytes) -> Batch:
 
 
 def batch_of(request: Any) -> Batch:
-    """Wraps an export request that `PARSER` has parsed."""
+    """Wraps an export request that is already parsed."""
     return Batch(_groups(request), _read, _read_nested)
 
 
@@ -168,7 +168,7 @@ def _attributes(parent: Any) -> Attributes:
     }
 
 
-def _id(text: Any, size: int) -> bytes:
+def decode_id(text: Any, size: int) -> bytes:
     """Decodes a trace or span id from hex (as OTLP specifies) or base64 (as protobuf prints it).
     The text's length tells them apart."""
     try:

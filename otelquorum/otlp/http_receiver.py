@@ -1,5 +1,6 @@
 """The OTLP/HTTP receiver, for protobuf and JSON. A response uses its request's encoding."""
 
+import base64
 from collections.abc import Callable
 
 from google.protobuf.json_format import MessageToJson
@@ -14,7 +15,8 @@ from otelquorum.otlp import decode_json, decode_protobuf, responses
 from otelquorum.otlp.handler import ExportHandler
 from otelquorum.otlp.request_body import media_type, read_body
 
-PREFIX = "/v1/"
+_LANGFUSE_BASE = "/api/public/otel"  # the Langfuse SDKs put this before OTLP's path
+PREFIXES = ("/v1/", f"{_LANGFUSE_BASE}/v1/")
 _PATH = "/v1/traces"
 _OTHER_SIGNALS = ("/v1/metrics", "/v1/logs")
 _ONLY_TRACES = f"otelquorum takes only traces, at {_PATH}"
@@ -27,7 +29,7 @@ _DECODERS = {
 
 
 class HttpReceiver:
-    """The ASGI application that serves every path under `PREFIX`."""
+    """The ASGI application that serves every path under `PREFIXES`."""
 
     def __init__(self, handler: ExportHandler, authenticate: Callable[[Request], Caller]) -> None:
         self._handler, self._authenticate = handler, authenticate
@@ -37,6 +39,8 @@ class HttpReceiver:
 
     async def _respond(self, request: Request) -> Response:
         encoding, path = media_type(request), request.scope["path"].removesuffix("/")
+        if path.startswith(_LANGFUSE_BASE):
+            request, path = _with_password_as_token(request), path.removeprefix(_LANGFUSE_BASE)
         try:
             if path in _OTHER_SIGNALS:  # SDKs send these by default; not counted as lost spans
                 raise NotFound(_ONLY_TRACES)
@@ -53,6 +57,19 @@ class HttpReceiver:
         except RequestError as error:
             return _encode(responses.refused(error), encoding, error.status, error.headers)
         return _encode(responses.accepted(rejections), encoding, 200, {})
+
+
+def _with_password_as_token(request: Request) -> Request:
+    """The Langfuse SDKs use basic authentication, with their secret key as the password."""
+    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "basic":
+        return request
+    try:
+        token = base64.b64decode(credentials).partition(b":")[2]
+    except ValueError:
+        return request
+    headers = [(b"authorization", b"Bearer " + token), *request.scope["headers"]]
+    return Request({**request.scope, "headers": headers}, request.receive)
 
 
 def _encode(message: Message, encoding: str, status: int, headers: dict[str, str]) -> Response:

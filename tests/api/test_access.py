@@ -1,5 +1,6 @@
 import itertools
 import json
+from base64 import b64encode
 
 import grpc
 import pytest
@@ -20,6 +21,15 @@ def test_with_a_token_only_the_probes_are_open(start):
             assert daemon.request("GET", path, headers=headers).status == expected
         assert daemon.send_http(b"", PROTOBUF | headers).status == expected
     assert [daemon.request("GET", path).status for path in ("/healthz", "/readyz")] == [200, 200]
+
+    # A Langfuse SDK sends its secret key as a password, to a path of its own.
+    for path, password, expected in [
+        ("/api/public/otel/v1/traces", TOKEN, 200),
+        ("/api/public/otel/v1/traces", "wrong", 401),
+        ("/v1/traces", TOKEN, 401),
+    ]:
+        basic = {"Authorization": "Basic " + b64encode(f"pk-lf-1:{password}".encode()).decode()}
+        assert daemon.request("POST", path, body=b"", headers=PROTOBUF | basic).status == expected
 
     with pytest.raises(grpc.RpcError) as refusal:
         daemon.send_grpc(b"")

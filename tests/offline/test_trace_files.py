@@ -72,9 +72,21 @@ def test_other_cut_off_files_are_refused(read, how):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"name,duration\nreview,3\n", "neither OTLP/JSON nor OTLP protobuf"),
+        (b"name,duration\nreview,3\n", "it is CSV"),
+        (b"PAR1\x15\x04\x15\0", "Parquet"),
+        (b"<!doctype html>", "HTML"),
+        (b"Review done.\n", "its format is unknown; otelquorum reads OTLP, Jaeger"),
+        (b"{\n  resource: {},\n  traceId: '1'\n}", "JavaScript's console exporter"),
+        (b'{"name": "x", "version": 1}', "unknown .an object with the keys 'name', 'version'"),
+        (b'[{"traceId": "1", "id": "1", "binaryAnnotations": []}]', "Zipkin v1"),
+        (b'{"traces": [{"traceID": "1", "rootServiceName": "a"}]}', "Tempo search"),
+        (b'{"trace": {"resourceSpans": []}, "status": "PARTIAL"}', "only part of this trace"),
+        (b'{"data": null, "errors": [{"msg": "trace not found"}]}', "error reply"),
+        (b'{"data": [{"id": "1", "observations": ["2"]}]}', "observations' ids"),
+        (b'{"id": "1", "traceId": "1", "type": "SPAN", "startTime": 1, "name": "a"}', "`level`"),
+        (b'{"resourceLogs": []}', "metrics or logs, and no traces"),
         (b"\x28\xb5\x2f\xfd...", "zstd"),
-        (b'{"batches": []}', "line 1: OTLP/JSON has resourceSpans"),
+        (b'{"resource_spans": []}', "line 1: OTLP/JSON has resourceSpans"),
     ],
 )
 def test_other_files_are_refused_by_name(read, content, cause):
