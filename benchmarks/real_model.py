@@ -25,13 +25,13 @@ from otelquorum.settings import Settings
 Message = dict[str, Any]
 
 
-def _export(messages: list[Message]) -> bytes:
+def export_of(messages: list[Message], trace_id: bytes = b"\1" * 16) -> bytes:
     """A parent, and one span for each of the model's replies."""
     began = time.time_ns() - 10 * MINUTE
 
     def span(name: str, values: Values, number: int, start: int, end: int) -> Span:
         made = template(name, Span.SPAN_KIND_INTERNAL, values)
-        made.trace_id, made.span_id = b"\1" * 16, (number + 1).to_bytes(8)
+        made.trace_id, made.span_id = trace_id, (number + 1).to_bytes(8)
         made.parent_span_id = (1).to_bytes(8) if number else b""
         made.start_time_unix_nano, made.end_time_unix_nano = began + start, began + end
         return made
@@ -61,7 +61,7 @@ def _implied(messages: list[Message], owed: set[str]) -> str:
 def _judged(messages: list[Message], owed: set[str]) -> str:
     workflow = {"name": "support", "timeout": "1h", "branches": sorted(owed)}
     with OfflineEvaluator(Settings.model_validate({"workflows": [workflow]})) as evaluator:
-        evaluator.ingest(decode_protobuf.decode(_export(messages)))
+        evaluator.ingest(decode_protobuf.decode(export_of(messages)))
         evaluator.finish()
         [run] = evaluator.runs()
         return run.verdict.state

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from otelquorum.common.auth import Keyring
 from otelquorum.graph.query import GraphQueries
+from otelquorum.policy.reading.chunk import SpanListener
 from otelquorum.policy.state.status import PolicyStatus
 from otelquorum.runs.reader import Reader
 from otelquorum.runs.writer import Writer
@@ -44,6 +45,8 @@ class Extension:
     tasks: Sequence[BackgroundTask] = ()  # run while the daemon serves; restarted after an error
     metrics: Sequence[Callable[[Snapshot], Collector]] = ()  # read at each scrape
     close: BackgroundTask | None = None  # called before the listeners drain, while the writer works
+    span_listeners: Sequence[SpanListener] = ()
+    flush: BackgroundTask | None = None  # called after the last export, while the writer works
 
 
 ExtensionFactory = Callable[[Context], Extension]

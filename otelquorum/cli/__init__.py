@@ -12,13 +12,14 @@ from otelquorum.cli.distribution import install_advice
 
 _COMMANDS = {
     "serve": "Run the daemon.",
-    "demo": "See each of the seven verdicts, from a real daemon.",
+    "demo": "See a skipped step found, and each of the seven verdicts.",
+    "discover": "List the workflows that no policy covers, and their suspect runs.",
     "runs": "List runs, or show one.",
     "graph": "Show the service graph: who calls or feeds whom.",
     "why": "Show the likely causes of what has changed.",
     "investigate": "Ask what happened, and get a cause with its evidence.",
     "check": "Judge files of spans, with no daemon.",
-    "policy": "Draft a policy from past traces, or check one.",
+    "policy": "Draft a policy from past runs, or check one.",
     "freeze": "Say what a run owes.",
     "receipt": "Run a branch's checks, and report them.",
     "claim": "Report a parent's end.",

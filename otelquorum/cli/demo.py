@@ -14,7 +14,7 @@ from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import otelquorum
-from otelquorum.cli import diagnoses, tables
+from otelquorum.cli import demo_discovery, diagnoses, tables
 from otelquorum.cli.child_daemon import ChildDaemon
 from otelquorum.cli.demo_agents import AGENTS, play
 from otelquorum.cli.demo_pipeline import StalledPipeline
@@ -35,10 +35,10 @@ _STOPS = (signal.SIGTERM, signal.SIGHUP)
 )
 @json_option
 def demo(serve: bool | None, as_json: bool) -> None:
-    """Start a daemon, send it seven agents' spans over gRPC, and print its verdicts.
+    """Start a daemon with no settings, and see it find the run in which an agent skipped a step.
 
-    It then finds the cause of a silent pipeline. It uses free ports and a temporary database,
-    and leaves nothing behind.
+    It then judges seven agents that use the SDK, and finds the cause of a silent pipeline. It uses
+    free ports and a temporary database, and leaves nothing behind.
     """
     if serve is None:
         serve = sys.stdin.isatty() and sys.stdout.isatty() and not as_json
@@ -61,6 +61,7 @@ def demo(serve: bool | None, as_json: bool) -> None:
 
 async def _show(daemon: ChildDaemon, serve: bool, as_json: bool) -> None:
     exporter, pipeline = OTLPSpanExporter(daemon.grpc, insecure=True), StalledPipeline()
+    exporter.export(demo_discovery.past_runs())
     exporter.export(pipeline.new_spans())
     otelquorum.configure(exporter=exporter)
     parents = [await play(*agent) for agent in AGENTS]
@@ -70,9 +71,13 @@ async def _show(daemon: ChildDaemon, serve: bool, as_json: bool) -> None:
         client = Client(daemon.url)
         runs = [client.get_run(run_id, wait=10 if ends else 0) for run_id, _, ends in AGENTS]
         hypotheses = _await_hypotheses(client)
+        discovered = demo_discovery.await_discovery(client)
+        next_skip = demo_discovery.judge_next_skip(discovered)
         if as_json:
-            print_json({"runs": runs, "hypotheses": hypotheses})
+            found = {"discovered": discovered, "next_skip": next_skip}
+            print_json({**found, "runs": runs, "hypotheses": hypotheses})
         else:
+            demo_discovery.show(discovered, next_skip)
             _print(runs, client.send("GET", "/metrics").data.decode(), hypotheses)
         if serve:
             await _serve(daemon, lambda: exporter.export(pipeline.new_spans()))
@@ -99,7 +104,7 @@ async def _serve(daemon: ChildDaemon, feed: Callable[[], object]) -> None:
 
 
 def _print(runs: list[dict[str, Any]], metrics: str, hypotheses: list[dict[str, Any]]) -> None:
-    click.echo("\nEach run of release_review owes 'tests' and 'security_review'.\n")
+    click.echo("\nWith the SDK, each run of release_review owes 'tests' and 'security_review'.\n")
     tables.print_table(
         ["run", "verdict", "why"],
         [(run["run_id"], tables.status(run["state"]), run["explanation"]) for run in runs],

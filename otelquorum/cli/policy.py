@@ -3,9 +3,11 @@ from pathlib import Path
 
 import click
 
+from otelquorum.cli.remote import daemon
 from otelquorum.cli.terminal import NoVerdict
 from otelquorum.common.errors import StartupError
 from otelquorum.common.sanitize import plain
+from otelquorum.discovery.draft import document
 from otelquorum.offline.draft import Drafter
 from otelquorum.offline.matches import MatchCounter
 from otelquorum.offline.trace_files import BadTraceFile, read_traces
@@ -15,23 +17,43 @@ from otelquorum.settings import Settings, load_file_settings
 
 @click.group()
 def policy() -> None:
-    """Draft a `workflows:` policy from past traces, or check one."""
+    """Draft a `workflows:` policy from past runs, or check one."""
 
 
 @policy.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.argument("files", metavar="[FILE...]", nargs=-1)
+@click.option("--workflow", metavar="NAME", help="Draft only this workflow.")
 @click.option("--config", type=Path, metavar="FILE", help="Settings with `frameworks:` rows.")
-def draft(files: tuple[str, ...], config: Path | None) -> None:
-    """Print a commented policy for the agents in files of OTLP spans.
+def draft(files: tuple[str, ...], workflow: str | None, config: Path | None) -> None:
+    """Print a commented policy for the workflows that the daemon has discovered, or for those in
+    files of spans.
 
-    A branch in every run is required, and one in some runs is optional.
+    A step in nearly every run is required, and the past runs that lack it are listed.
     """
-    drafter = Drafter(_load(config).framework_table)
-    _read(files, drafter.ingest)
-    text = drafter.draft()
-    if text is None:
-        raise NoVerdict("these spans show no parent with a branch")
-    click.echo(text, nl=False)
+    if files:
+        drafter = Drafter(_load(config).framework_table)
+        _read(files, drafter.ingest)
+        drafts = {name: (each.entry, each.yaml) for name, each in drafter.drafts().items()}
+    else:
+        with daemon(NoVerdict) as client:
+            found = client.get("discovered", workflow=workflow, details=True)["workflows"]
+        drafts = {each["name"]: (each["policy"], each["details"]["draft"]) for each in found}
+    if workflow is not None:
+        if workflow not in drafts:
+            raise NoVerdict(f"no uncovered workflow is named {workflow!r}")
+        drafts = {workflow: drafts[workflow]}
+    if not drafts:
+        raise NoVerdict(
+            "these spans show no parent with a branch"
+            if files
+            else "the daemon has discovered no workflow that lacks a policy: send it an agent's "
+            "spans, or name files of them"
+        )
+    texts = [text for _, (_, text) in sorted(drafts.items())]
+    if not any(entry for entry, _ in drafts.values()):
+        click.echo("".join(texts), nl=False, err=True)
+        raise NoVerdict("no workflow can be drafted, for the reasons above")
+    click.echo(document(texts), nl=False)
 
 
 @policy.command()

@@ -19,6 +19,7 @@
 
 - name: LangChain's instrumentations
   scope: instrumentation.langchain
+  internal_names: Prompt
   caller: {attribute: metadata, pattern: '"lc_agent_name": ?"([^"]+)'}
   call_id:
     - {attribute: metadata, pattern: '"lc_tool_call_id": ?"([^"]+)'}
@@ -168,6 +169,7 @@
 
 - name: DSPy
   scope: dspy
+  internal_names: (Predict|ChainOfThought|\w+Adapter)\b.*|submit|finish
   rules: {means: never_retried, attributes: {openinference.span.kind: TOOL}}
 
 - name: Genkit

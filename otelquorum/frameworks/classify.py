@@ -119,6 +119,7 @@ class SpanClass(NamedTuple):
     sources: Mapping[Field, list[Source]]  # for a span with no events
     sources_with_events: Mapping[Field, list[Source]]
     table: MergedRows
+    is_agent_work: bool  # an agent, tool or model call, or a step that its attributes declare
 
 
 class Layout:
@@ -153,7 +154,10 @@ class Layout:
         self.classes: dict[tuple[object, ...], SpanClass] = {}
 
     def classify(self, span_name: str, values: Mapping[str, Value]) -> SpanClass:
-        kind, name = self._kind_and_name(span_name, values)
+        matched, name = self._kind_rule_and_name(span_name, values)
+        kind = matched.kind if matched else None
+        # A name alone, such as `celery.run`, may be a step of any program.
+        is_declared_step = bool(matched and kind == "step" and matched.attributes)
         rules = [bound for bound in self._rules if _may_apply(bound, span_name, values)]
         call_name = self._table.name(name[:LONGEST_NAME])
         node = self._node(kind, call_name, span_name, values)
@@ -166,6 +170,7 @@ class Layout:
             self._sources,
             self._all_sources,
             self._table,
+            is_declared_step or kind in ("agent", "tool", "model"),
         )
 
     def _node(
@@ -177,15 +182,15 @@ class Layout:
         is_node = kind in ("agent", "tool", "model") and name.text and not name.is_internal
         return (kind, name.text) if kind and is_node else None
 
-    def _kind_and_name(
+    def _kind_rule_and_name(
         self, span_name: str, values: Mapping[str, Value]
-    ) -> tuple[Kind | None, str]:
+    ) -> tuple[KindRule | None, str]:
         for rule, tests, sources in self._kinds:
             in_span_name = rule.span and rule.span.fullmatch(span_name)
             if (in_span_name or not rule.span) and all(_passes(test, values) for test in tests):
                 names = (_name_in(source, span_name, values) for source in sources)
                 fallback = in_span_name.groupdict().get("name") if in_span_name else None
-                return rule.kind, next(filter(None, names), fallback or span_name)
+                return rule, next(filter(None, names), fallback or span_name)
         return None, span_name
 
     def _bind_rule(self, rule: Rule) -> BoundRule | None:

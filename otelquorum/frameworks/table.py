@@ -37,10 +37,6 @@ class FrameworkTable:
         self.for_scope = lru_cache(1024)(self._for_scope)
         self._by_rows = lru_cache(64)(self._merge)
 
-    def is_internal(self, name: str) -> bool:
-        """Whether some framework generates this name itself."""
-        return any(pattern.fullmatch(name) for row in self.rows for pattern in row.internal_names)
-
     def _for_scope(self, scope: str) -> "ScopeTable":
         # Python's packages spell with dots what npm's spell with dashes.
         spelt = scope.replace("-", ".")

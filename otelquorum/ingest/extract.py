@@ -1,6 +1,7 @@
 """Extracts facts, policy observations and graph input from an export. This is the hot path."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, islice
 
@@ -16,6 +17,7 @@ from otelquorum.graph.build.span_batch import SpanBatch
 from otelquorum.ingest.fact_spans import BAD_IDS, FactSpan
 from otelquorum.otlp.spans import Batch, Rejections, Span, text_of
 from otelquorum.otlp.values import BadValue, Values
+from otelquorum.policy.reading.chunk import SpanChunk
 from otelquorum.policy.reading.extract import ObservationReader, SpanMatcher
 from otelquorum.quorum.facts import BadFact, Freeze, Origin
 from otelquorum.store.batch import IngestBatch
@@ -48,6 +50,7 @@ def extract(
     into: ExtractResult | None = None,
     names: NodeNames | None = None,
     frameworks: FrameworkTable | None = None,
+    on_chunk: Sequence[Callable[[SpanChunk], None]] = (),
 ) -> ExtractResult:
     """Reads every span of an export. Policy observations need `matcher`, and graph input needs
     `names`."""
@@ -70,6 +73,9 @@ def extract(
                 nodes.read(columns, extracted.seen)
             if observer:
                 _add_observations(extracted, columns, is_fact_span, observer)
+            for listen in on_chunk:
+                context = resource, batch, received_at, table.merged, matcher
+                listen(SpanChunk(columns, is_fact_span, *context))
         if count + groups > MAX_SPANS:
             raise TooLarge(f"the request has over {MAX_SPANS:,} spans: send smaller batches")
         # Exporters send spans in the order of their ends.

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 from otelquorum.common.clock import clock
 from otelquorum.common.errors import RequestError, Unavailable
@@ -14,6 +15,7 @@ from otelquorum.metrics.process import ProcessMetrics
 from otelquorum.otlp.request_body import off_loop_if_large
 from otelquorum.otlp.spans import Decoder, Rejections
 from otelquorum.policy.core.model import Policy
+from otelquorum.policy.reading.chunk import SpanListener
 from otelquorum.policy.reading.matcher import Matcher
 from otelquorum.runs.delivery.watermarks import progress_of
 from otelquorum.runs.writer import Writer
@@ -33,8 +35,10 @@ class IngestPipeline:
         metrics: ProcessMetrics,
         graph: Aggregator,
         frameworks: FrameworkTable,
+        listeners: Sequence[SpanListener] = (),
     ) -> None:
         self._writer, self._metrics, self._graph = writer, metrics, graph
+        self._listeners = listeners
         self._lag = Lag()
         metrics.ingest_lag.set_function(lambda: self._lag.worst_seconds(clock.now()))
         self._next_warning_at = 0.0
@@ -75,9 +79,15 @@ class IngestPipeline:
         now, extracted, matcher = clock.now(), ExtractResult(), self._matcher
         extracted.batch.policy = self.version
         names, frameworks = self._graph.names, self.frameworks
-        await off_loop_if_large(
-            len(body), lambda: extract(decode(body), now, matcher, extracted, names, frameworks)
-        )
+        on_chunk = [listener.add for listener in self._listeners]
+        try:
+            await off_loop_if_large(
+                len(body),
+                lambda: extract(decode(body), now, matcher, extracted, names, frameworks, on_chunk),
+            )
+        finally:
+            for listener in self._listeners:
+                listener.end_export(len(body))
         return now, extracted
 
     def on_refusal(self, refusal: RequestError) -> None:

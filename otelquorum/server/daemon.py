@@ -20,6 +20,7 @@ from otelquorum.api.app import build_app
 from otelquorum.api.extension import BackgroundTask, Context, Extension, ExtensionFactory
 from otelquorum.api.health import Health
 from otelquorum.common.errors import StartupError, Unavailable
+from otelquorum.discovery import extension as discovery
 from otelquorum.graph.build.aggregator import Aggregator
 from otelquorum.graph.build.flusher import Flusher
 from otelquorum.graph.query import GraphQueries
@@ -57,7 +58,8 @@ async def serve(settings: Settings, file: Path | None, *more: ExtensionFactory) 
         closing(Database(settings.database.get_secret_value())) as database,
     ):
         log.info("otelquorum %s, on %s", version("otelquorum"), database.label)
-        daemon = _Daemon(settings, file, listeners, database, (investigator.build, *more))
+        factories = (discovery.build, investigator.build, *more)
+        daemon = _Daemon(settings, file, listeners, database, factories)
         gc.freeze()  # objects loaded so far live for ever, so the garbage collector can skip them
         gc.set_threshold(50_000, 20, 100)  # an export makes thousands of objects, and no cycles
         await daemon.prepare()
@@ -97,9 +99,14 @@ class _Daemon:
         metrics, aggregator = ProcessMetrics(context.public_url), Aggregator()
         metrics.registry.register(DroppedMetrics(aggregator))
         self._flusher = Flusher(aggregator, database, writer)
-        self._ingest = IngestPipeline(writer, metrics, aggregator, settings.framework_table)
-        self._handler = ExportHandler(self._ingest.export, InFlightBytes(), self._ingest.on_refusal)
         self._extensions = [build(context) for build in factories]
+        span_listeners = [
+            each for extension in self._extensions for each in extension.span_listeners
+        ]
+        self._ingest = IngestPipeline(
+            writer, metrics, aggregator, settings.framework_table, span_listeners
+        )
+        self._handler = ExportHandler(self._ingest.export, InFlightBytes(), self._ingest.on_refusal)
         scraper = Scraper(
             context.reader,
             metrics,
@@ -152,6 +159,7 @@ class _Daemon:
         await asyncio.gather(*(each.close() for each in self._extensions if each.close))
         await self._listeners.drain()
         flushing.cancel()
+        await asyncio.gather(*(each.flush() for each in self._extensions if each.flush))
         with suppress(TimeoutError):
             await asyncio.wait_for(self._flusher.store(is_last=True), _FINAL_WRITE_SECONDS)
         await asyncio.to_thread(writer.stop, _FINAL_WRITE_SECONDS)

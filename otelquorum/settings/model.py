@@ -81,6 +81,7 @@ class Settings(DaemonOnlySettings, LogSettings):
     limits: Limits = Limits()
     workflows: Workflows = Field(default_factory=list)
     frameworks: Frameworks = ()
+    discovery: bool = True
     graph: GraphSettings = GraphSettings()
 
     @property

@@ -330,3 +330,32 @@ investigations = Table(
     Column("report", Text, nullable=False),
     Index("investigations_by_time", "asked_at"),
 )
+
+# The observations of traces that discovery has yet to analyse, or may have to analyse again.
+discovery_traces = Table(
+    "discovery_traces",
+    metadata,
+    Column("trace_id", _Key, primary_key=True),
+    Column("due_at", BigInteger),
+    Column("expires_at", BigInteger, nullable=False),
+    Column("active_at", BigInteger),  # its last span's arrival; NULL once its root has arrived
+    Column("spans", Integer, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+    Index("discovery_traces_by_expiry", "expires_at", "spans"),
+    _partial_index("discovery_traces_due", "due_at", where_set="due_at"),
+)
+
+# Each workflow that no policy covers: its recent runs, and the API's JSON about them.
+discovered_workflows = Table(
+    "discovered_workflows",
+    metadata,
+    Column("name", _Key, primary_key=True),
+    Column("updated_at", BigInteger, nullable=False),
+    Column("runs", BigInteger, nullable=False),
+    Column("stale_since", BigInteger),  # set while the JSON is older than the history
+    Column("suspects", BigInteger, nullable=False, server_default="0"),
+    Column("summary", Text),  # NULL: it is not listed
+    Column("details", Text),
+    Column("history", LargeBinary, nullable=False),
+    _partial_index("discovered_workflows_stale", "stale_since", where_set="stale_since"),
+)

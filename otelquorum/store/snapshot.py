@@ -10,6 +10,7 @@ from otelquorum.quorum.facts import Fact
 from otelquorum.quorum.states import BAD_STATES
 from otelquorum.store.agents import Agents
 from otelquorum.store.codec import RUN_COLUMNS, TRACE_PREFIX, decode_facts, decode_run, encode
+from otelquorum.store.discovery import DiscoveryTables
 from otelquorum.store.graph import GraphTables
 from otelquorum.store.investigations import Investigations
 from otelquorum.store.marks import MarkTable
@@ -73,6 +74,10 @@ class Snapshot:
     @property
     def graph(self) -> GraphTables:
         return GraphTables(self._connection)
+
+    @property
+    def discovery(self) -> DiscoveryTables:
+        return DiscoveryTables(self._connection)
 
     @property
     def run_counts(self) -> RunCounts:

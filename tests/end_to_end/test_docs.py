@@ -12,7 +12,7 @@ from otelquorum.cli import main
 from otelquorum.common.yaml_loader import read_document
 from otelquorum.quorum.manifest import validate_manifest
 from otelquorum.settings import Settings, load_settings
-from tests.support.helpers import ROOT, execute
+from tests.support.helpers import ROOT, eventually, execute
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -53,12 +53,27 @@ def test_shell_walkthroughs(start, tmp_path, page, ending):
 
 
 def test_the_tutorial(start, tmp_path):
-    daemon, [agent] = start(), blocks("docs/tutorial.md", "python")
-    (tmp_path / "agent.py").write_text(agent)
-    script = f'PATH="{Path(sys.executable).parent}:$PATH"\n' + "".join(
-        blocks("docs/tutorial.md", "sh")
-    )
-    result = execute("sh", "-e", "-c", script, cwd=tmp_path, OTELQUORUM_URL=daemon.url)
+    def shell(daemon, *scripts):
+        script = f'PATH="{Path(sys.executable).parent}:$PATH"\n' + "".join(scripts)
+        to = {"OTELQUORUM_URL": daemon.url, "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{daemon.grpc}"}
+        return execute("sh", "-e", "-c", script, cwd=tmp_path, no_grpc_proxy="127.0.0.1", **to)
+
+    def listed(collection, key):
+        return daemon.request("GET", f"/api/v1/{collection}").json()[key]
+
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "agent.py").write_text(*blocks("docs/tutorial.md", "python"))
+    thirty_runs, draft, one_more, *with_the_sdk = blocks("docs/tutorial.md", "sh")
+    daemon = start()
+    assert shell(daemon, thirty_runs).stderr == ""
+    eventually(lambda: [each["runs"] for each in listed("discovered", "workflows")] == [30])
+    assert "It lacks 'fraud_check', which 29 of 30" in shell(daemon, draft).stdout
+
+    daemon.stop()
+    shell(daemon := start(config=tmp_path / "quorum.yaml"), one_more)
+    eventually(lambda: [run["state"] for run in listed("runs", "runs")] == ["false_complete"])
+
+    result = shell(daemon, *with_the_sdk)
     assert 'otelquorum_false_complete_total{workflow="release_review"} 1.0' in result.stdout
     assert result.stdout.endswith("Safe to release.\n"), result.stderr
 

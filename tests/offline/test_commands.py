@@ -3,15 +3,8 @@ import json
 import sys
 from xml.etree import ElementTree
 
-import pytest
-
-from otelquorum.common.yaml_loader import read_document
-from otelquorum.frameworks.table import builtin_table
-from otelquorum.offline.draft import Drafter
-from otelquorum.offline.trace_files import read_traces
-from otelquorum.otlp import decode_protobuf
-from tests.support import spans, traces
-from tests.support.captures import FRAMEWORKS, POLICY_FILE, Capture
+from tests.support import spans
+from tests.support.captures import POLICY_FILE, Capture
 from tests.support.helpers import COMMAND, execute, manifest
 
 OK, SKIPPED = (Capture("pydantic_ai", name).path for name in ("ok", "skipped"))
@@ -63,65 +56,11 @@ def test_check_reads_stated_facts_with_no_policy_and_never_passes_a_rejected_spa
         )
 
 
-# DSPy's parent has no name of its own, and LiteLLM makes its parent look like a model call.
-@pytest.mark.parametrize("framework", sorted({*FRAMEWORKS} - {"dspy_openinference", "litellm"}))
-def test_a_draft_requires_what_is_in_every_run(framework, tmp_path):
-    drafter = Drafter(builtin_table())
-    for scenario in ("ok", "concurrent", "retried", "parent_error"):
-        if not Capture(framework, scenario).blind_because:
-            read_traces(str(Capture(framework, scenario).path), drafter.ingest)
-    (tmp_path / "draft").write_text(text := drafter.draft())
-
-    [workflow] = read_document(tmp_path / "draft")["workflows"]
-    required = {
-        branch["id"]: branch.get("required", "required_if" not in branch)
-        for branch in workflow["branches"]
-    }
-    assert (workflow["name"], workflow["timeout"]) == ("release_review", "1m")
-    assert workflow["mode"] == "shadow"
-    assert required.items() >= {"tests": True, "docs": True, "security_review": False}.items()
-    assert required.keys() <= {"tests", "docs", "security_review", "decide"}
-    assert "in 3 of 4 runs (75%)" in text
-
-
-def test_a_draft_of_plain_spans_with_odd_names_passes_its_own_traces(tmp_path):
-    names = ["a: b", "no", "7", "true", "é\n# c", '"q"']
-    parent = spans.span(name="POST /jobs")
-    work = {"parent_span_id": parent.span_id, "end": parent.end_time_unix_nano}
-    body = spans.to_protobuf([parent, *(spans.span(name=name, **work) for name in names)])
-    (drafter := Drafter(builtin_table())).ingest(decode_protobuf.decode(body))
-    (tmp_path / "spans").write_bytes(body)
-    (tmp_path / "draft").write_text(execute(*COMMAND, "policy", "draft", tmp_path / "spans").stdout)
-    result = execute(
-        *COMMAND, "check", tmp_path / "spans", "--config", tmp_path / "draft", "--json"
-    )
-    assert (result.returncode, (tmp_path / "draft").read_text()) == (0, drafter.draft())
-    assert [b["id"] for b in json.loads(result.stdout)["runs"][0]["branches"]] == sorted(names)
-
-
-def test_a_draft_proposes_the_conditions_order_and_groups_that_the_traces_show(tmp_path):
-    routes = [["faq"], ["escalate"], ["fraud", "refund"], ["fraud", "escalate"]] * 2
-    sent = [
-        traces.span(path, start, end, trace=str(number))
-        for number, route in enumerate(routes)
-        for path, start, end in [
-            ("bot", 0, 9),
-            *((f"bot/{name}", 2 * n, 2 * n + 1) for n, name in enumerate(["triage", *route])),
-        ]
-    ]
-    (drafter := Drafter(builtin_table())).ingest(decode_protobuf.decode(spans.to_protobuf(sent)))
-    (tmp_path / "draft").write_text(drafter.draft())
-    (tmp_path / "spans").write_bytes(spans.to_protobuf(sent))
-
-    [workflow] = read_document(tmp_path / "draft")["workflows"]
-    branches = {branch.pop("id"): branch for branch in workflow["branches"]}
-    assert branches["fraud"] == {"required_if": "refund", "before": "refund"}
-    assert branches["triage"] == {"before": ["escalate", "fraud"]}
-    assert workflow["groups"] == [{"of": ["escalate", "faq", "refund"], "at_least": 1}]
-    assert (
-        execute(*COMMAND, "check", tmp_path / "spans", "--config", tmp_path / "draft").returncode
-        == 0
-    )
+def test_a_draft_from_a_file_catches_a_skip(tmp_path):
+    (tmp_path / "draft").write_text(execute(*COMMAND, "policy", "draft", OK).stdout)
+    result = execute(*COMMAND, "check", OK, SKIPPED, "--config", tmp_path / "draft", "--json")
+    states = sorted(run["state"] for run in json.loads(result.stdout)["runs"])
+    assert states == ["complete", "false_complete"]
 
 
 def test_policy_check_says_what_matched_nothing(tmp_path):

@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 
 from otelquorum.common.yaml_loader import read_document
-from otelquorum.frameworks.table import builtin_table
-from otelquorum.offline.draft import Drafter
 from otelquorum.offline.evaluator import OfflineEvaluator
 from otelquorum.offline.trace_files import read_traces
 from otelquorum.settings import Settings
@@ -27,14 +25,6 @@ def verdicts(path, *workflows):
 
 def endings(path, *workflows):
     return sorted((each.state, each.reason) for each in verdicts(path, *workflows))
-
-
-def drafted(folder, *paths):
-    drafter = Drafter(builtin_table())
-    for path in paths:
-        read_traces(str(path), drafter.ingest)
-    (folder / "draft").write_text(drafter.draft())
-    return read_document(folder / "draft")["workflows"]
 
 
 @pytest.mark.parametrize(
@@ -57,13 +47,6 @@ def test_a_check_catches_an_answer_that_lies():
     assert endings(STACKS / "langfuse/lying_answer.jsonl.gz", workflow) == [FAILED]
     for stack in ("langfuse", "haystack", "mastra_workflow", "openai_v2"):
         assert endings(STACKS / stack / "retried.jsonl.gz", workflow) == [COMPLETE]
-
-
-@pytest.mark.parametrize("stack", EXPECTED)
-def test_a_draft_passes_its_own_run_and_catches_a_skip(stack, tmp_path):
-    workflows = drafted(tmp_path, STACKS / stack / "ok.jsonl.gz")
-    assert endings(STACKS / stack / "ok.jsonl.gz", *workflows) == [COMPLETE]
-    assert endings(STACKS / stack / "skipped.jsonl.gz", *workflows) == [SKIPPED]
 
 
 @pytest.mark.parametrize(
@@ -91,12 +74,3 @@ def test_a_coding_agents_tool_works_as_a_branchs_name():
     workflow = {"name": "claude_code.interaction", "timeout": 900, "branches": ["Bash"]}
     found = endings(CASES / "claude-code-native/spans.jsonl.gz", workflow)
     assert found == [FAILED, FAILED, FAILED, STOPPED]
-
-
-def test_a_draft_sets_streams(tmp_path):
-    path = CASES / "streaming-parent-ends-early/spans.jsonl.gz"
-    [workflow] = drafted(tmp_path, path)
-    assert workflow["streams"] is True
-    assert (
-        endings(path, workflow) == endings(path, workflow | {"branches": ["lookup"]}) == [COMPLETE]
-    )

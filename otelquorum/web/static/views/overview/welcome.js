@@ -1,5 +1,5 @@
 // The getting-started steps: how to send a first run.
-import { Card, Copy, html, session, to } from "../../kit.js";
+import { Card, Copy, html, plural, session, sum, to, useApi } from "../../kit.js";
 
 const PYTHON = `import otelquorum
 
@@ -8,10 +8,9 @@ with otelquorum.run("release_review", ["tests", "security_review"], timeout="15m
         branch.result({"failed": 0}, check=True)
     # security_review never runs, and the parent ends well.`;
 
-const POLICY = `workflows:
-  - name: release_review    # the agent's name in its spans
-    timeout: 15m
-    branches: [tests, security_review]`;
+const ADOPT = `otelquorum discover
+otelquorum policy draft > quorum.yaml
+otelquorum serve --config quorum.yaml`;
 
 function span(url, isProtected) {
   const attributes = Object.entries({
@@ -33,17 +32,22 @@ const Step = ({ title, code, children }) => html`<${Card} title=${title} aside=$
 
 export function Welcome() {
   const url = location.origin + to("/");
+  const found = useApi("discovered").data?.workflows ?? [];
   return html`<div class="card padded welcome">
       <h2>No run has arrived yet</h2>
       <p class="muted">A run says what it owes, and otelquorum holds its claim of success against what came. This page changes as soon as the first one arrives.</p>
+      <p>${found.length
+        ? html`Discovery has found ${plural(found.length, "workflow")} in your spans, with ${plural(sum(found.map((each) => each.suspects)), "suspect run")}.`
+        : html`Point an agent's OTLP exporter at <code>${url}v1/traces</code>, and its workflows appear with no set-up.`}</p>
+      <a class="button primary" href=${to("/workflows")}>See the workflows</a>
     </div>
     <${Step} title="Send the first span" code=${span(url, session.get().is_protected)}>
       This parent owes one branch and ends well without it, which is a false completion.
     <//>
     <div class="pair">
       <${Step} title="Then use the SDK" code=${PYTHON}>In a Python agent, say what a run owes and report each branch.<//>
-      <${Step} title="Or leave the agent alone" code=${POLICY}>
-        If its framework emits spans, point an OTLP exporter at <code>${url}v1/traces</code>, and give this to <code>otelquorum serve --config</code>.
+      <${Step} title="Or leave the agent alone" code=${ADOPT}>
+        Discovery drafts a policy from the agent's own spans.
       <//>
     </div>`;
 }

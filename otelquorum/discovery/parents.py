@@ -1,0 +1,132 @@
+"""Guesses which spans of a trace are workflows' parents, and which calls are their steps."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterator
+
+from msgspec.structs import replace
+
+from otelquorum.discovery.reading import COVERED, name_of
+from otelquorum.policy.core.model import Policy
+from otelquorum.policy.core.observation import ROOT, Observation, TraceFragment
+from otelquorum.policy.core.tree import Tree
+from otelquorum.policy.core.turns import join_turns
+
+# A prebuilt agent's graph has these nodes, whatever tools they run.
+_PREBUILT_NODES = ("agent", "call_model", "model", "model_request", "should_continue", "tools")
+
+
+def without_covered_runs(trace: TraceFragment) -> TraceFragment:
+    """Keeps only the ancestry of the spans inside a parent that the policy already judges."""
+    is_inside = {span.span_id: True for span in trace.observations if COVERED in span.rule_ids}
+    if not is_inside:
+        return trace
+    parent_ids, kept = trace.parent_ids(), TraceFragment(bytearray(trace.parent_edges))
+    for span in trace.observations:
+        at, path = span.parent_id, []
+        while at in parent_ids and at not in is_inside:
+            path.append(at)
+            is_inside[at] = False  # for now, so that a cycle ends
+            at = parent_ids[at]
+        is_inside.update(dict.fromkeys(path, is_inside.get(at, False)))
+        if is_inside.get(at) and "names_parent" not in span.markers:
+            kept.parent_edges += span.span_id + span.parent_id
+        else:
+            kept.observations.append(span)
+    return kept
+
+
+def without_internal_names(trace: TraceFragment) -> TraceFragment:
+    """Removes the names of model calls and of a framework's own spans, so that none is a step."""
+    callers = {span.parent_id for span in trace.observations if span.kind == "model"}
+    spans = []
+    for span in trace.observations:
+        # Some instrumentations copy a model call's attributes onto the span that made the call.
+        if span.kind == "model" and span.span_id in callers and span.parent_id == ROOT:
+            spans.append(replace(span, kind="", stop_reason=None, requests=None, responses=None))
+        else:
+            spans.append(replace(span, rule_ids=()) if _is_internal(span) else span)
+    return TraceFragment(trace.parent_edges, spans)
+
+
+def _is_internal(span: Observation) -> bool:
+    if not span.rule_ids or "names_parent" in span.markers or COVERED in span.rule_ids:
+        return False
+    is_prebuilt = "step" in span.markers and name_of(span) in _PREBUILT_NODES
+    return is_prebuilt or span.kind in ("model", "internal")
+
+
+class Outline:
+    """The guessed workflows of one trace. `known` holds the names of workflows seen before."""
+
+    def __init__(self, trace: TraceFragment, known: Container[str] = ()) -> None:
+        self._tree, self._known = Tree(trace), known
+        join_turns(self._tree, Policy())
+        self._children = self._tree.children()
+        self.parents: dict[bytes, Observation] = {}
+        self.steps: defaultdict[str, set[str]] = defaultdict(set)
+        tops = self._tree.tops()
+        if calls := [*self._nearest(tops, only_calls=True)]:
+            self._add_around_calls(calls)
+        else:
+            self._add_plain_spans(tops)
+
+    def _add_around_calls(self, calls: list[Observation]) -> None:
+        """Each outermost agent is a workflow. So is a plain span that runs tools itself, as a
+        hand-written loop does, or that runs several different agents."""
+        agents = [call for call in calls if call.kind != "tool"]
+        for agent in agents:
+            self._add(agent, self._steps_in(agent, only_calls=True))
+        by_caller: defaultdict[bytes, list[Observation]] = defaultdict(list)
+        for call in calls:
+            around = (a for a in agents if call.kind == "tool" and a.start <= call.start <= a.end)
+            if owner := next(around, None):  # it may have lost its trace context
+                self._add(owner, [call])
+            elif caller := self._named_ancestor(call):
+                by_caller[caller.span_id].append(call)
+        for span_id, own in by_caller.items():
+            caller = self._tree.spans[span_id]
+            runs_several = len(set(map(name_of, own))) > 1 and "remote" not in caller.markers
+            only_tools = all(call.kind == "tool" for call in own)
+            if only_tools or runs_several or name_of(caller) in self._known:
+                self._add(caller, own)
+
+    def _add_plain_spans(self, tops: list[Observation]) -> None:
+        """With no agent or tool span, the outermost span is the workflow, unless it only serves a
+        request by calling one function."""
+        for span in self._nearest(tops, only_calls=False):
+            steps = self._steps_in(span, only_calls=False)
+            if "remote" in span.markers and len(steps) == 1 and name_of(span) not in self._known:
+                span, steps = steps[0], self._steps_in(steps[0], only_calls=False)
+            self._add(span, steps)
+
+    def _add(self, parent: Observation, steps: list[Observation]) -> None:
+        name = name_of(parent)
+        is_stray_node = "step" in parent.markers and "begins" not in parent.markers
+        if name and COVERED not in parent.rule_ids and not is_stray_node:
+            self.parents[parent.span_id] = parent
+            self.steps[name].update({*filter(None, map(name_of, steps))} - {name})
+
+    def _steps_in(self, parent: Observation, only_calls: bool) -> list[Observation]:
+        below = self._children.get(parent.span_id, [])
+        return [*self._nearest(below, only_calls, passing=name_of(parent))]
+
+    def _nearest(
+        self, spans: list[Observation], only_calls: bool, passing: str | None = None
+    ) -> Iterator[Observation]:
+        """Yields the outermost named spans at or below these, other than those named `passing`."""
+        pending = list(spans)
+        while pending:
+            span = pending.pop()
+            name = name_of(span)
+            if COVERED in span.rule_ids or (
+                name and name != passing and (span.kind or not only_calls)
+            ):
+                yield span
+            else:
+                pending += self._children.get(span.span_id, ())
+
+    def _named_ancestor(self, span: Observation) -> Observation | None:
+        above = self._tree.spans.get(self._tree.above[span.span_id])
+        while above and not above.rule_ids:
+            above = self._tree.spans.get(self._tree.above[above.span_id])
+        return above

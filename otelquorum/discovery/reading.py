@@ -1,0 +1,133 @@
+"""Reads spans with the policy's own reader, as if a policy named every call."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from otelquorum.common.models import check_text
+from otelquorum.common.redaction import is_prose, without_home, without_ids, without_secrets
+from otelquorum.frameworks.classify import MergedRows
+from otelquorum.otlp.spans import KIND_CLIENT, KIND_PRODUCER, Attributes
+from otelquorum.otlp.values import Values
+from otelquorum.policy.core.check import Check
+from otelquorum.policy.core.model import Policy, name_rule_id
+from otelquorum.policy.core.observation import Observation, TraceFragment
+from otelquorum.policy.reading.calls import short_digest
+from otelquorum.policy.reading.chunk import SpanChunk
+from otelquorum.policy.reading.extract import ObservationReader, SpanMatcher
+
+COVERED = "covered"  # an extra rule id on a span that is a parent in the daemon's policy
+GENERATED_ID = "{id}"  # stands for a generated id in a name
+
+_MAX_ITEM_KEYS = 8
+_MIN_FIXED_CHARACTERS = 3  # a name with an id needs this many others, or it would match anything
+# Attribute keys that may name a fan-out's item, and those that may count its items.
+_ITEM_KEY = re.compile(r"(?:[a-z_.]{0,60}[._])?(?:id|item|key|name|index|url|uri|path|file|shard)")
+_COUNT_KEY = re.compile(r"[a-z_.]{0,60}(?:count|total|size|num_[a-z]{1,30})")
+# These describe the call and not its item. With one as `each`, a retry would be a new item.
+_ABOUT_THE_CALL = re.compile(
+    r"(?:^|[._])(?:gen_ai|ai|llm|otelquorum|agent|tool|call|span|trace|run|task|step|node|graph"
+    r"|request|response|message|event|attempt|retry|invocation|execution|observation|metadata"
+    r"|association|entity|thread|session|conversation|user|code|rpc|jsonrpc|mcp|token|model"
+    r"|operation|executor|edge|workflow|crew|component|resource|parent)(?:[._]|$)"
+)
+
+
+def name_of(span: Observation) -> str | None:
+    """Returns the name under which discovery knows a span, if it has one."""
+    prefix = name_rule_id("")
+    names = (each.removeprefix(prefix) for each in span.rule_ids if each.startswith(prefix))
+    return next(names, None)
+
+
+class NameMatcher:
+    """A matcher that gives each call the rule id of its own name. `covering` is the matcher of the
+    daemon's policy, if there is one."""
+
+    def __init__(self, table: MergedRows, covering: SpanMatcher | None) -> None:
+        self._table, self._covering = table, covering
+        self.policy = Policy()
+        self.item_keys: dict[str, set[str]] = {}
+        self._own_rule_ids = lru_cache(8192)(self._find_own_rule_ids)
+
+    def rule_ids(
+        self, names: tuple[str, ...], span_name: str, attributes: Attributes, resource: Values
+    ) -> tuple[str, ...]:
+        if covering := self._covering:
+            matched = covering.rule_ids(names, span_name, attributes, resource)
+            if matched and covering.policy.workflow_of(matched):
+                return (*self._own_rule_ids(names), COVERED)
+        return self._own_rule_ids(names)
+
+    def checks(self, rule_ids: tuple[str, ...] | None) -> Sequence[Check]:
+        return ()
+
+    def _find_own_rule_ids(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        name = storable_name(names[0])
+        is_own = name and not any(self._table.name(each).is_internal for each in names)
+        return (name_rule_id(name),) if name and is_own else ()
+
+
+_name_matcher: Callable[..., NameMatcher] = lru_cache(32)(NameMatcher)
+
+
+def storable_name(name: str) -> str | None:
+    """Returns the name without generated ids, or None if it may be content or a secret, or if no
+    policy could match it."""
+    if "*" in name or is_prose(name) or without_secrets(without_home(name)) != name:
+        return None
+    general = without_ids(name)
+    if general != name and len(general.replace(GENERATED_ID, "")) < _MIN_FIXED_CHARACTERS:
+        return None
+    try:
+        return check_text(general) if general.strip() else None
+    except ValueError:
+        return None
+
+
+def read_chunk(chunk: SpanChunk, into: dict[bytes, TraceFragment]) -> None:
+    """Adds the chunk's spans to their traces' fragments."""
+    columns, resource = chunk.columns, chunk.resource
+    matcher = _name_matcher(chunk.table, chunk.matcher)
+    reader = ObservationReader(matcher, chunk.table, resource, chunk.batch, chunk.received_at)
+    # A database query or an HTTP request is part of a step, and never a step itself.
+    is_skipped = [
+        is_fact or (not found.kind and span.kind in (KIND_CLIENT, KIND_PRODUCER))
+        for span, found, is_fact in zip(
+            columns.spans, columns.classes, chunk.is_fact_span, strict=True
+        )
+    ]
+    for trace_id, span_id, parent_id, attributes, observed in zip(
+        columns.trace_ids,
+        columns.span_ids,
+        columns.parent_ids,
+        columns.attributes,
+        reader.observe(columns, is_skipped),
+        strict=True,
+    ):
+        if (fragment := into.get(trace_id)) is None:
+            fragment = into[trace_id] = TraceFragment()
+        if not observed:
+            fragment.parent_edges += span_id + parent_id
+            continue
+        span = observed[0]
+        if span.kind != "model" and span.rule_ids and (keys := _fan_out_keys(tuple(attributes))):
+            values = resource.like(attributes)
+            span.items = {key: item_digest(values.loosely(key) or "") for key in keys}
+        fragment.observations += observed
+
+
+def item_digest(value: str) -> str:
+    """Values are only compared with each other, so only their digests are kept."""
+    return f"{short_digest(value):x}"
+
+
+def is_count_key(key: str) -> bool:
+    return bool(_COUNT_KEY.fullmatch(key))
+
+
+@lru_cache(1024)
+def _fan_out_keys(keys: tuple[object, ...]) -> list[str]:
+    texts = (key for key in keys if isinstance(key, str))
+    fitting = (key for key in texts if _ITEM_KEY.fullmatch(key) or is_count_key(key))
+    return sorted(key for key in fitting if not _ABOUT_THE_CALL.search(key))[:_MAX_ITEM_KEYS]

@@ -1,0 +1,173 @@
+"""Picks the live traces that discovery reads, so that its cost stays bounded under any load.
+
+Up to a budget it reads every trace that shows agent work. Beyond that it reads whole traces, chosen
+by a hash of their id.
+"""
+
+import logging
+import threading
+from collections import OrderedDict, deque
+from dataclasses import dataclass, field
+from itertools import compress
+from zlib import crc32
+
+from otelquorum.common.times import SECOND
+from otelquorum.discovery.reading import read_chunk
+from otelquorum.policy.core.observation import TraceFragment
+from otelquorum.policy.reading.chunk import SpanChunk
+
+log = logging.getLogger(__name__)
+
+SPANS_PER_SECOND = 2000
+BURST_SPANS = 100_000
+
+_MAX_LEVEL = 12  # at level N, one new trace in 2**N is read
+_SPANS_BETWEEN_LEVELS = 500
+_SPARE_TO_LOWER_LEVEL = 5 * SPANS_PER_SECOND
+_MAX_TRACES = 100_000
+_MAX_UNSTORED_SPANS = 2 * BURST_SPANS
+# A trace's plain spans may arrive just before its first agent span, so the latest are kept.
+_LOOKBACK_SPANS = 4096
+_LOOKBACK_CHUNKS = 256
+_LOOKBACK_BYTES = 4 * 2**20
+_LOOKBACK_TIME = 10 * SECOND
+
+
+@dataclass(slots=True)
+class Sampled:
+    """What the sampler has read since it was last emptied."""
+
+    fragments: dict[bytes, TraceFragment] = field(default_factory=dict)
+    # For each of those traces, the last time at which a span of it may have been skipped.
+    skipped_at: dict[bytes, int] = field(default_factory=dict)
+    stated: set[bytes] = field(default_factory=set)  # traces that turned out to have fact spans
+    spans: int = 0
+
+
+@dataclass(slots=True)
+class _Recent:
+    chunk: SpanChunk
+    trace_ids: set[bytes]  # of the spans that were not read
+    size: int = 0  # on an export's last chunk, the bytes that its chunks keep in memory
+
+
+class Sampler:
+    """Receives every chunk of spans from ingest, on any thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._sampled = Sampled()
+        # The traces being read, each with its `skipped_at`; None for a trace with fact spans.
+        self._traces: OrderedDict[bytes, int | None] = OrderedDict()
+        self._recent: deque[_Recent] = deque()
+        self._recent_spans = self._recent_bytes = 0
+        self._tokens, self._refilled_at = float(BURST_SPANS), 0
+        self._skipped_at = [0] * (_MAX_LEVEL + 1)  # by a trace's rank
+        self._has_failed = False
+        self.level = 0
+
+    def add(self, chunk: SpanChunk) -> None:
+        with self._lock:
+            try:
+                self._add(chunk)
+            except Exception:  # discovery must never cost an export its verdicts
+                if not self._has_failed:
+                    log.exception("discovery could not read some spans")
+                self._has_failed = True
+
+    def end_export(self, size: int) -> None:
+        with self._lock:
+            if self._recent and not self._recent[-1].size:
+                self._recent[-1].size = size
+                self._recent_bytes += size
+            while self._recent and self._recent_bytes > _LOOKBACK_BYTES:
+                self._forget_oldest()
+
+    def take(self, now: int, is_behind: bool = False) -> Sampled:
+        """Returns what was read, and adjusts the sampling level. `is_behind` says that earlier
+        traces are still waiting to be analysed."""
+        with self._lock:
+            sampled, self._sampled = self._sampled, Sampled()
+            earned = SPANS_PER_SECOND * max(0, now - self._refilled_at) / SECOND
+            self._tokens, self._refilled_at = min(BURST_SPANS, self._tokens + earned), now
+            if is_behind and sampled.spans:
+                self._set_level(self.level + 1, now)
+            elif self._tokens > _SPARE_TO_LOWER_LEVEL and 2 * sampled.spans < earned:
+                self._set_level(self.level - 1, now)
+            while self._recent and self._recent[0].chunk.received_at < now - _LOOKBACK_TIME:
+                self._forget_oldest()
+            return sampled
+
+    def _add(self, chunk: SpanChunk) -> None:
+        columns, traces = chunk.columns, self._traces
+        if True in chunk.is_fact_span:  # the SDK's runs already get verdicts
+            for trace_id in set(compress(columns.trace_ids, chunk.is_fact_span)):
+                if traces.get(trace_id) is not None:
+                    self._sampled.stated.add(trace_id)
+                self._remember(trace_id, None)
+        trace_ids = set(columns.trace_ids)
+        unknown = {trace_id for trace_id in trace_ids if trace_id not in traces}
+        if unknown and (admitted := self._admit(chunk, unknown)):
+            unknown -= admitted
+            for recent in self._recent:
+                if earlier := admitted & recent.trace_ids:
+                    self._read(recent.chunk, earlier)
+        if wanted := {each for each in trace_ids - unknown if traces.get(each) is not None}:
+            self._read(chunk, wanted)
+        if unknown:
+            self._recent.append(_Recent(chunk, unknown))
+            self._recent_spans += len(columns.spans)
+            while self._recent_spans > _LOOKBACK_SPANS or len(self._recent) > _LOOKBACK_CHUNKS:
+                self._forget_oldest()
+
+    def _admit(self, chunk: SpanChunk, unknown: set[bytes]) -> set[bytes]:
+        """Starts to read the new traces that show agent work and are in the sample. Those that are
+        not in the sample are removed from `unknown`."""
+        if self._tokens < 0 and self.level < _MAX_LEVEL:
+            self._tokens = _SPANS_BETWEEN_LEVELS
+            self._set_level(self.level + 1, chunk.received_at)
+        if mask := 2**self.level - 1:
+            unknown -= {trace_id for trace_id in unknown if crc32(trace_id) & mask}
+        if not unknown:
+            return set()
+        is_agent_work = [found.is_agent_work for found in chunk.columns.classes]
+        admitted = unknown.intersection(compress(chunk.columns.trace_ids, is_agent_work))
+        for trace_id in admitted:
+            self._remember(trace_id, self._skipped_at[_rank(trace_id)])
+        return admitted
+
+    def _set_level(self, level: int, now: int) -> None:
+        self._skipped_at[: self.level] = [now] * self.level
+        self.level = max(0, min(level, _MAX_LEVEL))
+
+    def _remember(self, trace_id: bytes, skipped_at: int | None) -> None:
+        self._traces[trace_id] = skipped_at
+        self._traces.move_to_end(trace_id)
+        if len(self._traces) > _MAX_TRACES:
+            self._traces.popitem(last=False)
+
+    def _read(self, chunk: SpanChunk, trace_ids: set[bytes]) -> None:
+        sampled = self._sampled
+        if sampled.spans > _MAX_UNSTORED_SPANS:  # the database is down
+            self._skipped_at = [chunk.received_at] * len(self._skipped_at)
+            for trace_id in trace_ids:
+                self._remember(trace_id, chunk.received_at)
+            return
+        for trace_id in trace_ids:
+            self._traces.move_to_end(trace_id)
+            sampled.skipped_at[trace_id] = self._traces[trace_id] or 0
+        chunk = chunk.where([each in trace_ids for each in chunk.columns.trace_ids])
+        read_chunk(chunk, sampled.fragments)
+        sampled.spans += len(chunk.columns.spans)
+        self._tokens -= len(chunk.columns.spans)
+
+    def _forget_oldest(self) -> None:
+        oldest = self._recent.popleft()
+        self._recent_spans -= len(oldest.chunk.columns.spans)
+        self._recent_bytes -= oldest.size
+
+
+def _rank(trace_id: bytes) -> int:
+    """Returns the highest level at which the trace is still read."""
+    bits = crc32(trace_id) | 1 << _MAX_LEVEL
+    return (bits & -bits).bit_length() - 1
