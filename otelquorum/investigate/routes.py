@@ -13,6 +13,7 @@ from otelquorum.api.json_route import JsonRoute
 from otelquorum.api.long_poll import WaitQuery
 from otelquorum.api.problems import documented
 from otelquorum.api.windows import EmptyAsNone
+from otelquorum.common.errors import OverCap, Overloaded
 from otelquorum.common.models import StrictModel
 from otelquorum.investigate.investigator import Investigator
 from otelquorum.investigate.question.model import Notification, Question
@@ -53,10 +54,14 @@ def routers(investigator: Investigator, stopping: asyncio.Event) -> list[APIRout
 
     @writes.post("/investigations/alertmanager")
     async def on_alert(notification: Notification, caller: CurrentCaller) -> Report | None:
-        """A receiver for Alertmanager's webhook. A resolved alert starts nothing."""
-        if notification.first.status != "firing":
+        """A receiver for Alertmanager's webhook. A resolved alert starts nothing. Past a cap, it
+        answers 503."""
+        if notification.newest.status != "firing":
             return None
-        return await investigator.open(Question(alert=notification), caller.name)
+        try:
+            return await investigator.open(Question(alert=notification), caller.name)
+        except OverCap as error:  # Alertmanager retries a 503, but drops the alert after a 429
+            raise Overloaded(str(error)) from None
 
     @reads.get("/investigations")
     async def list_investigations(query: Annotated[PageQuery, Query()]) -> ReportPage:

@@ -16,7 +16,7 @@ from otelquorum.investigate.question.model import Question
 from otelquorum.investigate.sources.backends import Backends, BackendUnavailable
 from otelquorum.investigate.sources.inventory import Inventory
 from otelquorum.runs.reader import Reader
-from otelquorum.settings.investigate import InvestigateSettings
+from otelquorum.settings import Settings
 from otelquorum.store.rows import RunRow
 
 Status = Literal["unexamined", "supported", "symptom", "unsupported"]
@@ -41,7 +41,7 @@ class Candidate:
 class Sources:
     """Everything that an investigation can query."""
 
-    settings: InvestigateSettings
+    settings: Settings
     reader: Reader
     graph_queries: GraphQueries
     backends: Backends

@@ -4,12 +4,13 @@ data."""
 import json
 import re
 import threading
+import time
 from collections import Counter, defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from otelquorum.common.times import SECOND, parse_duration
+from otelquorum.common.times import DAY, SECOND, parse_duration
 
 STRING = r'"(?:[^"\\]|\\.)*"'
 
@@ -125,7 +126,7 @@ class Loki(FakeServer):
         ]
 
     def _select(self, query, start, end):
-        lab = rf" (\|=|\|~|\| detected_level=~) ?({STRING})"
+        lab = rf" (\|=|\|~|\| detected_level[=!]~) ?({STRING})"
         found = re.fullmatch(rf"\{{service_name(=~?)({STRING})\}}((?:{lab})*)", query)
         if not found:
             raise Refused("parse error")
@@ -143,7 +144,8 @@ def _passes(operator, value, line):
     if operator == "|~":
         return re.search(value, line)
     levels = {"INFO": "info", "WARNING": "warn", "ERROR": "error"}
-    return re.fullmatch(value, levels.get(line.partition(" ")[0], "unknown"))
+    matches = re.fullmatch(value, levels.get(line.partition(" ")[0], "unknown"))
+    return not matches if operator.endswith("!~") else matches
 
 
 class Tempo(FakeServer):
@@ -172,6 +174,11 @@ class Tempo(FakeServer):
     def answer(self, path, fields):
         """As in protobuf's JSON, what is empty or zero is left out."""
         start, end = int(fields["start"]) * SECOND, int(fields["end"]) * SECOND
+        if end - start > (DAY if path == "/api/metrics/query" else 7 * DAY):
+            raise Refused("range specified by start and end exceeds the limit")
+        end = min(end, time.time_ns() - 30 * SECOND)  # query_end_cutoff
+        if start >= end:
+            raise Refused("http parameter start must be before end")
         spans = [span for span in self.spans if start <= span["at"] < end]
         if path == "/api/v2/search/tag/resource.service.name/values":
             names = sorted({span["resource.service.name"] for span in spans})

@@ -188,6 +188,8 @@ def test_a_token_may_ask_within_the_caps_and_a_stop_is_recorded(start, tmp_path)
         held = request()
         assert held["asked_by"]
         assert "investigations.at_once" in request()["detail"]
+        alert = {"json": {"alerts": [{}]}, "headers": {"Authorization": f"Bearer {'r' * 32}"}}
+        assert daemon.request("POST", "/api/v1/investigations/alertmanager", **alert).status == 503
         assert daemon.stop() == 0
 
         loki.trouble, daemon = None, configured(start, tmp_path, **settings)

@@ -13,17 +13,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otelquorum.common.times import MINUTE, SECOND, format_time
+from otelquorum.common.times import DAY, MINUTE, SECOND, format_time
 from otelquorum.investigate.evidence import Period
 from otelquorum.investigate.question.model import Question
 from otelquorum.investigate.sources import dashboards, runbooks
 from otelquorum.investigate.sources.backends import Backends, servers
 from otelquorum.investigate.sources.inventory import Inventory
+from otelquorum.investigate.state import InvestigationState
+from otelquorum.investigate.steps import discover
 from otelquorum.investigate.steps.discover import types_of
 from otelquorum.investigate.tools.base import ANY
 from otelquorum.investigate.tools.logs import Logs
-from otelquorum.investigate.tools.metrics import Metric, Requests
+from otelquorum.investigate.tools.metrics import EDGE_METRIC, Metric, Requests
 from otelquorum.investigate.tools.traces import Traces
+from otelquorum.settings import Settings
 from otelquorum.settings.investigate import InvestigateSettings
 from tests.investigate.fake_backends import Grafana, Loki, Tempo
 from tests.investigate.grammar import shapes, unparsed
@@ -44,6 +47,13 @@ def case_with(question="longer than 1.5 s", **found):
         inventory=Inventory(**found),
         sources=SimpleNamespace(settings=settings),
     )
+
+
+def investigation(settings, window):
+    sources = SimpleNamespace(
+        settings=settings, backends=Backends(servers(settings)), public_url=""
+    )
+    return InvestigationState(Question(question="why?"), sources, None, window.end, window)
 
 
 def every(tool, state):
@@ -149,6 +159,41 @@ def test_other_metrics_go_by_their_type_and_links_open_explore(recorded_lab):
     assert "up, at its highest instance: store 0." in report["text"]
 
 
+def test_replicas_count_once_and_tempos_generators_are_added_up(tmp_path):
+    now = time.time_ns()
+
+    async def rate(prometheus, *more):
+        for step, instance in product(range(13), "ab"):
+            own = {"instance": instance, "job": "any-name"}
+            edge = {"__name__": f"{EDGE_METRIC}_total", "client": "x", **own, "server": "y"}
+            series = [edge, *({"__name__": name, **own} for name in more)]
+            samples = {tuple(each.items()): 50.0 * step for each in series[bool(more) :]}
+            write(prometheus, samples, now - MINUTE + 5 * step * SECOND)
+        settings = Settings(mimir={"url": prometheus.url})
+        state = investigation(settings, Period(now, MINUTE))
+        await discover._in_mimir(state)
+        return round((await Requests().run(state, state.window, None)).rows[0].value)
+
+    with Prometheus(tmp_path) as prometheus:
+        assert asyncio.run(rate(prometheus)) == 20
+        assert asyncio.run(rate(prometheus, "otelquorum_build_info")) == 10
+
+
+@pytest.mark.parametrize(("length", "expected"), [(10 * SECOND, 1), (7 * DAY + MINUTE, 3)])
+def test_tempo_is_asked_within_its_limits(length, expected):
+    now = time.time_ns()
+    sent = [spans.span(start=now - age, end=now - age) for age in (45 * SECOND, 2 * DAY, 6 * DAY)]
+
+    async def count(state):
+        await discover._in_tempo(state)
+        assert (await Traces().run(state, state.window, None)).samples
+        return (await Traces("count").run(state, state.window, None)).rows[0].value
+
+    with Tempo([json.loads(spans.to_json(sent, {"service.name": "a"}))]) as tempo:
+        state = investigation(InvestigateSettings(tempo={"url": tempo.url}), Period(now, length))
+        assert asyncio.run(count(state)) == expected
+
+
 def test_dashboards_are_found_past_the_first_page():
     def panel(title, expr):
         return {"id": 1, "title": title, "targets": [{"expr": expr}]}
@@ -160,7 +205,7 @@ def test_dashboards_are_found_past_the_first_page():
         backends = Backends(servers(InvestigateSettings(grafana={"url": grafana.url + "/"})))
         found = asyncio.run(dashboards.panels(backends, "how is billing?"))
     assert {title: each.queries for title, each in found.items()} == {
-        "Depth": ('depth{queue=~".+"}',)
+        "Depth": ('depth{queue=~".*"}',)
     }
     assert len(grafana.asked) == 2 + dashboards.MAX_DASHBOARDS
 
@@ -182,16 +227,16 @@ def test_panels_as_grafana_stores_them():
         "Others": ({}, {"expr": 'up{job!="$job"}'}),
         "Raw": ({"id": None}, {"expr": "up{job=~`${job:regex}`}"}),
         "Mixed": ({"datasource": {"uid": "-- Mixed --"}}, {"expr": '{a="b"}', "datasource": loki}),
-        "Old": ({"id": 4, "datasource": "Loki"}, {"expr": '{a="$a"}'}),
+        "Old": ({"id": 4, "datasource": "Loki"}, {"expr": '{a="$a", b="$b"}'}),
     }
     panels = [own | {"title": title, "targets": [one]} for title, (own, one) in queries.items()]
     with Grafana([{"uid": "u", "title": "All", "panels": panels}]) as grafana:
         backends = Backends(servers(InvestigateSettings(grafana={"url": grafana.url})))
         found = asyncio.run(dashboards.panels(backends, "all"))
     assert found == {
-        "Raw": ("mimir", ('up{job=~".+"}',), f"{grafana.url}/d/u?"),
+        "Raw": ("mimir", ('up{job=~".*"}',), f"{grafana.url}/d/u?"),
         "Mixed": ("loki", ('{a="b"}',), f"{grafana.url}/d/u?"),
-        "Old": ("loki", ('{a=~".+"}',), f"{grafana.url}/d/u?viewPanel=4"),
+        "Old": ("loki", ('{a=~".+", b=~".*"}',), f"{grafana.url}/d/u?viewPanel=4"),
     }
 
 
@@ -222,7 +267,10 @@ def test_a_native_histogram_has_no_bucket_series():
     ],
 )
 def test_tempo_is_asked_in_the_older_and_other_conventions_too(tool, attributes):
-    export = json.loads(spans.to_json([spans.span(attributes), spans.span(trace_id=bytes(16))]))
+    times = dict.fromkeys(("start", "end"), time.time_ns() - 2 * MINUTE)
+    sent = [spans.span(attributes, **times), spans.span(trace_id=bytes(16), **times)]
+    export = json.loads(spans.to_json(sent))
     with Tempo([export]) as tempo:
-        found = tempo.answer("/api/search", {"q": tool.query(), "start": 0, "end": 2**40})
+        at = tempo.spans[0]["at"] // SECOND
+        found = tempo.answer("/api/search", {"q": tool.query(), "start": at - 60, "end": at + 60})
     assert [trace["traceID"].zfill(32) for trace in found["traces"]] == [spans.TRACE_ID.hex()]

@@ -142,6 +142,19 @@ def test_a_provider_is_found_by_its_name():
         connect(Model(name="nobody:nothing"))
 
 
+@pytest.mark.parametrize("is_openai", [True, False])
+def test_a_server_gets_one_request_and_only_what_is_meant_for_it(monkeypatch, is_openai):
+    with ScriptedModel() as server:
+        server.trouble = 429
+        for name, value in {"API_KEY": "k", "ORG_ID": "org", "BASE_URL": server.url}.items():
+            monkeypatch.setenv(f"OPENAI_{name}", value)
+        model = Model(name="openai:any") if is_openai else Model(name="any", url=server.url)
+        assert asyncio.run(LlmClient(connect(model), 8).pick("Choose.", "why?", ["a"])) is None
+    [request] = server.asked
+    assert ("openai_organization" in request.headers) == is_openai
+    assert request.fields.get("store") is (False if is_openai else None)
+
+
 def test_only_a_model_needs_the_extra(tmp_path):
     hidden = "import sys; sys.modules['pydantic_ai'] = sys.modules['openai'] = None; "
     command = [sys.executable, "-c", hidden + "from otelquorum.cli import main; main()"]

@@ -222,6 +222,15 @@ def test_an_alert_about_an_unknown_service_is_refused():
     assert 'no such service or node as "shipping"' in refusal(alert=alert)
 
 
+def test_the_alert_that_began_last_is_the_one_investigated():
+    times = {"Old": NOW - 8 * DAY, "New": NOW - HOUR, "Resolved": NOW}
+    alerts = [
+        {"labels": {"alertname": name}, "startsAt": format_time(at)} for name, at in times.items()
+    ]
+    alerts[2]["status"] = "resolved"
+    assert Question(alert={"alerts": alerts}).text == "Why did New fire?"
+
+
 def test_a_short_name_that_two_nodes_share_means_both():
     state = prepared("What is the p95 of payment?")
     state.inventory.add_services(["payment-api"])

@@ -89,11 +89,9 @@ def test_a_bug_in_a_tool_is_not_blamed_on_its_backend():
 
 
 class OddLoki(fake_backends.Loki):
-    warnings, has_levels = (), True
+    warnings = ()
 
     def answer(self, path, fields):
-        if not self.has_levels and "query" in fields:
-            fields["query"] = fields["query"].replace("| detected_level=~", '|= "-" |~ ')
         return super().answer(path, fields) | {"warnings": self.warnings}
 
 
@@ -111,7 +109,9 @@ def test_what_loki_leaves_out_is_unknown(start):
 
         loki.warnings, question = (), "How many errors were logged?"
         assert ask(daemon, question=question)["answer"].startswith("No service logged any errors")
-        loki.has_levels = False
+        loki.lines = [*lines, (now, "pino", '{"level": 50}')]
+        assert "lines of pino have no level" in ask(daemon, question=question)["answer"]
+        question = "How many errors did pino log?"
         report = ask(daemon, question=question)
         assert report["answer"] == "That could not be answered."
         assert "check loki.level_label" in report["open"][0]

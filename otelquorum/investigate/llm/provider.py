@@ -1,6 +1,9 @@
 """Connects to a model through pydantic-ai. It is imported only if a model is configured."""
 
 import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from openai import AsyncOpenAI, OpenAIError
@@ -21,6 +24,9 @@ _MAX_TOKENS = 2000
 
 def connect(settings: investigate.Model) -> CompleteFn:
     model = _model(settings)
+    model_settings: Any = {"max_tokens": _MAX_TOKENS, "temperature": 0}
+    if not settings.url and settings.name.startswith("openai"):
+        model_settings["openai_store"] = False  # its Responses API keeps prompts by default
 
     async def ask(task: str, given: str, schema: Schema) -> dict[str, Any]:
         shape = StructuredDict(schema, name="reply")
@@ -34,7 +40,7 @@ def connect(settings: investigate.Model) -> CompleteFn:
                 run = await agent.run(
                     given,
                     usage_limits=UsageLimits(request_limit=1),
-                    model_settings={"max_tokens": _MAX_TOKENS, "temperature": 0},
+                    model_settings=model_settings,
                 )
         except TimeoutError:
             raise LlmError("did not answer in time", is_permanent=True) from None
@@ -51,13 +57,29 @@ def connect(settings: investigate.Model) -> CompleteFn:
 
 def _model(settings: investigate.Model) -> Model:
     if settings.url:
-        # Never the environment's OPENAI_API_KEY, which is meant for another server.
         key = settings.token.get_secret_value() if settings.token else "none"
-        client = AsyncOpenAI(base_url=settings.url, api_key=key, max_retries=0)
+        with _without_openai_variables():
+            client = AsyncOpenAI(base_url=settings.url, api_key=key, max_retries=0)
         return OpenAIChatModel(settings.name, provider=OpenAIProvider(openai_client=client))
     if settings.token:
         raise StartupError("model.token goes with model.url; a provider reads its own variable")
     try:
-        return infer_model(settings.name)
+        model = infer_model(settings.name)
     except (UserError, ImportError, OpenAIError, ValueError) as error:
         raise StartupError(f"model.name: {error}") from None
+    # A client's own retries would spend requests beyond `max_calls`.
+    provider_client: Any = getattr(model, "client", None)
+    if hasattr(provider_client, "max_retries"):
+        provider_client.max_retries = 0
+    return model
+
+
+@contextmanager
+def _without_openai_variables() -> Iterator[None]:
+    """Hides the organisation, project and headers that the client would read from the environment.
+    They are meant for OpenAI, and must not reach another server."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)

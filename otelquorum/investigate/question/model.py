@@ -33,9 +33,9 @@ class Notification(BaseModel):
     alerts: Annotated[list[Alert], Field(min_length=1, max_length=_MAX_ALERTS, fail_fast=True)]
 
     @property
-    def first(self) -> Alert:
-        """The first firing alert, or the first alert if none is firing."""
-        return min(self.alerts, key=lambda alert: alert.status != "firing")
+    def newest(self) -> Alert:
+        """The firing alert that began last, because a notification repeats its older ones."""
+        return max(self.alerts, key=lambda alert: (alert.status == "firing", alert.starts_at or 0))
 
 
 class Lookup(StrictModel):
@@ -112,7 +112,7 @@ class Question(Window):
         if self.question:
             return self.question
         if self.alert:
-            alert = self.alert.first
+            alert = self.alert.newest
             name, summary = (
                 alert.labels.get("alertname", "an alert"),
                 alert.annotations.get("summary"),

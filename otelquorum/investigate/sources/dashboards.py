@@ -21,6 +21,7 @@ MAX_DASHBOARDS = 20
 _MAX_QUERIES = 4
 INTERVAL = re.compile(r"\$\{?__(?:rate_interval|interval|range|auto)\b\}?")
 _MATCHES_A_VARIABLE = re.compile(r"""(?<=\w)\s*=~?\s*(["'`])\$\{?\w+(?::\w+)?\}?\1""")
+_NAMELESS_SELECTOR = re.compile(r"(?<![\w:])\{[^{}]*\}")
 
 
 async def panels(backends: Backends, question: str) -> dict[str, PanelQueries]:
@@ -69,9 +70,20 @@ def _runnable(panel: GrafanaPanel, link: str) -> PanelQueries | None:
         return None
     backend = _backend(shown[0], panel)  # a panel may mix them
     written = [each.expr for each in shown if each.expr and _backend(each, panel) == backend]
-    queries = [_MATCHES_A_VARIABLE.sub('=~".+"', each) for each in written]
+    queries = list(map(_without_variables, written))
     queries = [each for each in queries if not re.search(r"\$[{a-zA-Z_]", INTERVAL.sub("", each))]
     return PanelQueries(backend, tuple(queries[:_MAX_QUERIES]), link) if queries else None
+
+
+def _without_variables(query: str) -> str:
+    """Makes each variable match any value, and a missing label too. A selector with no metric
+    name needs one matcher that excludes the empty value, so one is narrowed if there is none."""
+
+    def narrowed(selector: re.Match[str]) -> str:
+        has_one = re.search(r"""\w\s*=~?\s*["'`](?!\.\*["'`])""", selector[0])
+        return selector[0] if has_one else selector[0].replace('=~".*"', '=~".+"', 1)
+
+    return _NAMELESS_SELECTOR.sub(narrowed, _MATCHES_A_VARIABLE.sub('=~".*"', query))
 
 
 def _backend(target: PanelTarget, panel: GrafanaPanel) -> str:

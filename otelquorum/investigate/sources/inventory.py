@@ -45,6 +45,7 @@ class Inventory:
     metric_services: list[str] = field(default_factory=list)
     clients: list[str] = field(default_factory=list)  # of the service graph's metrics
     servers: list[str] = field(default_factory=list)
+    own_job: str | None = None  # under which Mimir has otelquorum's own service graph metrics
     metrics: dict[str, str] = field(default_factory=dict)  # each one's type
     panels: dict[str, PanelQueries] = field(default_factory=dict)
     sections: dict[str, Section] = field(default_factory=dict)

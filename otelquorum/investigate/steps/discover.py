@@ -10,7 +10,9 @@ from otelquorum.graph.query import BASELINE
 from otelquorum.investigate.sources import dashboards, runbooks
 from otelquorum.investigate.sources.replies import LabelValues, MetricMetadata, TagValues
 from otelquorum.investigate.state import InvestigationState
+from otelquorum.investigate.tools.base import selector
 from otelquorum.investigate.tools.metrics import EDGE_METRIC
+from otelquorum.investigate.tools.traces import MAX_SEARCH_RANGE
 from otelquorum.store.snapshot import Snapshot
 
 _MAX_NAMES = 5000
@@ -85,9 +87,9 @@ async def _in_loki(state: InvestigationState) -> None:
 
 async def _in_tempo(state: InvestigationState) -> None:
     path = "/api/v2/search/tag/resource.service.name/values"
-    reply = await state.sources.backends.get(
-        "tempo", path, TagValues, **_seconds(state), limit=_MAX_NAMES
-    )
+    times = _seconds(state)
+    times["start"] = max(times["start"], times["end"] - MAX_SEARCH_RANGE // SECOND)
+    reply = await state.sources.backends.get("tempo", path, TagValues, **times, limit=_MAX_NAMES)
     state.inventory.trace_services = _names([each.value for each in reply.tag_values])
     if not state.inventory.trace_services:
         state.add_open_question("Tempo has no traces from that time.")
@@ -105,6 +107,15 @@ async def _in_mimir(state: InvestigationState) -> None:
     names = [name for name in await values("__name__") if _METRIC_NAME.fullmatch(name)]
     found.metric_services = await values(state.sources.settings.mimir.service_label)
     edges = {"match[]": f"{EDGE_METRIC}_total"}
+    # Several deployments may share Mimir, each under its own job. Prefer this one's.
+    push = state.sources.settings.remote_write
+    own_jobs = [push.job] if push else []
+    for labels in (selector(url=state.sources.public_url), ""):
+        own_jobs += await values("job", **{"match[]": f"otelquorum_build_info{labels}"})
+    with_edges = await values("job", **edges)
+    found.own_job = next((job for job in (*own_jobs, "otelquorum") if job in with_edges), None)
+    if found.own_job:
+        edges = {"match[]": f"{EDGE_METRIC}_total{selector(job=found.own_job)}"}
     found.clients, found.servers = await values("client", **edges), await values("server", **edges)
     found.metrics = types_of(names, {})
     declared = (await backends.get("mimir", "/api/v1/metadata", MetricMetadata)).data

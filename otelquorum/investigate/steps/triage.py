@@ -55,7 +55,7 @@ async def triage(state: InvestigationState) -> list[Query]:
 def _given_subjects(state: InvestigationState) -> list[str]:
     """Returns the nodes of a request that gives a node, a run or an alert."""
     asked, found = state.asked, state.inventory
-    labels = asked.alert.first.labels if asked.alert else {}
+    labels = asked.alert.newest.labels if asked.alert else {}
     subjects = [one_node(asked.node, found)] if asked.node else []
     subjects += [
         *found.mentioned(asked.question or ""),

@@ -27,7 +27,7 @@ def resolve_window(asked: Question, stored: Snapshot, now: int) -> tuple[Period,
     if run and not asked.end:
         start, end = run_window(run.verdict, now)
         start = max(start, end - MAX_WINDOW)
-    elif asked.alert and (fired_at := asked.alert.first.starts_at):
+    elif asked.alert and (fired_at := asked.alert.newest.starts_at):
         start = max(min(start, fired_at - _BEFORE_AN_ALERT), end - MAX_WINDOW)
     if (length := lookback(asked.question or "")) is not None and not asked.start:
         end = min(asked.end or now, now)
@@ -53,7 +53,7 @@ def _run(asked: Question, stored: Snapshot) -> RunRow | None:
             return run
         raise no_such_run(asked.run_id)
     if asked.alert:
-        workflow = asked.alert.first.labels.get("workflow", "")
+        workflow = asked.alert.newest.labels.get("workflow", "")
         return newest_bad_run(stored, workflow) if workflow and workflow.isprintable() else None
     named = _RUN_ID.search(asked.question or "")
     return stored.run(named[1]) if named else None

@@ -81,8 +81,10 @@ class Logs(Tool):
             result = await self._count(state, query, period, before)
         else:
             result = await self._lines(state, query, period)
-        if state.is_lookup and result.is_empty and self.level != ANY:
-            await _require_levels(state, period)
+        if state.is_lookup and self.level != ANY and (result.is_empty or self.service == ANY):
+            note = await _note_on_levels(state, self.service, period)
+            parts = (note, result.summary) if result.samples else (result.summary, note)
+            result.summary = " ".join(parts).strip()
         return result
 
     async def _lines(self, state: InvestigationState, query: str, period: Period) -> QueryResult:
@@ -143,17 +145,26 @@ class Logs(Tool):
         return [Signal(node, "silent", _WEIGHT)] if baseline >= MIN_BASELINE_COUNT else []
 
 
-async def _require_levels(state: InvestigationState, period: Period) -> None:
-    """Raises if no line has a level label: a level filter would then match nothing, however many
-    errors there are."""
+async def _note_on_levels(state: InvestigationState, service: str, period: Period) -> str:
+    """Names the services whose lines have no level, since a level filter misses all their errors.
+    Raises if that is true of every service. Loki sets `unknown` where it detects no level."""
     loki = state.sources.settings.loki
     assert loki
-    query = f'{Logs("lines").query(state, period)} | {loki.level_label}=~".+"'
-    if (await newest_lines(state, query, period))[0].is_empty:
-        raise BackendUnavailable(
-            f"No line in Loki from that time has the label {loki.level_label}, so errors and "
-            "warnings are unknown: check loki.level_label."
-        )
+
+    async def services(lines: str) -> set[str]:
+        query = f"sum by ({loki.service_label}) (count_over_time({lines} [{period.range}]))"
+        rows = await state.sources.backends.vector("loki", query, period.end)
+        return {"".join(row.labels.values()) for row in rows}
+
+    lines = Logs("lines", service).query(state, period)
+    with_levels = await services(f'{lines} | {loki.level_label}!~"unknown|"')
+    if not (without := sorted(await services(lines) - with_levels)):
+        return ""
+    names = join_limited(without, separator=", ")
+    note = f"The lines of {names} have no level in Loki, so their errors are unknown"
+    if not with_levels:
+        raise BackendUnavailable(f"{note}: check loki.level_label.")
+    return f"{note}."
 
 
 async def newest_lines(

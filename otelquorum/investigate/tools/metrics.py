@@ -61,10 +61,14 @@ class Requests(Tool):
             "server": or_any(found.servers),
         }
 
-    def query(self, period: Period) -> str:
+    def query(self, period: Period, own_job: str | None = None) -> str:
+        """`own_job` is the job of otelquorum's series, if Mimir has them. Its replicas all export
+        the same totals, whereas Tempo's generators each export a share."""
+
         def total(ending: str, function: str = "rate", by: str = "") -> str:
-            series = f"{EDGE_METRIC}_{ending}{selector(client=self.client, server=self.server)}"
-            return f"sum by (client, server{by}) ({function}({series}[{period.range}]))"
+            labels = selector(job=own_job or ANY, client=self.client, server=self.server)
+            series = f"{EDGE_METRIC}_{ending}{labels}[{period.range}]"
+            return f"{'max' if own_job else 'sum'} by (client, server{by}) ({function}({series}))"
 
         if self.measure.startswith("p"):
             buckets = total("client_seconds_bucket", by=", le")
@@ -80,7 +84,7 @@ class Requests(Tool):
     async def run(
         self, state: InvestigationState, period: Period, before: Period | None
     ) -> QueryResult:
-        backends, query = state.sources.backends, self.query(period)
+        backends, query = state.sources.backends, self.query(period, state.inventory.own_job)
         rows = await backends.vector("mimir", query, period.end)
         earlier = await backends.vector("mimir", query, before.end) if before else []
         baseline = {_edge(row): row.value for row in earlier}

@@ -1,10 +1,12 @@
 """The tool that queries Tempo, with TraceQL. A search returns only examples, so no rate or silence
 is inferred from one."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from otelquorum.common.times import MILLISECOND, SECOND
+from otelquorum.common.times import DAY, MILLISECOND, SECOND
 from otelquorum.graph.series.measures import kind_of, name_of
 from otelquorum.investigate.evidence import (
     Period,
@@ -22,6 +24,10 @@ from otelquorum.investigate.tools.metrics import described
 
 _WEIGHT = 0.25
 _MAX_TRACES = 20
+# Tempo's default limits: it refuses longer ranges, and leaves out the newest spans.
+MAX_SEARCH_RANGE = 7 * DAY
+_MAX_METRICS_RANGE = DAY
+_END_CUTOFF = 30 * SECOND
 _STATUS = ("span.http.response.status_code", "span.http.status_code")
 _ATTRIBUTES = {
     "service": ["resource.service.name"],
@@ -106,16 +112,14 @@ class Traces(Tool):
         self, state: InvestigationState, period: Period, before: Period | None
     ) -> QueryResult:
         query = self.query()
+        # A range that lies wholly in the cut-off is an error, so start before it.
+        length = max(period.length, period.end - state.now + 2 * _END_CUTOFF) // SECOND * SECOND
+        period = Period(period.end, min(length, MAX_SEARCH_RANGE))
         what = "spans" if self.outcome == ANY else f"{self.outcome} spans"
         what += "" if self.node == ANY else f" of {name_of(self.node)}"
         what += "" if self.longer_than == ANY else f" longer than {self.longer_than}"
         if self.show == "count":
-            counts, link = await _ask(state, "/api/metrics/query", SpanCounts, query, period)
-            rows = [
-                Row({label.key: label.value.string_value for label in series.labels}, series.value)
-                for series in counts.series
-            ]
-            rows.sort(key=lambda row: -row.value)
+            rows, link = await _count(state, query, period)
             summary = f"{what[0].upper()}{what[1:]} in {period.range}: {described(rows)}."
             return QueryResult("traces", summary, query, link, rows, is_empty=not rows)
 
@@ -136,6 +140,20 @@ class Traces(Tool):
                 result.signals.append(Signal(self.node, signal_kind, _WEIGHT))
         result.summary += ":" if samples else "."
         return result
+
+
+async def _count(state: InvestigationState, query: str, period: Period) -> tuple[list[Row], str]:
+    """Adds up the counts of each day, newest first so that only the oldest part is short."""
+    ends = range(period.end, period.start, -_MAX_METRICS_RANGE)
+    parts = [Period(end, min(_MAX_METRICS_RANGE, end - period.start)) for end in ends]
+    replies = await asyncio.gather(
+        *(_ask(state, "/api/metrics/query", SpanCounts, query, part) for part in parts)
+    )
+    totals = defaultdict[str, float](float)
+    for series in (series for counts, _ in replies for series in counts.series):
+        totals["".join(label.value.string_value for label in series.labels)] += series.value
+    rows = [Row({"resource.service.name": name}, count) for name, count in totals.items()]
+    return sorted(rows, key=lambda row: -row.value), replies[0][1]
 
 
 async def _ask(
