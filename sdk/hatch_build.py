@@ -5,7 +5,7 @@ from pathlib import Path
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 FILES = ("__init__.py", "__main__.py", "client.py", "py.typed")
-FOLDERS = ("checks", "cli", "common", "quorum", "sdk")
+FOLDERS = ("checks", "cli", "common", "hook", "quorum", "sdk")
 
 
 class SharedSource(BuildHookInterface):

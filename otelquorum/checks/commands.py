@@ -5,6 +5,7 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import IO
 
 from otelquorum.checks.outcome import Outcome, digest_of
 
@@ -17,9 +18,11 @@ def command(
     cwd: str | os.PathLike[str] | None = None,
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
+    output: IO[bytes] | None = None,
 ) -> Outcome:
     """Passes if the command exits 0. A list is run as it is, and a string by the shell. It inherits
-    our output streams. The digest omits the output, so that two passes agree."""
+    our streams, unless `output` is a file for it to write to. The digest omits the output, so that
+    two passes agree."""
     is_text = isinstance(arguments, str)
     words = [arguments] if isinstance(arguments, str) else [str(word) for word in arguments]
     if not "".join(words).strip():
@@ -28,7 +31,14 @@ def command(
     has_own_session = timeout is not None
     try:
         process = subprocess.Popen(
-            words, shell=is_text, cwd=cwd, env=env, start_new_session=has_own_session
+            words,
+            shell=is_text,
+            cwd=cwd,
+            env=env,
+            stdin=None if output is None else subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=has_own_session,
         )
     except (OSError, ValueError) as error:
         return Outcome("command", False, f"the command did not start: {error}")

@@ -24,6 +24,7 @@ _COMMANDS = {
     "receipt": "Run a branch's checks, and report them.",
     "claim": "Report a parent's end.",
     "gate": "Exit 0 only if a run is complete.",
+    "hook": "Send a coding agent back when it stops too early.",
     "mcp": "Let an agent ask what a run still owes.",
     "ack": "Close bad runs as fixed, accepted or false alarms.",
     "revise": "Change what a run owes, on record.",

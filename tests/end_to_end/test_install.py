@@ -140,7 +140,7 @@ for name in main.list_commands(None):
     answers = dict(line.split(" ", 1) for line in lines)
     assert set(answers.values()) == {"0 False", "2 True"}
     assert {answers[name] for name in ("serve", "demo", "check", "mcp")} == {"2 True"}
-    clients = ("runs", "why", "freeze", "receipt", "claim", "gate", "ack", "task")
+    clients = ("runs", "why", "freeze", "receipt", "claim", "gate", "ack", "task", "hook")
     assert {answers[name] for name in clients} == {"0 False"}
 
 

@@ -86,7 +86,8 @@ from otelquorum.runs import inbox, writer
 writer._QUEUE_TIMEOUT = writer._COMMIT_TIMEOUT = 0.2
 unpack = inbox.unpack
 inbox.unpack = lambda rows: time.sleep(1) or unpack(rows)
-import otelquorum.__main__
+from otelquorum.cli import main
+main()
 """
     assert start(command=[COMMAND[0], "-c", slowly], database=url).run("r")
 
