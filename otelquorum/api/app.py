@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from otelquorum.api import (
     acknowledgements,
+    breakdown,
     counts,
     facts,
     graph,
@@ -83,6 +84,7 @@ def _build_api(
         acknowledgements.router(health.reader, health.writer),
         runs.router(health.reader, scraper.graph_queries, health.stopping),
         counts.router(health.reader),
+        breakdown.router(health.reader),
         graph.router(health.reader, scraper.graph_queries),
         policy.router(health.reader, scraper.policy),
         *extra_routers,

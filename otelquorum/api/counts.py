@@ -14,6 +14,7 @@ from otelquorum.common.times import DAY, HOUR, MINUTE, SECOND, format_time
 from otelquorum.quorum.states import BAD_STATES
 from otelquorum.runs.counters.rules import RUNS, UNACKNOWLEDGED_RUNS
 from otelquorum.runs.reader import Reader
+from otelquorum.store.facets import REPAIRED
 from otelquorum.store.run_counts import PERIOD, RunCount
 from otelquorum.store.snapshot import Snapshot
 
@@ -57,6 +58,7 @@ class WorkflowCounts(StateCounts):
 
     workflow: str
     gaps: list[Gap]
+    repaired: int
 
 
 class Overview(StateCounts):
@@ -67,6 +69,7 @@ class Overview(StateCounts):
     step_seconds: int  # steps begin at multiples of it since 1970, so the first may be partial
     workflows: list[WorkflowCounts]  # those with the most bad runs first
     workflow_count: int
+    repaired: int  # complete runs that first ended with work missing
     stored: int  # `stored` and `unacknowledged` ignore the window
     unacknowledged: ByState
 
@@ -129,6 +132,7 @@ def _overview(stored: Snapshot, start: int, end: int, limit: int) -> Overview:
         stored.run_counts.by_gap(start, end), key=lambda g: -g[3]
     ):
         gaps[name].append({"branch": branch, "status": status, "runs": runs})
+    repaired = stored.facet_counts.by_workflow(REPAIRED, start, end)
     unacknowledged = stored.totals_by_outcome(UNACKNOWLEDGED_RUNS)
     return {
         **state_counts(rows),
@@ -136,9 +140,15 @@ def _overview(stored: Snapshot, start: int, end: int, limit: int) -> Overview:
         "end": format_time(end),
         "step_seconds": step // SECOND,
         "workflows": [
-            {**state_counts(by_workflow[name]), "workflow": name, "gaps": gaps[name][:_GAPS_SHOWN]}
+            {
+                **state_counts(by_workflow[name]),
+                "workflow": name,
+                "repaired": repaired.get(name, 0),
+                "gaps": gaps[name][:_GAPS_SHOWN],
+            }
             for name in sorted(by_workflow, key=worst_first)[:limit]
         ],
+        "repaired": sum(repaired.values()),
         "workflow_count": len(by_workflow),
         "stored": sum(stored.totals_by_outcome(RUNS).values()),
         "unacknowledged": unacknowledged,

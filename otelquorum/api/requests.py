@@ -4,7 +4,16 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from otelquorum.common.models import Attempt, Item, Name, StrictModel, Text, Time
+from otelquorum.common.models import (
+    Attempt,
+    Item,
+    Name,
+    StrictModel,
+    Text,
+    Time,
+    error_type_name,
+    item_name,
+)
 from otelquorum.common.semconv import ENVIRONMENT_KEYS
 from otelquorum.quorum.facts import (
     MAX_FACTS,
@@ -31,21 +40,26 @@ NonBlankText = Annotated[Text, AfterValidator(_not_blank)]
 
 
 class FactBody(StrictModel):
-    """The fields of every fact. `service` and `environment` name the sender, like a span's resource
-    attributes."""
+    """The fields of every fact. `service`, `environment` and `version` say who sends it, as a
+    span's resource would."""
 
     run_id: Name
     service: Name | None = None
     environment: Name | None = None
+    version: Name | None = None
 
     @property
     def origin(self) -> Origin | None:
         is_given = self.service or self.environment
         return Origin(self.service or "", self.environment or "") if is_given else None
 
+    @property
+    def service_version(self) -> str:
+        return item_name(self.version) if self.version else ""
+
     def resource_attribute(self, key: str) -> str | None:
-        is_environment = key in ENVIRONMENT_KEYS
-        return self.environment if is_environment else {"service.name": self.service}.get(key)
+        given = {"service.name": self.service, "service.version": self.version}
+        return self.environment if key in ENVIRONMENT_KEYS else given.get(key)
 
 
 class FreezeBody(FactBody):
@@ -61,6 +75,7 @@ class FreezeBody(FactBody):
             received_at=now,
             origin=self.origin,
             manifest=self.manifest.text,
+            service_version=self.service_version,
         )
 
 
@@ -74,6 +89,7 @@ class ReceiptBody(FactBody):
     verified: StrictBool = False
     verifier: Text | None = None
     item: Item | None = None
+    error_type: Name | None = None
     started_at: Time | None = None
     observed_at: Time | None = None
 
@@ -99,6 +115,7 @@ class ReceiptBody(FactBody):
             verified=self.verified,
             verifier=self.verifier,
             item=self.item,
+            error_type=error_type_name(self.error_type) if self.status == "failed" else None,
         )
 
 
@@ -118,7 +135,7 @@ class ClaimBody(MomentBody):
     status: ClaimStatus
 
     def fact(self, now: int) -> Claim:
-        return Claim(status=self.status, **self.when(now))
+        return Claim(status=self.status, service_version=self.service_version, **self.when(now))
 
 
 class ExpansionBody(MomentBody):

@@ -1,6 +1,6 @@
 """Response bodies of the API. The types define the OpenAPI schema; the functions build them."""
 
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, cast
 
 import msgspec
 from pydantic import Field
@@ -81,6 +81,15 @@ class GapView(TypedDict):
     required: bool  # false: it is one of the candidates for a quorum that is not met
 
 
+class ContextView(TypedDict):
+    """The parent's service, environment and version, and the models that the run called."""
+
+    service: str | None
+    environment: str | None
+    version: str | None
+    models: list[str]
+
+
 class RunSummary(TypedDict):
     """A run as lists show it: its verdict, without its facts."""
 
@@ -107,6 +116,9 @@ class RunSummary(TypedDict):
     trace_ids: list[str]
     branches: list[BranchView]
     gaps: list[GapView]
+    context: ContextView
+    error_types: list[str]  # of its failed receipts
+    repaired: bool
 
 
 class ReceiptView(TypedDict):
@@ -126,6 +138,7 @@ class ReceiptView(TypedDict):
     trace_id: str | None
     origin: OriginView | None
     stop_reason: StopReason | None
+    error_type: str | None
     discarded: bool
 
 
@@ -259,6 +272,9 @@ def summary(row: RunRow, max_items: int | None = _ITEMS_IN_A_LIST) -> RunSummary
         "claimed_at": optional_time(verdict.claimed_at),
         "trace_ids": verdict.trace_ids,
         "branches": branches,
+        "context": cast("ContextView", verdict.context.view()),
+        "error_types": list(verdict.context.error_types),
+        "repaired": verdict.repaired,
         "gaps": [{"id": g.id, "status": g.status, "required": g.required} for g in verdict.gaps],
     }
 
@@ -346,6 +362,7 @@ def _receipt(name: str, receipt: Receipt, discarded: bool) -> ReceiptView:
         "trace_id": receipt.trace_id or None,
         "origin": _origin(receipt.origin),
         "stop_reason": receipt.stop_reason,
+        "error_type": receipt.error_type,
         "discarded": discarded,
     }
 

@@ -14,11 +14,13 @@ from otelquorum.api.long_poll import WaitQuery
 from otelquorum.api.problems import documented
 from otelquorum.api.windows import EmptyAsNone, Window
 from otelquorum.common.clock import clock
-from otelquorum.common.models import Name
+from otelquorum.common.models import Name, item_name
 from otelquorum.graph.query import GraphQueries
 from otelquorum.graph.rca.for_run import hypotheses_by_branch
+from otelquorum.quorum.context import DIMENSIONS
 from otelquorum.quorum.states import BAD_STATES, OPEN_STATES, BranchStatus, State
 from otelquorum.runs.reader import Reader
+from otelquorum.store.facets import REPAIRED
 from otelquorum.store.rows import RunFilter
 
 MAX_PAGE = 1000
@@ -39,6 +41,12 @@ class ListQuery(Window):
     search: Annotated[Name | None, EmptyAsNone] = None
     branch: Annotated[Name | None, EmptyAsNone] = None
     status: Annotated[BranchStatus | None, EmptyAsNone] = None
+    service: Annotated[Name | None, EmptyAsNone] = None
+    environment: Annotated[Name | None, EmptyAsNone] = None
+    version: Annotated[Name | None, EmptyAsNone] = None
+    model: Annotated[Name | None, EmptyAsNone] = None
+    error_type: Annotated[Name | None, EmptyAsNone] = None
+    repaired: Annotated[bool | None, EmptyAsNone] = None
     limit: Annotated[Annotated[int, Field(ge=1, le=MAX_PAGE)] | None, EmptyAsNone] = None
     cursor: Annotated[Annotated[str, Field(pattern="^[0-9]{1,18}$")] | None, EmptyAsNone] = None
 
@@ -53,7 +61,10 @@ class ListQuery(Window):
     def among(self, now: int) -> RunFilter:
         gap = (self.branch, self.status) if self.branch and self.status else None
         kind = self.state, self.workflow, bool(self.unacknowledged)
-        return RunFilter(*kind, *self.in_periods(now), self.search, gap)
+        given = self.model_dump(include={*DIMENSIONS, "error_type"}, exclude_none=True)
+        facets = [(name, item_name(value)) for name, value in given.items()]
+        facets += [REPAIRED] if self.repaired else []
+        return RunFilter(*kind, *self.in_periods(now), self.search, gap, tuple(facets))
 
 
 def _has_ended(standing: tuple[str, bool] | None) -> bool:

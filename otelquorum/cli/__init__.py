@@ -15,6 +15,7 @@ _COMMANDS = {
     "demo": "See a skipped step found, and each of the seven verdicts.",
     "discover": "List the workflows that no policy covers, and their suspect runs.",
     "runs": "List runs, or show one.",
+    "breakdown": "Find the version or model that has more bad runs.",
     "graph": "Show the service graph: who calls or feeds whom.",
     "why": "Show the likely causes of what has changed.",
     "investigate": "Ask what happened, and get a cause with its evidence.",

@@ -21,6 +21,8 @@ from otelquorum.quorum.states import OPEN_STATES
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_MAX_NAME = 200  # as in common.models, which is slow to import
+
 
 @contextmanager
 def daemon(failure: type[Failure] = Failure) -> Iterator[Client]:
@@ -43,13 +45,15 @@ def _supervisors_token() -> str | None:
 
 
 def origin() -> dict[str, str]:
-    """Returns a fact's `environment` field, taken from OTEL_RESOURCE_ATTRIBUTES."""
+    """Returns a fact's `environment` and `version` fields, taken from OTEL_RESOURCE_ATTRIBUTES."""
     pairs = (
         pair.partition("=") for pair in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(",")
     )
     given = {key.strip(): unquote(value.strip()) for key, _, value in pairs}
     environment = next(filter(None, map(given.get, ENVIRONMENT_KEYS)), None)
-    return {"environment": environment} if environment else {}
+    version = given.get("service.version", "")[:_MAX_NAME]
+    fields = {"environment": environment, "version": version}
+    return {name: value for name, value in fields.items() if value}
 
 
 def now() -> str:

@@ -109,6 +109,10 @@ def print_run(run: Run) -> None:
         summary += [("assurance", run["assurance"])]
     if run["mode"] == "shadow":
         summary += [("mode", "shadow: it alerts nobody")]
+    if run["repaired"]:
+        summary += [("repaired", "it first ended with work missing")]
+    context = run["context"] | {"models": ", ".join(run["context"]["models"])}
+    summary += [(name, value) for name, value in context.items() if value]
     if run["labels"]:
         summary += [("labels", ", ".join(f"{k}={v}" for k, v in run["labels"].items()))]
     if run["trace_ids"]:
@@ -163,6 +167,7 @@ def _branch_status(branch: dict[str, Any]) -> Text:
 
 
 def _receipt(receipt: dict[str, Any]) -> Sequence[object]:
+    error = plain(f" ({receipt['error_type']})") if receipt["error_type"] else ""
     evidence = "no digest"
     if digest := receipt["digest"]:
         evidence = f"{digest[:15]} {'verified' if receipt['verified'] else 'not verified'}"
@@ -170,7 +175,7 @@ def _receipt(receipt: dict[str, Any]) -> Sequence[object]:
         receipt["id"],
         receipt["branch_id"] + (f"[{receipt['item']}]" if receipt["item"] else ""),
         receipt["attempt"],
-        "discarded" if receipt["discarded"] else status(receipt["status"]),
+        "discarded" if receipt["discarded"] else Text.assemble(status(receipt["status"]), error),
         evidence,
         receipt["observed_at"][11:19],
     )

@@ -120,6 +120,15 @@ def as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def error_type_name(given: str | None) -> str | None:
+    """Returns the stored form of an error's type. Some senders put a message there, which is
+    content, so anything but a name becomes OpenTelemetry's fallback value."""
+    if not given:
+        return None
+    is_name = re.fullmatch(r"[\w.:$<>*/+-]{1,150}", given) and item_name(given) == given
+    return given if is_name else "_OTHER"
+
+
 def item_name(key: object) -> str:
     """Returns the stored form of a fan-out item's key.
 

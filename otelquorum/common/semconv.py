@@ -1,5 +1,7 @@
 """The span attributes that carry facts. The SDK writes them and the daemon reads them."""
 
+import re
+
 RUN_ID = "otelquorum.run.id"
 MANIFEST = "otelquorum.manifest"
 PARENT = "otelquorum.parent"
@@ -22,3 +24,11 @@ ERROR_TYPE = "error.type"
 ENVIRONMENT_KEYS = ("deployment.environment.name", "deployment.environment")  # of a resource
 
 MAX_CONTENT = 8 * 2**20  # characters of a result, arguments or messages that the daemon reads
+
+_TRACE_ID = re.compile(r"([0-9a-f]{32})|[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+def trace_id_in(text: str) -> str | None:
+    """Returns the trace id, in lower case, if the text is one or is a W3C `traceparent`."""
+    found = _TRACE_ID.fullmatch(text.strip().lower())
+    return (found[1] or found[2]) if found else None

@@ -15,6 +15,7 @@ from otelquorum.graph.build.classify import NodeClassifier
 from otelquorum.graph.build.node_ids import NodeNames
 from otelquorum.graph.build.span_batch import SpanBatch
 from otelquorum.ingest.fact_spans import BAD_IDS, FactSpan
+from otelquorum.ingest.models import ModelCall
 from otelquorum.otlp.spans import Batch, Rejections, Span, text_of
 from otelquorum.otlp.values import BadValue, Values
 from otelquorum.policy.reading.chunk import SpanChunk
@@ -35,6 +36,7 @@ class ExtractResult:
     batch: IngestBatch = field(default_factory=IngestBatch)
     seen: SpanBatch = field(default_factory=SpanBatch)
     ends: dict[Origin, int] = field(default_factory=dict)  # each service's last span end
+    model_calls: list[ModelCall] = field(default_factory=list)
     problems: Counter[str] = field(default_factory=Counter)  # counts rejected spans by cause
 
     def rejections(self) -> Rejections:
@@ -69,6 +71,13 @@ def extract(
             count, last = count + len(chunk), chunk[-1]
             columns = Columns.of(chunk, table, batch.read)
             columns, is_fact_span = _add_facts(extracted, columns, resource, received_at, matcher)
+            extracted.model_calls += [
+                (trace_id, found.node[1], span.end_time_unix_nano)
+                for trace_id, found, span in zip(
+                    columns.trace_ids, columns.classes, columns.spans, strict=True
+                )
+                if found.kind == "model" and found.node
+            ]
             if nodes:
                 nodes.read(columns, extracted.seen)
             if observer:
@@ -137,7 +146,7 @@ def _add_facts_of_span(
     matcher: SpanMatcher | None,
 ) -> bool:
     """Adds the span's explicit facts to the batch, and returns whether it has any."""
-    facts = FactSpan(span, values, resource.origin, received_at).facts()
+    facts = FactSpan(span, values, resource, received_at).facts()
     if not facts:
         return False
     if matcher and isinstance(facts[0], Freeze):

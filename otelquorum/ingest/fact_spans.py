@@ -28,7 +28,6 @@ from otelquorum.quorum.facts import (
     Fact,
     Flaw,
     Freeze,
-    Origin,
     Pause,
     Receipt,
     Resume,
@@ -43,9 +42,9 @@ _PAUSE_OR_RESUME: dict[str, type[Pause | Resume]] = {keys.PAUSED: Pause, keys.RE
 class FactSpan:
     """Parses one span that has a manifest, branch or parent attribute."""
 
-    def __init__(self, span: Span, values: Values, origin: Origin, received_at: int) -> None:
+    def __init__(self, span: Span, values: Values, resource: Values, received_at: int) -> None:
         self._span, self._values, self._received_at = span, values, received_at
-        self._origin = origin
+        self._origin, self._version = resource.origin, resource.version
         trace_id = span.trace_id
         self._has_ids = len(trace_id) == TRACE_ID_BYTES and len(span.span_id) == SPAN_ID_BYTES
         self._trace_id = trace_id.hex() if self._has_ids and any(trace_id) else ""
@@ -95,7 +94,13 @@ class FactSpan:
             raise InvalidManifest(BAD_IDS, manifest.workflow)
         if (start := start_of(self._span)) is None:
             raise InvalidManifest(bad_time("start"), manifest.workflow)
-        return Freeze(manifest=manifest.text, **self._fields_at(start))
+        resumes = self._values.flag(keys.RESUME)
+        return Freeze(
+            manifest=manifest.text,
+            service_version=self._version,
+            resumes=resumes,
+            **self._fields_at(start),
+        )
 
     def _branch_fact(self, branch_id: str) -> Expansion | Decline | Receipt:
         if keys.ITEMS in self._values.attributes:
@@ -129,11 +134,16 @@ class FactSpan:
             verified=self._values.flag(keys.VERIFIED),
             verifier=self._values.optional_text(keys.VERIFIER, MAX_TEXT),
             item=self._values.item(keys.ITEM),
+            error_type=self._values.error_type(self._span) if failed else None,
         )
 
     def _claim(self) -> Claim:
         end, failed = self._ending()
-        return Claim(status="error" if failed else "success", **self._fields_at(end))
+        return Claim(
+            status="error" if failed else "success",
+            service_version=self._version,
+            **self._fields_at(end),
+        )
 
     def _ending(self) -> tuple[int, bool]:
         """Returns the span's end time and whether it failed. The start never replaces a bad end:

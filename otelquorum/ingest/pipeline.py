@@ -11,6 +11,7 @@ from otelquorum.frameworks.table import FrameworkTable
 from otelquorum.graph.build.aggregator import Aggregator
 from otelquorum.ingest.extract import ExtractResult, extract
 from otelquorum.ingest.lag import Lag
+from otelquorum.ingest.models import ModelJoiner
 from otelquorum.metrics.process import ProcessMetrics
 from otelquorum.otlp.request_body import off_loop_if_large
 from otelquorum.otlp.spans import Decoder, Rejections
@@ -40,6 +41,7 @@ class IngestPipeline:
         self._writer, self._metrics, self._graph = writer, metrics, graph
         self._listeners = listeners
         self._lag = Lag()
+        self._models = ModelJoiner()
         metrics.ingest_lag.set_function(lambda: self._lag.worst_seconds(clock.now()))
         self._next_warning_at = 0.0
         self.version = 0  # of the policy
@@ -60,6 +62,7 @@ class IngestPipeline:
         now, extracted = await self._extract(body, decode)
         if clock.compare(extracted.ends.values()):
             now, extracted = await self._extract(body, decode)
+        self._models.join(extracted.model_calls, extracted.batch, now)
         if extracted.batch:
             await self._writer.record(extracted.batch)
         if extracted.ends:

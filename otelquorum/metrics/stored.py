@@ -47,6 +47,12 @@ _METRICS = (
         _FINAL_STATES,
     ),
     _MetricSpec(
+        rules.REPAIRED_RUNS,
+        "Settled complete runs that first ended with work missing, then did it and ended again.",
+        ("workflow",),
+        ("",),
+    ),
+    _MetricSpec(
         rules.UNCOVERED_BRANCHES,
         "Settled runs that ended with this required branch not covered.",
         ("workflow", "branch", "status"),

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from otelquorum.common.times import LATEST
 from otelquorum.ingest.extract import ExtractResult, extract
+from otelquorum.ingest.models import ModelJoiner
 from otelquorum.otlp.spans import Batch
 from otelquorum.policy.reading.matcher import Matcher
 from otelquorum.runs.config import RunConfig, ServiceCaps
@@ -40,6 +41,7 @@ class OfflineEvaluator:
         self._version, _, in_use = self._service.adopt(settings.policy)
         self._matcher = Matcher(in_use) if in_use else None
         self._extracted = ExtractResult()
+        self._models = ModelJoiner()
         self.spans = 0
         self.problems: Counter[str] = Counter()
 
@@ -74,5 +76,6 @@ class OfflineEvaluator:
     def _commit(self) -> None:
         extracted, self._extracted = self._extracted, ExtractResult()
         extracted.batch.policy = self._version
+        self._models.join(extracted.model_calls, extracted.batch, time.time_ns())
         self._service.record(extracted.batch)
         self.problems += extracted.problems

@@ -8,9 +8,16 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from otelquorum.common.models import MAX_NAME, as_text, check_text, item_name, parse_json
-from otelquorum.common.semconv import ENVIRONMENT_KEYS
-from otelquorum.otlp.spans import Attributes, Value
+from otelquorum.common.models import (
+    MAX_NAME,
+    as_text,
+    check_text,
+    error_type_name,
+    item_name,
+    parse_json,
+)
+from otelquorum.common.semconv import ENVIRONMENT_KEYS, ERROR_TYPE
+from otelquorum.otlp.spans import Attributes, Span, Value
 from otelquorum.quorum.facts import Origin
 
 _FLAGS: dict[Value, bool] = {
@@ -60,6 +67,18 @@ class Values:
         """The service and environment, if these are a resource's attributes."""
         environment = next(filter(None, map(self.loosely, ENVIRONMENT_KEYS)), "")
         return Origin(self.service, environment and item_name(environment))
+
+    @cached_property
+    def version(self) -> str:
+        """The `service.version` of a resource, or "" if it has none."""
+        version = self.loosely("service.version")
+        return item_name(version) if version else ""
+
+    def error_type(self, span: Span) -> str | None:
+        """Returns the span's `error.type`, or else the type of its last exception."""
+        exceptions = (e.attributes for e in reversed(span.events) if e.name == "exception")
+        types = (self.like(each).loosely("exception.type") for each in exceptions)
+        return error_type_name(self.loosely(ERROR_TYPE) or next(filter(None, types), None))
 
     def text(self, key: str, longest: int = MAX_NAME) -> str:
         text = self.optional_text(key, longest)

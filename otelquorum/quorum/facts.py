@@ -80,12 +80,14 @@ class Freeze(_Fact, kw_only=True, frozen=True):
     manifest: str
     presumed: bool = False  # the parent's span never arrived, and orphaned spans stand for it
     out_of_scope: bool = False  # the policy has this workflow, but for other resources
+    service_version: str = ""
+    resumes: bool = False  # it continues a run that has ended, and does not reuse that run's id
 
     def content(self) -> tuple[Hashable, ...]:
         return (parse_manifest(self.manifest).digest,)
 
     def derived_fields(self) -> Hashable:
-        return self.presumed
+        return self.presumed, self.resumes
 
 
 class Receipt(_Fact, kw_only=True, frozen=True):
@@ -99,6 +101,7 @@ class Receipt(_Fact, kw_only=True, frozen=True):
     verified: bool = False
     verifier: str | None = None
     item: str | None = None
+    error_type: str | None = None  # of a failure, such as an exception's class
     # Only a policy sets the rest.
     turn: str | None = None  # the model turn that requested it beside other calls
     checked: bool = False  # the policy's `check` judged it
@@ -107,7 +110,8 @@ class Receipt(_Fact, kw_only=True, frozen=True):
     stop_reason: StopReason | None = None
 
     def derived_fields(self) -> Hashable:
-        return (self.turn, self.checked, self.inconclusive, self.result_visible, self.stop_reason)
+        outcome = self.checked, self.inconclusive, self.result_visible
+        return (self.turn, *outcome, self.stop_reason, self.error_type)
 
     def content(self) -> tuple[Hashable, ...]:
         return (
@@ -128,6 +132,7 @@ class Claim(_Fact, kw_only=True, frozen=True):
     status: ClaimStatus
     stop_reason: StopReason | None = None
     presumed: bool = False  # the parent returned a stream, and no span marks its end
+    service_version: str = ""
 
     def content(self) -> tuple[Hashable, ...]:
         return (self.status,)
@@ -189,6 +194,15 @@ class DataLoss(_Fact, kw_only=True, frozen=True):
         return (self.cause, self.branch_id, self.whole_traces)
 
 
+class ModelUse(_Fact, kw_only=True, frozen=True):
+    """The models that the run's spans called. It changes only the run's context."""
+
+    models: tuple[str, ...]
+
+    def content(self) -> tuple[Hashable, ...]:
+        return self.models
+
+
 class Missed(_Fact, kw_only=True, frozen=True):
     """No run of a scheduled workflow started between `since` and `at`."""
 
@@ -197,6 +211,11 @@ class Missed(_Fact, kw_only=True, frozen=True):
 
 class Pause(_Fact, kw_only=True, frozen=True):
     """The parent stopped to wait for a person. This is not a claim."""
+
+    was_claim: bool = False  # the parent ended here, and a repair turn has since continued the run
+
+    def derived_fields(self) -> Hashable:
+        return self.was_claim
 
 
 class Resume(_Fact, kw_only=True, frozen=True):
@@ -255,5 +274,5 @@ class Acknowledgement(_Fact, kw_only=True, frozen=True):
 
 # What an agent can say of its run.
 Stated = Freeze | Expansion | Receipt | Pause | Resume | Decline | Claim
-Inferred = ItemCount | Sighting | DataLoss | Missed | BadFact
+Inferred = ItemCount | Sighting | DataLoss | ModelUse | Missed | BadFact
 Fact = Stated | Inferred | Revision | Resolution | Acknowledgement

@@ -23,7 +23,7 @@ def is_reused(run: RunFacts, tolerances: Tolerances) -> bool:
     if not successes:
         return False
     latest_allowed = min(successes) + tolerances.clock_tolerance
-    return any(freeze.at > latest_allowed for freeze in run.freezes)
+    return any(freeze.at > latest_allowed and not freeze.resumes for freeze in run.freezes)
 
 
 def future_facts(

@@ -38,7 +38,11 @@ def row_of(reason: Reason) -> ReasonRow:
         case "no_manifest":
             return ReasonRow("uncertain", say.no_manifest, "a freeze or a revision would clear it")
         case "run_id_reused":
-            return ReasonRow("uncertain", say.run_id_reused, "run that work under a new run id")
+            cure = (
+                "run new work under a new run id, and mark a turn that repairs a run with "
+                "`otelquorum.resume`"
+            )
+            return ReasonRow("uncertain", say.run_id_reused, cure)
         case "clock_untrusted":
             return ReasonRow("uncertain", say.future_facts, say.future_facts_cure)
         case "unknown_branch":

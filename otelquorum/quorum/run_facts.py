@@ -15,6 +15,7 @@ from otelquorum.quorum.facts import (
     Freeze,
     ItemCount,
     Missed,
+    ModelUse,
     Origin,
     Pause,
     Receipt,
@@ -26,7 +27,7 @@ from otelquorum.quorum.facts import (
 from otelquorum.quorum.manifest import Manifest, parse_manifest
 from otelquorum.quorum.states import State
 
-_PAUSE_FOLLOWS_WITHIN = 10 * SECOND
+PAUSE_FOLLOWS_WITHIN = 10 * SECOND
 _NO_ORIGIN = Origin()
 
 
@@ -49,6 +50,7 @@ class RunFacts:
         self.losses: list[DataLoss] = []
         self.declines: list[Decline] = []
         self.sightings: list[Sighting] = []
+        self.models: set[str] = set()
         self.missed: Missed | None = None
         self.acknowledged: set[State] = set()
         for fact in self.facts:
@@ -58,6 +60,8 @@ class RunFacts:
                 self.freezes.append(fact)
             elif isinstance(fact, Claim):
                 self.claims.append(fact)
+            elif isinstance(fact, ModelUse):
+                self.models.update(fact.models)
             elif isinstance(fact, Resolution):
                 self.discarded.update(fact.discard)
             elif isinstance(fact, Revision):
@@ -95,7 +99,7 @@ class RunFacts:
     def _is_voided_by_pause(self, claimed_at: int) -> bool:
         """Whether a claim was really a pause: one was reported just after it, or the run was
         resumed. A pause long after the claim must not hide how the run ended."""
-        if any(0 <= at - claimed_at <= _PAUSE_FOLLOWS_WITHIN for at in self.pauses):
+        if any(0 <= at - claimed_at <= PAUSE_FOLLOWS_WITHIN for at in self.pauses):
             return True
         return any(claimed_at < at <= max(self.pauses) for at in self.resumes)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from otelquorum.quorum.context import NO_CONTEXT, RunContext, context_of
 from otelquorum.quorum.coverage import Coverage
 from otelquorum.quorum.deadline import deadline_of, is_paused
 from otelquorum.quorum.explanation import Judged, for_origin
@@ -22,6 +23,7 @@ from otelquorum.quorum.integrity import (
 from otelquorum.quorum.manifest import Mode
 from otelquorum.quorum.origins import split_by_parent
 from otelquorum.quorum.reasons import explain, row_of
+from otelquorum.quorum.repair import was_repaired
 from otelquorum.quorum.run_facts import RunFacts
 from otelquorum.quorum.states import (
     DEFAULT_TOLERANCES,
@@ -63,6 +65,8 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     replayed: bool = False
     open_ended: bool = False  # nothing says that its last span has come
     scheduled: bool = False
+    context: RunContext = NO_CONTEXT
+    repaired: bool = False  # it is complete, after an earlier ending with work missing
 
     @property
     def gaps(self) -> list[BranchVerdict]:
@@ -148,6 +152,8 @@ def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdic
         out_of_scope=bool(run.freezes) and all(f.out_of_scope for f in run.freezes),
         sampled=any(loss.cause == "sampled" for loss in run.losses),
         replayed=replayed,
+        context=context_of(run),
+        repaired=state == "complete" and was_repaired(run, tolerances.clock_tolerance),
         scheduled=run.missed is not None,
         open_ended=_is_open_ended(state, run, branches),
     )

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from otelquorum.common.errors import Gone, OverCap
 from otelquorum.common.times import DAY
-from otelquorum.quorum.facts import BadFact, Claim, Expansion, Fact, Receipt
+from otelquorum.quorum.facts import BadFact, Claim, Expansion, Fact, ModelUse, Receipt
 from otelquorum.quorum.run_facts import RunFacts
 from otelquorum.runs.config import ServiceCaps
 from otelquorum.runs.counters import rules
@@ -46,7 +46,7 @@ class Admission:
         if facts and self._may_predate_tombstones(facts):
             self._drop_replays(service, len(facts))
             return []
-        if not facts:
+        if all(isinstance(fact, ModelUse) for fact in facts):  # these open no run
             return []
         cap = self._exceeded_cap(service)
         if cap and not any(isinstance(fact, Claim) for fact in facts):  # a claim closes the run

@@ -32,6 +32,8 @@ class Notification(msgspec.Struct):
     branches: list[UncoveredBranch]
     labels: dict[str, str]
     trace_ids: list[str]
+    context: dict[str, str | list[str] | None]
+    error_types: tuple[str, ...]
 
 
 def notification_for(run: RunRow) -> Notification | None:
@@ -52,6 +54,8 @@ def notification_for(run: RunRow) -> Notification | None:
         [UncoveredBranch(each.id, each.required, each.status) for each in uncovered[:_MAX_LISTED]],
         verdict.labels,
         verdict.trace_ids[:_MAX_LISTED],
+        verdict.context.view(),
+        verdict.context.error_types,
     )
 
 

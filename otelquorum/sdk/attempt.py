@@ -171,6 +171,7 @@ class Attempt:
             digest=evidence.digest,
             verified=evidence.verified and not failure,
             verifier=evidence.verifier,
+            error_type=failure,
         )
         send = functools.partial(block.run.send, receipt, block.span_context)
         block.scope.report(receipt, send, self._tasks)

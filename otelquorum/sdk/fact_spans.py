@@ -74,6 +74,7 @@ def _to_span(pending: PendingFact) -> ReadableSpan:
             keys.DIGEST: fact.digest,
             keys.VERIFIED: fact.verified,
             keys.VERIFIER: fact.verifier,
+            keys.ERROR_TYPE: fact.error_type if failed else None,
         }
     return ReadableSpan(
         name=f"otelquorum.{type(fact).__name__.lower()}",

@@ -16,8 +16,9 @@ _decode_counted = msgspec.json.Decoder(frozenset[Counted]).decode
 decode_facts = msgspec.json.Decoder(list[Fact]).decode
 TRACE_PREFIX = 12  # hex digits of a trace id that the search index holds
 TRACES_INDEXED = 100
-# The columns of a RunRow. The others only repeat its verdict, for the indexes.
-RUN_COLUMNS = [c for c in runs.c if c.name not in ("workflow", "state", "unacknowledged", "traces")]
+# The columns of a RunRow. The others only repeat its verdict, for searches.
+_FOR_SEARCHES = ("workflow", "state", "unacknowledged", "traces", "facets")
+RUN_COLUMNS = [c for c in runs.c if c.name not in _FOR_SEARCHES]
 
 
 def encode(value: object) -> str:

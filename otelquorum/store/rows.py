@@ -185,7 +185,8 @@ class RunFilter(NamedTuple):
     start: int | None = None  # of the window in which it was opened
     end: int | None = None
     search: str | None = None  # how its id begins, or one of its trace ids
-    gap: tuple[str, str] | None = None  # a branch and its status, as `gap_counts` counts them
+    gap: tuple[str, str] | None = None  # a branch and its status, as `by_gap` counts them
+    facets: tuple[tuple[str, str], ...] = ()  # each a kind, such as "version", and its value
 
 
 class ScheduleRow(NamedTuple):

@@ -15,6 +15,7 @@ from otelquorum.store.codec import (
     decode_run,
     encode,
 )
+from otelquorum.store.facets import encode_facets, facets_of
 from otelquorum.store.rows import RunRow, Transition
 from otelquorum.store.schema import facts, history, runs
 from otelquorum.store.sql import execute_many, is_any_of, new_keys
@@ -111,7 +112,8 @@ class RunTable:
 def _seldom_changed(run: RunRow) -> tuple[object, ...]:
     verdict = run.verdict
     indexed = verdict.workflow, verdict.state, verdict.trace_ids, run.needs_person, run.kept_from
-    return indexed, run.is_overflow, run.notified_state, run.series, run.created_at
+    facets = verdict.context, verdict.repaired
+    return indexed, facets, run.is_overflow, run.notified_state, run.series, run.created_at
 
 
 def _often_changed_columns(run: RunRow) -> dict[str, Any]:
@@ -140,5 +142,6 @@ def _all_columns(run: RunRow) -> dict[str, Any]:
         "announced": run.notified_state,
         "traces": " ".join([each[:TRACE_PREFIX] for each in verdict.trace_ids[:TRACES_INDEXED]]),
         "series": run.series,
+        "facets": encode_facets(facets_of(verdict.context, verdict.repaired)),
         "backdated": 1 if run.backdated else None,
     }

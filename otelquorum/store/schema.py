@@ -50,6 +50,7 @@ runs = Table(
     Column("traces", Text, nullable=False, server_default=""),  # prefixes of its trace ids
     Column("series", Text),  # its key in `counters`, if that is not its workflow's name
     Column("backdated", Integer),  # 1 if `created_at` is out of order with `id`, else NULL
+    Column("facets", Text),  # see facets.py
     _partial_index("runs_backdated", "created_at", "backdated", where_set="backdated"),
     # A search for a trace scans this narrow index. One by trace id would slow ingest down.
     Index("runs_by_time", "created_at", "id", "traces"),
@@ -104,6 +105,20 @@ periods = Table(
     Column("branch", _Key, primary_key=True),
     Column("outcome", _Key, primary_key=True),
     Column("value", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# The stored runs by when they were opened, for each value (`name`) of each facet.
+facet_counts = Table(
+    "facet_counts",
+    metadata,
+    Column("workflow", _Key, primary_key=True),
+    Column("facet", _Key, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("name", _Key, primary_key=True),
+    Column("outcome", _Key, primary_key=True),
+    Column("value", BigInteger, nullable=False),
+    Index("facet_counts_by_name", "facet", "name", "start"),
     sqlite_with_rowid=False,
 )
 

@@ -11,6 +11,7 @@ from otelquorum.quorum.states import BAD_STATES
 from otelquorum.store.agents import Agents
 from otelquorum.store.codec import RUN_COLUMNS, TRACE_PREFIX, decode_facts, decode_run, encode
 from otelquorum.store.discovery import DiscoveryTables
+from otelquorum.store.facets import FacetCounts, has_facet
 from otelquorum.store.graph import GraphTables
 from otelquorum.store.investigations import Investigations
 from otelquorum.store.marks import MarkTable
@@ -84,6 +85,10 @@ class Snapshot:
         return RunCounts(self._connection)
 
     @property
+    def facet_counts(self) -> FacetCounts:
+        return FacetCounts(self._connection)
+
+    @property
     def investigations(self) -> Investigations:
         return Investigations(self._connection)
 
@@ -123,6 +128,11 @@ class Snapshot:
         """Returns a page of matching runs, newest first, with keys below `before`."""
         if among.unacknowledged and among.state == "complete":
             return []  # or it would read every complete run to find none
+        for facet in among.facets:  # they have no index, so the counts narrow the window
+            if (window := self.facet_counts.window_of(facet)) is None:
+                return []
+            start, end = max(window[0], among.start or 0), min(window[1], among.end or window[1])
+            among = among._replace(start=start, end=end)
         if not among.search:
             return self._newest(among, before, limit)
         # The index gives every match before any is sorted, so a common prefix is tried without it.
@@ -146,6 +156,7 @@ class Snapshot:
             query = query.where(runs.c.id < before)
         if among.gap:
             query = query.where(_has_gap(*among.gap))
+        query = query.where(*map(has_facet, among.facets))
         # These are separate queries, because an OR would lose the index.
         queries = [query.where(*each) for each in self._in_window(among.start, among.end)]
         unnamed = queries if among.workflow == UNKNOWN_WORKFLOW else []

@@ -1,5 +1,6 @@
 from otelquorum.common.times import SECOND
 from otelquorum.ingest.extract import extract
+from otelquorum.ingest.models import ModelJoiner
 from otelquorum.otlp.decode_protobuf import decode
 from otelquorum.policy.core.model import Policy
 from otelquorum.policy.reading.matcher import Matcher
@@ -28,6 +29,7 @@ class Timeline:
         self.database = Database(self.url, durable=False)
         self.runs = RunService(self.database, self.rules, lambda: at(self.seconds))
         self.sweeper = Sweeper(self.runs)
+        self._models = ModelJoiner()
 
     def send(self, seconds, *facts, run_id="r", service="agent"):
         self.until(seconds)
@@ -80,14 +82,16 @@ class Timeline:
         """Takes an export as the daemon does, and lets the policy catch up."""
         self.until(self.seconds if seconds is None else seconds)
         extracted = extract(batch, at(self.seconds), self._matcher)
+        self._models.join(extracted.model_calls, extracted.batch, at(self.seconds))
         self.runs.advance_watermarks(progress_of(extracted.ends, at(self.seconds)))
         arrivals = extracted.batch
         arrivals.policy = self._version
         self.runs.record(arrivals)
         self.until(self.seconds + 0.01)
 
-    def export(self, *sent, seconds=None, service="agent", environment=None):
+    def export(self, *sent, seconds=None, service="agent", environment=None, version=None):
         resource = {"service.name": service, "deployment.environment.name": environment}
+        resource["service.version"] = version
         self.ingest(decode(to_protobuf(sent, resource)), seconds)
         return self.endings()
 

@@ -150,7 +150,7 @@ def _describe_no_cause(state: InvestigationState) -> str:
     start, end = map(state.format_time, (state.window.start, state.window.end))
     text = f"No cause found from {start} to {end}."
     if state.run:
-        text = _run_results(state)[0].summary
+        text = " ".join(result.summary for result in _run_results(state))
         if state.run.verdict.state == "complete":
             return text
         if not state.candidates:
@@ -160,7 +160,8 @@ def _describe_no_cause(state: InvestigationState) -> str:
 
 
 def _run_results(state: InvestigationState) -> list[QueryResult]:
-    return state.results[:1] if state.run else []
+    """Returns the run's verdict, and the parts of its context that have more bad runs."""
+    return [result for result in state.results if state.run and result.source == "runs"]
 
 
 def _evidence(state: InvestigationState, cause: Candidate) -> list[QueryResult]:

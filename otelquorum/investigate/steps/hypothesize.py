@@ -11,6 +11,7 @@ from otelquorum.investigate.sources.inventory import closest
 from otelquorum.investigate.state import Candidate, InvestigationState
 from otelquorum.investigate.steps.execute import execute
 from otelquorum.investigate.steps.plan import Query, system_wide_queries
+from otelquorum.investigate.tools.breakdown import breakdown_results
 from otelquorum.investigate.tools.internal import (
     GraphRequests,
     hypothesis_result,
@@ -32,6 +33,7 @@ async def hypothesize(state: InvestigationState) -> None:
         )
     state.hypotheses = ranked[:MAX_CANDIDATES]
     state.results += [run_result(state, state.run)] if state.run else []
+    state.results += await breakdown_results(state)
     state.results += [hypothesis_result(state, each) for each in state.hypotheses]
 
     related = _related(state)

@@ -120,6 +120,9 @@ class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     steps_taken: int = 0
     turn: bytes | None = None  # derived: the model call that requested it beside other calls
     environment: str = ""  # set with `service`
+    version: str = ""  # set with `service`
+    model: str = ""  # for a model call, the model's name
+    error_type: str | None = None
 
     @property
     def origin(self) -> Origin | None:

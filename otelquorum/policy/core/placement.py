@@ -278,5 +278,6 @@ def _placeholder_parent(
         is_open=True,
         service=max(span.service for span in orphans),
         environment=max(span.environment for span in orphans),
+        version=max(span.version for span in orphans),
         kind="agent",
     )

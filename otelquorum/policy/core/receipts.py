@@ -139,6 +139,7 @@ def _receipts(
         "result_visible": passed is not None
         or any(s.result != "unseen" or s.digest for s in spans),
         "stop_reason": stop_reason,
+        "error_type": None if succeeded else stop_reason or _error_type(spans, check),
     }
     if check:
         # The digest is the check's, so that two results that both pass it do not conflict.
@@ -160,6 +161,13 @@ def _receipts(
             verifier=evidence.verifier,
             **fields,
         )
+
+
+def _error_type(spans: list[Observation], check: Check | None) -> str | None:
+    """Returns the type of a failed call's error: the outermost that a span names, if any."""
+    if any(span.failed for span in spans):
+        return next((span.error_type for span in spans if span.error_type), None)
+    return "check_failed" if check else "error_result"
 
 
 def _without_inner_retries(spans: list[Observation]) -> list[Observation]:

@@ -29,6 +29,7 @@ from otelquorum.policy.core.receipts import (
 from otelquorum.policy.core.sightings import Sightings
 from otelquorum.policy.core.tree import Tree
 from otelquorum.policy.core.turns import join_turns
+from otelquorum.quorum.context import MAX_VALUES
 from otelquorum.quorum.coverage import Coverage
 from otelquorum.quorum.facts import BadFact, Freeze, Origin, StopReason
 from otelquorum.quorum.manifest import Manifest
@@ -67,6 +68,8 @@ class Segment(msgspec.Struct, kw_only=True, omit_defaults=True):
     environment: str = ""
     streams: bool = False
     policy: int = 0  # the version that derived it
+    service_version: str = ""
+    models: tuple[str, ...] = ()
 
     @property
     def origin(self) -> Origin | None:
@@ -227,6 +230,8 @@ def _summarise(trace_id: str, parent: Parent, tree: Tree) -> Segment:
         held_steps=_steps(call for call in parent.calls if call.holds.is_held),
         service=first.service,
         environment=first.environment,
+        service_version=first.version,
+        models=tuple(sorted({turn.model for turn in parent.turns} - {""})[:MAX_VALUES]),
         streams=parent.workflow.streams,
         stop_reason=parent.activity.stop_reason,
         presumed="presumed" in first.markers,

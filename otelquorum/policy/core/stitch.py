@@ -1,10 +1,11 @@
 """Stitches segments into runs across pauses and resumes, and produces each run's facts."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 from otelquorum.policy.core.segments import Segment, ancestry_error, missing_branches
-from otelquorum.quorum.facts import BadFact, Claim, DataLoss, Fact, Freeze, Pause, Resume
+from otelquorum.quorum.facts import BadFact, Claim, DataLoss, Fact, Freeze, ModelUse, Pause, Resume
 from otelquorum.quorum.manifest import parse_manifest
 from otelquorum.quorum.origins import environments_differ
 
@@ -32,6 +33,22 @@ def continues(earlier: Segment, later: Segment, tolerance: int) -> bool:
     return earlier.ending == "paused" and (later.opening != "begins" or later.named)
 
 
+def _is_repair_turn(segment: Segment) -> bool:
+    """Whether its sender named the run, and said that this parent continues it."""
+    return segment.named and segment.opening == "restarts"
+
+
+def _repairs(earlier: Segment, later: Segment, tolerance: int) -> bool:
+    """For two segments of one run. They need no thread in common, because the first parent may
+    have had no id until the daemon gave it one."""
+    return (
+        _is_repair_turn(later)
+        and earlier.end <= later.start + tolerance
+        and not environments_differ(earlier.origin, later.origin)
+        and parse_manifest(earlier.manifest).workflow == parse_manifest(later.manifest).workflow
+    )
+
+
 def chains_of(segments: Iterable[Segment], tolerance: int) -> list[list[Segment]]:
     """Groups segments into chains in which each segment resumes the one before it."""
     chains: list[list[Segment]] = []
@@ -39,7 +56,10 @@ def chains_of(segments: Iterable[Segment], tolerance: int) -> list[list[Segment]
     for segment in sorted(segments, key=order):
         of_thread = latest.setdefault(segment.thread, {})
         continued = (each for each in of_thread.values() if continues(each[-1], segment, tolerance))
-        if (chain := next(continued, None)) is None:
+        chain = next(continued, None)
+        if chain is None and chains and _repairs(chains[-1][-1], segment, tolerance):
+            chain = of_thread[segment.environment] = chains[-1]
+        if chain is None:
             chain = of_thread[segment.environment] = []
             chains.append(chain)
         chain.append(segment)
@@ -50,6 +70,7 @@ def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) ->
     """Returns the facts of the run that these segments make up. `frozen` is the manifest that the
     run already has, if any; it overrides the current policy."""
     facts: list[Fact] = []
+    has_expired_segments = frozen is not None
     for chain in chains_of(segments, tolerance):
         manifest = parse_manifest(chain[0].manifest)
         frozen = frozen or chain[0].manifest
@@ -62,11 +83,20 @@ def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) ->
             for fact in segment.facts
             if isinstance(fact, BadFact | DataLoss) or fact.branch_id in manifest.branch_ids
         ]
-        facts += [
-            Freeze(manifest=manifest.text, presumed=first.presumed, **_at_start(first)),
-            *reports,
-        ]
-        facts += [Pause(**_at_end(segment)) for segment in chain[:-1]]
+        # The run keeps the facts of spans that have expired, so a repair turn can continue those.
+        resumes = has_expired_segments and _is_repair_turn(first)
+        freeze = Freeze(
+            manifest=manifest.text,
+            presumed=first.presumed,
+            resumes=resumes,
+            service_version=first.service_version,
+            **_at_start(first),
+        )
+        facts += [freeze, *reports]
+        facts += [ModelUse(models=each.models, **_at_start(each)) for each in chain if each.models]
+        for earlier, later in pairwise(chain):
+            was_claim = earlier.ending in ("success", "error") and _is_repair_turn(later)
+            facts.append(Pause(was_claim=was_claim, **_at_end(earlier)))
         facts += [Resume(**_at_start(segment)) for segment in chain[1:]]
         if last.ending == "paused":
             facts.append(Pause(**_at_end(last)))
@@ -74,7 +104,7 @@ def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) ->
             stop_reason = last.stop_reason if last.ending == "success" else None
             ending: dict[str, Any] = {"stop_reason": stop_reason, "presumed": last.streams}
             facts.append(Claim(status=last.ending, **ending, **_at_end(last)))
-        if first.opening in ("resumes", "restarts") and last.ending == "success":
+        if first.opening in ("resumes", "restarts") and last.ending == "success" and not resumes:
             problem = "its parent resumes a pause that no span has shown"
             facts += [
                 ancestry_error(first, problem, name)

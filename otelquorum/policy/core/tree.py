@@ -115,7 +115,9 @@ class Tree:
                 executions[tool.span_id] = max(known, child, key=lambda s: (s.end, s.failed))
         for key, last in executions.items():
             if last.failed:
-                self.update(key, failed=True)
+                self.update(
+                    key, failed=True, error_type=self.spans[key].error_type or last.error_type
+                )
 
     def _nearest_observed(self, start: bytes) -> bytes:
         at, passed = start, set()
@@ -183,6 +185,7 @@ def _merge(one: Observation, other: Observation) -> Observation:
         failed=first.failed or second.failed,
         rule_ids=tuple(sorted({*first.rule_ids, *second.rule_ids})),
         markers=tuple(sorted({*first.markers, *second.markers})),
+        error_type=first.error_type or second.error_type,
         run_id=first.run_id or second.run_id,
         thread=first.thread or second.thread,
         # One copy may have come through a Collector that strips content.

@@ -366,6 +366,7 @@ def _call_from_messages(requested: _Requested, number: int) -> Observation | Non
         markers=markers,
         service=turn.service,
         environment=turn.environment,
+        version=turn.version,
         kind="tool",
     )
     return replace(call, **_outcome(call, response)) if response else call

@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Protocol
 
 from otelquorum.common import semconv as keys
-from otelquorum.common.models import MAX_ATTEMPT, MAX_NAME, MAX_TEXT
+from otelquorum.common.models import MAX_ATTEMPT, MAX_NAME, MAX_TEXT, item_name
 from otelquorum.common.times import EARLIEST, LATEST
 from otelquorum.frameworks.classify import MergedRows
 from otelquorum.frameworks.columns import Columns
@@ -67,6 +67,7 @@ _OUTCOMES: tuple[Meaning, ...] = (
 )
 # Meanings that apply only to a span that matches a rule.
 _ABOUT_A_PARENT: tuple[Meaning, ...] = ("begins", "restarts", "same_call")
+_model_name = lru_cache(1024)(item_name)
 
 
 class ObservationReader:
@@ -140,9 +141,13 @@ class ObservationReader:
 
         observation = self._basics(span, attributes, parent_id, rule_ids)
         observation.kind = kind or ("step" if span_class.kind == "step" else "")
+        if kind == "model" and span_class.node:
+            observation.model = _model_name(span_class.node[1])
         if not observation.is_open:
             self._read_content(fields, observation, markers)
         synthetic = self._apply_meanings(meanings, observation, markers) if meanings else []
+        if observation.failed:
+            observation.error_type = self._resource.like(attributes).error_type(span)
         if fields.sources["caller"] and kind in ("tool", "model"):
             caller = fields.text("caller")
             observation.caller = self._rule_ids_of((caller,)) if caller else None
@@ -151,6 +156,7 @@ class ObservationReader:
         if is_named or observation.caller or (has_messages and any(observation.branch_rule_ids())):
             origin = self._resource.origin
             observation.service, observation.environment = origin.service, origin.environment
+            observation.version = self._resource.version
             if is_sampled(span):
                 markers.append("sampled")
             is_served = span.kind in (KIND_SERVER, KIND_CONSUMER)

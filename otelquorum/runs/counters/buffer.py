@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from itertools import islice
 
+from otelquorum.quorum.context import RunContext
 from otelquorum.runs.counters import rules
+from otelquorum.store.facets import FacetKey, Outcome, facets_of
 from otelquorum.store.rows import UNKNOWN_WORKFLOW, CounterKey, RunRow
 from otelquorum.store.run_counts import PERIOD, PeriodKey
 from otelquorum.store.transaction import Transaction
@@ -11,6 +13,8 @@ from otelquorum.store.transaction import Transaction
 _MAX_GAPS_PER_RUN = 200
 # A run's workflow, its key in the counters, its state, its period, and whether it needs a person.
 _GaugeKey = tuple[str | None, str, str, int, bool]
+# A run's workflow, its period, its context, whether it was repaired, and its outcome.
+_ContextKey = tuple[str | None, int, RunContext, bool, Outcome]
 
 
 class CounterBuffer:
@@ -25,6 +29,7 @@ class CounterBuffer:
         self._timestamps: dict[CounterKey, int] = {}
         self._gauges: defaultdict[_GaugeKey, int] = defaultdict(int)
         self._period_counts: Counter[PeriodKey] = Counter()
+        self._contexts: defaultdict[_ContextKey, int] = defaultdict(int)
 
     def total(self, metric: str, service: str) -> int:
         """Returns a service's total. It takes no lock, so each replica may pass a cap by one
@@ -60,6 +65,8 @@ class CounterBuffer:
         self._gauges[
             verdict.workflow, rules.workflow_label(run), verdict.state, period, needs_person
         ] += by
+        outcome = rules.breakdown_outcome(run)
+        self._contexts[verdict.workflow, period, verdict.context, verdict.repaired, outcome] += by
         if run.open_facts and run.service:
             self._totals[rules.OPEN_RUNS, run.service] += by
             self._totals[rules.OPEN_FACTS, run.service] += by * run.open_facts
@@ -80,3 +87,12 @@ class CounterBuffer:
         self._transaction.counters.add(amounts)
         self._transaction.counters.set_times(self._timestamps)
         self._transaction.run_counts.add(period_counts)
+        self._transaction.facet_counts.add(self._facet_counts())
+
+    def _facet_counts(self) -> Counter[FacetKey]:
+        counts: Counter[FacetKey] = Counter()
+        for (workflow, period, context, is_repaired, outcome), amount in self._contexts.items():
+            for kind, name in facets_of(context, is_repaired) if amount else ():
+                key = FacetKey(workflow or UNKNOWN_WORKFLOW, kind, period * PERIOD, name, outcome)
+                counts[key] += amount
+        return counts

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from otelquorum.quorum.reasons import row_of
 from otelquorum.quorum.states import OPEN_STATES
 from otelquorum.quorum.verdict import Verdict
+from otelquorum.store.facets import Outcome
 from otelquorum.store.rows import UNKNOWN_WORKFLOW, Counted, RunRow
 
 # The stored names of the metrics.
@@ -15,6 +17,7 @@ UNCOVERED_BRANCHES = "uncovered_branches"
 MISSED_RUNS = "missed_runs"
 SHADOW_VERDICTS = "shadow_verdicts"
 BLIND_RUNS = "blind_runs"
+REPAIRED_RUNS = "repaired_runs"
 UNACKNOWLEDGED_RUNS = "unacknowledged_runs"
 LAST_ALARM = "last_alarm_timestamp_seconds"  # stored in nanoseconds
 # These are for each service.
@@ -32,6 +35,14 @@ OTHER = "(other)"  # the label of every name past a cap
 
 def workflow_label(run: RunRow) -> str:
     return OTHER if run.is_overflow else run.series or run.verdict.workflow or UNKNOWN_WORKFLOW
+
+
+def breakdown_outcome(run: RunRow) -> Outcome:
+    """Returns how a breakdown counts the run. Shadow mode makes no difference. A run that was
+    declined, or that only lacks lost spans, is not bad."""
+    if not run.settled or run.verdict.state in OPEN_STATES:
+        return "open"
+    return "bad" if row_of(run.verdict.reason).alerts else "good"
 
 
 def _blind_causes(verdict: Verdict) -> Iterator[str]:
@@ -53,6 +64,8 @@ def newly_counted(settled: Verdict, counted: frozenset[Counted]) -> set[Counted]
     series: set[Counted] = {(SHADOW_VERDICTS if settled.mode == "shadow" else VERDICTS, "", state)}
     if settled.mode != "shadow" and not settled.replayed:
         series.update((BLIND_RUNS, "", cause) for cause in _blind_causes(settled))
+        if settled.repaired:
+            series.add((REPAIRED_RUNS, "", ""))
     if not settled.alarming:
         return series - counted
     gaps = settled.required_gaps

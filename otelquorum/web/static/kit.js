@@ -7,5 +7,6 @@ export * from "./lib/format.js";
 export * from "./lib/labels.js";
 export * from "./parts/icon.js";
 export * from "./parts/basics.js";
+export * from "./parts/breakdown.js";
 export * from "./parts/dialog.js";
 export * from "./parts/window.js";

@@ -35,7 +35,9 @@ export default function Overview({ query }) {
   return html`${heading}${notices}
     <div class="stack ${isStale ? "stale" : ""}" aria-busy=${!!isStale}>
       <${NeedsPerson} runs=${waiting.data.runs} counts=${data.unacknowledged} />
-      <${Card} flush title="Verdicts" aside=${html`<a href=${runs()}>${plural(total(data.states), "run")}, by when they opened</a>`}>
+      <${Card} flush title="Verdicts" aside=${html`
+        ${data.repaired > 0 && html`<a href=${runs({ repaired: true })}><${Badge} label=${`${count(data.repaired)} repaired`} tone="good" icon="check" /></a>`}
+        <a href=${runs()}>${plural(total(data.states), "run")}, by when they opened</a>`}>
         <ul class="tiles">${Object.entries(STATES).map(([state, { label, tone, icon }]) => html`<li class=${tone}>
           <a href=${runs({ state })}><span><${Icon} name=${icon} /> ${label}</span>
             <b class=${data.states[state] ? "" : "muted"}>${count(data.states[state] ?? 0)}</b></a>
@@ -78,13 +80,14 @@ function NeedsPerson({ runs, counts }) {
   </ul><//>`;
 }
 
-function Workflow({ workflow, states, steps, gaps, overview, runs }) {
+function Workflow({ workflow, states, steps, gaps, repaired, overview, runs }) {
   const ended = sum(["complete", ...BAD_STATES].map((state) => states[state] ?? 0));
   return html`<li class="workflow">
     <div class="stack tight">
       <div>
         <h3><a href=${runs({ workflow })}>${workflow}</a></h3>
-        <p class="muted small">${plural(total(states), "run")}${ended > 0 && `; ${percent(states.complete ?? 0, ended)} of those ended are complete`}</p>
+        <p class="muted small">${plural(total(states), "run")}${ended > 0 && `; ${percent(states.complete ?? 0, ended)} of those ended are complete`}${
+          repaired > 0 && `, ${count(repaired)} after a repair`}</p>
       </div>
       <div class="row">${BAD_STATES.filter((state) => states[state]).map((state) => html`<a href=${runs({ workflow, state })}>
         <${Badge} ...${STATES[state]} label=${`${count(states[state])} ${STATES[state].label.toLowerCase()}`} /></a>`)}

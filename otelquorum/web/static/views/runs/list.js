@@ -7,6 +7,7 @@ import {
 import { AcknowledgeAll } from "./actions.js";
 
 const GAPS_SHOWN = 3;
+const FACETS = ["service", "environment", "version", "model", "error_type", "repaired"];
 const OVERFLOW_LABEL = "(other)"; // an alert's label for every workflow past the cap
 
 const filtered = (changes) => withQuery({ cursor: null, ...changes });
@@ -20,21 +21,22 @@ export function List({ query }) {
   // Pin the list while it is being read, because new runs would move its rows.
   const isInUse = () => list.current?.matches(":focus-within") || list.current?.getBoundingClientRect().top < 0;
   const pin = (page) => !cursor && page.here && isInUse() && { cursor: page.here };
-  const filter = { state, workflow, unacknowledged, search, branch, status, ...window };
+  const facets = FACETS.filter((name) => query[name]).map((name) => [name, query[name]]);
+  const filter = { state, workflow, unacknowledged, search, branch, status, ...Object.fromEntries(facets), ...window };
   const page = useApi("runs", { ...filter, cursor }, { pin, keep: true });
   const workflows = useApi("counts", window, { keep: true }).data?.workflows;
   const [isClosing, setClosing] = useState(false);
 
   const chosen = Object.entries(workflows ?? {}).filter(([name]) => !workflow || name === workflow);
   // The database keeps no counts for the other filters, and a wrong count is worse than none.
-  const isCounted = workflows && !unacknowledged && !search && !branch;
+  const isCounted = workflows && !unacknowledged && !search && !branch && !facets.length;
   const counted = (name) => sum(chosen.map(([, states]) => (name ? (states[name] ?? 0) : sum(Object.values(states)))));
   const tab = (name, { label, tone, icon }) => html`<a class=${tone} href=${filtered({ state: name })}
     aria-current=${(state ?? "") === name ? "true" : null}>
     ${icon && html`<${Icon} name=${icon} />`}${label}${isCounted && html` <b>${count(counted(name))}</b>`}
   </a>`;
   const canCloseAll = unacknowledged && can("operate") && page.data?.runs.length > 0 &&
-    !(search || branch || window.start || window.end || window.last);
+    !(search || branch || facets.length || window.start || window.end || window.last);
 
   return html`<${Heading} title="Runs">
       ${canCloseAll && html`<button onClick=${() => setClosing(true)}>Acknowledge all…</button>`}
@@ -49,6 +51,9 @@ export function List({ query }) {
       <${WindowPicker} query=${query} choices=${{ "": "Any time", ...RUN_WINDOWS }} />
       <label class="choice button"><input type="checkbox" checked=${unacknowledged}
         onChange=${() => go(filtered({ unacknowledged: !unacknowledged }))} />Needs a person</label>
+      ${facets.map(([name, value]) => html`<a key=${name} class="button wraps" href=${filtered({ [name]: null })}>
+        ${spaced(name)}: ${value} <${Icon} name="close" /><span class="unseen">Remove this filter</span>
+      </a>`)}
       ${branch && html`<a class="button wraps" href=${filtered({ branch: null, status: null })}>
         ${branch}: ${spaced(status ?? "")} <${Icon} name="close" /><span class="unseen">Remove this filter</span>
       </a>`}

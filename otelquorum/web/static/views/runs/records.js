@@ -19,7 +19,9 @@ export function receiptBadge(receipt) {
 
 const RECEIPT = {
   Branch: (receipt) => html`<span>${nameOf(receipt)}${receipt.attempt > 1 && html` <span class="muted small">attempt ${receipt.attempt}</span>`}</span>`,
-  Result: (receipt) => html`<${Badge} ...${receiptBadge(receipt)} />`,
+  Result: (receipt) => html`<div><${Badge} ...${receiptBadge(receipt)} />
+    ${receipt.error_type && html` <a class="small" href=${to("/runs", { error_type: receipt.error_type })}>${receipt.error_type}</a>`}
+  </div>`,
   Evidence: ({ digest, verifier }) => html`<div>
     ${digest ? html`<code title=${digest}>${digest.length > 20 ? `${digest.slice(0, 19)}…` : digest}</code>` : html`<span class="muted">No digest</span>`}
     ${verifier && html` <span class="muted small">by ${verifier}</span>`}

@@ -1,6 +1,6 @@
 // The view of one run: its verdict, advice, timeline and facts.
 import {
-  Badge, Card, Copy, Empty, Heading, Icon, Pending, STATES, StateBadge, Time, TraceLink, can, html,
+  BAD_STATES, Badge, Breakdown, Card, Copy, Empty, Heading, Icon, Pending, STATES, StateBadge, Time, TraceLink, can, html, iso,
   visibleId, dateTime, needsPerson, sentence, session, spaced, to, useApi, useTitle,
 } from "../../kit.js";
 import { Actions } from "./actions.js";
@@ -8,6 +8,7 @@ import { Causes, History, Manifests, Receipts, BadFacts } from "./records.js";
 import { Timeline } from "./timeline.js";
 
 const TRACES_SHOWN = 5;
+const WEEK_MS = 7 * 24 * 3600 * 1000;
 
 export function Run({ id }) {
   const { data: run, error } = useApi("run", { run_id: id });
@@ -36,6 +37,8 @@ export function Run({ id }) {
     <${Timeline} run=${run} />
     <div class="split">
       <div class="stack">
+        ${BAD_STATES.includes(run.state) && html`<${Breakdown} workflow=${run.workflow} context=${run.context}
+          window=${{ start: iso(new Date(run.created_at) - WEEK_MS) }} aside="From a week before this run" />`}
         <${Causes} run=${run} /><${BadFacts} run=${run} /><${Receipts} run=${run} /><${History} run=${run} />
       </div>
       <div class="stack"><${Details} run=${run} /><${Manifests} run=${run} /></div>
@@ -68,6 +71,7 @@ function Verdict({ run }) {
       ${needsPerson(run) && html`<${Badge} label="Needs a person" icon="flag" />`}
       ${run.alarming && !run.settled && html`<${Badge} label="Not settled: spans may still arrive" icon="clock" />`}
       ${run.mode === "shadow" && html`<${Badge} label="Shadow mode: no alert" />`}
+      ${run.repaired && html`<${Badge} label="Repaired: it first ended with work missing" />`}
       ${run.sampled && html`<${Badge} label="Sampled: spans may be missing" icon="flag" />`}
       ${run.replayed && html`<${Badge} label="Replayed: no alert" icon="clock" />`}
     </div>
@@ -81,7 +85,13 @@ function Verdict({ run }) {
 function Details({ run }) {
   const when = (time) => time && dateTime(time);
   const traces = run.trace_ids.slice(0, TRACES_SHOWN), more = run.trace_ids.length - traces.length;
+  const { service, environment, version, models } = run.context;
+  const similar = (by, value) => value && html`<div><a href=${to("/runs", { workflow: run.workflow, [by]: value })}>${value}</a></div>`;
   const facts = [
+    ["Service", similar("service", service)],
+    ["Environment", similar("environment", environment)],
+    ["Version", similar("version", version)],
+    [models.length > 1 ? "Models" : "Model", models.length > 0 && models.map((model) => similar("model", model))],
     ["First heard", when(run.created_at)],
     ["Frozen", when(run.frozen_at)],
     ["Claim", run.claim ? `${sentence(run.claim)}, ${when(run.claimed_at)}` : "None yet"],

@@ -1,0 +1,62 @@
+"""A run's context: the service, environment, version and models that it ran with."""
+
+from collections.abc import Iterator
+from typing import Literal, get_args
+
+import msgspec
+
+from otelquorum.quorum.facts import Claim, Freeze, Origin
+from otelquorum.quorum.run_facts import RunFacts
+
+MAX_VALUES = 20  # of a run's models, and of its error types
+
+# What runs can be grouped by.
+Dimension = Literal["version", "model", "service", "environment"]
+DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
+
+
+class RunContext(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where a run ran, and how its branches failed. It is stored in the verdict."""
+
+    service: str | None = None
+    environment: str | None = None
+    version: str | None = None
+    models: tuple[str, ...] = ()
+    error_types: tuple[str, ...] = ()  # of its failed receipts, even those that were retried
+
+    def values(self) -> Iterator[tuple[Dimension, str]]:
+        """Yields each dimension that has a value. A run may have several models."""
+        if self.version:
+            yield "version", self.version
+        yield from (("model", model) for model in self.models)
+        if self.service:
+            yield "service", self.service
+        if self.environment:
+            yield "environment", self.environment
+
+    def view(self) -> dict[str, str | list[str] | None]:
+        """Returns the `context` object of the API and of notifications."""
+        return {
+            "service": self.service,
+            "environment": self.environment,
+            "version": self.version,
+            "models": list(self.models),
+        }
+
+
+NO_CONTEXT = RunContext()
+
+
+def context_of(run: RunFacts) -> RunContext:
+    """Returns the parent's context. If several versions worked on the run, the first one counts."""
+    origin = run.origin or Origin()
+    of_parent: list[Freeze | Claim] = [*run.freezes, *run.claims]
+    versions = [(fact.at, fact.service_version) for fact in of_parent if fact.service_version]
+    error_types = {r.error_type for r in run.receipts if r.error_type}
+    return RunContext(
+        origin.service or None,
+        origin.environment or None,
+        min(versions)[1] if versions else None,
+        tuple(sorted(run.models)[:MAX_VALUES]),
+        tuple(sorted(error_types)[:MAX_VALUES]),
+    )
