@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from otelquorum.sdk import (
         Attempt,
         InvalidManifest,
+        Owed,
         QuorumNotMet,
         Run,
         RunHandle,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
         flush,
         instrument,
         join,
+        owed,
         result,
         run,
         run_id,
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Attempt",
     "InvalidManifest",
+    "Owed",
     "QuorumNotMet",
     "Run",
     "RunHandle",
@@ -42,6 +45,7 @@ __all__ = [
     "flush",
     "instrument",
     "join",
+    "owed",
     "result",
     "run",
     "run_id",

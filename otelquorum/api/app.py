@@ -14,6 +14,7 @@ from otelquorum.api import (
     facts,
     graph,
     identity,
+    owed,
     policy,
     probes,
     problems,
@@ -26,6 +27,7 @@ from otelquorum.common.errors import RequestError
 from otelquorum.metrics.scrape import Scraper
 from otelquorum.otlp import http_receiver
 from otelquorum.otlp.handler import ExportHandler
+from otelquorum.runs.owed import OwedQueries
 
 _ERRORS = problems.documented(
     unauthorized="The daemon has a token, and the request lacks it.",
@@ -83,6 +85,7 @@ def _build_api(
         facts.router(health.writer, scraper.policy),
         acknowledgements.router(health.reader, health.writer),
         runs.router(health.reader, scraper.graph_queries, health.stopping),
+        owed.router(health.reader, OwedQueries(health.writer.config.tolerances)),
         counts.router(health.reader),
         breakdown.router(health.reader),
         graph.router(health.reader, scraper.graph_queries),

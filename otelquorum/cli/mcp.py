@@ -1,6 +1,7 @@
 """The `mcp` command: an MCP server through which an agent reads runs and asks the investigator."""
 
 import json
+import os
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
@@ -9,10 +10,12 @@ from typing import Any
 
 import click
 from mcp.types import ToolAnnotations
+from opentelemetry import trace
 
 from otelquorum.cli.investigator_tools import INVESTIGATOR_TOOLS
 from otelquorum.cli.task_tools import add_task, list_tasks, show_task
 from otelquorum.client import Client, DaemonError
+from otelquorum.common.semconv import trace_id_in
 from otelquorum.quorum.states import State
 
 _INSTRUCTIONS = (
@@ -23,9 +26,19 @@ _INSTRUCTIONS = (
 _MAX_SHOWN = 100
 
 
-def what_is_owed(run_id: str) -> str:
-    """Says what a run still owes and why: its verdict, and each branch that is not covered."""
-    run = Client().get_run(run_id)
+def what_is_owed(
+    run_id: str | None = None, workflow: str | None = None, trace_id: str | None = None
+) -> str:
+    """Says what a run still owes and why. Give `run_id` if you have one. Otherwise it answers for
+    the run in progress: that of `workflow` in the trace `trace_id`, by default your own trace."""
+    if not run_id:
+        return _owed_in_trace(workflow, trace_id)
+    try:
+        run = Client().get_run(run_id)
+    except DaemonError:
+        if trace_id or trace_id_in(run_id):  # a policy's run is stored only once its parent arrives
+            return _owed_in_trace(workflow, trace_id or run_id)
+        raise
     uncovered = [branch for branch in run["branches"] if branch["status"] != "covered"]
     for branch in uncovered:
         del branch.get("items", {}).get("uncovered", [])[_MAX_SHOWN:]
@@ -36,6 +49,16 @@ def what_is_owed(run_id: str) -> str:
     return json.dumps(
         answer | {"not_covered": uncovered[:_MAX_SHOWN], "not_covered_count": len(uncovered)}
     )
+
+
+def _owed_in_trace(workflow: str | None, trace_id: str | None) -> str:
+    # The MCP SDK makes the caller's `traceparent` current. A coding agent sets a variable.
+    span = trace.get_current_span().get_span_context()
+    own = f"{span.trace_id:032x}" if span.is_valid else os.environ.get("TRACEPARENT")
+    if not (trace_id := trace_id or own):
+        raise DaemonError("give run_id or trace_id: this call carries no trace context")
+    owed = Client().get("owed", workflow=workflow, trace_id=trace_id)
+    return json.dumps(owed | {"gaps": owed["gaps"][:_MAX_SHOWN]})
 
 
 def list_runs(state: State | None = None, workflow: str | None = None) -> str:

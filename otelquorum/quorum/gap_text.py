@@ -19,6 +19,10 @@ _GAPS: dict[BranchStatus, str] = {
     "out_of_order": "{} ran out of order",
     "declined": "{} was declined",
 }
+_GAPS_FOR_AGENT: dict[BranchStatus, str] = {
+    "stale": "{} must run again",
+    "missing": "{} did not run",
+}
 STOP_REASONS: dict[StopReason, str] = {
     "cut_off": "its last model call was cut off",
     "model_failed": "its last model call failed",
@@ -67,25 +71,29 @@ def wanted_text(coverage: Coverage) -> str:
     return " and ".join(filter(None, [*parts, *_shortfalls(coverage)]))
 
 
-def gaps_text(run: RunFacts, coverage: Coverage) -> str:
-    """Says what is wrong with each gap."""
+def gaps_text(run: RunFacts, coverage: Coverage, for_agent: bool = False) -> str:
+    """Says what is wrong with each gap. The agent itself is told only what it can act on."""
     assert run.manifest is not None
     rules = run.manifest.by_id
     owed = coverage.owed
     details = _details(run, coverage)
+    wording = _GAPS | _GAPS_FOR_AGENT if for_agent else _GAPS
     special = [
         b
         for b in owed
         if b.items or rules[b.id].required_if or b.status == "out_of_order" or b.id in details
     ]
     described = {b.id for b in special[:_NAMES_SHOWN]}
-    is_from_spans = any(fact.trace_id for fact in run.facts)
+    is_from_spans = not for_agent and any(fact.trace_id for fact in run.facts)
     clauses = [
         clause.format(names(ids)) + f" ({_LOST})" * (status == "missing" and is_from_spans)
-        for status, clause in _GAPS.items()
+        for status, clause in wording.items()
         if (ids := [b.id for b in owed if b.status == status and b.id not in described])
     ]
-    clauses += [_special_gap(b, rules[b.id], details.get(b.id)) for b in special[:_NAMES_SHOWN]]
+    clauses += [
+        _special_gap(b, rules[b.id], details.get(b.id) or wording[b.status].format(repr(b.id)))
+        for b in special[:_NAMES_SHOWN]
+    ]
     clauses += [f"the quorum needs {short}" for short in _shortfalls(coverage)]
     return ", and ".join(clauses)
 
@@ -123,8 +131,8 @@ def _detail(receipt: Receipt, status: BranchStatus) -> str | None:
     return None
 
 
-def _special_gap(branch: BranchVerdict, rule: Branch, detail: str | None) -> str:
-    items, clause = branch.items, detail or _GAPS[branch.status].format(repr(branch.id))
+def _special_gap(branch: BranchVerdict, rule: Branch, clause: str) -> str:
+    items = branch.items
     if items and branch.status != "declined":
         covered = f"{items.covered:,} item{'s' * (items.covered != 1)}"
         clause = f"{branch.id!r} covered {covered} of the {items.needed:,} needed"

@@ -55,7 +55,7 @@ class Writer:
     """Queues writes from the event loop, and runs them in order on the writer thread."""
 
     def __init__(self, service: RunService) -> None:
-        self._service = service
+        self._service, self.config = service, service.config
         self.sweeper = Sweeper(service)
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)

@@ -100,6 +100,15 @@ def _require(
         time.sleep(_RELAY_POLL)
 
 
+def with_daemons_facts(run_id: str, own_facts: Sequence[Fact]) -> list[Fact]:
+    """Returns our facts of a run together with the daemon's, or alone if it does not answer."""
+    try:
+        known = _ask_daemon(run_id)
+    except DaemonUnavailable:
+        known = None
+    return _merge(own_facts, known) if known else list(own_facts)
+
+
 def _ask_daemon(run_id: str) -> dict[str, Any] | None:
     if not delivery.destination.has_daemon:
         return None

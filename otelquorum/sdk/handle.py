@@ -26,6 +26,7 @@ from otelquorum.quorum.facts import (
     Stated,
 )
 from otelquorum.quorum.manifest import InvalidManifest, Manifest, parse_manifest
+from otelquorum.quorum.owed import Owed
 from otelquorum.quorum.run_facts import RunFacts
 from otelquorum.sdk.attempt import Attempt
 from otelquorum.sdk.block import Block, close_streams
@@ -33,6 +34,7 @@ from otelquorum.sdk.delivery import delivery
 from otelquorum.sdk.enforce import is_covered, require_branch, require_quorum
 from otelquorum.sdk.evidence import Check, checked_name
 from otelquorum.sdk.exits import Exit, classify_exit
+from otelquorum.sdk.gaps import owed_by_run
 from otelquorum.sdk.lineage import checkpoint, running_task
 from otelquorum.sdk.reporter import OPEN_RUNS, Reporter
 from otelquorum.sdk.scope import RunScope, is_any_open, open_scope
@@ -103,6 +105,10 @@ class RunHandle:
             require_branch(self.id, branch_id, facts, self._restart_wait)
             until = time.monotonic() + _REQUIRE_CACHE_SECONDS
         self._passed[branch_id] = until, len(own_facts)
+
+    def owed(self) -> Owed:
+        """Returns this run's gaps, as `otelquorum.owed()` does for the current run."""
+        return owed_by_run(self.id)
 
     def pause(self) -> None:
         """Marks the run as waiting for a person. Leaving its block while paused makes no claim."""

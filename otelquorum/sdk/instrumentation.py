@@ -39,6 +39,11 @@ def instrument(tracer_provider: trace.TracerProvider | None = None) -> None:
     _processor_of(tracer_provider).users += 1
 
 
+def is_instrumented() -> bool:
+    """Whether `instrument()` is sending this process's spans to the daemon."""
+    return any(processor.users for processor in list(_processors.values()))
+
+
 def instrument_temporarily(tracer_provider: trace.TracerProvider | None) -> Callable[[], None]:
     """Like `instrument`, until the returned function is called."""
     processor = _processor_of(tracer_provider)

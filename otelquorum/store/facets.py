@@ -78,13 +78,13 @@ class FacetCounts:
         keys = _c.facet, _c.name, _c.outcome
         query = select(*keys, _TOTAL).where(_c.workflow == workflow, _c.facet.in_(kinds))
         query = query.where(_c.start >= start, _c.start < end, _c.outcome != "open")
-        return [*map(tuple, self._connection.execute(query.group_by(*keys)))]
+        return [(r[0], r[1], r[2], r[3]) for r in self._connection.execute(query.group_by(*keys))]
 
     def by_workflow(self, facet: Facet, start: int, end: int) -> dict[str, int]:
         """Counts each workflow's runs that have the facet, settled or not."""
         query = select(_c.workflow, _TOTAL).where(_c.facet == facet[0], _c.name == facet[1])
         query = query.where(_c.start >= start, _c.start < end).group_by(_c.workflow)
-        return {workflow: count for workflow, count in self._connection.execute(query)}
+        return {row[0]: row[1] for row in self._connection.execute(query)}
 
     def window_of(self, facet: Facet) -> tuple[int, int] | None:
         """Returns the window in which all runs with the facet opened, or None if there are none."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cached_property
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
@@ -37,7 +38,9 @@ from otelquorum.store.schema import (
     traces,
     workflows,
 )
+from otelquorum.store.segments import SegmentTable
 from otelquorum.store.tasks import Tasks
+from otelquorum.store.traces import TraceTable
 
 _RUN = select(*RUN_COLUMNS).where(runs.c.run_id == bindparam("run_id"))
 _STATE = select(runs.c.state, runs.c.settled).where(runs.c.run_id == bindparam("run_id"))
@@ -87,6 +90,14 @@ class Snapshot:
     @property
     def facet_counts(self) -> FacetCounts:
         return FacetCounts(self._connection)
+
+    @cached_property
+    def traces(self) -> TraceTable:
+        return TraceTable(self._connection)
+
+    @cached_property
+    def segments(self) -> SegmentTable:
+        return SegmentTable(self._connection)
 
     @property
     def investigations(self) -> Investigations:

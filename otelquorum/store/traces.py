@@ -59,6 +59,10 @@ class TraceTable:
     def add_policy(self, row: PolicyRow) -> None:
         self._connection.execute(policies.insert(), row._asdict())
 
+    def find(self, trace_id: str) -> TraceRow | None:
+        found = self._connection.execute(_BY_TRACE_ID, {"trace_ids": [trace_id]}).mappings().first()
+        return TraceRow(**found) if found else None
+
     def lock(self, trace_ids: Iterable[str]) -> dict[str, TraceRow]:
         found = self._connection.execute(_LOCK, {"trace_ids": trace_ids}).mappings()
         return {row["trace_id"]: TraceRow(**row) for row in found}

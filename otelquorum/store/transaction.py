@@ -7,11 +7,9 @@ from otelquorum.store.inbox import InboxTable
 from otelquorum.store.runs import RunTable
 from otelquorum.store.schedules import ScheduleTable
 from otelquorum.store.schema import marks, notices, runs, schedules, traces
-from otelquorum.store.segments import SegmentTable
 from otelquorum.store.snapshot import Snapshot
 from otelquorum.store.sources import SourceTable, WatermarkTable
 from otelquorum.store.tombstones import TombstoneTable
-from otelquorum.store.traces import TraceTable
 
 
 class Transaction(Snapshot):
@@ -25,8 +23,6 @@ class Transaction(Snapshot):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self.inbox = InboxTable(connection)
-        self.traces = TraceTable(connection)
-        self.segments = SegmentTable(connection)
         self.runs = RunTable(connection)
         self.tombstones = TombstoneTable(connection)
         self.counters = CounterTable(connection)

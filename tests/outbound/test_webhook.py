@@ -64,6 +64,8 @@ def test_a_bad_run_is_announced_and_so_is_its_healing(start, database_url, sink)
         "branches": [{"id": "security", "required": True, "status": "missing"}],
         "labels": {"team": "release"},
         "trace_ids": [],
+        "context": {"service": None, "environment": None, "version": None, "models": []},
+        "error_types": [],
         "url": "https://quorum.example.com/runs/release%2F7%20%C3%BC%3F",
     }
     heal(daemon, "release/7 ü?")
