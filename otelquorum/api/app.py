@@ -12,7 +12,6 @@ from otelquorum.api import (
     breakdown,
     counts,
     facts,
-    graph,
     identity,
     owed,
     policy,
@@ -88,7 +87,6 @@ def _build_api(
         owed.router(health.reader, OwedQueries(health.writer.config.tolerances)),
         counts.router(health.reader),
         breakdown.router(health.reader),
-        graph.router(health.reader, scraper.graph_queries),
         policy.router(health.reader, scraper.policy),
         *extra_routers,
     ):

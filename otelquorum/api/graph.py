@@ -12,7 +12,8 @@ from otelquorum.api.windows import EmptyAsNone, Window
 from otelquorum.common.clock import clock
 from otelquorum.common.models import Duration, Text
 from otelquorum.graph import export
-from otelquorum.graph.query import BASELINE, GraphQueries
+from otelquorum.graph.incidents.detector import Detector
+from otelquorum.graph.query import GraphQueries
 from otelquorum.graph.series.measures import Kind
 from otelquorum.graph.snapshot import GraphSnapshot
 from otelquorum.runs.reader import Reader
@@ -76,7 +77,7 @@ class Hypotheses(TypedDict):
     hypotheses: list[HypothesisView]
 
 
-def router(reader: Reader, graph_queries: GraphQueries) -> APIRouter:
+def router(reader: Reader, graph_queries: GraphQueries, detector: Detector) -> APIRouter:
     routes = APIRouter(tags=["graph"])
 
     @routes.get(
@@ -95,9 +96,10 @@ def router(reader: Reader, graph_queries: GraphQueries) -> APIRouter:
 
     @routes.get("/hypotheses", responses=documented(not_found="No node is called `symptom`."))
     async def get_hypotheses(query: Annotated[HypothesesQuery, Query()]) -> Hypotheses:
-        """The likely causes, best first, of what changed in the window (by default the last 5
-        minutes) against the `baseline` before it (1h)."""
-        baseline, now = BASELINE if query.baseline is None else query.baseline, clock.now()
+        """The likely causes, best first, in the window (by default the last 5 minutes): its
+        incidents, and any other change against the `baseline` before it (1h)."""
+        await detector.catch_up()
+        baseline, now = query.baseline, clock.now()
         start = query.since(now)
         diagnosis = await reader.read(
             lambda stored: graph_queries.diagnose(stored.graph, start, query.end, baseline, now=now)

@@ -215,6 +215,8 @@ class HypothesisView(TypedDict):
     kind: str
     score: float
     onset: Timestamp
+    ended_at: Timestamp | None  # if the fault has healed
+    incident_id: str | None  # null for a change that is not, or not yet, an incident
     explains: list[str]
     symptoms: dict[str, str]  # the fault kind of each explained node that has an anomaly
     evidence: list[str]
@@ -332,6 +334,8 @@ def hypothesis(found: Hypothesis) -> HypothesisView:
         "kind": found.kind,
         "score": found.score,
         "onset": format_time(found.onset),
+        "ended_at": optional_time(found.ended_at),
+        "incident_id": found.incident_id,
         "explains": found.explains,
         "symptoms": found.symptoms,
         "evidence": found.evidence,

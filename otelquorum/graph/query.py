@@ -1,22 +1,30 @@
 """Read-only queries on the stored graph. They block, so call them on the reader's threads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from otelquorum.common.errors import NotFound
 from otelquorum.common.models import nearest
 from otelquorum.common.redaction import UNNAMED
 from otelquorum.common.times import HOUR, MINUTE
 from otelquorum.graph.build.node_ids import node_id, redacted_id
+from otelquorum.graph.deploys import deploys_near
+from otelquorum.graph.incidents import combined
+from otelquorum.graph.incidents.baseline import without_incidents
+from otelquorum.graph.incidents.model import Incident, from_rows
 from otelquorum.graph.rca.anomalies import Anomalies
 from otelquorum.graph.rca.hypotheses import Hypothesis, rank, relevant_to
-from otelquorum.graph.rca.window import LONGEST, load_window
+from otelquorum.graph.rca.window import LONGEST, SliceReader
 from otelquorum.graph.series.index import SeriesIndex
 from otelquorum.graph.series.measures import KINDS, Edge, kind_of, name_of
 from otelquorum.graph.snapshot import GraphSnapshot, load_snapshot
 from otelquorum.store.graph import GraphTables
 
-GRAPH_WINDOW, HYPOTHESES_WINDOW, BASELINE = HOUR, 5 * MINUTE, HOUR
+GRAPH_WINDOW = HOUR
+HYPOTHESES_WINDOW = 5 * MINUTE
+BASELINE = HOUR
+MAX_LISTED = 1000  # incidents
+_DECIDED = ("confirmed", "brief", "routine")
 
 
 def spellings(node: str) -> tuple[str, ...]:
@@ -86,21 +94,56 @@ class GraphQueries:
         tables: GraphTables,
         start: int | None = None,
         end: int | None = None,
-        baseline: int = BASELINE,
+        baseline: int | None = None,
         *,
         now: int,
     ) -> Diagnosis:
+        """Return the window's incidents as hypotheses, and any other changes against the hour
+        before it. With a `baseline`, the comparison with that comes first."""
         # End the window now at the latest, or the future would look like silence.
         start, end = _with_defaults(start, end and min(end, now), HYPOTHESES_WINDOW, now)
-        series_index = self.series_index(tables)
-        known = list(
-            dict.fromkeys([*series_index.nodes, *(node for edge in self.declared for node in edge)])
-        )
+        index = self.series_index(tables)
+        known = list(dict.fromkeys([*index.nodes, *(node for e in self.declared for node in e)]))
         if start >= end:
             return Diagnosis([], known)
-        window = load_window(tables, series_index, start, end, baseline, now)
-        anomalies = Anomalies(series_index, window, self.declared, now)
-        return Diagnosis(rank(anomalies), known, anomalies.upstream, anomalies.downstream)
+        length = BASELINE if baseline is None else baseline
+        rows = tables.incidents.overlapping(
+            start - length - HOUR, end, _DECIDED, MAX_LISTED, with_baselines=baseline is None
+        )
+        incidents = from_rows(rows)
+        window = SliceReader(tables, index, now).window(start, end, length)
+        if baseline is None:
+            confirmed = [each for each in incidents if each.status == "confirmed"]
+            window = without_incidents(window, confirmed, index, recent=start)
+        anomalies = Anomalies(index, window, self.declared, now)
+        combine = combined.incidents_first if baseline is None else combined.changes_first
+        hypotheses = [
+            each
+            if each.incident_id
+            else replace(
+                each,
+                evidence=each.evidence
+                + deploys_near(tables, each.node, anomalies.upstream[each.node], each.onset),
+            )
+            for each in combine(incidents, rank(anomalies), start, end)
+        ]
+        # The edges of a node that has long been silent are not in the window.
+        for row in index.rows_touching(each.node for each in hypotheses).tolist():
+            _, source, target = index.series[row]
+            if target and target not in anomalies.downstream[source]:
+                anomalies.downstream[source].append(target)
+                anomalies.upstream[target].append(source)
+        return Diagnosis(hypotheses, known, anomalies.upstream, anomalies.downstream)
+
+    def incidents(
+        self, tables: GraphTables, start: int | None = None, end: int | None = None, *, now: int
+    ) -> list[Incident]:
+        """Return the incidents that overlap a window: the open ones first, then the newest."""
+        end = end or now
+        start = start or end - GRAPH_WINDOW
+        if start >= min(end, now):
+            return []
+        return from_rows(tables.incidents.overlapping(start, end, ["confirmed"], MAX_LISTED))
 
 
 def _with_defaults(start: int | None, end: int | None, length: int, now: int) -> tuple[int, int]:

@@ -4,10 +4,17 @@ the graph dropped."""
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
 
+from otelquorum.common.times import SECOND
 from otelquorum.graph.build.aggregator import Aggregator
+from otelquorum.graph.incidents.model import from_rows
 from otelquorum.graph.query import GraphQueries
 from otelquorum.graph.series.index import SeriesIndex
 from otelquorum.graph.series.measures import ANSWER, Edge, kind_of, name_of
@@ -86,6 +93,27 @@ def _labels(edge: Edge) -> list[str]:
         else {"database": "database", "service": ""}.get(kinds[1], "virtual_node")
     )
     return [*(name_of(node) if kind_of(node) == "service" else node for node in edge), connection]
+
+
+class IncidentMetrics(Collector):
+    """One series for each open incident. Its symptoms have none, so one cause is one alert."""
+
+    def __init__(self, tables: GraphTables, now: int) -> None:
+        rows = tables.incidents.closed_since(now + 1, with_baselines=False)
+        self._open = from_rows(r for r in rows if r.status == "confirmed" and r.ended_at is None)
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily(
+            "otelquorum_open_incidents", "Incidents that are open.", len(self._open)
+        )
+        started = GaugeMetricFamily(
+            "otelquorum_incident_start_timestamp_seconds",
+            "The onset of each open incident.",
+            labels=["incident", "cause", "kind"],
+        )
+        for each in self._open:
+            started.add_metric([each.id, each.node, each.kind], each.started_at / SECOND)
+        yield started
 
 
 class DroppedMetrics(Collector):

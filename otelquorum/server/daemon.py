@@ -16,18 +16,21 @@ from urllib.parse import urlsplit
 
 from prometheus_client import disable_created_metrics
 
+from otelquorum.api import graph, incidents
 from otelquorum.api.app import build_app
 from otelquorum.api.extension import BackgroundTask, Context, Extension, ExtensionFactory
 from otelquorum.api.health import Health
+from otelquorum.common.clock import clock
 from otelquorum.common.errors import StartupError, Unavailable
 from otelquorum.discovery import extension as discovery
 from otelquorum.graph.build.aggregator import Aggregator
 from otelquorum.graph.build.flusher import Flusher
+from otelquorum.graph.incidents.detector import Detector
 from otelquorum.graph.query import GraphQueries
 from otelquorum.ingest.pipeline import IngestPipeline
 from otelquorum.ingest.policy_reload import PolicyReloader
 from otelquorum.investigate import extension as investigator
-from otelquorum.metrics.graph import DroppedMetrics
+from otelquorum.metrics.graph import DroppedMetrics, IncidentMetrics
 from otelquorum.metrics.process import ProcessMetrics
 from otelquorum.metrics.scrape import Scraper
 from otelquorum.otlp.handler import ExportHandler
@@ -99,7 +102,7 @@ class _Daemon:
         metrics, aggregator = ProcessMetrics(context.public_url), Aggregator()
         metrics.registry.register(DroppedMetrics(aggregator))
         self._flusher = Flusher(aggregator, database, writer)
-        self._extensions = [build(context) for build in factories]
+        self._extensions = [_graph(context), *(build(context) for build in factories)]
         span_listeners = [
             each for extension in self._extensions for each in extension.span_listeners
         ]
@@ -163,6 +166,19 @@ class _Daemon:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._flusher.store(is_last=True), _FINAL_WRITE_SECONDS)
         await asyncio.to_thread(writer.stop, _FINAL_WRITE_SECONDS)
+
+
+def _graph(context: Context) -> Extension:
+    reader, queries = context.reader, context.graph_queries
+    detector = Detector(context.database, reader, context.writer, queries)
+    return Extension(
+        routers=[
+            graph.router(reader, queries, detector),
+            incidents.router(reader, context.writer, queries, detector),
+        ],
+        tasks=[detector.run],
+        metrics=[lambda stored: IncidentMetrics(stored.graph, clock.now())],
+    )
 
 
 def _outbound(context: Context, scraper: Scraper) -> Extension:

@@ -4,11 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
 from typing import Literal, TypeVar
 
-from sqlalchemy import Connection, delete, func, select, update
+from sqlalchemy import Connection, Executable, delete, func, select, update
 
+from otelquorum.common.times import HOUR
+from otelquorum.store.incidents import IncidentTables
 from otelquorum.store.locks import GRAPH_LOCK
-from otelquorum.store.schema import graph_addresses, graph_handovers, graph_series, graph_steps
-from otelquorum.store.sql import is_any_of, keep_stored, upsert
+from otelquorum.store.schema import (
+    graph_addresses,
+    graph_handovers,
+    graph_series,
+    graph_steps,
+    graph_versions,
+)
+from otelquorum.store.sql import Insert, is_any_of, keep_stored, upsert
 
 T = TypeVar("T")
 Step = tuple[int, int]  # its width and its start
@@ -21,6 +29,7 @@ class GraphTables:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self.incidents = IncidentTables(connection)
 
     def lock(self) -> None:
         """Take the graph's lock until the transaction ends: replicas update the same few rows."""
@@ -69,6 +78,16 @@ class GraphTables:
         found = self._connection.execute(select(graph_steps.c.width, graph_steps.c.start))
         return [(width, start) for width, start in found]
 
+    def next_step(self, width: int, since: int) -> int | None:
+        """Return the start of the first stored step of that width at or after a time."""
+        later = (graph_steps.c.width == width) & (graph_steps.c.start >= since)
+        return self._connection.execute(select(func.min(graph_steps.c.start)).where(later)).scalar()
+
+    def has_steps_between(self, start: int, end: int) -> bool:
+        """Whether an hour that lies wholly between the two times has any data."""
+        first = self.next_step(HOUR, start)
+        return first is not None and first + HOUR <= end
+
     def read_steps(
         self, steps: Iterable[Step], column: Literal["figures", "sketch"]
     ) -> Iterator[tuple[Step, bytes]]:
@@ -100,6 +119,25 @@ class GraphTables:
         chosen = is_any_of(graph_addresses.c.address, "addresses")
         self._connection.execute(delete(graph_addresses).where(chosen), {"addresses": addresses})
 
+    def versions(self, node: str, start: int, end: int) -> list[tuple[int, str]]:
+        """Return the time of each version's first span in each hour, in order."""
+        columns = graph_versions.c
+        query = select(columns.first_at, columns.version).where(
+            columns.node == node, columns.hour >= start - HOUR, columns.first_at < end
+        )
+        return sorted((at, version) for at, version in self._connection.execute(query))
+
+    def add_versions(self, first_at: Mapping[tuple[str, int, str], int]) -> None:
+        """The keys are a service, an hour and a version."""
+        rows = [
+            {"node": node, "hour": hour, "version": version, "first_at": at}
+            for (node, hour, version), at in first_at.items()
+        ]
+        upsert(self._connection, graph_versions, rows, _keep_earlier)
+
+    def purge_versions(self, before: int) -> None:
+        self._connection.execute(delete(graph_versions).where(graph_versions.c.hour < before))
+
     def save_checkpoint(self, spans: bytes, now: int) -> None:
         upsert(
             self._connection, graph_handovers, [{"stopped_at": now, "spans": spans}], keep_stored
@@ -122,6 +160,14 @@ class GraphTables:
         self._connection.execute(delete(graph_series).where(graph_series.c.used_at < series_before))
         stale = graph_addresses.c.learnt_at < addresses_before
         self._connection.execute(delete(graph_addresses).where(stale))
+
+
+def _keep_earlier(insert: Insert) -> Executable:
+    return insert.on_conflict_do_update(
+        index_elements=[*insert.table.primary_key],
+        set_={"first_at": insert.excluded.first_at},
+        where=insert.excluded.first_at < insert.table.c.first_at,
+    )
 
 
 def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:

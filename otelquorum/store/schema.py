@@ -336,6 +336,48 @@ graph_handovers = Table(
     Column("spans", LargeBinary, nullable=False),
 )
 
+# Faults in the graph. `body` holds the whole incident; the other columns are for finding it.
+graph_incidents = Table(
+    "graph_incidents",
+    metadata,
+    Column("id", _Key, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("started_at", BigInteger, nullable=False),
+    Column("ended_at", BigInteger),
+    Column("closed_at", BigInteger),  # when the end was established
+    Column("body", LargeBinary, nullable=False),
+    Column("baseline", LargeBinary, nullable=False),
+    Index("graph_incidents_by_closing", "closed_at"),
+)
+
+# One row: how far the detection of incidents has got.
+graph_detection = Table(
+    "graph_detection",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("progress", LargeBinary, nullable=False),
+)
+
+# The first span of each `service.version` of a service in each hour.
+graph_versions = Table(
+    "graph_versions",
+    metadata,
+    Column("node", _Key, primary_key=True),
+    Column("hour", BigInteger, primary_key=True),
+    Column("version", _Key, primary_key=True),
+    Column("first_at", BigInteger, nullable=False),
+)
+
+# The namespace and environment that each node's id stands for.
+graph_scopes = Table(
+    "graph_scopes",
+    metadata,
+    Column("node", _Key, primary_key=True),
+    Column("bare_node", _Key, nullable=False),
+    Column("namespace", _Key, nullable=False),
+    Column("environment", _Key, nullable=False),
+)
+
 investigations = Table(
     "investigations",
     metadata,

@@ -108,12 +108,12 @@ def test_in_a_cycle_the_earliest_is_the_cause_and_then_the_largest(rank, entry, 
 
 def test_when_all_is_silent_the_one_hypothesis_is_the_telemetry():
     last = {"b": 0, "never": -1, "a": 3}
-    silence = SimpleNamespace(onset=4, after=1234.5)
+    silence = SimpleNamespace(onset=4)
     anomalies = SimpleNamespace(
         window=WINDOW, all_silent=silence, nodes=last, last_active=last.__getitem__
     )
     evidence = (
-        "Everything fell silent at once, 1,234 s ago: check the exporters and the Collector first, "
+        "Everything fell silent at once: check the exporters and the Collector first, "
         "and then whatever starts the work."
     )
     assert hypotheses.rank(anomalies) == [

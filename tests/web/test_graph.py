@@ -36,7 +36,7 @@ def test_causes_are_ranked_and_their_paths_lit(browse, faulty):
 
     page.locator(".causes").get_by_role("link", name="normalizer").press("Enter")
     expect(lit(page)).to_have_text(["mongodb/telemetry", "normalizer", "store"])
-    expect(page.locator(".causes .chosen")).to_contain_text("has been silent")
+    expect(page.locator(".causes .chosen")).to_contain_text("went silent")
     tab.check("graph")
     page.locator(".causes").get_by_role("link", name="ledger").click()
     page.reload()

@@ -74,6 +74,9 @@ class Admission:
             if not group[0] or group[0] in self._known
         }
 
+    def __contains__(self, node: object) -> bool:
+        return node in self._known
+
     def learn(self, nodes: Iterable[str]) -> None:
         """Mark stored nodes as known; another replica may have admitted them."""
         self._known.update(nodes)

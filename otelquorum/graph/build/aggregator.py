@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from otelquorum.common.times import DAY
-from otelquorum.graph.build import eviction, rewrite
+from otelquorum.graph.build import eviction, rewrite, versions
 from otelquorum.graph.build.admission import Admission
 from otelquorum.graph.build.joiner import MAX_ADDRESSES, Joiner
 from otelquorum.graph.build.node_ids import NodeNames
 from otelquorum.graph.build.samples import series_of
 from otelquorum.graph.build.span_batch import SpanBatch, SpanShape
 from otelquorum.graph.build.span_buffer import Interner
+from otelquorum.graph.build.versions import VersionKey
+from otelquorum.graph.incidents import progress
 from otelquorum.graph.series.dedupe import MeasureDeduplicator
 from otelquorum.graph.series.measures import ANSWER, EDGE_MEASURES, SERVED, Series
 from otelquorum.graph.series.resolutions import HOURS, RESOLUTIONS
@@ -22,6 +24,7 @@ from otelquorum.graph.series.rollup import Rollup
 from otelquorum.graph.series.sparse import (
     COUNT,
     SERIES_PER_STEP,
+    STEP,
     Aggregate,
     Ints,
     SparseRows,
@@ -44,6 +47,7 @@ class PendingBatch:
     numbers: Interner[tuple[str, str, str]] = field(default_factory=Interner)
     aggregates: list[Aggregate] = field(default_factory=list)
     addresses: dict[str, str | None] = field(default_factory=dict)
+    versions: dict[VersionKey, int] = field(default_factory=dict)
     checkpoint: bytes | None = None
     rows: int = 0
     is_stored: bool = False
@@ -56,6 +60,7 @@ class Aggregator:
     def __init__(self, joiner: Joiner | None = None) -> None:
         self.names, self.admission = NodeNames(), Admission()
         self.joiner = Joiner() if joiner is None else joiner
+        self._versions = versions.VersionLog()
         self.dropped = 0  # samples lost to a cap, or too old or too far ahead to keep
         self._batch, self._unjoined, self._last_received_at = PendingBatch(), SpanBatch(), 0
         self._addresses_since_trim = 0  # since the stored ones were last trimmed
@@ -79,7 +84,11 @@ class Aggregator:
         batch.addresses, self.joiner.new_addresses = self.joiner.new_addresses, {}
         if is_last and self.joiner.buffer.size > 1:
             batch.checkpoint = self.joiner.dump_checkpoint()
-        return batch if batch.aggregates or batch.addresses or batch.checkpoint else None
+        return (
+            batch
+            if batch.aggregates or batch.addresses or batch.versions or batch.checkpoint
+            else None
+        )
 
     def _gather(self) -> None:
         batch, spans, self._unjoined = self._batch, self._unjoined, SpanBatch()
@@ -92,6 +101,9 @@ class Aggregator:
                 numbers = np.array([batch.numbers[each] for each in named], np.int64)
                 batch.aggregates.append(aggregate_samples(samples._replace(series=numbers[which])))
                 batch.rows += len(batch.aggregates[-1].histogram.keys)
+        batch.versions |= self._versions.new_among(
+            spans.versions, self.admission, self._last_received_at
+        )
 
     def _admit(
         self, shapes: list[SpanShape], counts: list[int], ends: list[int]
@@ -106,12 +118,14 @@ class Aggregator:
         rewrite.redact_stored_names(tables)
         rewrite.redact_stored_addresses(tables, now)
         self.purge(tables, now)
+        progress.initialise(tables, now)
         if packed := tables.take_checkpoint(since=now - DAY):
             self.joiner.load_checkpoint(packed)
 
     def store(self, batch: PendingBatch, tables: GraphTables, now: int) -> None:
         tables.lock()
         tables.set_addresses(batch.addresses, now)
+        tables.add_versions(batch.versions)
         self._addresses_since_trim += len(batch.addresses)
         if self._addresses_since_trim > MAX_ADDRESSES:
             self._trim_addresses(tables)
@@ -125,6 +139,7 @@ class Aggregator:
             self._deduplicator = self._deduplicator or MeasureDeduplicator(self._ids)
             rollup.add(tables, self._deduplicator)
             self.dropped += rollup.dropped
+            _note_progress(sums.stats, list(batch.numbers), tables, now)
             if eviction.is_full(len(self._nodes), len(self._ids)):
                 self._evict(tables, now)
         if batch.checkpoint:  # in one transaction with its samples, which may be retracted
@@ -139,6 +154,8 @@ class Aggregator:
         }
         # An address that has moved to another service is learnt anew.
         tables.purge(before, series_before=now - HOURS.retention, addresses_before=now - 7 * DAY)
+        tables.purge_versions(now - versions.RETENTION)
+        tables.incidents.purge(now - HOURS.retention)
         self._reload(tables)
         rewrite.prune_totals(tables, self._ids.values())
         self._trim_addresses(tables)
@@ -201,3 +218,18 @@ class Aggregator:
             nodes = {node for _, _, *edge in new for node in edge if node}
             self._nodes |= nodes
             self.admission.learn(nodes)
+
+
+def _note_progress(
+    stats: SparseRows, series: list[tuple[str, str, str]], tables: GraphTables, now: int
+) -> None:
+    """Tell the incident detector which times changed, and how recent each service's spans are."""
+    steps, numbers = np.divmod(stats.keys, SERIES_PER_STEP)
+    newest = np.zeros(len(series), np.int64)
+    newest[numbers] = steps * STEP  # the keys are in order of time
+    by_service = {
+        node: time
+        for (measure, node, _), time in zip(series, newest.tolist(), strict=True)
+        if measure == SERVED and time
+    }
+    progress.note_samples(tables, (np.unique(steps) * STEP).tolist(), by_service, now)

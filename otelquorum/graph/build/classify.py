@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from otelquorum.common.semconv import ERROR_TYPE, OPEN
+from otelquorum.common.times import HOUR
 from otelquorum.frameworks.classify import SpanClass
 from otelquorum.frameworks.columns import Columns
 from otelquorum.graph.build.node_ids import NodeNames, address_id
@@ -78,6 +79,7 @@ class NodeClassifier:
         self._service = service = names.service(resource.service)
         self._shapes = names.shapes_of(service)
         self._plain, self._server = SpanShape(service), SpanShape(service, SERVER)
+        self._version = resource.loosely("service.version")
         self._is_ours = scope == "otelquorum"
 
     def read(self, columns: Columns, into: SpanBatch) -> None:
@@ -104,6 +106,13 @@ class NodeClassifier:
         traces, own, parents = map(
             bytearray().join, (columns.trace_ids, columns.span_ids, columns.parent_ids)
         )
+        if self._version and (times := list(filter(None, starts))):
+            first, last = min(times), max(times)
+            if first // HOUR != last // HOUR:  # keep the first span of each hour
+                times = list({time // HOUR: time for time in sorted(times, reverse=True)}.values())
+            else:
+                times = [first]
+            into.versions += [(self._service, time, self._version) for time in times]
         into.extend(
             SpanBatch(shapes, traces, own, parents, array("Q", starts), array("Q", ends), links)
         )

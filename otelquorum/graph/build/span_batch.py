@@ -40,12 +40,16 @@ class SpanBatch(msgspec.Struct):
     ends: "array[int]" = msgspec.field(default_factory=lambda: array("Q"))
     # Each has the position of its span, its own shape, and the trace and span id that it names.
     links: list[tuple[int, SpanShape, bytes]] = msgspec.field(default_factory=list)
+    versions: list[tuple[str, int, str]] = msgspec.field(
+        default_factory=list
+    )  # service, start, version
 
     def __len__(self) -> int:
         return len(self.shapes)
 
     def extend(self, other: "SpanBatch") -> None:
         self.links += [(len(self) + at, shape, target) for at, shape, target in other.links]
+        self.versions += other.versions
         self.shapes += other.shapes
         self.trace_ids += other.trace_ids
         self.span_ids += other.span_ids

@@ -40,7 +40,8 @@ class Anomalies:
     ) -> None:
         self.window = window
         first, counts = window.first, window.counts
-        self._totals, self._busy = counts.sum(axis=0), window.stats[:, TIME].sum(axis=0)
+        self._totals = window.expected_counts.sum(axis=0)
+        self._busy = window.stats[:, TIME].sum(axis=0)
         is_used = (self._totals > 0).tolist()
         edges = series_index.edge_rows(counts[first:].sum(axis=0))
         self.edges = {edge: row for edge, row in edges.items() if is_used[row]}
@@ -55,6 +56,8 @@ class Anomalies:
         )
         self.served = {node: row for (node, _), row in served.items()}
         self.unanswered = {node: row for (node, _), row in unanswered.items()}
+        self.own = {node: row for (node, _), row in own.items()}
+        self.gaps, self.lags = gaps, lags
         self.has_client_spans = gaps.keys()
 
         slow, bad = (
@@ -62,7 +65,7 @@ class Anomalies:
             change_detection.failing(window.stats, first),
         )
         self.slow_edges, self.failing_edges = _among(slow, self.edges), _among(bad, self.edges)
-        self.slow_own = {node: each for (node, _), each in _among(slow, own).items()}
+        self.slow_own = _among(slow, self.own)
         self.failing_served = _among(bad, self.served)
         self.failing_unanswered = _among(bad, self.unanswered)
         self.slow_gaps = _among(slow, gaps) | self._pooled_gaps(gaps)
@@ -73,8 +76,12 @@ class Anomalies:
 
         self.nodes = list(dict.fromkeys([*self.served, *self.upstream, *self.downstream]))
         self._index = {node: index for index, node in enumerate(self.nodes)}
-        self._in, self._out = self._inflow(window.counts), self._outflow()
-        self._activity = np.maximum(self._in, self._out)
+        self._in, self._out = self._inflow(window.counts), self._outflow(counts)
+        self._expected_in, self._activity = self._in, np.maximum(self._in, self._out)
+        self._measured_activity = self._activity
+        if (filled := window.gaps_filled) is not None:
+            self._expected_in = self._inflow(filled)
+            self._activity = np.maximum(self._expected_in, self._outflow(filled))
         self._last_active = change_detection.last_active(self._activity).tolist()
         self._find_silence(now)
         self._find_reduced_flow(now)
@@ -86,6 +93,12 @@ class Anomalies:
     def last_active(self, node: str) -> int:
         """Return the last slice in which the node did anything, or -1."""
         return int(self._last_active[self._index[node]])
+
+    def inflow_rows(self, node: str) -> list[int]:
+        """Return the series that count the work that the node received."""
+        if node in self.served:
+            return [self.served[node]]
+        return [self.edges[s, node] for s in self.upstream[node] if (s, node) in self.edges]
 
     def since(self, row: int, onset: int) -> tuple[float, float]:
         """Return a series' count and errors from the slice `onset` on."""
@@ -126,8 +139,9 @@ class Anomalies:
         """Sum the given series by node."""
         nodes = np.array([self._index[node] for node, _ in pairs], np.int64)
         chosen = table[:, [row for _, row in pairs]]
-        sums = [np.bincount(nodes, each, len(self.nodes)) for each in chosen]
-        return np.array(sums, np.float32).reshape(len(table), len(self.nodes))
+        cells = np.arange(len(table))[:, None] * len(self.nodes) + nodes
+        sums = np.bincount(cells.ravel(), chosen.ravel(), len(table) * len(self.nodes))
+        return sums.astype(np.float32).reshape(len(table), len(self.nodes))
 
     def _inflow(self, table: SliceTable) -> SliceTable:
         """Return the work that each node received: by its own spans if it emits any, and otherwise
@@ -137,22 +151,22 @@ class Anomalies:
         ]
         return self._gather(table, [*self.served.items(), *called])
 
-    def _outflow(self) -> SliceTable:
+    def _outflow(self, table: SliceTable) -> SliceTable:
         calls = [(s, row) for (s, _), row in self.edges.items() if kind_of(s) != "queue"]
         unanswered = [(node, row) for node, row in self.unanswered.items() if node in self._index]
-        return self._gather(self.window.counts, calls + unanswered)
+        return self._gather(table, calls + unanswered)
 
     def _find_silence(self, now: int) -> None:
-        inflow = self._in
+        inflow = self._expected_in
         until = _arrived_by(now, self._inflow(self._busy[None])[0], inflow.sum(axis=0))
         found = change_detection.silent(self._activity, inflow, self.window, until, now)
         self.silent = {
             self.nodes[c]: each for c, each in found.items() if name_of(self.nodes[c]) != OTHER
         }
-        everything = self._activity.sum(axis=1, keepdims=True)
+        everything = self._measured_activity.sum(axis=1, keepdims=True)
         self.all_silent = change_detection.silent(
             everything,
-            inflow.max(axis=1, keepdims=True, initial=0),
+            self._in.max(axis=1, keepdims=True, initial=0),
             self.window,
             np.array([now - ARRIVAL_DELAY]),
             now,
@@ -171,6 +185,9 @@ class Anomalies:
             if rows := [self.edges[edge] for edge in edges]:
                 sources = [self._index[source] for source, _ in edges]
                 out, into = window.counts[:, rows], self._in[:, sources]
+                if window.disturbed is not None:
+                    is_normal = ~window.disturbed[:, rows]
+                    out, into = out * is_normal, into * is_normal
                 found = change_detection.fewer(
                     out, into, window, arrived[rows], must_fall_absolutely=not is_queue
                 )

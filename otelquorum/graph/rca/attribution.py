@@ -91,7 +91,7 @@ class Findings(dict[FindingKey, Finding]):
         for caller, callee in waits:
             change = anomalies.slow_edges[caller, callee]
             self._record(
-                caller, "waiting", change, 0, f"{caller} waits on {callee}: it {_rose(change)}."
+                caller, "waiting", change, 0, f"{caller} waited on {callee}: it {_rose(change)}."
             )
         for caller, callee in sorted(waits, key=lambda edge: _added(anomalies.slow_edges[edge])):
             if reason := self._first_of(callee, "slow", "waiting"):
@@ -213,9 +213,7 @@ class Findings(dict[FindingKey, Finding]):
             if change.size >= _SECONDS_TO_WAIT_FOR_A_LIVE_NODE or not self._is_answering(
                 node, change
             ):
-                evidence = (
-                    f"{node} has been silent for {change.after:,.0f} s, after {_rate(change)}."
-                )
+                evidence = f"{node} went silent, after {_rate(change)}."
                 self._record(node, "silent", change, _SILENCE_SEVERITY, evidence)
                 pending.append(node)
         while pending:
@@ -225,10 +223,10 @@ class Findings(dict[FindingKey, Finding]):
             if reason and reason not in self:
                 feeder, kind = reason
                 if kind == "silent":  # it has too little traffic to fail the test itself
-                    evidence = f"{feeder} has sent nothing since {node} fell silent."
+                    evidence = f"{feeder} sent nothing after {node} went silent."
                     pending.append(feeder)
                 else:
-                    evidence = f"{feeder} still works, but sends {node} nothing."
+                    evidence = f"{feeder} kept working, but sent {node} nothing."
                 self[reason] = Finding(finding.onset, _SILENCE_SEVERITY / 2, [evidence])
 
     def _attempts(self, feeder: str, node: str, onset: int) -> tuple[float, float]:
@@ -264,7 +262,7 @@ class Findings(dict[FindingKey, Finding]):
             )
             if self._attempts(feeder, node, onset)[0] or last < 0:
                 if last >= 0:
-                    finding.evidence.append(f"{feeder} is still calling {node}.")
+                    finding.evidence.append(f"{feeder} kept calling {node}.")
                     return None
             elif is_quiet and last + 1 < len(bounds) - 1:
                 reasons.append((feeder, "silent"))
@@ -276,7 +274,7 @@ class Findings(dict[FindingKey, Finding]):
                 if (feeder, node) in anomalies.edges:
                     reasons.append((feeder, "dropping"))
             else:
-                finding.evidence.append(f"{feeder}, which feeds {node}, is not silent.")
+                finding.evidence.append(f"{feeder}, which feeds {node}, stayed active.")
                 return None
         return next(iter(reasons), None)
 

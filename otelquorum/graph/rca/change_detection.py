@@ -84,6 +84,8 @@ def slower(table: SliceTable, first: int, floor_ms: float = 10) -> dict[int, Cha
     table, usual, lately = table[:, :, kept], usual[:, kept], lately[:, kept]
     size, passes = size[:, kept], passes[:, kept]
 
+    if not len(kept):
+        return {}
     before, after = _split(table, first)
     spread = _log_variance(before, _PRIOR_VARIANCE)
     is_active = table[:, COUNT] > 0
@@ -119,6 +121,8 @@ def failing(table: SliceTable, first: int) -> dict[int, Change]:
     """Find rises in the error rate, with a two-proportion z-test on the arcsine scale (Cohen's h).
     A series with no history, such as calls that nobody answers, counts as never having failed."""
     kept = np.flatnonzero(table[first:, ERRORS].sum(axis=0) >= _MIN_EVENTS)
+    if not len(kept):
+        return {}
     table = table[:, :, kept]
     before, after = _split(table, first)
     usual = np.clip(np.nan_to_num(before[:, ERRORS] / before[:, COUNT]), 0, 1)
@@ -170,6 +174,8 @@ def fewer(
         passes &= (
             out_after / seconds_after <= (1 - _SMALLEST_FALL / 2) * out_before / seconds_before
         )
+    if not passes.any():
+        return {}
 
     # Overdispersion: Pearson's chi-squared of the baseline's slices, per degree of freedom.
     ratio = np.nan_to_num(out[:first].sum(axis=0) / into[:first].sum(axis=0))

@@ -1,5 +1,7 @@
 """Root-cause hypotheses for a run's uncovered branches, for the time in which the run was open."""
 
+from dataclasses import replace
+
 from otelquorum.common.times import MINUTE
 from otelquorum.graph.query import HYPOTHESES_WINDOW, GraphQueries
 from otelquorum.graph.rca.hypotheses import TELEMETRY, Hypothesis
@@ -28,8 +30,12 @@ def hypotheses_by_branch(
     if not gaps or verdict.frozen_at is None:
         return {}
     diagnosis = graph_queries.diagnose(tables, *run_window(verdict, now), now=now)
-    if not diagnosis.hypotheses or diagnosis.hypotheses[0].node == TELEMETRY:
-        return {}  # the run's own spans arrived, so lost telemetry is not the cause
+    # The run's own spans arrived, so lost telemetry is not the cause.
+    diagnosis = replace(
+        diagnosis, hypotheses=[each for each in diagnosis.hypotheses if each.node != TELEMETRY]
+    )
+    if not diagnosis.hypotheses:
+        return {}
     names = {
         gap: gap if diagnosis.named(gap) else verdict.workflow or "" for gap in gaps[:_MAX_BRANCHES]
     }

@@ -11,7 +11,7 @@ from otelquorum.graph.rca.causality import PRECEDENCE, root_causes
 from otelquorum.graph.traversal import walk
 
 TELEMETRY = "external:telemetry-path"
-_MAX_EVIDENCE = 8
+MAX_EVIDENCE = 8
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Hypothesis:
     explains: list[str]
     evidence: list[str]
     symptoms: dict[str, str] = field(default_factory=dict)  # the kind of each symptom, where known
+    incident_id: str | None = None  # none for a change that is not, or not yet, an incident
+    ended_at: int | None = None
 
 
 def rank(anomalies: Anomalies) -> list[Hypothesis]:
@@ -32,7 +34,7 @@ def rank(anomalies: Anomalies) -> list[Hypothesis]:
     bounds = anomalies.window.bounds.tolist()
     if change := anomalies.all_silent:
         evidence = (
-            f"Everything fell silent at once, {change.after:,.0f} s ago: check the exporters and "
+            "Everything fell silent at once: check the exporters and "
             "the Collector first, and then whatever starts the work."
         )
         heard = sorted(node for node in anomalies.nodes if anomalies.last_active(node) >= 0)
@@ -63,7 +65,7 @@ def rank(anomalies: Anomalies) -> list[Hypothesis]:
                 onset=bounds[min(findings[key].onset for key in own)],
                 explains=sorted(symptoms),
                 evidence=[line for key in own + rest for line in findings[key].evidence][
-                    :_MAX_EVIDENCE
+                    :MAX_EVIDENCE
                 ],
                 symptoms=_symptoms(key for key in rest if key[0] != node),
             )

@@ -10,9 +10,10 @@ from otelquorum.common.times import HOUR, MINUTE
 from otelquorum.graph.series.index import SeriesIndex
 from otelquorum.graph.series.resolutions import HOURS, MINUTES, aligned, cover, finest_at
 from otelquorum.graph.series.sparse import COLUMNS, COUNT, STEP, Floats, Ints
-from otelquorum.store.graph import GraphTables
+from otelquorum.store.graph import GraphTables, Step
 
 LONGEST = HOURS.retention
+_CACHED_SLICES = 250
 _WINDOW_SLICES = 31
 _BASELINE_SLICES = 20
 _FINE_BASELINE_SLICES = 36
@@ -26,6 +27,9 @@ class SlicedWindow:
     bounds: Ints  # the slices' start times, and then the last slice's end
     first: int  # the index of the window's first slice; earlier slices are the baseline
     stats: NDArray[np.float32]  # indexed by slice, column and series
+    # Set where past incidents have been masked. Both are indexed by slice and series.
+    disturbed: NDArray[np.bool_] | None = None
+    gaps_filled: NDArray[np.float32] | None = None
 
     @property
     def seconds(self) -> Floats:
@@ -35,22 +39,52 @@ class SlicedWindow:
     def counts(self) -> NDArray[np.float32]:
         return self.stats[:, COUNT]
 
+    @property
+    def expected_counts(self) -> NDArray[np.float32]:
+        """The counts, with the usual ones in place of the silence of past outages."""
+        return self.counts if self.gaps_filled is None else self.gaps_filled
 
-def load_window(
-    tables: GraphTables, series_index: SeriesIndex, start: int, end: int, baseline: int, now: int
-) -> SlicedWindow:
-    start, end = aligned(start, end, now)
-    earliest = aligned(max(start - baseline, now - LONGEST), start, now)[0]
-    recent = max(earliest, (start - _FINE_BASELINE) // MINUTE * MINUTE)
-    before = _cuts(earliest, recent, _BASELINE_SLICES, now) + _cuts(
-        recent, start, _FINE_BASELINE_SLICES, now
-    )
-    bounds = [*before, *_cuts(start, end, _WINDOW_SLICES, now), end]
-    slices = {step: n for n, (a, b) in enumerate(pairwise(bounds)) for step in cover(a, b)}
-    stats = np.zeros((len(bounds) - 1, COLUMNS, len(series_index)), np.float32)
-    for step, sparse in series_index.stats(tables, slices):
-        stats[slices[step]] += series_index.dense(sparse).T
-    return SlicedWindow(np.array(bounds, np.int64), len(before), stats)
+
+class SliceReader:
+    """Reads time slices in one transaction, and can cache them for windows that overlap."""
+
+    def __init__(
+        self, tables: GraphTables, index: SeriesIndex, now: int, cache_bytes: int = 0
+    ) -> None:
+        self.tables, self.index, self._now = tables, index, now
+        self._cache_bytes = cache_bytes
+        self._cached: dict[tuple[int, int], NDArray[np.float32]] = {}
+
+    def step_at(self, time: int) -> int:
+        return finest_at(time, self._now)
+
+    def window(self, start: int, end: int, baseline: int) -> SlicedWindow:
+        now = self._now
+        start, end = aligned(start, end, now)
+        earliest = aligned(max(start - baseline, now - LONGEST), start, now)[0]
+        unit = max(MINUTE, finest_at(start - _FINE_BASELINE, now))
+        recent = max(earliest, (start - _FINE_BASELINE) // unit * unit)
+        before = _cuts(earliest, recent, _BASELINE_SLICES, now)
+        before += _cuts(recent, start, _FINE_BASELINE_SLICES, now)
+        return self.read([*before, *_cuts(start, end, _WINDOW_SLICES, now), end], len(before))
+
+    def read(self, bounds: list[int], first: int = 0) -> SlicedWindow:
+        slices, cached = list(pairwise(bounds)), self._cached
+        stats = np.zeros((len(slices), COLUMNS, len(self.index)), np.float32)
+        unread: dict[Step, int] = {}
+        for position, each in enumerate(slices):
+            if each in cached:
+                stats[position] = cached[each] = cached.pop(each)  # the last used goes last
+            else:
+                unread |= dict.fromkeys(cover(*each), position)
+        for step, sparse in self.index.stats(self.tables, unread):
+            stats[unread[step]] += self.index.dense(sparse).T
+        if self._cache_bytes and len(stats):
+            cached |= {slices[at]: stats[at].copy() for at in set(unread.values())}
+            room = min(_CACHED_SLICES, self._cache_bytes // stats[0].nbytes)
+            for each in list(cached)[: max(len(cached) - room, 0)]:
+                del cached[each]
+        return SlicedWindow(np.array(bounds, np.int64), first, stats)
 
 
 def _cuts(start: int, end: int, most: int, now: int) -> list[int]:
@@ -59,5 +93,6 @@ def _cuts(start: int, end: int, most: int, now: int) -> list[int]:
         return []
     wanted = max(-(-(end - start) // most), finest_at(start, now))
     unit = HOUR if wanted > HOUR / 2 else MINUTES.width if wanted > 3 * STEP else STEP
+    unit = max(unit, finest_at(start, now))
     width = -(-wanted // unit) * unit
     return [start, *range((start // width + 1) * width, end, width)]

@@ -42,6 +42,19 @@ class SeriesIndex:
                 rows.setdefault((source, target), row)
         return rows
 
+    @cached_property
+    def _rows_by_node(self) -> dict[str, list[int]]:
+        rows: defaultdict[str, list[int]] = defaultdict(list)
+        for row, (_, source, target) in enumerate(self.series):
+            rows[source].append(row)
+            rows[target].append(row)
+        return rows
+
+    def rows_touching(self, nodes: Iterable[str]) -> Ints:
+        """Return the rows of the nodes' own series and of their edges."""
+        rows = [row for node in nodes for row in self._rows_by_node.get(node, ())]
+        return np.unique(np.array(rows, np.int64))
+
     def __len__(self) -> int:
         return len(self.series)
 
