@@ -18,6 +18,7 @@ DEFAULT_URL = "http://127.0.0.1:4318"
 # A reply with none of these keys is from some other server.
 _REPLY_KEYS = {"runs", "run_id", "run_ids", "nodes", "hypotheses", "investigations"}
 _REPLY_KEYS |= {"tasks", "agents", "entries", "permissions", "workflows", "groups"}
+_REPLY_KEYS |= {"incidents", "explains"}
 _TLS_FILES = ("OTELQUORUM_CA_FILE", "OTELQUORUM_CERT_FILE", "OTELQUORUM_KEY_FILE")
 _RETRY_PAUSE = 0.2
 _FREEZE_RETRY_SECONDS = 5.0

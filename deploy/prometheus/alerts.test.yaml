@@ -519,3 +519,28 @@ tests:
               summary: The clock of otelquorum at a is off by 1h 0m 0s
               description: It may expire runs early, or distrust the times of their spans.
               runbook: docs/runbook.md#otelquorumclockwrong
+
+  - name: an incident is one alert, across replicas and changes of kind, until it ends
+    interval: 1m
+    input_series:
+      - series: otelquorum_build_info{job="q", instance="a", url="http://q"}
+        values: 1x30
+      - series: otelquorum_incident_start_timestamp_seconds{job="q", instance="a", incident="i1", cause="service:cart", kind="failing"}
+        values: 60x3 stale
+      - series: otelquorum_incident_start_timestamp_seconds{job="q", instance="a", incident="i1", cause="service:cart", kind="silent"}
+        values: _x4 60x5 stale
+      - series: otelquorum_incident_start_timestamp_seconds{job="q", instance="b", incident="i1", cause="service:cart", kind="silent"}
+        values: _x4 60x5 stale
+      - series: otelquorum_incident_start_timestamp_seconds{job="q", instance="a", incident="i2", cause="external:telemetry-path", kind="telemetry"}
+        values: 60x30
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: OtelquorumIncident
+        exp_alerts:
+          - exp_labels: {job: q, incident: i1, cause: "service:cart", severity: critical}
+            exp_annotations:
+              summary: service:cart is the cause of an incident, since 1970-01-01 00:01:00 +0000 UTC
+              description: The nodes that suffer from it have no alert of their own.
+              runbook: docs/runbook.md#otelquorumincident
+              incident: http://q/incidents/i1
+      - {eval_time: 12m, alertname: OtelquorumIncident}

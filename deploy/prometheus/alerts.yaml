@@ -177,6 +177,23 @@ groups:
           description: Spans were arriving steadily. No false completion can be seen now, and deadline alerts are held.
           runbook: docs/runbook.md#otelquorumnospans
 
+  - name: otelquorum-graph
+    rules:
+      # The kind is no label of the alert, as it can change while the incident lasts. When all
+      # telemetry stops, OtelquorumNoSpans pages.
+      - alert: OtelquorumIncident
+        expr: max by (job, incident, cause) (otelquorum_incident_start_timestamp_seconds{kind!="telemetry"})
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.cause }} is the cause of an incident, since {{ $value | humanizeTimestamp }}"
+          description: The nodes that suffer from it have no alert of their own.
+          runbook: docs/runbook.md#otelquorumincident
+          incident: >-
+            {{ with printf "topk(1, timestamp(otelquorum_build_info{job=%q}))" $labels.job | query }}
+            {{- . | first | label "url" }}{{ end }}/incidents/{{ $labels.incident }}
+
   - name: otelquorum-daemon
     rules:
       # Remote write has no `up`.

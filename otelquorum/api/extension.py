@@ -8,6 +8,7 @@ from fastapi import APIRouter
 from prometheus_client.registry import Collector
 
 from otelquorum.common.auth import Keyring
+from otelquorum.graph.incidents.detector import Detector
 from otelquorum.graph.query import GraphQueries
 from otelquorum.policy.reading.chunk import SpanListener
 from otelquorum.policy.state.status import PolicyStatus
@@ -29,6 +30,7 @@ class Context:
     reader: Reader
     writer: Writer
     graph_queries: GraphQueries
+    detector: Detector  # of incidents; `catch_up` waits for it
     policy: PolicyStatus
     keyring: Keyring
     url: str  # of the HTTP listener

@@ -58,7 +58,7 @@ class CloseBody(StrictModel):
 def router(
     reader: Reader, writer: Writer, graph_queries: GraphQueries, detector: Detector
 ) -> APIRouter:
-    routes = APIRouter(route_class=JsonRoute, tags=["graph"])
+    routes, actions = APIRouter(tags=["graph"]), APIRouter(route_class=JsonRoute)
 
     @routes.get("/incidents")
     async def list_incidents(query: Annotated[Window, Query()]) -> Incidents:
@@ -78,7 +78,7 @@ def router(
         """One incident. Its id stays valid, even if late spans cause it to be withdrawn."""
         return _view(await reader.read(lambda s: detection.find(s.graph, incident_id), "stale"))
 
-    @routes.post(
+    @actions.post(
         "/incidents/{incident_id}/close",
         responses=documented(not_found=_UNKNOWN, conflict="The incident has already ended."),
     )
@@ -93,6 +93,7 @@ def router(
             )
         )
 
+    routes.include_router(actions)
     return routes
 
 

@@ -1,4 +1,4 @@
-"""Prints the graph and its hypotheses in the terminal."""
+"""Prints the graph, its incidents and its hypotheses in the terminal."""
 
 from typing import Any
 
@@ -26,12 +26,30 @@ def _metric_cells(each: dict[str, Any]) -> tuple[object, ...]:
     return f"{each['requests']:,}" if each["requests"] else Text("silent", "yellow"), errors, p95
 
 
+def print_incidents(incidents: list[dict[str, Any]]) -> None:
+    rows = [
+        (
+            each["id"],
+            each["node"],
+            each["kind"].replace("_", " "),
+            short_time(each["started_at"]),
+            short_time(each["ended_at"]) if each["ended_at"] else Text("open", "red"),
+            str(len(each["explains"])),
+        )
+        for each in incidents
+    ]
+    print_table(["id", "cause", "kind", "began (UTC)", "ended (UTC)", "explains"], rows)
+
+
 def print_hypotheses(hypotheses: list[dict[str, Any]]) -> None:
     out = console()
     for number, each in enumerate(hypotheses, 1):
         title = Text.assemble(f"{number}. ", (plain(each["node"]), "bold"), ": ")
         title.append(plain(each["kind"].replace("_", " ")), "red")
-        title.append(f", since {short_time(each['onset'])[11:]} UTC (score {each['score']:.2f})")
+        onset, ended_at = short_time(each["onset"]), each.get("ended_at")
+        period = f"from {onset} to {short_time(ended_at)}" if ended_at else f"since {onset}"
+        incident = f", incident {each['incident_id']}" if each.get("incident_id") else ""
+        title.append(f", {period} UTC (score {each['score']:.2f}{plain(incident)})")
         out.print(title)
         lines = [f"Explains {first_few(each['explains'], 8)}."] * bool(each["explains"])
         for line in (*lines, *each["evidence"]):

@@ -85,12 +85,14 @@ class _Daemon:
         self._listeners = listeners
         writer = Writer(RunService(database, settings.run_config))
         health = Health(Reader(database, writer.drain_inbox), writer)
+        graph_queries = GraphQueries([(e.source, e.target) for e in settings.graph.edges])
         self._context = context = Context(
             settings=settings,
             database=database,
             reader=health.reader,
             writer=writer,
-            graph_queries=GraphQueries([(e.source, e.target) for e in settings.graph.edges]),
+            graph_queries=graph_queries,
+            detector=Detector(database, health.reader, writer, graph_queries),
             policy=PolicyStatus(settings.policy),
             keyring=listeners.authenticator.keyring,
             url=listeners.url,
@@ -169,8 +171,7 @@ class _Daemon:
 
 
 def _graph(context: Context) -> Extension:
-    reader, queries = context.reader, context.graph_queries
-    detector = Detector(context.database, reader, context.writer, queries)
+    reader, queries, detector = context.reader, context.graph_queries, context.detector
     return Extension(
         routers=[
             graph.router(reader, queries, detector),

@@ -68,6 +68,9 @@ def test_the_rules_read_only_what_a_daemon_exports(start, tmp_path):
     selectors = re.findall(r'(otelquorum_\w+)(?:\{(\w+)[=!~]+"(.*?)"\})?', expressions)
     assert selectors
     for name, label, values in selectors:
+        if name == "otelquorum_incident_start_timestamp_seconds":  # only an open incident has one
+            assert f"# TYPE {name} gauge" in daemon.request("GET", "/metrics").data.decode()
+            continue
         exported = {sample.labels.get(label) for sample in samples if sample.name == name}
         assert exported, name
         if label and label != "alarm":  # an alarm has no series until it happens

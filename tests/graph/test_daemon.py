@@ -6,7 +6,7 @@ import time
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from otelquorum.common.times import SECOND, format_time
+from otelquorum.common.times import SECOND, format_time, parse_time
 from tests.support import spans
 from tests.support.facts import at
 from tests.support.helpers import eventually, manifest
@@ -87,7 +87,7 @@ def test_every_format_keeps_an_odd_name_as_text(start, tmp_path):
 
 def test_any_window_gets_an_answer_or_a_reason(one_daemon):
     soon = format_time(time.time_ns() + 3600 * SECOND)
-    for path in ("graph", "hypotheses"):
+    for path in ("graph", "hypotheses", "incidents"):
         for query, status in [
             (f"start={soon}", 200),
             ("start=2000-01-01T00:00:00+01:00&end=2001-01-01T00:00:00Z", 422),
@@ -128,3 +128,50 @@ def test_edge_series_can_be_turned_off(start):
     daemon.send_grpc(encoded([span("a", CLIENT, {"db.system": "d"}, start=now())]))
     eventually(lambda: get(daemon, "graph")["edges"])
     assert b"traces_service_graph" not in daemon.request("GET", "/metrics").data
+
+
+def test_incidents_from_spans_to_the_metric_and_their_closing(start):
+    daemon, end = start(), now()
+
+    def faults(time):
+        healed = {"search": "failing"} if 900 < end - time < 1080 else {}
+        return healed | ({"billing": "down"} if time > end - 500 else {})
+
+    def versioned(service, each):
+        version = "2.0" if each.start_time_unix_nano > at(end - 1100) else "1.9"
+        return spans.to_protobuf([each], {"service.name": service, "service.version": version})
+
+    sent = shop((end - 1500, end), faults, per_second=0.5)
+    daemon.send_grpc(b"".join(versioned(*each) for each in sent))
+    eventually(lambda: get(daemon, "graph")["edges"])
+    daemon.stop()
+    daemon = start()
+
+    def listed():
+        found = [
+            each for each in get(daemon, "incidents")["incidents"] if each["kind"] != "telemetry"
+        ]
+        return len(found) == 2 and found
+
+    lasting, healed = eventually(listed)
+    assert (lasting["node"], lasting["state"], lasting["ended_at"]) == (
+        "service:billing",
+        "open",
+        None,
+    )
+    assert (healed["node"], healed["state"]) == ("service:search", "recovered")
+    assert abs(parse_time(healed["ended_at"]) - at(end - 900)) < 30 * SECOND
+    assert "search changed from version 1.9 to 2.0" in healed["evidence"][-1]
+    assert get(daemon, f"incidents/{healed['id']}") == healed
+    assert lasting["id"] in daemon.cli("incidents").stdout
+    assert f"incident {healed['id']}" in daemon.cli("why", "search", "--start=6h").stdout
+    series = f'incident="{lasting["id"]}"'
+    assert series in daemon.request("GET", "/metrics").data.decode()
+
+    assert (
+        "service:billing" in daemon.cli("incidents", "close", lasting["id"], "--reason=gone").stdout
+    )
+    assert get(daemon, f"incidents/{lasting['id']}")["state"] == "accepted"
+    assert series not in daemon.request("GET", "/metrics").data.decode()
+    daemon.post(f"incidents/{healed['id']}/close", 409, reason="again")
+    daemon.post("incidents/unknown/close", 404, reason="none")
