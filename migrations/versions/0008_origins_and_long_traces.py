@@ -56,6 +56,7 @@ def _for_services() -> None:
         *_keys("workflow", "branch", "service", "environment"),
         *_times("first_seen_at", "seen_at"),
         sa.Column("ratio", sa.Double),
+        *_times("delay", "delayed_at"),
     )
 
 

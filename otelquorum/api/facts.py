@@ -38,7 +38,7 @@ _NO_RUN = documented(not_found="No run has that id.")
 
 def _now(body: FreezeBody | ReceiptBody | MomentBody) -> int:
     if sent := body.frozen_at if isinstance(body, FreezeBody) else body.observed_at:
-        clock.compare([sent])
+        clock.compare({"api": sent})
     return clock.now()
 
 

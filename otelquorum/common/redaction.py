@@ -16,7 +16,9 @@ _API_KEY = r"""
     | (?:github_pat_|glpat-|xox[a-z]-|xapp-|ya29\.|AIza)[\w-]{8,} | A[KS]IA[A-Z0-9]{16}
     | SG\.[\w-]{16,}\.[\w-]*
 """
-_SECRET_KEY = "password|passwd|pwd|secret|token|key|signature|sig|credential|authorization"
+_SECRET_KEY = (
+    "password|passwd|pwd|secret|token|key|signature|sig|credential|authorization|sess(?:ion)?_?id"
+)
 _WEBHOOK = r"hooks\.slack\.com/\w+/|discord(?:app)?\.com/api/webhooks/|webhook\.office\.com/"
 # Whoever knows the first label of such a host can call it.
 _SECRET_HOST = r"m\.pipedream|ngrok(?:-free)?|trycloudflare|lambda-url|requestcatcher"
@@ -33,6 +35,7 @@ _SECRETS = [
         (r"(?<![^\s/])[\w.-]+:[^\s/]+@(?=tcp\(|[\w.-]+:\d{2,5}\b)", ""),
         (r"(?s)(://[^\s?#]*)[?#].*", r"\1"),
         (r"(?s)(?<=\S)[?#][\w.%\[\]-]+=.*", ""),
+        (r"(?is)(?<=\S)%(?:25)?3F[\w.%-]+?(?:=|%(?:25)?3D).*", ""),  # a percent-encoded query
         (rf"({_WEBHOOK}|api\.telegram\.org/bot)\S+", r"\1{secret}"),
         (rf"(?<![\w-])[\w-]+(?=\.(?:{_SECRET_HOST})\.)", "{secret}"),
         (r"(?i:(bearer)[ +]+[\w.~+/=-]{6,})", r"\1 {secret}"),

@@ -128,11 +128,11 @@ class StoredMetrics(Collector):
 
     def _labels(self, keys: set[str]) -> _LabelsByKey:
         """Returns the labels for each counter key. When a workflow has several label sets, all but
-        the first also get `label_set`, so that a query can sum them without knowing the names."""
+        the oldest also get `label_set`, so that a query can sum them without knowing the names."""
         found, workflows = {}, set()
-        for key in sorted(keys):
+        for key in sorted(keys, key=lambda key: (rules.FIRST_LABEL_SET not in key, key)):
             workflow, labels = self.label_sets.get(key) or (key, {})
-            further = {"label_set": key.rpartition("#")[2]} if workflow in workflows else {}
+            further = {"label_set": _suffix(key, workflow)} if workflow in workflows else {}
             found[key] = {"workflow": workflow, **labels, **further}
             workflows.add(workflow)
         return found
@@ -163,3 +163,7 @@ class StoredMetrics(Collector):
                 family.add_metric([key, alarm, *filter(None, [branch])], at / SECOND)
                 family.samples[-1].labels.update(labels.get(key, {}))
         return family
+
+
+def _suffix(key: str, workflow: str) -> str:
+    return "plain" if key == workflow else key.rpartition("#")[2]

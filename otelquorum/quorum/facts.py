@@ -231,6 +231,7 @@ class BadFact(_Fact, kw_only=True, frozen=True):
     branch_id: str | None = None
     workflow: str | None = None
     span_id: str = ""
+    failed: bool = False  # the branch has only unplaced spans, and all of them failed
 
     def content(self) -> tuple[Hashable, ...]:
         return (self.about, self.problem, self.branch_id, self.workflow, self.span_id)

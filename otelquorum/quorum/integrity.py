@@ -59,6 +59,8 @@ def explaining_loss(run: RunFacts, gaps: list[BranchVerdict]) -> DataLoss | None
 
 def is_only_broken_trace(run: RunFacts, owed: list[BranchVerdict]) -> bool:
     """Whether the spans that could not be placed may account for every required gap."""
+    if any(bad.failed for bad in run.bad):
+        return False
     unplaced = {bad.branch_id for bad in run.bad if bad.about == "ancestry"}
     return all(b.id in unplaced or (None in unplaced and b.status == "missing") for b in owed)
 

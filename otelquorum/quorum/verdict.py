@@ -21,7 +21,7 @@ from otelquorum.quorum.integrity import (
     unknown_branches,
 )
 from otelquorum.quorum.manifest import Mode
-from otelquorum.quorum.origins import split_by_parent
+from otelquorum.quorum.origins import environment_of, split_by_parent
 from otelquorum.quorum.reasons import explain, row_of
 from otelquorum.quorum.repair import was_repaired
 from otelquorum.quorum.run_facts import RunFacts
@@ -67,6 +67,9 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     scheduled: bool = False
     context: RunContext = NO_CONTEXT
     repaired: bool = False  # it is complete, after an earlier ending with work missing
+    # These two are set if several parents share the run id.
+    later_parent: str = ""  # names the parent that this verdict is of, unless it arrived first
+    has_parent_in_scope: bool = False
 
     @property
     def gaps(self) -> list[BranchVerdict]:
@@ -94,19 +97,37 @@ def judge(facts: Iterable[Fact], now: int, tolerances: Tolerances = DEFAULT_TOLE
         return _judge_parent(parts[0][1], now, tolerances)
     verdicts = [(_judge_parent(own, now, tolerances), origin) for origin, own in parts]
     worst, origin = max(verdicts, key=lambda pair: _severity(pair[0]))
+    first, _ = min(parts, key=lambda part: _first_arrival(*part))
+    origin = origin or Origin()
     return msgspec.structs.replace(
         worst,
-        explanation=for_origin(worst.explanation, origin or Origin(), len(parts)),
+        later_parent="" if origin == first else f"{origin.service} {origin.environment}",
+        has_parent_in_scope=not all(each.out_of_scope for each, _ in verdicts),
+        explanation=for_origin(worst.explanation, origin, len(parts)),
         trace_ids=sorted({trace_id for each, _ in verdicts for trace_id in each.trace_ids}),
         valid_until=min(filter(None, (each.valid_until for each, _ in verdicts)), default=None),
     )
 
 
-def _severity(verdict: Verdict) -> tuple[bool, ...]:
-    """Ranks verdicts. An open one outranks a bad one that pages nobody, as it may yet page."""
+def _first_arrival(origin: Origin | None, facts: list[Fact]) -> int:
+    return min(fact.received_at for fact in facts if fact.origin == origin)
+
+
+def _severity(verdict: Verdict) -> tuple[int, ...]:
+    """Ranks verdicts. An open one outranks a bad one that pages nobody, as it may yet page. Among
+    equals, production's comes first and then the latest, whose alarm is still to be raised."""
     is_open = verdict.state in OPEN_STATES
     pages = verdict.alarming and not verdict.acknowledged and verdict.claim != "error"
-    return pages, is_open, verdict.alarming, verdict.state != "complete", verdict.mode == "alert"
+    return (
+        pages,
+        is_open,
+        verdict.alarming,
+        verdict.state != "complete",
+        verdict.mode == "alert",
+        not verdict.out_of_scope,
+        environment_of(verdict.origin) == "production",
+        verdict.frozen_at or 0,
+    )
 
 
 def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdict:

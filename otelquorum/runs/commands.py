@@ -144,6 +144,7 @@ def acknowledge(
             at=now,
             received_at=now,
             dated=False,
+            origin=run.verdict.origin,  # another parent with this run id needs its own
             state=run.verdict.state,
             disposition=disposition,
             reason=reason,

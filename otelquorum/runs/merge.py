@@ -44,6 +44,21 @@ def without_retracted(
     return list(filter(stays, stored))
 
 
+def without_new_doubts(run: RunRow, stored: list[Fact], derived: list[Fact]) -> list[Fact]:
+    """Drops new ancestry errors once a run has paged. An orphan that arrives so late, such as a
+    background job's, must not withdraw the alarm; a receipt still heals it."""
+    if not (run.settled and run.verdict.alarming):
+        return derived
+    known = {fact.identity() for fact in stored}
+    gaps = {branch.id for branch in run.verdict.gaps}
+    return [
+        fact
+        for fact in derived
+        if not (isinstance(fact, BadFact) and _is_ancestry_error(fact) and fact.branch_id in gaps)
+        or fact.identity() in known
+    ]
+
+
 def _is_of_other_workflow(run: RunRow, derived: list[Fact]) -> bool:
     workflows = {parse_manifest(f.manifest).workflow for f in derived if isinstance(f, Freeze)}
     return bool(workflows) and run.verdict.workflow not in workflows

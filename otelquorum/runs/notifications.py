@@ -6,6 +6,7 @@ import msgspec
 
 from otelquorum.quorum.facts import ClaimStatus
 from otelquorum.quorum.states import OPEN_STATES, BranchStatus, Reason, State
+from otelquorum.runs.counters.rules import is_new_alarm
 from otelquorum.store.rows import RunRow
 
 _MAX_LISTED = 1000
@@ -39,7 +40,9 @@ class Notification(msgspec.Struct):
 def notification_for(run: RunRow) -> Notification | None:
     """Returns the notification for a settled run, or None if the last one sent is still true."""
     verdict = run.verdict
-    if verdict.state in OPEN_STATES or run.notified_state == state_to_notify(run):
+    if verdict.state in OPEN_STATES or (verdict.state == "uncertain" and not verdict.alarming):
+        return None
+    if run.notified_state == state_to_notify(run) and not is_new_alarm(verdict, run.counted):
         return None
     uncovered = [branch for branch in verdict.branches if branch.status != "covered"]
     uncovered.sort(key=lambda branch: not branch.required)

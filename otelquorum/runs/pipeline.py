@@ -13,7 +13,7 @@ from otelquorum.runs.counters.cardinality import SeriesLimiter
 from otelquorum.runs.counters.recorder import CounterRecorder
 from otelquorum.runs.delivery.expectations import DeliveryExpectations
 from otelquorum.runs.delivery.sources import SourceLearner
-from otelquorum.runs.merge import unseen_facts, without_retracted
+from otelquorum.runs.merge import unseen_facts, without_new_doubts, without_retracted
 from otelquorum.runs.notifications import notification_for, state_to_notify
 from otelquorum.runs.pending_writes import PendingWrites
 from otelquorum.runs.settlement import Settlement, next_settlement
@@ -113,6 +113,7 @@ class RunPipeline:
             return True
         before, has_retracted = update.before, False
         if before and update.spans_kept_since is not None:
+            update.incoming = without_new_doubts(before, update.facts, update.incoming)
             kept = without_retracted(before, update.facts, update.incoming, update.spans_kept_since)
             if not kept and not update.incoming:  # its spans were a part of another run
                 self.withdraw(before)

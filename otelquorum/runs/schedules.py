@@ -87,7 +87,7 @@ def _started_runs(
 
 def _is_a_start(run: RunRow) -> bool:
     verdict = run.verdict
-    return not verdict.missed and not verdict.out_of_scope
+    return not verdict.missed and (verdict.has_parent_in_scope or not verdict.out_of_scope)
 
 
 def _start(run: RunRow) -> int:

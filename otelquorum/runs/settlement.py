@@ -1,11 +1,14 @@
 """Decides whether a run's verdict has settled, and when the sweeper must look at it again."""
 
+from operator import attrgetter
 from typing import NamedTuple
 
 from otelquorum.quorum.settling import SettleConfig, can_settle, settles_at
 from otelquorum.quorum.verdict import Verdict
 from otelquorum.runs.delivery.expectations import DeliveryExpectations
 from otelquorum.store.rows import RunRow
+
+_OUTCOME = attrgetter("state", "claim", "claimed_at", "later_parent")
 
 
 class Settlement(NamedTuple):
@@ -45,4 +48,4 @@ def next_settlement(
 
 
 def _is_unchanged(old: Verdict, new: Verdict) -> bool:
-    return old.state == new.state and old.claim == new.claim and old.claimed_at == new.claimed_at
+    return _OUTCOME(old) == _OUTCOME(new)

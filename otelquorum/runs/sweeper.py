@@ -39,7 +39,7 @@ class Sweeper:
             self._purge_services,
         )
         if self._clock() + _MAX_CLOCK_SKEW < self._swept_at:
-            self.recover_from_clock()
+            self.recover_from_clock(went_back=True)
         self._swept_at = self._clock()
         with self._service.database.read() as snapshot:
             due = snapshot.next_due()
@@ -47,11 +47,11 @@ class Sweeper:
         has_more = [job(due, self._clock()) for job in jobs]
         return any(has_more)
 
-    def recover_from_clock(self) -> None:
+    def recover_from_clock(self, went_back: bool = False) -> None:
         """Repairs the times that were stored while the clock was ahead, if there are any."""
 
         def work(transaction: Transaction) -> bool:
-            if not transaction.has_times_after(self._clock() + _MAX_CLOCK_SKEW):
+            if not went_back and not transaction.has_times_after(self._clock() + _MAX_CLOCK_SKEW):
                 return False
             now = self._clock()
             runs = transaction.runs.lock_created_after(now, _BATCH_SIZE)

@@ -18,8 +18,9 @@ def mark_if_restored(connection: Connection) -> None:
 def _is_a_copy(connection: Connection) -> bool:
     if connection.engine.name == "sqlite":  # a backup has no write-ahead log
         return connection.exec_driver_sql("PRAGMA journal_mode").scalar() != "wal"
-    # pg_restore makes each table anew, with another object id.
-    now = int(connection.exec_driver_sql("SELECT 'runs'::regclass::oid").scalar_one())
+    # pg_restore gives a table another object id, which on a new server may be the same again.
+    table_id = "SELECT 'runs'::regclass::oid::bigint # system_identifier FROM pg_control_system()"
+    now = int(connection.exec_driver_sql(table_id).scalar_one())
     before = connection.scalar(select(marks.c.at).where(marks.c.name == _TABLE_ID))
     if before != now:
         _set_mark(connection, _TABLE_ID, now)

@@ -83,6 +83,8 @@ class BranchSource(NamedTuple):
     first_seen_at: int
     seen_at: int
     ratio: float | None  # the share of its spans that a sampler keeps
+    delay: int = 0  # the longest recent time by which a receipt arrived after its run's claim
+    delayed_at: int = 0  # when that was
 
 
 class LabelSet(NamedTuple):

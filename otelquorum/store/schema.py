@@ -294,6 +294,8 @@ sources = Table(
     Column("first_seen_at", BigInteger, nullable=False),
     Column("seen_at", BigInteger, nullable=False),
     Column("ratio", Double),
+    Column("delay", BigInteger, nullable=False),
+    Column("delayed_at", BigInteger, nullable=False),
 )
 
 # The graph's series. Ids are never reused, because old steps still refer to them.

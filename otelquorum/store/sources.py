@@ -52,6 +52,8 @@ class SourceTable:
                 row.first_seen_at,
                 row.seen_at,
                 row.ratio,
+                row.delay,
+                row.delayed_at,
             )
             for row in self._connection.execute(_SOURCES, {"workflow": workflow})
         ]

@@ -127,3 +127,32 @@ def test_the_estimate_follows_sampling_on_and_off(seed, ratio):
 
 def test_ids_that_are_counted_up_say_nothing():
     assert fraction_of(f"{12345:032x}") is None
+
+
+def test_a_failed_branch_pages_although_the_span_above_it_is_lost(timeline):
+    timeline.adopt(TWO)
+    orphan = span("review/lost/security", 3, 4, failed=True)
+    timeline.export(span("review/tests", 1, 2), orphan, span("review", 0, 10), seconds=10)
+    timeline.until(900)
+    [run] = timeline.rows()
+    assert (run.verdict.reason, run.needs_person) == ("unknown_ancestry", True)
+
+
+def test_a_later_orphan_withdraws_no_page(timeline):
+    timeline.adopt(TWO)
+    timeline.export(*whole(ran=["tests"]), seconds=10)
+    assert timeline.export(span("review/job/smtp", 600, 601), seconds=602) == [SKIPPED]
+    assert timeline.export(span("review/security", 3, 4), seconds=610) == [COMPLETE]
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_the_end_of_sampling_excuses_no_branch_that_stopped_with_it(timeline):
+    timeline.adopt(TWO)
+    kept = (name for name in map(str, range(999)) if span("x", trace=name).trace_id[8] < 26)
+    for start, name in zip(range(0, 600, 20), kept, strict=False):
+        timeline.export(*whole(start=start, end=start + 10, trace=name), seconds=start + 10)
+    for start in range(1000, 3000, 100):
+        skipped = whole(start=start, end=start + 10, trace=f"bad {start}", ran=["tests"])
+        timeline.export(*skipped, seconds=start + 10)
+    timeline.until(4000)
+    assert timeline.endings()[-15:] == [SKIPPED] * 15

@@ -29,6 +29,8 @@ SECRETS = [
     "https://bucket.example/o?q=a b&code=hush",
     "https://app.example/callback#hush",
     "/download?code=hush",
+    "https://shop.example/cart;jsessionid=hush",
+    "https%3A%2F%2Fbucket.example%2Fo%3FX-Amz-Signature%3Dhush",
     "Server=db;Password=hush;Database=app",
     '{"api_key":"hush"}',
     "X-Api-Key: hush",

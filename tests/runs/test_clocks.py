@@ -28,20 +28,40 @@ def test_a_step_is_followed_only_when_a_sender_agrees_or_none_objects(error):
     clock, machine.error = machine.clock, error
     for machine.seconds in range(0, 1000, 100):
         assert clock.now() == at(machine.seconds)
-        assert not clock.compare([at(machine.seconds)])
-    assert clock.compare([at(900 + error - 1)])
+        assert not clock.compare({"agent": at(machine.seconds)})
+    assert clock.compare({"agent": at(900 + error - 1)})
     assert clock.now() == at(900 + error)
 
     machine.error = 0
     assert clock.now() == at(900 + error)
-    machine.seconds = 1200
-    assert clock.now() == at(1200)
+    machine.seconds = 1200  # a large step ahead would expire runs, so it waits for a day
+    assert clock.now() == at(1200 + min(error, 0))
+    machine.seconds = 900 + DAY
+    assert clock.now() == at(900 + DAY)
+
+
+def test_one_sender_on_the_same_wrong_clock_is_outvoted():
+    machine = Machine()
+    machine.error = DAY
+    machine.clock.now()
+    assert not machine.clock.compare({"agent": at(0), "worker": at(0)})
+    assert not machine.clock.compare({"sidecar": at(DAY)})
+    assert machine.clock.now() == at(0)
+
+
+def test_a_run_that_expired_on_a_wrong_clock_reopens_when_the_clock_comes_back(timeline):
+    timeline.send(0, ONE, run_id="open")
+    timeline.until(DAY)
+    assert timeline.row("open").verdict.reason == "deadline_expired"
+    timeline.seconds = 60
+    timeline.until(61)
+    assert timeline.row("open").verdict.state == "waiting"
 
 
 def test_a_late_span_does_not_confirm_a_small_step_back():
     machine = Machine()
     machine.error = -7
-    assert (machine.clock.now(), machine.clock.compare([at(-7)])) == (at(0), False)
+    assert (machine.clock.now(), machine.clock.compare({"agent": at(-7)})) == (at(0), False)
     machine.seconds = 300
     assert machine.clock.now() == at(293)
 

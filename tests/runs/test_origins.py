@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from otelquorum.quorum.facts import Origin
 from otelquorum.quorum.verdict import judge
+from otelquorum.runs.commands import acknowledge
 from otelquorum.runs.counters.cardinality import MAX_LABEL_SETS
 from tests.support import spans
 from tests.support.facts import at, claim, freeze, receipt
@@ -146,3 +147,29 @@ def test_only_a_run_in_its_scope_meets_a_schedule(timeline):
         start(seconds, "staging")
     missed = [row.verdict.frozen_at for row in timeline.rows() if row.verdict.missed]
     assert missed == [at(130), at(230)]
+
+
+@pytest.mark.parametrize("acknowledged", [False, True])
+def test_staging_s_alarm_does_not_swallow_production_s(timeline, acknowledged):
+    timeline.send(60, *story(STAGING, ["tests"]))
+    if (run := timeline.until(600)) and acknowledged:
+        timeline.runs.record(acknowledge([run], "accepted", "only staging", None, at(600)))
+    timeline.send(3660, *story(PROD, ["tests"], 3600, 3660))
+    run = timeline.until(9000)
+    assert (run.verdict.origin, run.needs_person) == (PROD, True)
+    assert timeline.count("false_complete") == 2
+
+    timeline.send(9000, receipt("security", 3610, origin=PROD))
+    assert timeline.until(9900).verdict.origin == STAGING
+    assert timeline.count("false_complete") == 2
+
+
+def test_a_first_run_without_labels_renames_no_series(start):
+    daemon = start()
+
+    def series_after(run_id, **fields):
+        daemon.post("manifests", run_id=run_id, manifest=manifest(**fields))
+        lines = daemon.request("GET", "/metrics").data.decode().splitlines()
+        return {line for line in lines if line.startswith("otelquorum_false_complete_total")}
+
+    assert series_after("a", labels={"team": "pay"}) < series_after("b")

@@ -105,3 +105,15 @@ def test_a_fan_out_with_no_total_waits_for_a_late_failure(timeline):
         0,
         1,
     )
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_one_late_instance_is_not_hidden_by_a_prompt_one(timeline):
+    timeline.adopt(TWO)
+    exports = []
+    for number, end in enumerate(range(10, 200, 4)):
+        own, scan = run(end, end)
+        exports += [(end, "agent", own), (end + 40 * (number % 2), "scanner", [scan])]
+    play(timeline, [*exports, (200, "agent", run("bad", 200)[0])])
+    assert timeline.count("false_complete") == 1
+    assert 55 <= seconds_to_alarm(timeline, 200) < 120

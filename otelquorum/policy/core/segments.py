@@ -134,14 +134,29 @@ def _add_ancestry_errors(
     tree: Tree,
 ) -> None:
     problem = "a span between such a span and its parent has not arrived"
-    errors = [
-        ancestry_error(segment, problem, name)
-        for name in _branches_in_doubt(parent.workflow, segment, lost, tree)
-    ]
+    errors = []
+    for name in _branches_in_doubt(parent.workflow, segment, lost, tree):
+        if _has_only_failures(name, parent, lost, tree):
+            error = ancestry_error(
+                segment, "such a span failed, and a span above it has not arrived", name
+            )
+            errors.append(replace(error, failed=True))
+        else:
+            errors.append(ancestry_error(segment, problem, name))
     for name, span in _branches_in_doubt(parent.workflow, segment, contested, tree).items():
         problem = f"span {span.span_id.hex()} ran beside both this parent and another agent"
         errors.append(ancestry_error(segment, problem, name))
     segment.facts += errors
+
+
+def _has_only_failures(name: str, parent: Parent, lost: list[Observation], tree: Tree) -> bool:
+    """Whether the branch has no call, and every orphan that may be its call failed. The run is then
+    bad whether or not they are its own."""
+    workflow = parent.workflow
+    orphans = (span for span in lost if name in workflow.branches_of(span.branch_rule_ids()))
+    return all(call.branch_id != name for call in parent.calls) and all(
+        span.has_failed and not tree.is_held(span) for span in orphans
+    )
 
 
 def _branches_without_calls(parent: Parent, segment: Segment) -> list[PolicyBranch]:

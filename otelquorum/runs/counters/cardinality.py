@@ -8,7 +8,7 @@ from otelquorum.quorum.states import BranchVerdict
 from otelquorum.runs.config import ServiceCaps
 from otelquorum.runs.counters import rules
 from otelquorum.runs.counters.buffer import CounterBuffer
-from otelquorum.runs.counters.rules import OTHER
+from otelquorum.runs.counters.rules import FIRST_LABEL_SET, OTHER
 from otelquorum.store.rows import CounterKey, LabelSet
 from otelquorum.store.transaction import Transaction
 
@@ -31,7 +31,9 @@ class SeriesLimiter:
         self.in_policy: set[str] = set()  # these workflows are exempt from the caps
         self._label_sets: dict[str, dict[str, dict[str, str]]] = {}  # by workflow, then by key
 
-    def key_for(self, wanted: LabelSet, transaction: Transaction) -> tuple[str, bool]:
+    def key_for(
+        self, wanted: LabelSet, transaction: Transaction, counters: CounterBuffer
+    ) -> tuple[str, bool]:
         """Returns the counters' key for a workflow with these labels, and whether the labels are
         new. Each label set has its own key, so staging cannot relabel production."""
         workflow, labels = wanted
@@ -44,7 +46,9 @@ class SeriesLimiter:
             return key, False
         if len(known) <= MAX_LABEL_SETS:
             digest = hashlib.sha256(repr(sorted(labels.items())).encode()).hexdigest()
-            key = f"{workflow} #{len(known):02}-{digest[:8]}"  # sorted, and unique across replicas
+            # The number gives the order of creation. The digest keeps replicas' keys apart.
+            is_first = len(known) == 1 and not counters.has(rules.RUNS, workflow)
+            key = f"{workflow}{FIRST_LABEL_SET if is_first else f' #{len(known):02}-'}{digest[:8]}"
         else:  # a label changes with every run, so the most similar set is replaced
             others = sorted(known.keys() - {workflow})
             key = max(others, key=lambda each: len(known[each].items() & labels.items()))

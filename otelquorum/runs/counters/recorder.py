@@ -4,7 +4,14 @@ from otelquorum.quorum.facts import Fact
 from otelquorum.quorum.manifest import Manifest
 from otelquorum.runs.counters.buffer import CounterBuffer
 from otelquorum.runs.counters.cardinality import SeriesLimiter
-from otelquorum.runs.counters.rules import LAST_ALARM, RUNS, newly_counted, workflow_label
+from otelquorum.runs.counters.rules import (
+    LAST_ALARM,
+    RUNS,
+    counted_for,
+    newly_counted,
+    to_store,
+    workflow_label,
+)
 from otelquorum.store.rows import CounterKey, LabelSet, RunRow
 from otelquorum.store.transaction import Transaction
 
@@ -57,7 +64,7 @@ class CounterRecorder:
         # A policy's runs have its current labels, even if an older version judges them.
         is_policy_run = workflow in self._limiter.in_policy and not run.verdict.out_of_scope
         if not is_policy_run and not any(fact.derived for fact in facts):
-            key, is_new = self._limiter.key_for(wanted, self._transaction)
+            key, is_new = self._limiter.key_for(wanted, self._transaction, self.buffer)
         run.is_overflow = not self._limiter.admits(key, run.service, self.buffer)
         if run.is_overflow:
             self._limiter.forget_label_sets(workflow)
@@ -67,7 +74,8 @@ class CounterRecorder:
                 self._label_sets[key] = wanted
 
     def _increment(self, run: RunRow) -> None:
-        workflow, new = workflow_label(run), newly_counted(run.verdict, run.counted)
+        workflow = workflow_label(run)
+        new = newly_counted(run.verdict, counted_for(run.verdict, run.counted))
         label = self._limiter.branch
         # A set, because the branches that share the overflow label still count their run once.
         for series in {
@@ -78,4 +86,4 @@ class CounterRecorder:
                 self.buffer.set_time(series, self._now)
             else:
                 self.buffer.add(series, 1)
-        run.counted |= new
+        run.counted |= to_store(run.verdict, new)

@@ -30,6 +30,7 @@ SERVICES = "services"
 
 MISSED_REASONS = ("deadline_expired", "never_started")
 BLIND_CAUSES = ("sampled", "broken_trace", "restored")
+FIRST_LABEL_SET = " #00-"  # in the key of a label set that is older than the workflow's plain key
 OTHER = "(other)"  # the label of every name past a cap
 
 
@@ -52,6 +53,29 @@ def _blind_causes(verdict: Verdict) -> Iterator[str]:
         yield "broken_trace"
     if verdict.reason == "restored":
         yield "restored"
+
+
+def counted_for(verdict: Verdict, counted: frozenset[Counted]) -> frozenset[Counted]:
+    """Returns the series already counted for the verdict's parent. Each parent that shares a run id
+    raises its own alarm, so that staging's cannot swallow production's."""
+    if not (prefix := _prefix(verdict)):
+        return counted
+    own = (each for each in counted if each[0].startswith(prefix))
+    return frozenset((name.removeprefix(prefix), branch, outcome) for name, branch, outcome in own)
+
+
+def to_store(verdict: Verdict, new: set[Counted]) -> set[Counted]:
+    """The inverse of `counted_for`."""
+    prefix = _prefix(verdict)
+    return {(prefix + metric, branch, outcome) for metric, branch, outcome in new}
+
+
+def _prefix(verdict: Verdict) -> str:
+    return f"{verdict.later_parent}/" if verdict.later_parent and verdict.alarming else ""
+
+
+def is_new_alarm(verdict: Verdict, counted: frozenset[Counted]) -> bool:
+    return verdict.alarming and (VERDICTS, "", verdict.state) not in counted_for(verdict, counted)
 
 
 def newly_counted(settled: Verdict, counted: frozenset[Counted]) -> set[Counted]:

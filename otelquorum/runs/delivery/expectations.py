@@ -10,11 +10,14 @@ from otelquorum.quorum.origins import environments_differ
 from otelquorum.quorum.settling import SettleConfig
 from otelquorum.quorum.verdict import Verdict
 from otelquorum.runs.delivery.sampling import fraction_of
-from otelquorum.runs.delivery.sources import BY_TRACE_STATE, PARENT, current_sources
+from otelquorum.runs.delivery.sources import BY_TRACE_STATE, PARENT, current_sources, expected_delay
 from otelquorum.runs.delivery.watermarks import passes_at
 from otelquorum.store.marks import LAST_DISRUPTION, LAST_RESTORE
 from otelquorum.store.rows import BranchSource
 from otelquorum.store.transaction import Transaction
+
+# Sampling excuses a branch only this long after it was last seen: it may have stopped running.
+_SAMPLING_MEMORY = 2 * DAY
 
 
 class DeliveryExpectations:
@@ -41,8 +44,13 @@ class DeliveryExpectations:
             # A new workflow's services have had no time yet to show how late they are.
             first_at = min((row.first_seen_at for row in known.get(PARENT, ())), default=0)
             times.append(first_at + self._settling.resend)
-        senders = {row.origin for name in gaps for row in self._sources_of(name, verdict)}
-        for origin in senders | {verdict.origin}:
+        sources = [row for name in gaps for row in self._sources_of(name, verdict)]
+        if verdict.from_spans:  # likewise for a new service, whose instances may differ
+            others = (row for row in sources if row.origin != verdict.origin)
+            times += [row.first_seen_at + self._settling.resend for row in others]
+        if delay := max((expected_delay(row, self._now) for row in sources), default=0):
+            times.append((verdict.claim_received_at or ended_at) + delay + self._settling.settle)
+        for origin in {row.origin for row in sources} | {verdict.origin}:
             if origin and (watermark := self._watermark(origin)):
                 is_remote = verdict.from_spans and origin != verdict.origin
                 times.append(passes_at(watermark, ended_at, is_remote, self._settling))
@@ -71,7 +79,8 @@ class DeliveryExpectations:
         if own:
             yield None
         for branch in (each for each in verdict.branches if each.status == "missing"):
-            ratios = [row.ratio for row in self._sources_of(branch.id, verdict)]
+            sources = self._sources_of(branch.id, verdict)
+            ratios = [row.ratio for row in sources if self._now - row.seen_at < _SAMPLING_MEMORY]
             fraction = fraction_of(verdict.trace_ids[0]) or 0
             # A branch that is sampled as its parent is would have been kept with it.
             if any(

@@ -1,8 +1,8 @@
-"""Learns which services each branch's receipts come from, and whether their spans are sampled."""
+"""Learns which services each branch's receipts come from, how late, and whether sampled."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from otelquorum.common.times import DAY, HOUR
+from otelquorum.common.times import DAY, HOUR, MINUTE, SECOND
 from otelquorum.quorum.facts import DataLoss, Fact, Origin, Receipt
 from otelquorum.quorum.verdict import Verdict
 from otelquorum.runs.delivery.sampling import RatioEstimate, fraction_of
@@ -12,6 +12,9 @@ from otelquorum.store.transaction import Transaction
 PARENT = ""  # in place of a branch's id
 BY_TRACE_STATE = 0.0  # in place of a ratio
 _REFRESH_INTERVAL = HOUR
+# A longer delay is more likely one outage, so it holds later verdicts only briefly.
+_MAX_USUAL_DELAY = MINUTE
+_LONG_DELAY_MEMORY = 10 * MINUTE
 _MAX_PER_WORKFLOW = 1000
 _MAX_CACHED = 100_000
 
@@ -27,20 +30,18 @@ class SourceLearner:
         self._counts: dict[str, int] = {}
 
     def learn(
-        self, verdict: Verdict, facts: Iterable[Fact], transaction: Transaction, now: int
+        self, verdict: Verdict, facts: list[Fact], transaction: Transaction, now: int
     ) -> list[BranchSource]:
         """Returns the source rows that this run adds or changes."""
         workflow = verdict.workflow or ""
         if workflow not in self._counts:
             self._load(workflow, transaction)
-        senders = {(f.branch_id, f.origin) for f in facts if type(f) is Receipt and f.origin}
-        if verdict.origin:
-            senders.add((PARENT, verdict.origin))
+        delays = _delays(verdict, facts, now)
         losses = (f for f in facts if isinstance(f, DataLoss) and f.trace_id)
         sampled_by_state = {loss.branch_id for loss in losses} if verdict.sampled else set()
         fraction = fraction_of(verdict.trace_ids[0]) if len(verdict.trace_ids) == 1 else None
         changed = []
-        for branch, origin in senders:
+        for (branch, origin), delay in delays.items():
             key = workflow, branch, origin
             known = self._stored.get(key)
             if known is None and self._counts[workflow] >= _MAX_PER_WORKFLOW:
@@ -50,14 +51,14 @@ class SourceLearner:
             if fraction is not None:
                 estimate.add(fraction)
             ratio = BY_TRACE_STATE if branch in sampled_by_state else estimate.ratio
-            if (
-                known is None
-                or known.ratio != ratio
-                or abs(now - known.seen_at) > _REFRESH_INTERVAL
-            ):
+            if branch == PARENT and known and known.ratio and not ratio:
+                changed += self._end_sampling(workflow, known.ratio)
+            row = known or BranchSource(workflow, branch, origin, now, now, ratio)
+            if delay and _is_new_delay(delay, row, now):
+                row = row._replace(delay=delay, delayed_at=now)
+            if row is not known or row.ratio != ratio or abs(now - row.seen_at) > _REFRESH_INTERVAL:
                 self._counts[workflow] += known is None
-                first_at = known.first_seen_at if known else now
-                self._stored[key] = BranchSource(workflow, branch, origin, first_at, now, ratio)
+                self._stored[key] = row._replace(seen_at=now, ratio=ratio)
                 changed.append(self._stored[key])
         return changed
 
@@ -66,6 +67,16 @@ class SourceLearner:
         self._stored.clear()
         self._counts.clear()
 
+    def _end_sampling(self, workflow: str, parent_ratio: float) -> Iterator[BranchSource]:
+        """Clears the ratios that branches had from their parent's sampler, which is now off. A
+        branch that has stopped running would never show that itself. The margin is wide, because
+        the first unsampled ids raise the parent's estimate before they clear it."""
+        for key, row in self._stored.items():
+            if key[0] == workflow and row.branch and row.ratio and 5 * row.ratio >= parent_ratio:
+                self._estimates.pop(key, None)
+                self._stored[key] = row._replace(ratio=None)
+                yield self._stored[key]
+
     def _load(self, workflow: str, transaction: Transaction) -> None:
         if len(self._estimates) > _MAX_CACHED:
             self._estimates.clear()
@@ -73,6 +84,35 @@ class SourceLearner:
         rows = transaction.sources.of(workflow)
         self._stored |= {(workflow, row.branch, row.origin): row for row in rows}
         self._counts[workflow] = len(rows)
+
+
+def expected_delay(source: BranchSource, now: int) -> int:
+    """Returns how long after a claim this source's receipts may still arrive. A service's watermark
+    cannot show that when one of its instances is later than the others."""
+    age = now - source.delayed_at
+    if age < _LONG_DELAY_MEMORY:
+        return source.delay
+    return min(source.delay, _MAX_USUAL_DELAY) if age < DAY else 0
+
+
+def _is_new_delay(delay: int, source: BranchSource, now: int) -> bool:
+    """Whether a delay exceeds the expected one, or shows again that it is nearly as long."""
+    expected = expected_delay(source, now)
+    return delay > expected or (delay > 0.8 * expected and now - source.delayed_at > MINUTE)
+
+
+def _delays(verdict: Verdict, facts: list[Fact], now: int) -> dict[tuple[str, Origin], int]:
+    """Returns the run's senders by branch, each with the whole seconds by which a receipt that has
+    just arrived was overtaken by the claim."""
+    delays = {(PARENT, verdict.origin): 0} if verdict.origin else {}
+    claimed_at, claim_received_at = verdict.claimed_at or 0, verdict.claim_received_at or now
+    for fact in facts:
+        if type(fact) is Receipt and fact.origin:
+            key, delay = (fact.branch_id, fact.origin), 0
+            if fact.trace_id and fact.at <= claimed_at and now - fact.received_at < MINUTE:
+                delay = (fact.received_at - claim_received_at) // SECOND * SECOND
+            delays[key] = max(delay, delays.get(key, 0))
+    return delays
 
 
 def current_sources(rows: Iterable[BranchSource]) -> dict[str, list[BranchSource]]:
