@@ -1,6 +1,7 @@
 """`otelquorum serve`: runs the daemon."""
 
 import asyncio
+import gc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -35,6 +36,8 @@ def serve(config: Path | None, **flags: str | None) -> None:
 @contextmanager
 def load_for_startup(config: Path | None, flags: Mapping[str, str | None]) -> Iterator[Settings]:
     """Loads the settings, configures logging, and turns a startup error into a CLI error."""
+    # Imports and exports both make thousands of objects, and few cycles.
+    gc.set_threshold(50_000, 20, 100)
     logs.configure(LogSettings())
     try:
         settings = load_settings(config, os.environ, flags)

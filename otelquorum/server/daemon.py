@@ -64,7 +64,6 @@ async def serve(settings: Settings, file: Path | None, *more: ExtensionFactory) 
         factories = (discovery.build, investigator.build, *more)
         daemon = _Daemon(settings, file, listeners, database, factories)
         gc.freeze()  # objects loaded so far live for ever, so the garbage collector can skip them
-        gc.set_threshold(50_000, 20, 100)  # an export makes thousands of objects, and no cycles
         await daemon.prepare()
         await daemon.run()
         _exit_soon()

@@ -63,7 +63,7 @@ def check_settings(document, folder, environment=None):
         assert settings.run_config
         assert settings.keyring()
         stored = Policy.model_validate_json(settings.policy.text)
-        assert stored.tests.keys() == settings.policy.tests.keys()
+        assert stored.rules.keys() == settings.policy.rules.keys()
         return settings
 
 

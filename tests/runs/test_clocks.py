@@ -54,6 +54,7 @@ def test_a_run_that_expired_on_a_wrong_clock_reopens_when_the_clock_comes_back(t
     timeline.until(DAY)
     assert timeline.row("open").verdict.reason == "deadline_expired"
     timeline.seconds = 60
+    timeline.sweeper.sweep()
     timeline.until(61)
     assert timeline.row("open").verdict.state == "waiting"
 

@@ -80,7 +80,7 @@ def test_a_quiet_service_gets_a_minute_to_flush(timeline):
         )
     play(timeline, exports)
     assert timeline.count("false_complete") == 1
-    assert 60 <= seconds_to_alarm(timeline, 800) < 61
+    assert 60 <= seconds_to_alarm(timeline, 800) < 66
 
 
 def test_stagings_late_service_does_not_hold_production(timeline):

@@ -27,6 +27,7 @@ class SourceLearner:
     def __init__(self) -> None:
         self._stored: dict[_Key, BranchSource] = {}
         self._estimates: dict[_Key, RatioEstimate] = {}
+        self._sampled_since: dict[_Key, int] = {}  # of parents
         self._counts: dict[str, int] = {}
 
     def learn(
@@ -51,8 +52,12 @@ class SourceLearner:
             if fraction is not None:
                 estimate.add(fraction)
             ratio = BY_TRACE_STATE if branch in sampled_by_state else estimate.ratio
-            if branch == PARENT and known and known.ratio and not ratio:
-                changed += self._end_sampling(workflow, known.ratio)
+            if branch == PARENT and known and ratio and not known.ratio:
+                self._sampled_since[key] = now
+            elif branch == PARENT and known and known.ratio and not ratio:
+                # A brief estimate may be an effect of the order in which one backlog was read.
+                is_brief = now - self._sampled_since.pop(key, 0) < MINUTE
+                changed += () if is_brief else self._end_sampling(workflow, known.ratio)
             row = known or BranchSource(workflow, branch, origin, now, now, ratio)
             if delay and _is_new_delay(delay, row, now):
                 row = row._replace(delay=delay, delayed_at=now)
@@ -80,6 +85,7 @@ class SourceLearner:
     def _load(self, workflow: str, transaction: Transaction) -> None:
         if len(self._estimates) > _MAX_CACHED:
             self._estimates.clear()
+            self._sampled_since.clear()
             self.forget()
         rows = transaction.sources.of(workflow)
         self._stored |= {(workflow, row.branch, row.origin): row for row in rows}
