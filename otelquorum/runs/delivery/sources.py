@@ -41,7 +41,7 @@ class SourceLearner:
         losses = (f for f in facts if isinstance(f, DataLoss) and f.trace_id)
         sampled_by_state = {loss.branch_id for loss in losses} if verdict.sampled else set()
         fraction = fraction_of(verdict.trace_ids[0]) if len(verdict.trace_ids) == 1 else None
-        changed = []
+        changed: list[BranchSource] = []
         for (branch, origin), delay in delays.items():
             key = workflow, branch, origin
             known = self._stored.get(key)
@@ -56,7 +56,7 @@ class SourceLearner:
                 self._sampled_since[key] = now
             elif branch == PARENT and known and known.ratio and not ratio:
                 # A brief estimate may be an effect of the order in which one backlog was read.
-                is_brief = now - self._sampled_since.pop(key, 0) < MINUTE
+                is_brief = now - self._sampled_since.pop(key, known.seen_at) < MINUTE
                 changed += () if is_brief else self._end_sampling(workflow, known.ratio)
             row = known or BranchSource(workflow, branch, origin, now, now, ratio)
             if delay and _is_new_delay(delay, row, now):
