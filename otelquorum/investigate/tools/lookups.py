@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from otelquorum.common.lookups import ToolName
+from otelquorum.graph.series.measures import kind_of
 from otelquorum.investigate.question.model import Lookup
 from otelquorum.investigate.question.parse import words
 from otelquorum.investigate.question.refusals import CannotAnswer, ambiguous, no_such
@@ -98,7 +99,8 @@ def _requests(
         GraphRequests(measure, client or ANY, node or ANY),
     ]
     tools = [tool for tool in tools if tool.is_valid(state)][:1]
-    if measure == "failures" and not client:  # "errors" may equally mean error logs
+    # A service's "errors" may equally mean those in its logs.
+    if measure == "failures" and not client and (not node or kind_of(node) == "service"):
         logs = Logs("count", _backend_name(node, found.log_services, found), "error")
         tools += [logs] if logs.is_valid(state) else []
     if not tools:
