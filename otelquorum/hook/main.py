@@ -35,7 +35,7 @@ def answer(agent: str, arguments: Sequence[str], raw_event: bytes) -> Reply | No
         with open_session(agent, event.session_id) as session:
             # Only a new turn reads the options, so an agent cannot edit its way out of a check.
             is_frozen = session.turn and event.kind != "prompt"
-            options = Options() if is_frozen else parse_options(arguments)
+            options = Options({}) if is_frozen else parse_options(arguments)
             return EventHandler(agent, options, session, event).handle()
     except KeyboardInterrupt:
         cause = "it was stopped before it had finished; is its timeout in the settings too short?"

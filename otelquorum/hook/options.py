@@ -6,8 +6,7 @@ takes as an order to keep working, for ever.
 
 import re
 from collections.abc import Sequence
-
-import msgspec
+from typing import Any, NamedTuple
 
 from otelquorum.hook.errors import HookError
 
@@ -15,10 +14,10 @@ _NAME = r"[\w.:-]{1,100}"
 _RESERVED = "agent:"  # the prefix of the run's other branches
 
 
-class Options(msgspec.Struct):
+class Options(NamedTuple):
     """What a turn owes, and how hard the hook insists. It is frozen at the prompt."""
 
-    checks: dict[str, str] = {}  # each name's shell command
+    checks: dict[str, str]  # each name's shell command
     max_blocks: int = 3
     timeout: float = 600  # seconds, for each check
     workflow: str = "coding_agent"
@@ -26,24 +25,26 @@ class Options(msgspec.Struct):
 
 
 def parse_options(arguments: Sequence[str]) -> Options:
-    options, words = Options(), iter(arguments)
+    checks: dict[str, str] = {}
+    given: dict[str, Any] = {}
+    words = iter(arguments)
     for word in words:
         flag, has_value, value = word.partition("=")
         if word == "--no-report":
-            options.report = False
+            given["report"] = False
             continue
         if flag not in ("--check", "--max-blocks", "--timeout", "--workflow"):
             raise HookError(f"there is no option {word!r}; quote a command that has spaces")
         value = (value if has_value else next(words, "")).strip()
         if flag == "--check":
-            _add_check(options.checks, value)
+            _add_check(checks, value)
         elif flag == "--timeout":
-            options.timeout = _seconds(value)
+            given["timeout"] = _seconds(value)
         elif flag == "--workflow":
-            options.workflow = _matching(_NAME, value, "--workflow needs a name with no spaces")
+            given["workflow"] = _matching(_NAME, value, "--workflow needs a name with no spaces")
         else:
-            options.max_blocks = int(_matching("[0-9]{1,2}", value, "--max-blocks needs 0 to 99"))
-    return options
+            given["max_blocks"] = int(_matching("[0-9]{1,2}", value, "--max-blocks needs 0 to 99"))
+    return Options(checks, **given)
 
 
 def _add_check(checks: dict[str, str], given: str) -> None:

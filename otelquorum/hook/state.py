@@ -1,4 +1,8 @@
-"""What the hook remembers between events: one file for each session, outside the repository."""
+"""What the hook remembers between events: one file for each session, outside the repository.
+
+It uses plain classes and pickle, because loading msgspec or dataclasses would add half to the time
+of an event. The files are private to the user.
+"""
 
 # pathlib is slow to load.
 # ruff: noqa: PTH103, PTH105, PTH108, PTH111, PTH117, PTH118, PTH123
@@ -6,19 +10,19 @@
 import fcntl
 import hashlib
 import os
+import pickle
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Literal
-
-import msgspec
+from typing import Literal, NamedTuple
 
 from otelquorum.hook.options import Options
 
+_FORMAT = 1  # raise it when a class here changes, so that older files are not read
 _KEPT_SECONDS = 7 * 24 * 3600
 
 
-class Result(msgspec.Struct):
+class Result(NamedTuple):
     """The outcome of one check on one state of the working tree."""
 
     status: Literal["passed", "failed", "unfinished"]  # unfinished: it timed out, or did not start
@@ -26,7 +30,7 @@ class Result(msgspec.Struct):
     output: str = ""  # its end, and only if it did not pass
 
 
-class Stop(msgspec.Struct):
+class Stop(NamedTuple):
     """What the hook found when the agent tried to stop. It holds no output or text."""
 
     at: int
@@ -35,59 +39,61 @@ class Stop(msgspec.Struct):
     is_plan_done: bool
 
 
-class Turn(msgspec.Struct):
+class Turn:
     """The work on one prompt, with every repair that the hook asks for."""
 
-    run_id: str
-    agent_turn_id: str
-    options: Options
-    started_at: int
-    top: bytes  # of the working tree
-    base: str  # the commit to which fingerprints refer
-    tree: str | None  # the fingerprint at the prompt. None: the hook did not see the prompt
-    phase: Literal["working", "awaiting_subagent", "repairing", "ended"] = "working"
-    follows_unchecked_work: bool = False  # the turn before it changed files and was interrupted
-    may_have_written: bool = False
-    open_items: dict[str, str] = {}  # of the agent's plan
-    subagents: set[str] = set()  # still running
-    blocks: int = 0
-    stops: list[Stop] = []
+    def __init__(
+        self, run_id: str, agent_turn_id: str, options: Options, top: str, base: str
+    ) -> None:
+        self.run_id, self.agent_turn_id, self.options = run_id, agent_turn_id, options
+        self.started_at = time.time_ns()
+        self.top = top  # of the working tree
+        self.base = base  # the commit to which fingerprints refer
+        self.tree: str | None = None  # the fingerprint at the prompt, if the hook saw the prompt
+        self.phase: Literal["working", "awaiting_subagent", "repairing", "ended"] = "working"
+        self.follows_unchecked_work = False  # the turn before it changed files and was interrupted
+        self.may_have_written = False
+        self.open_items: dict[str, str] = {}  # of the agent's plan
+        self.subagents: set[str] = set()  # still running
+        self.blocks = 0
+        self.stops: list[Stop] = []
 
 
-class Session(msgspec.Struct):
+class Session:
     """One conversation with one agent."""
 
-    turn: Turn | None = None
-    results: dict[str, Result] = {}  # by the tree's fingerprint and the command, oldest first
-    task_subjects: dict[str, str] = {}
+    def __init__(self) -> None:
+        self.turn: Turn | None = None
+        self.results: dict[str, Result] = {}  # by fingerprint and command, oldest first
+        self.task_subjects: dict[str, str] = {}
 
 
 @contextmanager
 def open_session(agent: str, session_id: str) -> Iterator[Session]:
     """Locks a session, since tools run side by side, and saves it unless the block raises."""
-    path = _path(f"{agent} {session_id}")
+    path = _path(f"{_FORMAT} {agent} {session_id}")
     with open(f"{path}.lock", "wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
             with open(path, "rb") as file:
-                session = msgspec.json.decode(file.read(), type=Session)
-        except (FileNotFoundError, msgspec.DecodeError, UnicodeError):
+                session: Session = pickle.load(file)
+        except Exception:  # the file is absent or damaged, and pickle may raise anything
             session = Session()
             _remove_old_files()
         yield session
         with open(f"{path}.new", "wb") as draft:
-            draft.write(msgspec.json.encode(session))
+            pickle.dump(session, draft)
         os.replace(f"{path}.new", path)
 
 
-def note_write(top: bytes) -> None:
+def note_write(top: str) -> None:
     """Records that some session has just used a tool that may change this working tree."""
-    with open(_path(repr(top)), "w") as file:
+    with open(_path(top), "w") as file:
         file.write(str(time.time_ns()))
 
 
-def last_write(top: bytes) -> int:
-    with suppress(OSError, ValueError), open(_path(repr(top))) as file:
+def last_write(top: str) -> int:
+    with suppress(OSError, ValueError), open(_path(top)) as file:
         return int(file.read())
     return 0
 

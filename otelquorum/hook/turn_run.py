@@ -4,12 +4,12 @@ Run as a program, it exports the turn that is on its standard input.
 """
 
 import hashlib
+import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
 from otelquorum.checks.outcome import digest_of
@@ -92,4 +92,4 @@ def export(turn: Turn, service: str) -> None:
 
 
 if __name__ == "__main__":
-    export(msgspec.json.decode(sys.stdin.buffer.read(), type=Turn), sys.argv[1])
+    export(pickle.load(sys.stdin.buffer), sys.argv[1])

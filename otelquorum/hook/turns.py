@@ -1,13 +1,12 @@
 """The hook's rules: what a prompt, a tool call and a stop each do to the session's turn."""
 
 import os
+import pickle
 import re
 import subprocess
 import sys
 import time
 from contextlib import suppress
-
-import msgspec
 
 from otelquorum.hook import messages, tree
 from otelquorum.hook.agents import AGENTS
@@ -70,24 +69,16 @@ class EventHandler:
         return turn.phase == "awaiting_subagent" or is_our_reason or is_added_in_turn
 
     def _start_turn(self, top: str) -> Turn:
-        now = time.time_ns()
         session_id = re.sub(r"[^A-Za-z0-9_-]", "_", self._event.session_id)[:64]
-        self._session.turn = Turn(
-            run_id=f"{self._agent}-{session_id}-{now // 1000:x}",
-            agent_turn_id=self._event.turn_id,
-            options=self._options,
-            started_at=now,
-            top=os.fsencode(top),
-            base=tree.head(top),
-            tree=None,
-        )
+        run_id = f"{self._agent}-{session_id}-{time.time_ns() // 1000:x}"
+        self._session.turn = Turn(run_id, self._event.turn_id, self._options, top, tree.head(top))
         return self._session.turn
 
     def _top(self, turn: Turn | None) -> str:
         """Returns the working tree to check. The agent's shell may have moved into a submodule or
         out of the repository; only a move to another worktree changes the tree."""
         top = tree.find_top(self._event.cwd)
-        known = tree.find_top(os.fsdecode(turn.top)) if turn else None
+        known = tree.find_top(turn.top) if turn else None
         if top and known and top != known:
             is_inside = top.startswith(known + os.sep)
             has_moved = tree.is_linked_worktree(top) or (
@@ -131,8 +122,8 @@ class EventHandler:
 
     def _changed_tree(self, turn: Turn) -> str | None:
         """Returns the working tree's fingerprint if the turn owes checks on it."""
-        if (top := self._top(turn)) != os.fsdecode(turn.top):
-            turn.top, turn.base, turn.tree = os.fsencode(top), tree.head(top), None
+        if (top := self._top(turn)) != turn.top:
+            turn.top, turn.base, turn.tree = top, tree.head(top), None
         now = tree.fingerprint(top, turn.base)
         if turn.may_have_written:
             return now if now != turn.tree or turn.follows_unchecked_work else None
@@ -142,7 +133,7 @@ class EventHandler:
 
     def _results(self, turn: Turn, fingerprint: str) -> dict[str, Result]:
         """Runs each check that has no result for this state of the tree."""
-        known, top, results = self._session.results, os.fsdecode(turn.top), {}
+        known, top, results = self._session.results, turn.top, {}
         for name, command in turn.options.checks.items():
             if not (result := known.get(f"{fingerprint} {command}")):
                 from otelquorum.hook.run_checks import run_check
@@ -192,5 +183,5 @@ class EventHandler:
             )
             assert sender.stdin
             with sender.stdin:
-                sender.stdin.write(msgspec.json.encode(turn))
+                pickle.dump(turn, sender.stdin)
             os.setpriority(os.PRIO_PROCESS, sender.pid, 10)

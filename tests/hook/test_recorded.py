@@ -13,7 +13,7 @@ import pytest
 from otelquorum.hook.main import answer
 from tests.hook.scratch import Session, is_block
 
-RECORDINGS = sorted(Path(__file__).with_name("recorded").glob("*/*.jsonl.gz"))
+RECORDINGS = sorted(Path(__file__).with_name("recorded").glob("*/*.hooks.jsonl.gz"))
 # What each bad scenario's block must name. In `skipped` and `stale` the code is right, which the
 # hook finds by running the check itself.
 OWED = {

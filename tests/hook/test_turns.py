@@ -216,7 +216,7 @@ def test_a_bad_option_exits_0_and_an_event_loads_no_slow_module(repository):
         done = execute(*command, stdin=session.event(name), PYTHONPROFILEIMPORTTIME="1")
         loaded = {line.split()[-1] for line in done.stderr.splitlines()}
         assert (done.returncode, done.stdout, "otelquorum.hook.turns" in loaded) == (0, "", True)
-        assert not loaded & {"click", "pydantic", "urllib3", "opentelemetry"}
+        assert not loaded & {"click", "msgspec", "pydantic", "urllib3", "opentelemetry"}
 
 
 def test_a_hook_that_is_terminated_ends_its_check_and_says_so(repository, tmp_path):
@@ -266,3 +266,4 @@ def test_each_turn_is_a_run_and_only_an_unrepaired_one_alerts(repository, one_da
     states = [run["state"] for run in reversed(runs())]
     assert states == ["complete", "complete", "incomplete", "complete"]
     assert one_daemon.metric("unsupported_claims_total", workflow=workflow) == 1
+    assert one_daemon.metric("repaired_runs_total", workflow=workflow) == 2
