@@ -12,7 +12,7 @@ from tests.support.programs import program
 
 CHART = ROOT / "deploy/helm/otelquorum"
 GUIDE = (ROOT / "docs/kubernetes.md").read_text()
-PRODUCTION = yaml.safe_load(re.search(r"```yaml\n(.*?)```", GUIDE, re.DOTALL)[1])
+PRODUCTION = yaml.safe_load(re.search(r"```yml\n(.*?)```", GUIDE, re.DOTALL)[1])
 EVERYTHING = {
     "settings": {"tls": {"cert_file": "/tls/c", "key_file": "/tls/k", "client_ca_file": "/tls/a"}},
     "envFromSecrets": ["more"],
