@@ -22,6 +22,8 @@ from otelquorum.frameworks.table import builtin_table
 from otelquorum.offline.draft import Drafter
 from otelquorum.otlp import decode_protobuf
 
+_BURST_EXPORTS = 150_000 // 512
+
 
 @click.group()
 def main() -> None:
@@ -29,10 +31,13 @@ def main() -> None:
 
 
 @main.command()
-@click.option("--runs", default=40_000, show_default=True, help="Of 40 spans.")
+@click.option("--runs", default=20_000, show_default=True, help="Of 40 spans.")
 @click.option("--repeats", default=3, show_default=True)
 def cost(runs: int, repeats: int) -> None:
-    """Spans per CPU second at saturation, with discovery off and on, from an empty daemon."""
+    """Spans per CPU second at saturation, with discovery off and on.
+
+    The first 150,000 spans use up discovery's burst, and their extra CPU time is shown apart.
+    """
     unstated = Agents(runs, is_stated=False).workload
     cases: dict[str, Callable[[], Workload]] = {
         "agents, no policy": lambda: replace(unstated(), settings="{}"),
@@ -40,21 +45,24 @@ def cost(runs: int, repeats: int) -> None:
         "agents, with the SDK": Agents(runs).workload,
         "web": lambda: web_traffic.workload(runs * 3),
     }
-    click.echo("| traffic | off | on | cost |\n" + "|---" * 4 + "|")
+    click.echo("| traffic | off | on | cost | the burst |\n" + "|---" * 5 + "|")
     for name, make in cases.items():
         workload = make()
-        pairs = [(_rate(workload, False), _rate(workload, True)) for _ in range(repeats)]
-        off, on = map(statistics.median, zip(*pairs, strict=True))
-        click.echo(f"| {name} | {off:,.0f} | {on:,.0f} | {1 - on / off:.0%} |")
+        rows = [(*_rate(workload, False), *_rate(workload, True)) for _ in range(repeats)]
+        off, off_burst, on, on_burst = map(statistics.median, zip(*rows, strict=True))
+        extra = on_burst - off_burst
+        click.echo(f"| {name} | {off:,.0f} | {on:,.0f} | {1 - on / off:.0%} | {extra:.1f} s |")
 
 
-def _rate(workload: Workload, is_on: bool) -> float:
+def _rate(workload: Workload, is_on: bool) -> tuple[float, float]:
+    """Returns the sustained rate, and the CPU seconds that the first exports took."""
     settings = json.loads(workload.settings or "{}") | {"discovery": is_on}
     with harness.pinned_daemon(settings=json.dumps(settings)) as daemon:
-        before = harness.cpu_seconds(daemon.process.pid)
-        senders.flood([daemon], "grpc", workload.exports, 10)
-        seconds = harness.cpu_seconds(daemon.process.pid) - before
-    return workload.spans / seconds
+        times = [harness.cpu_seconds(daemon.process.pid)]
+        for part in (workload.exports[:_BURST_EXPORTS], rest := workload.exports[_BURST_EXPORTS:]):
+            senders.flood([daemon], "grpc", part, 10)
+            times.append(harness.cpu_seconds(daemon.process.pid))
+    return sum(export.spans for export in rest) / (times[2] - times[1]), times[1] - times[0]
 
 
 @main.command()

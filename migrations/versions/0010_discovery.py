@@ -24,7 +24,7 @@ def upgrade() -> None:
         sa.Column("name", key, primary_key=True),
         sa.Column("updated_at", sa.BigInteger, nullable=False),
         sa.Column("runs", sa.BigInteger, nullable=False),
-        sa.Column("stale_since", sa.BigInteger),
+        sa.Column("report_due_at", sa.BigInteger),
         sa.Column("suspects", sa.BigInteger, nullable=False, server_default="0"),
         sa.Column("summary", sa.Text),
         sa.Column("details", sa.Text),
@@ -32,7 +32,7 @@ def upgrade() -> None:
     )
     for name, table, column in (
         ("discovery_traces_due", "discovery_traces", "due_at"),
-        ("discovered_workflows_stale", "discovered_workflows", "stale_since"),
+        ("discovered_workflows_due", "discovered_workflows", "report_due_at"),
     ):
         is_set = sa.text(f"{column} IS NOT NULL")
         op.create_index(name, table, [column], sqlite_where=is_set, postgresql_where=is_set)

@@ -33,7 +33,8 @@ _KEEP_WHOLE_TRACE = 5 * MINUTE  # for late and repeated spans
 _KEEP_ROOTLESS_TRACE = 2 * HOUR  # its run may still be in progress
 _LONGEST_QUIET_WAIT = 2 * SECOND
 _WAIT_PER_SPAN = 2 * MILLISECOND  # each analysis reads the whole trace
-_LONGEST_STALE_REPORT = 10 * SECOND
+_REPORT_DELAY_PER_RUN = 5 * MILLISECOND  # a report on many runs costs more, and changes less
+_REPORT_DELAY_IN_A_BACKLOG = 10 * SECOND
 _SECONDS_PER_STAGE = 0.03  # exports wait for the writer meanwhile
 _ROWS_AT_ONCE = 100
 _LAST_EVICTION = "discovery evicted"  # a mark: when the newest evicted unfinished trace was active
@@ -100,8 +101,9 @@ class Learner:
         """Does a short slice of the work that is due. Returns whether there was any."""
         transaction.discovery.lock()
         has_analysed = self._analyse(transaction, now)
-        stale_before = now - _LONGEST_STALE_REPORT if has_analysed else None
-        return self._refresh_reports(transaction, stale_before) or has_analysed
+        # While traces are queued, a report would soon be out of date again.
+        due_by = now - _REPORT_DELAY_IN_A_BACKLOG if has_analysed else now
+        return self._refresh_reports(transaction, due_by) or has_analysed
 
     def purge(self, transaction: Transaction, now: int) -> None:
         tables = transaction.discovery
@@ -143,17 +145,18 @@ class Learner:
             history = _decode_history(old.history) if old else History()
             history.update(found[name], counted[name])
             history.trim()
-            stale_since = (old and old.stale_since) or now
-            rows.append(WorkflowRow(name, now, history.total, stale_since, _encode(history)))
+            delay = len(history.runs) * _REPORT_DELAY_PER_RUN
+            due_at = (old and old.report_due_at) or now + delay
+            rows.append(WorkflowRow(name, now, history.total, due_at, _encode(history)))
         tables.put_workflows(rows)
         if len(stored) < len(rows):
             tables.purge_workflows(now - self._retention, MAX_WORKFLOWS)
         return True
 
-    def _refresh_reports(self, transaction: Transaction, stale_before: int | None) -> bool:
+    def _refresh_reports(self, transaction: Transaction, due_by: int) -> bool:
         tables, until = transaction.discovery, time.thread_time() + _SECONDS_PER_STAGE
-        stale = tables.stale_workflows(stale_before, _ROWS_AT_ONCE // 4)
-        for row in stale:
+        due = tables.due_workflows(due_by, _ROWS_AT_ONCE // 4)
+        for row in due:
             listing = None
             try:
                 if is_worth_listing(history := _decode_history(row.history)):
@@ -164,7 +167,7 @@ class Learner:
             tables.set_report(row.name, listing)
             if time.thread_time() > until:
                 break
-        return bool(stale)
+        return bool(due)
 
 
 class _KnownNames:

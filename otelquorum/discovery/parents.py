@@ -1,7 +1,9 @@
 """Guesses which spans of a trace are workflows' parents, and which calls are their steps."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Container, Iterator
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -11,6 +13,7 @@ from otelquorum.policy.core.observation import ROOT, Observation, TraceFragment
 from otelquorum.policy.core.tree import Tree
 from otelquorum.policy.core.turns import join_turns
 
+_start = attrgetter("start")
 # A prebuilt agent's graph has these nodes, whatever tools they run.
 _PREBUILT_NODES = ("agent", "call_model", "model", "model_request", "should_continue", "tools")
 
@@ -73,14 +76,14 @@ class Outline:
     def _add_around_calls(self, calls: list[Observation]) -> None:
         """Each outermost agent is a workflow. So is a plain span that runs tools itself, as a
         hand-written loop does, or that runs several different agents."""
-        agents = [call for call in calls if call.kind != "tool"]
+        agents = sorted((call for call in calls if call.kind != "tool"), key=_start)
         for agent in agents:
             self._add(agent, self._steps_in(agent, only_calls=True))
         by_caller: defaultdict[bytes, list[Observation]] = defaultdict(list)
         for call in calls:
-            around = (a for a in agents if call.kind == "tool" and a.start <= call.start <= a.end)
-            if owner := next(around, None):  # it may have lost its trace context
-                self._add(owner, [call])
+            latest = bisect_right(agents, call.start, key=_start) - 1
+            if call.kind == "tool" and latest >= 0 and call.start <= agents[latest].end:
+                self._add(agents[latest], [call])  # it may have lost its trace context
             elif caller := self._named_ancestor(call):
                 by_caller[caller.span_id].append(call)
         for span_id, own in by_caller.items():

@@ -6,12 +6,13 @@ from functools import lru_cache
 
 from otelquorum.common.models import check_text
 from otelquorum.common.redaction import is_prose, without_home, without_ids, without_secrets
-from otelquorum.frameworks.classify import MergedRows
+from otelquorum.frameworks.classify import CallName, MergedRows
+from otelquorum.frameworks.columns import Columns
 from otelquorum.otlp.spans import KIND_CLIENT, KIND_PRODUCER, Attributes
 from otelquorum.otlp.values import Values
 from otelquorum.policy.core.check import Check
 from otelquorum.policy.core.model import Policy, name_rule_id
-from otelquorum.policy.core.observation import Observation, TraceFragment
+from otelquorum.policy.core.observation import ROOT, Observation, TraceFragment
 from otelquorum.policy.reading.calls import short_digest
 from otelquorum.policy.reading.chunk import SpanChunk
 from otelquorum.policy.reading.extract import ObservationReader, SpanMatcher
@@ -19,6 +20,7 @@ from otelquorum.policy.reading.extract import ObservationReader, SpanMatcher
 COVERED = "covered"  # an extra rule id on a span that is a parent in the daemon's policy
 GENERATED_ID = "{id}"  # stands for a generated id in a name
 
+_NO_NAME = CallName("", ("",), is_internal=True, is_final=False, delegates=False)
 _MAX_ITEM_KEYS = 8
 _MIN_FIXED_CHARACTERS = 3  # a name with an id needs this many others, or it would match anything
 # Attribute keys that may name a fan-out's item, and those that may count its items.
@@ -102,7 +104,7 @@ def read_chunk(chunk: SpanChunk, into: dict[bytes, TraceFragment]) -> None:
         columns.span_ids,
         columns.parent_ids,
         columns.attributes,
-        reader.observe(columns, is_skipped),
+        reader.observe(_without_model_names(columns), is_skipped),
         strict=True,
     ):
         if (fragment := into.get(trace_id)) is None:
@@ -115,6 +117,18 @@ def read_chunk(chunk: SpanChunk, into: dict[bytes, TraceFragment]) -> None:
             values = resource.like(attributes)
             span.items = {key: item_digest(values.loosely(key) or "") for key in keys}
         fragment.observations += observed
+
+
+def _without_model_names(columns: Columns) -> Columns:
+    """A model call is never a step, and an unnamed span is far cheaper to read. A trace's root
+    keeps its name, because it may be a parent that only looks like a model call."""
+    distinct = {id(found): found for found in columns.classes if found.kind == "model"}
+    unnamed = {key: found._replace(name=_NO_NAME) for key, found in distinct.items()}
+    classes = [
+        found if parent_id == ROOT else unnamed.get(id(found), found)
+        for found, parent_id in zip(columns.classes, columns.parent_ids, strict=True)
+    ]
+    return columns._replace(classes=classes)
 
 
 def item_digest(value: str) -> str:

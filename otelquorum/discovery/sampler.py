@@ -65,6 +65,7 @@ class Sampler:
         self._skipped_at = [0] * (_MAX_LEVEL + 1)  # by a trace's rank
         self._has_failed = False
         self.level = 0
+        self.spans_seen = 0
 
     def add(self, chunk: SpanChunk) -> None:
         with self._lock:
@@ -100,6 +101,7 @@ class Sampler:
 
     def _add(self, chunk: SpanChunk) -> None:
         columns, traces = chunk.columns, self._traces
+        self.spans_seen += len(columns.spans)
         if True in chunk.is_fact_span:  # the SDK's runs already get verdicts
             for trace_id in set(compress(columns.trace_ids, chunk.is_fact_span)):
                 if traces.get(trace_id) is not None:

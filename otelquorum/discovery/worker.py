@@ -20,7 +20,9 @@ _TICK_SECONDS = 0.5
 _IDLE_POLL_SECONDS = 5  # for work that another replica left
 _PURGE_SECONDS = 30
 _LAST_WRITE_SECONDS = 2
-_CPU_SHARE = 0.04
+_CPU_SHARE = 0.2
+_CPU_SHARE_WHEN_BUSY = 0.04
+_BUSY_SPANS_PER_SECOND = 5000
 _CPU_BURST_SECONDS = 20.0
 _BEHIND_AFTER = MINUTE
 _TRACES_PER_WRITE = 1000
@@ -34,6 +36,8 @@ class Worker:
         self._learner = Learner(context.settings.settle, context.settings.retention)
         self._unstored: list[Sampled] = []  # these wait out a database outage
         self._cpu_seconds = _CPU_BURST_SECONDS  # a token bucket
+        self._reserve = 0.0  # the part of it that may not be spent for now
+        self._spans_seen = 0
         self._due_at: int | None = None
 
     async def run(self) -> None:
@@ -41,16 +45,13 @@ class Worker:
         polled_at = -math.inf
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            earned = (time.monotonic() - ticked_at) * _CPU_SHARE
-            ticked_at = time.monotonic()
-            # While the sampler sheds load, ingest needs the core, so no burst is allowed.
-            limit = earned if self._sampler.level else _CPU_BURST_SECONDS
-            self._cpu_seconds = min(self._cpu_seconds + earned, _CPU_BURST_SECONDS)
+            elapsed, ticked_at = time.monotonic() - ticked_at, time.monotonic()
+            self._earn_cpu_time(elapsed)
             with suppress(Unavailable):
                 if await self._store() or ticked_at - polled_at > _IDLE_POLL_SECONDS:
                     self._due_at, polled_at = await self._next_due(), ticked_at
                 if self._due_at is not None and self._due_at <= clock.now():
-                    await self._learn(min(limit, self._cpu_seconds), ticked_at + _TICK_SECONDS)
+                    await self._learn(until=time.monotonic() + _TICK_SECONDS)
                     self._due_at = await self._next_due()
                 if ticked_at - purged_at > _PURGE_SECONDS:
                     await self._transact(partial(self._learner.purge, now=clock.now()))
@@ -73,11 +74,24 @@ class Worker:
             del self._unstored[0]
         return had_any
 
-    async def _learn(self, cpu_seconds: float, until: float) -> None:
-        floor = self._cpu_seconds - cpu_seconds
-        while self._cpu_seconds > floor:
-            has_worked = await self._transact(partial(self._learner.learn, now=clock.now()))
-            if not has_worked or time.monotonic() > until + _TICK_SECONDS:
+    def _earn_cpu_time(self, elapsed: float) -> None:
+        """Refills the token bucket. While ingest is busy it needs the core, so the share is small
+        and what was saved up is set aside."""
+        spans, self._spans_seen = (
+            self._sampler.spans_seen - self._spans_seen,
+            self._sampler.spans_seen,
+        )
+        is_busy = spans > _BUSY_SPANS_PER_SECOND * elapsed
+        if is_busy and not self._reserve:
+            self._reserve = max(0.0, self._cpu_seconds)
+        elif not is_busy:
+            self._reserve = 0.0
+        earned = elapsed * (_CPU_SHARE_WHEN_BUSY if is_busy else _CPU_SHARE)
+        self._cpu_seconds = min(self._cpu_seconds + earned, _CPU_BURST_SECONDS + earned)
+
+    async def _learn(self, until: float) -> None:
+        while self._cpu_seconds > self._reserve and time.monotonic() < until:
+            if not await self._transact(partial(self._learner.learn, now=clock.now())):
                 return
 
     async def _next_due(self) -> int | None:

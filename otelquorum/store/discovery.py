@@ -30,7 +30,7 @@ class WorkflowRow(NamedTuple):
     name: str
     updated_at: int
     runs: int
-    stale_since: int | None
+    report_due_at: int | None
     history: bytes
 
 
@@ -61,7 +61,7 @@ class DiscoveryTables:
             self._connection.execute(select(func.pg_advisory_xact_lock(DISCOVERY_LOCK)))
 
     def next_due(self) -> int | None:
-        times = (traces.c.due_at, workflows.c.stale_since)
+        times = (traces.c.due_at, workflows.c.report_due_at)
         earliest = (select(func.min(at)).where(at.is_not(None)).scalar_subquery() for at in times)
         return min(filter(None, self._connection.execute(select(*earliest)).one()), default=None)
 
@@ -100,10 +100,10 @@ class DiscoveryTables:
         rows = self._connection.execute(query, {"names": names})
         return {row.name: WorkflowRow(**row._mapping) for row in rows}
 
-    def stale_workflows(self, before: int | None, limit: int) -> list[WorkflowRow]:
-        since = workflows.c.stale_since
-        query = _WORKFLOW_ROWS.where(since.is_not(None) if before is None else since <= before)
-        rows = self._connection.execute(query.order_by(since).limit(limit))
+    def due_workflows(self, now: int, limit: int) -> list[WorkflowRow]:
+        due_at = workflows.c.report_due_at
+        query = _WORKFLOW_ROWS.where(due_at <= now)
+        rows = self._connection.execute(query.order_by(due_at).limit(limit))
         return [WorkflowRow(**row._mapping) for row in rows]
 
     def put_workflows(self, rows: list[WorkflowRow]) -> None:
@@ -111,7 +111,7 @@ class DiscoveryTables:
 
     def set_report(self, name: str, listing: Listing | None) -> None:
         """Stores a workflow's report, or with None takes it off the list."""
-        values = {"stale_since": None} | (listing._asdict() if listing else {"summary": None})
+        values = {"report_due_at": None} | (listing._asdict() if listing else {"summary": None})
         self._connection.execute(update(workflows).where(workflows.c.name == name), values)
 
     def reports(

@@ -411,10 +411,10 @@ discovered_workflows = Table(
     Column("name", _Key, primary_key=True),
     Column("updated_at", BigInteger, nullable=False),
     Column("runs", BigInteger, nullable=False),
-    Column("stale_since", BigInteger),  # set while the JSON is older than the history
+    Column("report_due_at", BigInteger),  # set while the JSON is older than the history
     Column("suspects", BigInteger, nullable=False, server_default="0"),
     Column("summary", Text),  # NULL: it is not listed
     Column("details", Text),
     Column("history", LargeBinary, nullable=False),
-    _partial_index("discovered_workflows_stale", "stale_since", where_set="stale_since"),
+    _partial_index("discovered_workflows_due", "report_due_at", where_set="report_due_at"),
 )

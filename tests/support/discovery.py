@@ -37,8 +37,9 @@ class Discovery:
         sampled, transact = self.sampler.take(at(self.seconds)), self.database.transact
         transact(partial(self._learner.store, sampled=sampled, now=at(self.seconds)))
         self.seconds += seconds
-        while transact(partial(self._learner.learn, now=at(self.seconds))):
-            pass
+        for delay in (0, 5):  # reports are due a little after the analysis
+            while transact(partial(self._learner.learn, now=at(self.seconds + delay))):
+                pass
         transact(partial(self._learner.purge, now=at(self.seconds)))
         with self.database.read() as snapshot:
             rows = snapshot.discovery.reports(None, with_details=True)
