@@ -44,6 +44,10 @@ class Profile:
 
     def __init__(self, counts: Mapping[Shape, int]) -> None:
         self._before_pauses = {_names(s) for s in counts if s.ending == "paused" and s.steps}
+        seen: Counter[frozenset[str]] = Counter()
+        for shape, count in counts.items():
+            seen[_names(shape)] += count * shape.is_finished
+        self._main_route = max(seen, key=seen.__getitem__, default=frozenset())
         finished = {s: n for s, n in counts.items() if s.is_finished and self.is_whole(s)}
         self.shapes: dict[Shape, int] = {}  # each with the mask of its runs
         self.finished = 0
@@ -69,11 +73,12 @@ class Profile:
         self.usual = self._usual_steps()
 
     def is_whole(self, shape: Shape) -> bool:
-        """Whether an absent step means anything. It does not if spans may be lost, or if this may
-        be the second half of a paused run, which some frameworks give no shared id."""
+        """Whether the run shows all its steps. It may not if it lacks some and has lost spans, or
+        if it may be the second half of a paused run, which some frameworks give no shared id."""
         names = _names(shape)
         may_resume = bool(names) and any(map(names.isdisjoint, self._before_pauses))
-        return not shape.is_partial and not may_resume
+        lacks_nothing = bool(names) and names >= self._main_route
+        return not may_resume and (lacks_nothing or not shape.is_partial)
 
     def count(self, name: str) -> int:
         return self.ran[name].bit_count()
