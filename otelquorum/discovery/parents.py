@@ -67,6 +67,7 @@ class Outline:
         self._children = self._tree.children()
         self.parents: dict[bytes, Observation] = {}
         self.steps: defaultdict[str, set[str]] = defaultdict(set)
+        self.nested: defaultdict[bytes, set[str]] = defaultdict(set)  # by the parent's span id
         tops = self._tree.tops()
         if calls := [*self._nearest(tops, only_calls=True)]:
             self._add_around_calls(calls)
@@ -78,7 +79,8 @@ class Outline:
         hand-written loop does, or that runs several different agents."""
         agents = sorted((call for call in calls if call.kind != "tool"), key=_start)
         for agent in agents:
-            self._add(agent, self._steps_in(agent, only_calls=True))
+            self._add(agent, steps := self._steps_in(agent, only_calls=True))
+            self._add_nested(agent, steps)
         by_caller: defaultdict[bytes, list[Observation]] = defaultdict(list)
         for call in calls:
             latest = bisect_right(agents, call.start, key=_start) - 1
@@ -92,6 +94,16 @@ class Outline:
             only_tools = all(call.kind == "tool" for call in own)
             if only_tools or runs_several or name_of(caller) in self._known:
                 self._add(caller, own)
+
+    def _add_nested(self, parent: Observation, steps: list[Observation]) -> None:
+        """Looks inside a lone agent or task, because its parent may be a mere wrapper."""
+        seen = set(map(name_of, steps))
+        while len(set(map(name_of, steps))) == 1 and steps[0].kind != "tool":
+            inner = (each for step in steps for each in self._steps_in(step, only_calls=True))
+            steps = [each for each in inner if name_of(each) not in seen]
+            seen.update(map(name_of, steps))
+            self._add(parent, steps)
+            self.nested[parent.span_id].update(filter(None, map(name_of, steps)))
 
     def _add_plain_spans(self, tops: list[Observation]) -> None:
         """With no agent or tool span, the outermost span is the workflow, unless it only serves a

@@ -35,18 +35,21 @@ def is_rare(exceptions: int, total: int) -> bool:
     return exceptions <= total * _SKIP_RATES[1]
 
 
-def _names(shape: Shape) -> frozenset[str]:
-    return frozenset(step.name for step in shape.steps)
+def _has_one_direct_step(counts: Mapping[Shape, int]) -> bool:
+    """Whether the workflow only wraps one agent or task, whose steps are then its own."""
+    direct = {step.name for shape in counts for step in shape.steps if not step.is_nested}
+    return len(direct) == 1
 
 
 class Profile:
     """What is usual in a workflow, given how many runs had each shape."""
 
     def __init__(self, counts: Mapping[Shape, int]) -> None:
-        self._before_pauses = {_names(s) for s in counts if s.ending == "paused" and s.steps}
+        self._is_wrapper = _has_one_direct_step(counts)
+        self._before_pauses = {self._names(s) for s in counts if s.ending == "paused" and s.steps}
         seen: Counter[frozenset[str]] = Counter()
         for shape, count in counts.items():
-            seen[_names(shape)] += count * shape.is_finished
+            seen[self._names(shape)] += count * shape.is_finished
         self._main_route = max(seen, key=seen.__getitem__, default=frozenset())
         finished = {s: n for s, n in counts.items() if s.is_finished and self.is_whole(s)}
         self.shapes: dict[Shape, int] = {}  # each with the mask of its runs
@@ -58,7 +61,7 @@ class Profile:
 
         self.calls: defaultdict[str, list[tuple[Step, int]]] = defaultdict(list)
         for shape, mask in self.shapes.items():
-            for step in shape.steps:
+            for step in self.steps_of(shape):
                 self.calls[step.name].append((step, mask))
         self.ran = {name: sum(mask for _, mask in own) for name, own in self.calls.items()}
         common = sorted(self.ran, key=lambda name: (-self.count(name), name))[:MAX_STEPS]
@@ -66,16 +69,19 @@ class Profile:
 
         routes: Counter[frozenset[str]] = Counter()
         for shape, count in finished.items():
-            routes[_names(shape)] += count
+            routes[self._names(shape)] += count
         # The Good-Turing estimate: routes that were seen once predict how often a new one comes.
         seen_once = sum(count == 1 for count in routes.values())
         self.has_fixed_routes = seen_once <= max(1, self.finished * _MAX_NEW_ROUTE_RATE)
         self.usual = self._usual_steps()
 
+    def steps_of(self, shape: Shape) -> list[Step]:
+        return [step for step in shape.steps if self._is_wrapper or not step.is_nested]
+
     def is_whole(self, shape: Shape) -> bool:
         """Whether the run shows all its steps. It may not if it lacks some and has lost spans, or
         if it may be the second half of a paused run, which some frameworks give no shared id."""
-        names = _names(shape)
+        names = self._names(shape)
         may_resume = bool(names) and any(map(names.isdisjoint, self._before_pauses))
         lacks_nothing = bool(names) and names >= self._main_route
         return not may_resume and (lacks_nothing or not shape.is_partial)
@@ -94,7 +100,7 @@ class Profile:
         """A run that failed or is paused is no suspect: it did not claim success."""
         if shape.ending != "success":
             return []
-        ran = {step.name: step for step in shape.steps}
+        ran = {step.name: step for step in self.steps_of(shape)}
         found = [Suspicion("stopped_early", shape.stop_reason)] if shape.stop_reason else []
         found += [
             Suspicion("failed_call", name)
@@ -104,6 +110,9 @@ class Profile:
         if self.is_whole(shape) and self.finished >= _MIN_RUNS_FOR_A_SKIP:
             found += [Suspicion("missing_step", name) for name in self.usual if name not in ran]
         return found
+
+    def _names(self, shape: Shape) -> frozenset[str]:
+        return frozenset(step.name for step in self.steps_of(shape))
 
     def _usual_position(self, name: str) -> tuple[float, str]:
         total = sum(step.start * mask.bit_count() for step, mask in self.calls[name])

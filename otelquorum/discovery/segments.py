@@ -44,6 +44,7 @@ class FoundSegment(msgspec.Struct, array_like=True):
     streams: bool  # a step outlived the parent's span
     parent_end: int
     fan_outs: dict[str, list[FanOut]]
+    nested: list[str]  # the steps that ran inside its only direct step
 
 
 def find_segments(
@@ -87,6 +88,7 @@ def find_segments(
                 streams=parent.span_id in outlived,
                 parent_end=parent.end if parent.span_id in outlived else segment.end,
                 fan_outs=_fan_outs(segment, parent, with_items) if with_items else {},
+                nested=sorted(outline.nested[parent.span_id]),
             )
         )
     return found

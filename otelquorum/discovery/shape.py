@@ -27,6 +27,7 @@ class Step(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True, gc=
     outcome: Outcome = "ok"
     is_late: bool = False  # it ended after the parent's span
     fan_outs: tuple[FanOut, ...] = ()
+    is_nested: bool = False  # it ran inside the run's only direct step
 
     def precedes(self, other: "Step") -> bool:
         return self.start < other.start and self.end <= other.start
@@ -68,6 +69,7 @@ def shape_of(chain: list[FoundSegment]) -> Shape:
             _OUTCOMES.get(judge_branch(_ANY_STEP, receipts, context, Order())[0], "ok"),
             times[name][1] > chain[-1].parent_end + TOLERANCE,
             fan_outs.get(name, ()),
+            any(name in each.nested for each in chain),
         )
         for name, receipts in by_step.items()
     ]

@@ -4,6 +4,7 @@ import time
 
 from playwright.sync_api import expect
 
+from tests.support import spans
 from tests.support.browser import MARKUP
 from tests.support.discovery import entries_in, runs
 from tests.support.facts import at
@@ -58,10 +59,10 @@ def test_the_empty_overview_leads_to_a_suspect_and_its_draft(start, browse):
         "2 workflows in your spans, with 1 suspect run"
     )
     page.get_by_role("link", name="See the workflows").click()
-    daemon.post("manifests", run_id="r", manifest=manifest("a"))
-    daemon.post("claims", run_id="r", status="success")
+    for version in "12":
+        facts = [spans.freeze(version, manifest("a")), spans.claim(version)]
+        daemon.send_http(spans.to_protobuf(facts, {"service.version": version}))
     expect(page.get_by_role("table", name="Covered workflows", exact=True)).to_be_visible()
-    tab.check("workflows")
 
     page.get_by_role("link", name=name).click()
     link = page.locator(".suspects a")
@@ -74,3 +75,4 @@ def test_the_empty_overview_leads_to_a_suspect_and_its_draft(start, browse):
     page.get_by_role("table", name="Covered workflows", exact=True).get_by_role("link").click()
     expect(page.locator(".step-bars b")).to_have_text(["0%"])
     expect(page.locator(".suspects")).to_contain_text("False complete")
+    expect(page.get_by_role("table", name="Bad runs by version")).to_contain_text("1 of 1")

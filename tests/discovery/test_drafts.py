@@ -155,6 +155,18 @@ def test_plain_code_that_runs_several_agents_is_a_workflow_even_when_it_skips_on
     assert [each.gaps for each in drafts_of(sent)["job"].findings] == [[("critic", "missing")]]
 
 
+def test_a_wrapper_owes_its_only_agents_steps_but_a_team_owes_only_its_agents():
+    def run(number, agents, tools=("search", "save")):
+        sent = [agent(f"review/{name}", 1, 9, trace=str(number)) for name in agents]
+        sent += [tool(f"review/writer/{name}", 2, 3, trace=str(number)) for name in tools]
+        return [*sent, agent(trace=str(number))]
+
+    wrapper = drafted(run(0, ["writer"]))
+    assert endings(run(0, ["writer"], ["search"]), wrapper.entry) == [SKIPPED]
+    team = drafted([s for n in range(30) for s in run(n, ["writer", "critic"][: 1 + (n > 1)])])
+    assert (sorted(branches(team)), len(team.findings)) == (["critic", "writer"], 2)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_runs_that_a_draft_lists_are_those_that_the_engine_flags(seed):
     chance = random.Random(seed)

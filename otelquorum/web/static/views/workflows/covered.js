@@ -1,6 +1,6 @@
 // A workflow that gets verdicts: how often each branch was covered, and its latest bad runs.
 import {
-  BAD_STATES, Badge, Card, Empty, Heading, Pending, StateBadge, Time, html, visibleId, plural, to, toRun, useApi,
+  BAD_STATES, Badge, Breakdown, Card, Empty, Heading, Pending, StateBadge, Time, html, visibleId, plural, to, toRun, useApi,
 } from "../../kit.js";
 import { StepBars } from "./steps.js";
 
@@ -20,6 +20,7 @@ export function Covered({ name }) {
     <${Card} title="Steps" aside=${`How often each was covered, in the latest ${plural(ended.length, "run")}`}>
       <${StepBars} steps=${coverage(ended)} total=${ended.length} />
     <//>
+    <${Breakdown} workflow=${name} window=${{ last: "7d" }} aside="In the last 7 days" />
     <${Card} flush title="Latest bad runs">
       ${bad.length ? html`<ul class="list suspects">${bad.slice(0, BAD_RUNS_SHOWN).map((run) => html`<li key=${run.run_id}>
         <span><a href=${toRun(run.run_id)}>${visibleId(run.run_id)}</a></span>
