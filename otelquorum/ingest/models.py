@@ -25,6 +25,7 @@ _ROUNDING = MILLISECOND  # some SDKs date spans in whole milliseconds
 class _Trace:
     models: dict[str, list[int]] = field(default_factory=dict)  # each one's first and last call
     runs: dict[str, list[int]] = field(default_factory=dict)  # each one's freeze and claim
+    reported: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each run's models
 
 
 class ModelJoiner:
@@ -37,18 +38,25 @@ class ModelJoiner:
         """Adds a fact to the batch for each run whose trace called a model while it ran."""
         changed: dict[bytes, _Trace] = {}
         for trace_id, model, at in calls:
-            models = self._touch(trace_id, changed).models
-            if times := models.get(model):
-                times[:] = min(times[0], at), max(times[1], at)
-            elif len(models) < MAX_VALUES:
-                models[model] = [at, at]
+            models = (changed.get(trace_id) or self._touch(trace_id, changed)).models
+            if (times := models.get(model)) is None:
+                if len(models) < MAX_VALUES:
+                    models[model] = [at, at]
+            elif at > times[1]:
+                times[1] = at
+            elif at < times[0]:
+                times[0] = at
         for run_id, facts in batch.facts.items():
             for fact in facts:
                 if isinstance(fact, Freeze | Claim) and fact.trace_id:
                     _note_run(self._touch(bytes.fromhex(fact.trace_id), changed), run_id, fact)
         for trace_id, trace in changed.items():
             for run_id, (start, end) in trace.runs.items() if trace.models else ():
-                if used := _used_between(trace, start or 0, end or LATEST):
+                used = _used_between(trace, start, end or LATEST)
+                # The export that first reported them may have been refused, so they are repeated
+                # wherever the run is updated anyway.
+                if used and (used != trace.reported.get(run_id) or run_id in batch.facts):
+                    trace.reported[run_id] = used
                     use = ModelUse(
                         models=used, dated=False, trace_id=trace_id.hex(), at=now, received_at=now
                     )
@@ -70,7 +78,9 @@ def _note_run(trace: _Trace, run_id: str, fact: Freeze | Claim) -> None:
     else:
         times[1] = max(times[1], fact.at)
     if len(trace.runs) > _MAX_RUNS_PER_TRACE:
-        del trace.runs[next(iter(trace.runs))]
+        oldest = next(iter(trace.runs))
+        del trace.runs[oldest]
+        trace.reported.pop(oldest, None)
 
 
 def _used_between(trace: _Trace, start: int, end: int) -> tuple[str, ...]:

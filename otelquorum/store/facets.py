@@ -5,6 +5,7 @@ have each, by period, so that a breakdown never scans the runs.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -48,14 +49,19 @@ def facets_of(context: RunContext, is_repaired: bool) -> Iterator[Facet]:
         yield REPAIRED
 
 
-def encode_facets(facets: Iterable[Facet]) -> str:
+def _encode(facets: Iterable[Facet]) -> str:
     """Returns the text of `runs.facets`. JSON escapes quotes, so no value can imitate an entry."""
     return "".join([f",{msgspec.json.encode(f'{kind}={name}').decode()}" for kind, name in facets])
 
 
+@lru_cache(4096)  # most runs share a few contexts
+def facets_text(context: RunContext, is_repaired: bool) -> str:
+    return _encode(facets_of(context, is_repaired))
+
+
 def has_facet(facet: Facet) -> ColumnElement[bool]:
     # Not LIKE, which ignores letter case in SQLite.
-    return func.replace(runs.c.facets, encode_facets([facet]), "") != runs.c.facets
+    return func.replace(runs.c.facets, _encode([facet]), "") != runs.c.facets
 
 
 class FacetCounts:

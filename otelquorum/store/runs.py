@@ -15,7 +15,7 @@ from otelquorum.store.codec import (
     decode_run,
     encode,
 )
-from otelquorum.store.facets import encode_facets, facets_of
+from otelquorum.store.facets import facets_text
 from otelquorum.store.rows import RunRow, Transition
 from otelquorum.store.schema import facts, history, runs
 from otelquorum.store.sql import execute_many, is_any_of, new_keys
@@ -142,6 +142,6 @@ def _all_columns(run: RunRow) -> dict[str, Any]:
         "announced": run.notified_state,
         "traces": " ".join([each[:TRACE_PREFIX] for each in verdict.trace_ids[:TRACES_INDEXED]]),
         "series": run.series,
-        "facets": encode_facets(facets_of(verdict.context, verdict.repaired)),
+        "facets": facets_text(verdict.context, verdict.repaired),
         "backdated": 1 if run.backdated else None,
     }

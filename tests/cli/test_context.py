@@ -95,6 +95,8 @@ def test_a_bad_run_shows_the_breakdown_and_leads_to_the_runs_of_its_version(
     expect(row).to_contain_text("<b>2this runWorse beyond chance8 of 1080%")
     row.get_by_role("link").click()
     expect(page.get_by_text("10 runs, newest first.")).to_be_visible()
+    page.goto(f"{one_daemon.url}/workflows?name={release[0]}")
+    expect(row).to_contain_text("<b>2Worse beyond chance8 of 1080%")
 
 
 def test_a_gate_on_a_trace_needs_every_one_of_its_runs_complete(one_daemon):
