@@ -105,6 +105,7 @@ processors:
           - >-
             keep_keys(span.attributes, [
             "otelquorum.run.id", "otelquorum.manifest", "otelquorum.parent", "otelquorum.open",
+            "otelquorum.conversation.id",
             "otelquorum.resume", "otelquorum.branch.id", "otelquorum.branch.items",
             "otelquorum.branch.declined_by", "otelquorum.receipt.attempt",
             "otelquorum.receipt.digest", "otelquorum.receipt.verified",

@@ -67,6 +67,7 @@ class FreezeBody(FactBody):
 
     manifest: Manifest
     frozen_at: Time | None = None
+    conversation_id: Item | None = None
 
     def fact(self, now: int) -> Freeze:
         return Freeze(
@@ -75,6 +76,7 @@ class FreezeBody(FactBody):
             received_at=now,
             origin=self.origin,
             manifest=self.manifest.text,
+            conversation_id=self.conversation_id,
             service_version=self.service_version,
         )
 

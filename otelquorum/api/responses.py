@@ -88,6 +88,7 @@ class ContextView(TypedDict):
     environment: str | None
     version: str | None
     models: list[str]
+    conversation_id: NotRequired[str]  # only where it was kept by choice
 
 
 class RunSummary(TypedDict):

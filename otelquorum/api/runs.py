@@ -45,6 +45,7 @@ class ListQuery(Window):
     environment: Annotated[Name | None, EmptyAsNone] = None
     version: Annotated[Name | None, EmptyAsNone] = None
     model: Annotated[Name | None, EmptyAsNone] = None
+    conversation_id: Annotated[Name | None, EmptyAsNone] = None
     error_type: Annotated[Name | None, EmptyAsNone] = None
     repaired: Annotated[bool | None, EmptyAsNone] = None
     limit: Annotated[Annotated[int, Field(ge=1, le=MAX_PAGE)] | None, EmptyAsNone] = None
@@ -61,7 +62,9 @@ class ListQuery(Window):
     def among(self, now: int) -> RunFilter:
         gap = (self.branch, self.status) if self.branch and self.status else None
         kind = self.state, self.workflow, bool(self.unacknowledged)
-        given = self.model_dump(include={*DIMENSIONS, "error_type"}, exclude_none=True)
+        given = self.model_dump(
+            include={*DIMENSIONS, "error_type", "conversation_id"}, exclude_none=True
+        )
         facets = [(name, item_name(value)) for name, value in given.items()]
         facets += [REPAIRED] if self.repaired else []
         return RunFilter(*kind, *self.in_periods(now), self.search, gap, tuple(facets))

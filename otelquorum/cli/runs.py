@@ -20,6 +20,7 @@ _PAGE = 1000
 @click.option("--version", help="Only runs of this `service.version`.")
 @click.option("--model", help="Only runs that called this model.")
 @click.option("--error-type", help="Only runs with a failure of this type.")
+@click.option("--conversation-id", help="Only runs that kept this conversation id.")
 @click.option("--repaired", is_flag=True, default=None, help="Only runs that were repaired.")
 @click.option("--limit", type=click.IntRange(min=1), default=50, show_default=True)
 @click.option("--cursor", help="Go on from the `next` of an earlier --json.")

@@ -112,7 +112,7 @@ def print_run(run: Run) -> None:
     if run["repaired"]:
         summary += [("repaired", "it first ended with work missing")]
     context = run["context"] | {"models": ", ".join(run["context"]["models"])}
-    summary += [(name, value) for name, value in context.items() if value]
+    summary += [(name.removesuffix("_id"), value) for name, value in context.items() if value]
     if run["labels"]:
         summary += [("labels", ", ".join(f"{k}={v}" for k, v in run["labels"].items()))]
     if run["trace_ids"]:

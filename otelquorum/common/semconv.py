@@ -20,6 +20,8 @@ PAUSED, RESUMED = "paused", "resumed"
 RESUME = "otelquorum.resume"
 # Marks an early copy of a span that has started but not ended.
 OPEN = "otelquorum.open"
+# On a parent: a conversation's id that its sender wants stored.
+CONVERSATION_ID = "otelquorum.conversation.id"
 ERROR_TYPE = "error.type"
 ENVIRONMENT_KEYS = ("deployment.environment.name", "deployment.environment")  # of a resource
 

@@ -98,6 +98,7 @@ class FactSpan:
         return Freeze(
             manifest=manifest.text,
             service_version=self._version,
+            conversation_id=self._values.item(keys.CONVERSATION_ID),
             resumes=resumes,
             **self._fields_at(start),
         )

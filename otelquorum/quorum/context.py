@@ -22,6 +22,7 @@ class RunContext(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     environment: str | None = None
     version: str | None = None
     models: tuple[str, ...] = ()
+    conversation_id: str | None = None  # only where it was kept by choice
     error_types: tuple[str, ...] = ()  # of its failed receipts, even those that were retried
 
     def values(self) -> Iterator[tuple[Dimension, str]]:
@@ -41,6 +42,7 @@ class RunContext(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
             "environment": self.environment,
             "version": self.version,
             "models": list(self.models),
+            **({"conversation_id": self.conversation_id} if self.conversation_id else {}),
         }
 
 
@@ -58,5 +60,6 @@ def context_of(run: RunFacts) -> RunContext:
         origin.environment or None,
         min(versions)[1] if versions else None,
         tuple(sorted(run.models)[:MAX_VALUES]),
+        min((f.conversation_id for f in run.freezes if f.conversation_id), default=None),
         tuple(sorted(error_types)[:MAX_VALUES]),
     )

@@ -81,13 +81,14 @@ class Freeze(_Fact, kw_only=True, frozen=True):
     presumed: bool = False  # the parent's span never arrived, and orphaned spans stand for it
     out_of_scope: bool = False  # the policy has this workflow, but for other resources
     service_version: str = ""
+    conversation_id: str | None = None
     resumes: bool = False  # it continues a run that has ended, and does not reuse that run's id
 
     def content(self) -> tuple[Hashable, ...]:
         return (parse_manifest(self.manifest).digest,)
 
     def derived_fields(self) -> Hashable:
-        return self.presumed, self.resumes
+        return self.presumed, self.resumes, self.conversation_id
 
 
 class Receipt(_Fact, kw_only=True, frozen=True):

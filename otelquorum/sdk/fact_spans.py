@@ -55,7 +55,7 @@ def _to_span(pending: PendingFact) -> ReadableSpan:
     attributes: dict[str, str | int | bool | None] = {keys.RUN_ID: pending.run_id}
     started_at, failed = fact.at, False
     if isinstance(fact, Freeze):
-        attributes[keys.MANIFEST] = fact.manifest
+        attributes |= {keys.MANIFEST: fact.manifest, keys.CONVERSATION_ID: fact.conversation_id}
     elif isinstance(fact, Claim):
         attributes[keys.PARENT] = True
         failed = fact.status == "error"

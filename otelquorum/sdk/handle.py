@@ -167,10 +167,17 @@ class Run(RunHandle):
     """The parent's `with` block. Any exception, including a cancellation, makes the claim
     `error`."""
 
-    def __init__(self, run_id: str, manifest: Manifest | None, enforce: bool) -> None:
+    def __init__(
+        self,
+        run_id: str,
+        manifest: Manifest | None,
+        enforce: bool,
+        conversation_id: str | None = None,
+    ) -> None:
         """With no manifest, it continues a run that is frozen already."""
         super().__init__(run_id)
         self._manifest, self._enforce = manifest, enforce
+        self._conversation_id = item_name(conversation_id) if conversation_id else None
         self._facts: list[Stated] = []
         self._failure: str | None = None
 
@@ -200,7 +207,13 @@ class Run(RunHandle):
         if self._manifest:
             delivery.supersede(self.id)
             self._reporter.send(
-                Freeze(at=now, received_at=now, manifest=self._manifest.text), self._reporter.span
+                Freeze(
+                    at=now,
+                    received_at=now,
+                    manifest=self._manifest.text,
+                    conversation_id=self._conversation_id,
+                ),
+                self._reporter.span,
             )
         return self
 

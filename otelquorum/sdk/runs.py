@@ -25,6 +25,7 @@ def run(
     evidence: Evidence = "receipt",
     run_id: str | None = None,
     enforce: bool = False,
+    conversation_id: str | None = None,
 ) -> Run:
     """A run that owes `branches`, and `optional_quorum` of the `optional` ones, within `timeout`
     or by `deadline`. A branch is its id, or a mapping with the keys of a manifest's branch.
@@ -46,7 +47,7 @@ def run(
             ],
         }
     )
-    return Run(str(uuid.uuid4()) if run_id is None else run_id, manifest, enforce)
+    return Run(str(uuid.uuid4()) if run_id is None else run_id, manifest, enforce, conversation_id)
 
 
 def _expand(branches: Iterable[BranchSpec], **defaults: object) -> list[dict[str, Any]]:

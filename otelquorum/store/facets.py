@@ -43,6 +43,8 @@ _TOTAL = cast(func.sum(_c.value), BigInteger)
 def facets_of(context: RunContext, is_repaired: bool) -> Iterator[Facet]:
     yield from context.values()
     yield from (("error_type", name) for name in context.error_types)
+    if context.conversation_id:
+        yield "conversation_id", context.conversation_id
     if context.models:
         yield ANY_MODEL
     if is_repaired:

@@ -14,7 +14,8 @@ AGENT = """
 import contextlib, sys, otelquorum
 from opentelemetry import trace
 otelquorum.instrument()
-with otelquorum.run("sdk_context", ["tests"], timeout="1m", run_id=sys.argv[1]) as run:
+ids = {"run_id": sys.argv[1], "conversation_id": "c7"}
+with otelquorum.run("sdk_context", ["tests"], timeout="1m", **ids) as run:
     chat = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "small"}
     trace.get_tracer("agent").start_span("chat", attributes=chat).end()
     with contextlib.suppress(KeyError), run.branch("tests"):
@@ -60,11 +61,14 @@ def test_an_sdk_run_has_its_context_and_its_exceptions_class(one_daemon):
         "environment": "staging",
         "version": "3.1",
         "models": ["small"],
+        "conversation_id": "c7",
     }
     assert (
         [receipt["error_type"] for receipt in run["receipts"]] == run["error_types"] == ["KeyError"]
     )
-    listed = one_daemon.cli("runs", "--model=small", "--error-type=KeyError", "--version=3.1")
+    listed = one_daemon.cli(
+        "runs", "--model=small", "--error-type=KeyError", "--conversation-id=c7"
+    )
     assert run_id in listed.stdout
     shown = one_daemon.cli("runs", "show", run["trace_ids"][0].upper()).stdout
     assert all(text in shown for text in (run_id, "staging", "3.1", "small", "failed (KeyError)"))

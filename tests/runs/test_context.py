@@ -64,6 +64,18 @@ def test_stated_runs_get_the_models_that_their_trace_called_while_they_ran(sqlit
     assert sqlite.endings() == [("complete", "quorum_met")] * 2
 
 
+def test_a_conversation_id_is_stored_only_by_choice(sqlite):
+    sqlite.adopt(REVIEW, REVIEW | {"name": "support", "keep_conversation_id": True})
+    usual, chosen = {"gen_ai.conversation.id": "c1"}, {"otelquorum.conversation.id": "c2"}
+    for n, (name, attributes) in enumerate(
+        [("review", usual), ("support", usual), ("review", chosen)]
+    ):
+        sqlite.export(*whole(name, n, 10, attributes, trace=f"t{n}"), seconds=10)
+    rows = sqlite.rows()
+    assert [row.verdict.context.conversation_id for row in rows] == [None, "c1", "c2"]
+    assert found(sqlite, conversation_id="c1") == [rows[1].run_id]
+
+
 def exception(kind):
     return [
         Span.Event(name="exception", attributes=spans.span({"exception.type": kind}).attributes)

@@ -152,6 +152,7 @@ class Workflow(StrictModel):
     labels: Labels = Field(default_factory=dict)
     mode: Mode = "alert"
     streams: StrictBool = False
+    keep_conversation_id: StrictBool = False
 
     @model_validator(mode="after")
     def _validate(self) -> Self:

@@ -123,6 +123,7 @@ class Observation(msgspec.Struct, array_like=True, omit_defaults=True, gc=False)
     version: str = ""  # set with `service`
     model: str = ""  # for a model call, the model's name
     error_type: str | None = None
+    conversation_id: str | None = None  # only where the sender or the policy chose to keep it
 
     @property
     def origin(self) -> Origin | None:

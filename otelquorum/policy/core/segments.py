@@ -70,6 +70,7 @@ class Segment(msgspec.Struct, kw_only=True, omit_defaults=True):
     policy: int = 0  # the version that derived it
     service_version: str = ""
     models: tuple[str, ...] = ()
+    conversation_id: str | None = None
 
     @property
     def origin(self) -> Origin | None:
@@ -246,6 +247,7 @@ def _summarise(trace_id: str, parent: Parent, tree: Tree) -> Segment:
         service=first.service,
         environment=first.environment,
         service_version=first.version,
+        conversation_id=next(filter(None, (span.conversation_id for span in parent.spans)), None),
         models=tuple(sorted({turn.model for turn in parent.turns} - {""})[:MAX_VALUES]),
         streams=parent.workflow.streams,
         stop_reason=parent.activity.stop_reason,

@@ -90,6 +90,7 @@ def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) ->
             presumed=first.presumed,
             resumes=resumes,
             service_version=first.service_version,
+            conversation_id=first.conversation_id,
             **_at_start(first),
         )
         facts += [freeze, *reports]

@@ -245,6 +245,11 @@ class ObservationReader:
     ) -> None:
         if thread := fields.text("thread") or fields.text("first_call"):
             observation.thread = _digest(thread)
+        if workflow := self._matcher.policy.workflow_of(observation.rule_ids):
+            keeps = thread and workflow.keep_conversation_id
+            found = keeps and (values.loosely("gen_ai.conversation.id") or fields.text("thread"))
+            given = values.item(keys.CONVERSATION_ID)
+            observation.conversation_id = given or (item_name(found) if found else None)
         if item_keys := self._matcher.item_keys:
             wanted = {key for rule_id in observation.rule_ids for key in item_keys.get(rule_id, ())}
             observation.items = {key: item for key in wanted if (item := values.item(key))} or None

@@ -7,7 +7,7 @@ import {
 import { AcknowledgeAll } from "./actions.js";
 
 const GAPS_SHOWN = 3;
-const FACETS = ["service", "environment", "version", "model", "error_type", "repaired"];
+const FACETS = ["service", "environment", "version", "model", "conversation_id", "error_type", "repaired"];
 const OVERFLOW_LABEL = "(other)"; // an alert's label for every workflow past the cap
 
 const filtered = (changes) => withQuery({ cursor: null, ...changes });

@@ -85,13 +85,14 @@ function Verdict({ run }) {
 function Details({ run }) {
   const when = (time) => time && dateTime(time);
   const traces = run.trace_ids.slice(0, TRACES_SHOWN), more = run.trace_ids.length - traces.length;
-  const { service, environment, version, models } = run.context;
+  const { service, environment, version, models, conversation_id } = run.context;
   const similar = (by, value) => value && html`<div><a href=${to("/runs", { workflow: run.workflow, [by]: value })}>${value}</a></div>`;
   const facts = [
     ["Service", similar("service", service)],
     ["Environment", similar("environment", environment)],
     ["Version", similar("version", version)],
     [models.length > 1 ? "Models" : "Model", models.length > 0 && models.map((model) => similar("model", model))],
+    ["Conversation", conversation_id && html`<a href=${to("/runs", { conversation_id })}>${conversation_id}</a>`],
     ["First heard", when(run.created_at)],
     ["Frozen", when(run.frozen_at)],
     ["Claim", run.claim ? `${sentence(run.claim)}, ${when(run.claimed_at)}` : "None yet"],
