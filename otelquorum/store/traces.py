@@ -56,6 +56,10 @@ class TraceTable:
         query = select(policies.c.policy).where(policies.c.id == version)
         return str(self._connection.execute(query).scalar_one())
 
+    def policy_adopted_at(self, version: int) -> int:
+        query = select(policies.c.adopted_at).where(policies.c.id == version)
+        return int(self._connection.execute(query).scalar_one())
+
     def add_policy(self, row: PolicyRow) -> None:
         self._connection.execute(policies.insert(), row._asdict())
 

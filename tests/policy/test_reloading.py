@@ -6,7 +6,7 @@ import pytest
 from otelquorum.common.errors import StartupError
 from otelquorum.settings import load_settings
 from tests.support import spans
-from tests.support.agents import COMPLETE, SKIPPED, workflow
+from tests.support.agents import COMPLETE, EXPIRED, SKIPPED, workflow
 from tests.support.helpers import eventually
 from tests.support.timeline import Timeline
 from tests.support.traces import span, whole
@@ -148,3 +148,63 @@ def test_a_workflow_that_is_left_out_for_a_moment_loses_no_run(timeline):
     timeline.adopt(TWO)
     parents = span("review", 0, 10, trace="before"), span("review", 0, 10, trace="during")
     assert timeline.export(*parents, seconds=10) == [SKIPPED] * 2
+
+
+OLD, RENAMED = workflow("tests", "security"), workflow("tests", "audit")
+
+
+@pytest.mark.parametrize("long_after", [10**9, 0], ids=["whole", "in parts"])
+@pytest.mark.parametrize(
+    ("edits", "start", "ran", "expected"),
+    [
+        ([RENAMED], 90, ["tests", "security"], [COMPLETE]),
+        ([RENAMED, ONE, TWO], 90, ["tests", "security"], [COMPLETE]),
+        ([RENAMED], 90, ["tests", "audit"], [COMPLETE]),
+        ([RENAMED], 90, ["audit"], [SKIPPED]),
+        ([RENAMED], 101, ["tests", "security"], [SKIPPED]),
+        ([workflow("tests", "security", "docs")], 90, ["tests", "security"], [COMPLETE]),
+        ([ONE], 90, ["tests"], [SKIPPED]),
+        ([OLD | {"parent": "inspection"}], 90, ["tests"], [SKIPPED]),
+        ([OLD | {"parent": "inspection"}], 101, ["tests"], []),
+    ],
+)
+def test_a_run_that_had_sent_nothing_keeps_the_version_that_it_began_under(
+    tmp_path, monkeypatch, long_after, edits, start, ran, expected
+):
+    monkeypatch.setattr("otelquorum.policy.state.derive.ALWAYS_LONG", long_after)
+    timeline = Timeline(f"sqlite:///{tmp_path}/q.db")
+    with closing(timeline.database):
+        timeline.adopt(OLD)
+        timeline.until(100)
+        for edit in edits:
+            timeline.adopt(edit)
+        calls = [span(f"review/{name}", 102, 104) for name in ran]
+        timeline.export(*calls, seconds=104)
+        timeline.export(span("review", start, 105), seconds=105)
+        timeline.until(300)
+        assert timeline.endings() == expected
+
+
+def test_a_killed_run_is_found_by_a_name_that_the_policy_has_since_dropped(timeline):
+    timeline.adopt(OLD)
+    timeline.until(100)
+    timeline.adopt(RENAMED)
+    timeline.export(span("review/security", 95, 104), seconds=104)
+    timeline.until(2000)
+    assert timeline.endings() == [EXPIRED]
+
+
+def test_a_version_that_no_longer_matches_spans_judges_none(timeline):
+    timeline.adopt(OLD)
+    timeline.until(100)
+    timeline.adopt(ONE)
+    timeline.restart(10**7)
+    assert timeline.export(*whole("review", 50, 60, ran=["tests"])) == [COMPLETE]
+
+
+def test_a_version_that_a_wrong_clock_dated_ahead_is_in_force_at_once(timeline):
+    timeline.adopt(OLD)
+    timeline.seconds = 10**6
+    timeline.adopt(ONE)
+    timeline.seconds = 200
+    assert timeline.export(*whole("review", 150, 160, ran=["tests"])) == [COMPLETE]

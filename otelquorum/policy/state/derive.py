@@ -5,14 +5,14 @@ from collections import defaultdict
 from itertools import accumulate
 
 from otelquorum.common.times import HOUR
-from otelquorum.policy.core.model import Policy, PolicyBranch
+from otelquorum.policy.core.model import PolicyBranch
 from otelquorum.policy.core.observation import TraceFragment
 from otelquorum.policy.core.segments import Derived, Segment
 from otelquorum.policy.core.stitch import continues
 from otelquorum.policy.core.version_choice import derive
 from otelquorum.policy.state.long_traces import Excerpt
 from otelquorum.policy.state.persist import ALWAYS_LONG, LONG_AFTER_A_RUN
-from otelquorum.policy.state.versions import PolicyVersions
+from otelquorum.policy.state.versions import PolicyVersions, StoredHistory
 from otelquorum.quorum.facts import Sighting
 from otelquorum.store.marks import LAST_SPAN_WITHOUT_POLICY
 from otelquorum.store.rows import SegmentRow, TraceRow
@@ -43,6 +43,7 @@ class Derivation:
         self._transaction, self._store = transaction, transaction.traces
         self._stored = transaction.segments
         self._policies, self._tolerance, self._now = policies, tolerance, now
+        self._history = StoredHistory(policies, self._store)
         self._touched: set[str] = set()
 
     def run(self, traces: list[TraceRow], until: int) -> dict[str, list[Segment]]:
@@ -110,7 +111,7 @@ class Derivation:
     def _derive_in_part(
         self, trace: TraceRow, fragments: list[TraceFragment], until: int
     ) -> tuple[list[SegmentRow], Derived]:
-        excerpt = Excerpt(self._transaction, trace, self._policy, self._tolerance)
+        excerpt = Excerpt(self._transaction, trace, self._history, self._tolerance)
         excerpt.read(fragments, until, self._now)
         derived = self._segments(trace, excerpt.fragments(), excerpt.old, until)
         if excerpt.read_further(derived):
@@ -130,10 +131,7 @@ class Derivation:
         self, trace: TraceRow, fragments: list[TraceFragment], before: list[SegmentRow], until: int
     ) -> Derived:
         pinned = {row.segment.span_ids[0]: row.policy for row in before}
-        return derive(trace.trace_id, fragments, self._policy, pinned, self._tolerance, until)
-
-    def _policy(self, version: int) -> Policy:
-        return self._policies.get(version, self._store)
+        return derive(trace.trace_id, fragments, self._history, pinned, self._tolerance, until)
 
     def _look_in_other_traces(self, segment: Segment, branch: PolicyBranch) -> None:
         """Adds a sighting if the branch ran as the root of another trace. It cannot count as a

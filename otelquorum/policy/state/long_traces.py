@@ -4,12 +4,13 @@ That part is the runs above the new spans, the runs in progress at the same time
 run, which may have handed off or be streaming. Other spans of that period are read as context.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from itertools import pairwise
 
 from otelquorum.policy.core.model import Policy
-from otelquorum.policy.core.observation import ROOT, TraceFragment
+from otelquorum.policy.core.observation import ROOT, Observation, TraceFragment
 from otelquorum.policy.core.segments import MAX_TRACE_SPANS, Derived, Segment
+from otelquorum.policy.core.version_choice import History
 from otelquorum.store.rows import SegmentRow, SpanRow, TraceRow
 from otelquorum.store.transaction import Transaction
 
@@ -26,12 +27,12 @@ class Excerpt:
         self,
         transaction: Transaction,
         trace: TraceRow,
-        policy_of: Callable[[int], Policy],
+        history: History,
         tolerance: int,
     ) -> None:
         self._segments, self._trace = transaction.segments, trace
         self._spans = transaction.traces.long_trace(trace.id)
-        self._policy_of, self._tolerance = policy_of, tolerance
+        self._history, self._tolerance = history, tolerance
         self._rows: dict[tuple[bytes, int], SpanRow] = {}
         self._seeds: list[SpanRow] = []
         self._fully_read: set[bytes] = set()  # the spans of which every descendant was read
@@ -75,7 +76,9 @@ class Excerpt:
         ended. Returns whether the trace must be derived again."""
         unended = [s for s in self.own(derived).segments if s.streams or s.ending == "open"]
         if unended:
-            timeouts = (w.timeout for s in unended for w in self._policy_of(s.policy).workflows)
+            timeouts = (
+                w.timeout for s in unended for w in self._history.policy(s.policy).workflows
+            )
             self._periods = _merged([(each.start, each.end) for each in unended])
             self._read_context(max(timeouts))
         return bool(unended)
@@ -123,13 +126,23 @@ class Excerpt:
         if row.seen is None:
             return False
         may_get_a_name = "kept" in row.seen.markers
-        return may_get_a_name or bool(self._policy_of(row.policy).workflow_of(row.seen.rule_ids))
+        return may_get_a_name or any(
+            policy.workflow_of(row.seen.rule_ids) for policy in self._policies(row.seen, row.policy)
+        )
 
     def _timeout(self, row: SpanRow) -> int | None:
         """Returns how long to wait before presuming a parent for this span, if it needs one."""
         if row.seen is None or self._is_parent(row):
             return None
-        return self._policy_of(row.policy).timeout_of_orphan(row.seen)
+        timeouts = (
+            each.timeout_of_orphan(row.seen) for each in self._policies(row.seen, row.policy)
+        )
+        return min(filter(None, timeouts), default=None)
+
+    def _policies(self, span: Observation, reader: int) -> list[Policy]:
+        """Returns the versions of the policy that may judge the span's run."""
+        versions = {reader, self._history.version_at_start(span, reader)}
+        return [self._history.policy(version) for version in versions]
 
     def _add_old_segments(self, rows: Iterable[SegmentRow]) -> None:
         known = {row.segment.span_ids[0] for row in self.old}

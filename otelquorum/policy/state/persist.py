@@ -45,12 +45,15 @@ def store_observations(
 
         rule_ids = {rule_id for each in fragment.observations for rule_id in each.rule_ids}
         row.spans += len(fragment)
-        row.has_parent = bool(row.has_parent) or not (
-            policy.parents.keys().isdisjoint(rule_ids)
-            and policies.get(row.policy, store).parents.keys().isdisjoint(rule_ids)
+        named = (span for span in fragment.observations if span.service)
+        versions = {policies.at_start(span, fragment.policy, store) for span in named}
+        versions |= {row.policy, fragment.policy}
+        judges = [policies.get(version, store) for version in versions]
+        row.has_parent = bool(row.has_parent) or not all(
+            each.parents.keys().isdisjoint(rule_ids) for each in judges
         )
         is_due = row.has_parent or row.spans >= ALWAYS_LONG
-        due_at = 0 if is_due else _earliest_timeout(fragment, policy)
+        due_at = 0 if is_due else _earliest_timeout(fragment, judges)
         row.has_match = bool(row.has_match or rule_ids or due_at is not None)
         if due_at is not None:
             soonest = now + min(_to_read(row, fragment) * _DELAY_PER_SPAN, _LONGEST_DELAY)
@@ -58,7 +61,7 @@ def store_observations(
         if rule_ids and not row.has_parent:
             lone += _lone_spans(row.id, fragment, policy)
         needed = now + (
-            max(policies.horizon(version, store) for version in {row.policy, fragment.policy})
+            max(policies.horizon(version, store) for version in versions)
             if row.has_match
             else UNMATCHED_RETENTION
         )
@@ -78,11 +81,12 @@ def _to_read(trace: TraceRow, fragment: TraceFragment) -> int:
     return len(fragment) if trace.is_long else trace.spans
 
 
-def _earliest_timeout(fragment: TraceFragment, policy: Policy) -> int | None:
+def _earliest_timeout(fragment: TraceFragment, policies: list[Policy]) -> int | None:
     """Returns when the first of these spans stops waiting for a parent that may have been
     killed."""
     times = [
         min(span.start, span.received_at) + timeout
+        for policy in policies
         for span in fragment.observations
         if span.service and (timeout := policy.timeout_of_orphan(span))
     ]

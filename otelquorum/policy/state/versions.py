@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from otelquorum.common.times import HOUR
 from otelquorum.policy.core.model import Policy
+from otelquorum.policy.core.observation import Observation
 from otelquorum.store.rows import PolicyRow
 from otelquorum.store.traces import TraceTable
 
@@ -27,6 +28,7 @@ class PolicyVersions:
         self._max_pause = max_pause
         self._parsed: dict[int, Policy] = {0: Policy()}
         self._longest: dict[int, int] = {}
+        self._adoptions: dict[int, int] = {0: 0}
 
     def get(self, version: int, store: TraceTable) -> Policy:
         if version not in self._parsed:
@@ -45,10 +47,29 @@ class PolicyVersions:
             self._longest[version] = 2 * max(timeouts, default=0)
         return self._longest[version]
 
+    def at_start(self, span: Observation, reader: int, store: TraceTable) -> int:
+        """Returns the version that was in force when the span began. If the span was not matched
+        against that version, returns `reader`, the version in force when it arrived."""
+        version = reader
+        # An adoption that is dated after the span's arrival was dated by a wrong clock.
+        while version and span.start < self._adopted_at(version, store) <= span.received_at:
+            version -= 1
+            if reader - version >= _VERSIONS_KEPT:
+                return reader
+        if version in (0, reader):
+            return reader
+        matched_until = self._adopted_at(version + 1, store) + self.horizon(version, store)
+        return version if span.received_at < matched_until else reader
+
+    def _adopted_at(self, version: int, store: TraceTable) -> int:
+        if version not in self._adoptions:
+            self._adoptions[version] = store.policy_adopted_at(version)
+        return self._adoptions[version]
+
     def adopt(self, policy: Policy | None, store: TraceTable, now: int) -> Adopted:
         """Stores `policy` as a new version if it changed. With None, loads the newest stored
         one."""
-        self._parsed, self._longest = {0: Policy()}, {}
+        self._parsed, self._longest, self._adoptions = {0: Policy()}, {}, {0: 0}
         rows = store.policies(_VERSIONS_KEPT) or [PolicyRow(0, 0, Policy().text)]
         if policy is None:
             policy = self.get(rows[0].id, store)
@@ -60,3 +81,16 @@ class PolicyVersions:
             if now < successor.adopted_at + self.horizon(row.id, store):
                 in_use.append(self.get(row.id, store))
         return Adopted(rows[0].id, policy, [each for each in in_use if each.workflows])
+
+
+class StoredHistory:
+    """The policy's versions, as one transaction sees them."""
+
+    def __init__(self, versions: PolicyVersions, store: TraceTable) -> None:
+        self._versions, self._store = versions, store
+
+    def policy(self, version: int) -> Policy:
+        return self._versions.get(version, self._store)
+
+    def version_at_start(self, span: Observation, reader: int) -> int:
+        return self._versions.at_start(span, reader, self._store)
