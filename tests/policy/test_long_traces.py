@@ -9,6 +9,7 @@ from otelquorum.common.times import DAY, SECOND
 from otelquorum.otlp.decode_protobuf import decode
 from otelquorum.policy.core import version_choice
 from otelquorum.policy.core.segments import segments_of
+from otelquorum.quorum.facts import Receipt
 from tests.support.agents import COMPLETE, EXPIRED, SKIPPED, agent, chat, tool, workflow
 from tests.support.helpers import outside_engine
 from tests.support.spans import to_protobuf
@@ -143,5 +144,92 @@ def test_reading_in_parts_gives_the_verdicts_of_reading_whole(tmp_path, monkeypa
             timeline.export(*sent[first : first + 5], seconds=max(60, timeline.seconds))
         timeline.until(2000)
         found.append({row.run_id: row.verdict.reason for row in timeline.rows()})
+        timeline.database.close()
+    assert found[0] == found[1]
+
+
+def session(*branches):
+    return {"name": "session", "timeout": "24h", "branches": list(branches)}
+
+
+OPENED = agent("session", 0, 0, {"otelquorum.open": True})
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(
+    ("branch", "first"),
+    [
+        ("summary", OPENED),
+        ("tests", OPENED),
+        ("review", OPENED),
+        ("summary", agent("session", 0, 1)),
+    ],
+    ids=["open", "shares a branch name", "each turn is its branch", "ended"],
+)
+def test_a_turn_does_not_read_the_run_that_encloses_it(timeline, read, branch, first):
+    timeline.adopt(TWO, session(branch))
+    timeline.export(first, seconds=1)
+    fill(timeline, 1, 110)
+    fill(timeline, 110, 111)
+    read.clear()
+    *calls, parent = turn(111)
+    timeline.export(*calls, seconds=223)
+    timeline.export(parent)
+    assert 0 < max(read) < 30
+    assert timeline.endings()[1:] == [COMPLETE] * 111
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_an_enclosing_run_gets_a_failure_at_once_and_a_repeated_success_later(timeline):
+    def receipts():
+        return sum(type(f) is Receipt for f in timeline.record(timeline.rows()[0].run_id).facts)
+
+    timeline.adopt(TWO, session("summary"))
+    timeline.export(OPENED, seconds=1)
+    fill(timeline, 1, 110)
+    fill(timeline, 110, 111)
+    states = [
+        timeline.export(
+            tool(f"session/review#110/summary#{n}", 221 + 2 * n, 222 + 2 * n, failed=failed),
+            seconds=230,
+        )[0][0]
+        for n, failed in enumerate([False, True, False, False])
+    ]
+    assert states == ["ready_to_finalize", "incomplete", "ready_to_finalize", "ready_to_finalize"]
+    assert receipts() == 3
+    timeline.until(300)
+    assert receipts() == 4
+
+
+def nest(chance):
+    """A session with turns, its own calls and model turns, and some spans lost."""
+    sent = []
+    for number in range(3):
+        path, start = f"session/review#{number}", 20 * number + 1
+        place = chance.choice([path, "session", "lost"])
+        sent += [
+            tool(f"{path}/tests", start + 1, start + 2, failed=chance.random() < 0.1),
+            tool(f"{path}/docs", start + 3, start + 4),
+            agent(path, start, start + 10, failed=chance.random() < 0.1),
+            tool(f"{place}/summary#{number}", start + 7, start + 8, failed=chance.random() < 0.3),
+            chat(f"{place}/chat#{number}", start + 12, finish=chance.choice(["stop", "length"])),
+        ]
+    sent = [each for each in sent if chance.random() < 0.8]
+    chance.shuffle(sent)
+    sent.insert(chance.choice([0, 5, len(sent)]), agent("session", 0, chance.choice([1, 100])))
+    return [OPENED, *sent]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_skipping_an_enclosing_run_gives_the_verdicts_of_reading_whole(tmp_path, monkeypatch, seed):
+    chance, found = random.Random(seed), []
+    outer = session("summary", *chance.choice([[], ["tests"], ["review"]]))
+    sent = nest(chance)
+    monkeypatch.setattr("otelquorum.policy.state.long_traces.LARGE_RUN", 1)
+    for threshold in (10**9, 0):
+        monkeypatch.setattr("otelquorum.policy.state.derive.ALWAYS_LONG", threshold)
+        timeline = Timeline(f"sqlite:///{tmp_path}/{threshold}.db")
+        timeline.adopt(TWO, outer)
+        found.append([timeline.export(each, seconds=100 + at) for at, each in enumerate(sent)])
         timeline.database.close()
     assert found[0] == found[1]

@@ -2,15 +2,19 @@
 
 That part is the runs above the new spans, the runs in progress at the same time, and the previous
 run, which may have handed off or be streaming. Other spans of that period are read as context.
+A large run among them, such as a session, is read only if the new spans can change its facts.
 """
 
 from collections.abc import Collection, Iterable
 from itertools import pairwise
 
+from otelquorum.common.times import HOUR, MILLISECOND
+from otelquorum.policy.core.enclosing import urgency_of
 from otelquorum.policy.core.model import Policy
 from otelquorum.policy.core.observation import ROOT, Observation, TraceFragment
 from otelquorum.policy.core.segments import MAX_TRACE_SPANS, Derived, Segment
 from otelquorum.policy.core.version_choice import History
+from otelquorum.quorum.manifest import parse_manifest
 from otelquorum.store.rows import SegmentRow, SpanRow, TraceRow
 from otelquorum.store.transaction import Transaction
 
@@ -18,6 +22,11 @@ _MAX_ANCESTORS = 64
 # The most spans read below a span that is in no run, such as the root.
 _MAX_SPANS_OUTSIDE_RUNS = 2000
 _MAX_PERIODS = 16
+LARGE_RUN = 100  # spans
+# A change to a large run that can wait does so in proportion to the cost of deriving the run. That
+# keeps the cost near 1% of the time that passes, however large the run is.
+_DELAY_PER_SPAN = 20 * MILLISECOND
+_LONGEST_DELAY = HOUR
 
 
 class Excerpt:
@@ -38,6 +47,7 @@ class Excerpt:
         self._fully_read: set[bytes] = set()  # the spans of which every descendant was read
         self._presumable: set[bytes] = set()  # missing ancestors whose calls may make a run
         self._periods: list[tuple[int, int]] = []
+        self._postponed: dict[bytes, int] = {}  # when each large run that can wait is due
         self.old: list[SegmentRow] = []
 
     def read(self, fragments: list[TraceFragment], until: int, now: int) -> None:
@@ -64,10 +74,69 @@ class Excerpt:
             self._add_old_segments(
                 self._segments.around(self._trace.id, *self._widened(start, end))
             )
-        self._read_whole(parents | {key for row in self.old for key in row.segment.span_ids})
+        parents |= {row.segment.span_ids[0] for row in self.old}
+        presumed = {row.segment.span_ids[0] for row in self.old if row.segment.presumed}
+        large = self._large(sorted(parents - presumed - {row.span_id for row in self._seeds}))
+        stored = {row.segment.span_ids[0]: row for row in self.old}
+        self.old = [row for key, row in stored.items() if key not in large]
+        self._read_runs(parents - large, times)
+        if large := large - self._fully_read:
+            urgent = self._urgent({key: stored.get(key) for key in large}, above, until, now)
+            self._add_old_segments(stored[key] for key in urgent if key in stored)
+            if urgent:
+                self._read_runs(urgent, times)
 
+    def _large(self, span_ids: list[bytes]) -> set[bytes]:
+        """Returns the spans that have many descendants. It bisects, because few do."""
+        limit = LARGE_RUN * len(span_ids)
+        if not span_ids or len(self._descendants(span_ids, limit)) < limit:
+            return set()
+        if len(span_ids) == 1:
+            return set(span_ids)
+        half = len(span_ids) // 2
+        return self._large(span_ids[:half]) | self._large(span_ids[half:])
+
+    def _urgent(
+        self, large: dict[bytes, SegmentRow | None], above: set[bytes], until: int, now: int
+    ) -> set[bytes]:
+        """Returns the large runs to derive now, and postpones those that can wait."""
+        # What was below a new span is newly connected, and a changed run may report other calls.
+        tops = {row.span_id for row in self._seeds} | (above & self._fully_read)
+        below = self._descendants(tops, MAX_TRACE_SPANS)
+        changed = tops | {row.span_id for row in below}
+        self._add(below)
+        self._add(own := self._spans.with_ids(large))
+        self._read_ancestors(own)
+        excerpt = TraceFragment()
+        for fragment in self.fragments():
+            excerpt.extend(fragment)
+        named = {r.parent_id for r in self._seeds if r.seen and "names_parent" in r.seen.markers}
+
+        urgent = large.keys() & (changed | named)
+        for key, row in large.items():
+            if row is None or key in urgent:
+                continue
+            policy = self._history.policy(row.policy)
+            urgency = urgency_of(row.segment, excerpt, changed, policy, self._tolerance, until)
+            if urgency == "now":
+                urgent.add(key)
+            elif urgency == "later":
+                due_times = (each.due_at for each in own if each.span_id == key and each.due_at)
+                self._postponed[key] = min([self._postponed_to(row.segment, now), *due_times])
+        return urgent
+
+    def _postponed_to(self, segment: Segment, now: int) -> int:
+        """Returns when to derive a large run that can wait. That is never after its deadline."""
+        due_at = now + min(self._trace.spans * _DELAY_PER_SPAN, _LONGEST_DELAY)
+        start = min(segment.start, segment.start_received_at)
+        deadline = parse_manifest(segment.manifest).deadline_from(start)
+        return deadline if now < deadline < due_at else due_at
+
+    def _read_runs(self, parents: set[bytes], times: list[tuple[int, int]]) -> None:
+        """Reads these parents and the old segments whole, and the spans of their periods."""
+        self._read_whole(parents | {key for row in self.old for key in row.segment.span_ids})
         inside = (row.seen for row in self._rows.values() if row.span_id in self._fully_read)
-        times += [(span.start, span.end) for span in inside if span]
+        times = times + [(span.start, span.end) for span in inside if span]
         self._periods = _merged(times + [(r.segment.start, r.segment.end) for r in self.old])
         self._read_context(0)
 
@@ -75,13 +144,14 @@ class Excerpt:
         """Reads later spans for streams and handoffs, which continue after their parent span has
         ended. Returns whether the trace must be derived again."""
         unended = [s for s in self.own(derived).segments if s.streams or s.ending == "open"]
+        known = len(self._rows)
         if unended:
             timeouts = (
                 w.timeout for s in unended for w in self._history.policy(s.policy).workflows
             )
             self._periods = _merged([(each.start, each.end) for each in unended])
             self._read_context(max(timeouts))
-        return bool(unended)
+        return len(self._rows) > known
 
     def fragments(self) -> list[TraceFragment]:
         by_policy: dict[int, TraceFragment] = {}
@@ -120,6 +190,8 @@ class Excerpt:
         self._spans.set_due(was_due & decided, None)
         if derived.due_at is not None:
             self._spans.set_due(waiting, derived.due_at)
+        for key in self._postponed.keys() - self._fully_read:
+            self._spans.set_due([key], self._postponed[key])
         return self._spans.next_due()
 
     def _is_parent(self, row: SpanRow) -> bool:
