@@ -108,6 +108,7 @@ processors:
             "otelquorum.conversation.id",
             "otelquorum.resume", "otelquorum.branch.id", "otelquorum.branch.items",
             "otelquorum.branch.declined_by", "otelquorum.receipt.attempt",
+            "otelquorum.doubt.branch", "otelquorum.doubt.withdrawn",
             "otelquorum.receipt.digest", "otelquorum.receipt.verified",
             "otelquorum.receipt.verifier", "otelquorum.receipt.item", "error.type",
 

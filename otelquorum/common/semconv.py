@@ -14,6 +14,10 @@ ITEM = "otelquorum.receipt.item"
 # With a branch id, these make the span an item declaration or a decline, instead of a receipt.
 ITEMS = "otelquorum.branch.items"
 DECLINED_BY = "otelquorum.branch.declined_by"
+# The id of a branch whose receipt is withheld, because it may be another run's. It is not
+# BRANCH_ID, so that an older daemon cannot read the span as a receipt.
+DOUBT = "otelquorum.doubt.branch"
+DOUBT_WITHDRAWN = "otelquorum.doubt.withdrawn"
 # Values of PARENT, beside true and false.
 PAUSED, RESUMED = "paused", "resumed"
 # Tells the policy that this parent resumes a paused run with the same run id.

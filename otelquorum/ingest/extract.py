@@ -7,7 +7,7 @@ from itertools import compress, islice
 
 from otelquorum.common.errors import TooLarge
 from otelquorum.common.models import MAX_NAME
-from otelquorum.common.semconv import BRANCH_ID, MANIFEST, PARENT, RUN_ID
+from otelquorum.common.semconv import BRANCH_ID, DOUBT, MANIFEST, PARENT, RUN_ID
 from otelquorum.common.times import EARLIEST, LATEST
 from otelquorum.frameworks.columns import Columns
 from otelquorum.frameworks.table import FrameworkTable, builtin_table
@@ -103,7 +103,12 @@ def _add_facts(
 ) -> tuple[Columns, list[bool]]:
     """Records explicit facts. Returns the spans with valid ids, and which are fact spans."""
     is_fact_span = [
-        (BRANCH_ID in attributes or PARENT in attributes or MANIFEST in attributes)
+        (
+            BRANCH_ID in attributes
+            or PARENT in attributes
+            or MANIFEST in attributes
+            or DOUBT in attributes
+        )
         and _add_facts_of_span(
             extracted, span, resource.like(attributes), resource, received_at, matcher
         )

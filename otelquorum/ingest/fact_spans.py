@@ -40,7 +40,7 @@ _PAUSE_OR_RESUME: dict[str, type[Pause | Resume]] = {keys.PAUSED: Pause, keys.RE
 
 
 class FactSpan:
-    """Parses one span that has a manifest, branch or parent attribute."""
+    """Parses one span that has a manifest, branch, doubt or parent attribute."""
 
     def __init__(self, span: Span, values: Values, resource: Values, received_at: int) -> None:
         self._span, self._values, self._received_at = span, values, received_at
@@ -78,6 +78,11 @@ class FactSpan:
                 found.append(self._branch_fact(branch_id))
             except BadValue as error:
                 found.append(self._bad_fact("receipt", error, branch_id))
+        if keys.DOUBT in values.attributes:
+            try:
+                found.append(self._doubt())
+            except BadValue as error:
+                found.append(self._bad_fact("receipt", error))
         if keys.PARENT in values.attributes:
             try:
                 if fact_type := _PAUSE_OR_RESUME.get((values.loosely(keys.PARENT) or "").lower()):
@@ -111,6 +116,15 @@ class FactSpan:
             by = self._values.text(keys.DECLINED_BY, MAX_TEXT)
             return Decline(branch_id=branch_id, by=by, **self._fields_at_end())
         return self._receipt(branch_id)
+
+    def _doubt(self) -> DataLoss:
+        return DataLoss(
+            cause="shared_task",
+            branch_id=self._values.text(keys.DOUBT),
+            item=self._values.item(keys.ITEM),
+            withdrawn=self._values.flag(keys.DOUBT_WITHDRAWN),
+            **self._fields_at_end(),
+        )
 
     def _fields_at_end(self) -> dict[str, Any]:
         end, _ = self._ending()

@@ -74,7 +74,7 @@ _METRICS = (
     ),
     _MetricSpec(
         rules.BLIND_RUNS,
-        "Settled runs whose spans were sampled, had a hole, or were lost in a restore.",
+        "Settled runs whose spans were sampled, had a hole, were withheld or were lost.",
         ("workflow", "cause"),
         rules.BLIND_CAUSES,
     ),

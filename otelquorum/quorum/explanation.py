@@ -98,6 +98,11 @@ def restored(judged: Judged) -> str:
     return f"{_nothing_arrived(judged)}, but {cause}"
 
 
+def shared_task(judged: Judged) -> str:
+    cause = "a task that may work for several runs did such work, and the SDK cannot tell for which"
+    return f"{_nothing_arrived(judged)}, but {cause}"
+
+
 def invalid_manifest(judged: Judged) -> str:
     problems = [bad.problem for bad in judged.run.bad if bad.about == "manifest"]
     problem = min(problems, default="its deadline is not after the freeze")

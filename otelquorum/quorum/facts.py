@@ -187,12 +187,16 @@ class Sighting(_Fact, kw_only=True, frozen=True):
 class DataLoss(_Fact, kw_only=True, frozen=True):
     """A known cause for which some of the run's facts may be absent."""
 
-    cause: Literal["sampled", "restored"]
+    cause: Literal["sampled", "restored", "shared_task"]
     branch_id: str | None = None  # None: any branch, and the parent
     whole_traces: bool = False  # whole traces are dropped, so this run lost nothing
+    # These two are for "shared_task", a doubt that the SDK reports in place of a receipt.
+    item: str | None = None
+    withdrawn: bool = False  # the work was another run's after all
 
     def content(self) -> tuple[Hashable, ...]:
-        return (self.cause, self.branch_id, self.whole_traces)
+        doubt = (self.item, self.withdrawn) if self.cause == "shared_task" else ()
+        return (self.cause, self.branch_id, self.whole_traces, *doubt)
 
 
 class ModelUse(_Fact, kw_only=True, frozen=True):
@@ -275,6 +279,6 @@ class Acknowledgement(_Fact, kw_only=True, frozen=True):
 
 
 # What an agent can say of its run.
-Stated = Freeze | Expansion | Receipt | Pause | Resume | Decline | Claim
+Stated = Freeze | Expansion | Receipt | Pause | Resume | Decline | DataLoss | Claim
 Inferred = ItemCount | Sighting | DataLoss | ModelUse | Missed | BadFact
 Fact = Stated | Inferred | Revision | Resolution | Acknowledgement

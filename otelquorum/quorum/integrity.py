@@ -1,5 +1,7 @@
 """Checks for signs that a run's facts cannot be trusted, for the verdict and for the API."""
 
+from collections import Counter
+
 from otelquorum.common.times import DAY, MINUTE
 from otelquorum.quorum.facts import MAX_FACTS, MAX_ITEMS, Claim, DataLoss, Freeze, Receipt
 from otelquorum.quorum.run_facts import RunFacts
@@ -49,12 +51,28 @@ def is_replay(run: RunFacts, deadline: int | None) -> bool:
 
 def explaining_loss(run: RunFacts, gaps: list[BranchVerdict]) -> DataLoss | None:
     """Returns a known loss of spans that could account for every gap, if there is one."""
-    losses = sorted((each for each in run.losses if not each.whole_traces), key=_loss_order)
+    known = [each for each in run.losses if not each.whole_traces and each.cause != "shared_task"]
+    losses = sorted([*known, *_doubts(run, gaps)], key=_loss_order)
     lost = {each.branch_id for each in losses}
     absent = {gap.id for gap in gaps if gap.status == "missing"}
     if not losses or any(gap.required and gap.status != "missing" for gap in gaps):
         return None
     return losses[0] if None in lost or (absent and absent <= lost) else None
+
+
+def _doubts(run: RunFacts, gaps: list[BranchVerdict]) -> list[DataLoss]:
+    """Returns the SDK's doubts that still stand, for each branch that lacks nothing else."""
+    doubts = {(f.branch_id, f.item): f for f in run.losses if f.cause == "shared_task"}
+    if not doubts:
+        return []
+    answered = {(f.branch_id, f.item) for f in run.losses if f.withdrawn}
+    answered |= {(receipt.branch_id, receipt.item) for receipt in run.receipts}
+    standing = [doubt for work, doubt in doubts.items() if work not in answered]
+    counts = Counter(doubt.branch_id for doubt in standing)
+    lacked = {gap.id: gap.items.needed - gap.items.covered for gap in gaps if gap.items}
+    return [
+        each for each in standing if counts[each.branch_id] >= lacked.get(each.branch_id or "", 0)
+    ]
 
 
 def is_only_broken_trace(run: RunFacts, owed: list[BranchVerdict]) -> bool:

@@ -66,6 +66,9 @@ def row_of(reason: Reason) -> ReasonRow:
         case "restored":
             cure = "sending them again would clear it"
             return ReasonRow("uncertain", say.restored, cure, alerts=False)
+        case "shared_task":
+            cure = "reporting it with run.branch() would clear it"
+            return ReasonRow("uncertain", say.shared_task, cure, alerts=False)
         case "never_started":
             cure = "start the work, then acknowledge this run"
             return ReasonRow("incomplete", say.never_started, cure, rests_on_absence=True)

@@ -29,6 +29,7 @@ Reason = Literal[
     "too_many_facts",
     "sampled",
     "restored",
+    "shared_task",
     "never_started",
     "required_failed",
     "declined",

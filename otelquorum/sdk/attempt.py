@@ -14,7 +14,7 @@ from otelquorum.sdk.block import Block, current_block
 from otelquorum.sdk.delivery import delivery
 from otelquorum.sdk.evidence import Check, CheckArgument, ReceiptEvidence, checked_name
 from otelquorum.sdk.exits import Exit, classify_exit
-from otelquorum.sdk.lineage import Task, checkpoint, tasks_since
+from otelquorum.sdk.lineage import TaskRecord, checkpoint, next_sequence, tasks_since
 from otelquorum.sdk.reporter import Reporter
 from otelquorum.sdk.scope import RunScope, open_scope
 
@@ -48,7 +48,8 @@ class Attempt:
         self._block: Block | None = None
         self._started_at: int | None = None
         self._is_open = self._has_result = self._owns_scope = False
-        self._tasks: list[Task] = []  # the asyncio tasks through which it inherited its run
+        self._tasks: list[TaskRecord] = []  # the asyncio tasks through which it inherited its run
+        self._sequence = 0  # orders its start among the ends of other runs
 
     def result(self, value: T, *, check: CheckArgument = ..., verifier: str | None = None) -> T:
         """Attaches the digest of `value`, and returns `value`. `check` is a function of the
@@ -74,14 +75,14 @@ class Attempt:
         if run := self._run:
             scope, start = open_scope(run.id), checkpoint()
             self._owns_scope = scope is None
-            scope = scope or RunScope(run.id, None, start, is_run=False)
+            scope = scope or RunScope(run, None, start, is_run=False)
             parent = None if ambient and run is ambient.run else run.context
             self._block = Block(name, run, scope, start, parent)
         elif ambient is None:
             self._warn("it cannot tell its run; in a thread, a generator or another process")
         else:
             start = ambient.start_for_branch()
-            self._tasks = tasks_since(start)
+            self._tasks, self._sequence = tasks_since(start), next_sequence()
             if ambient.scope.admits(self._tasks):
                 self._block = Block(name, ambient.run, ambient.scope, start)
             else:
@@ -174,10 +175,10 @@ class Attempt:
             error_type=failure,
         )
         send = functools.partial(block.run.send, receipt, block.span_context)
-        block.scope.report(receipt, send, self._tasks)
+        block.scope.report(receipt, send, self._tasks, self._sequence)
         if self._owns_scope:
             block.scope.release()
-            block.scope.close(has_claimed=False)
+            block.scope.close(claim=None)
         block.close(failure)
         return block.run.is_remote
 

@@ -3,6 +3,7 @@
 import dis
 from bisect import bisect_right
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _ALWAYS_JUMP = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
 _RETURNS = {"RETURN_VALUE", "RETURN_CONST"}
 _ENDS = {*_RETURNS, "RAISE_VARARGS", "RERAISE"}
+_LOAD_NAME = {"LOAD_GLOBAL", "LOAD_DEREF"}
+_LOAD_ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD"}
 # The RESUME that follows a YIELD_VALUE says what the source has there. The rest are `await`.
 _YIELD, _YIELD_FROM = 1, 2
 
@@ -43,6 +46,22 @@ def reachable_from(code: CodeType, offset: int) -> Reachability:
         or any(graph.suspension(step) in (_YIELD, _YIELD_FROM) for step in ahead),
         may_return=any(graph.steps[step].opname in _RETURNS for step in ahead),
     )
+
+
+@lru_cache(4096)
+def names_itself(code: CodeType) -> bool:
+    """Whether a function or method refers to itself, and so may call or schedule itself again."""
+    for before, step in pairwise(dis.get_instructions(code)):
+        # Some versions load two variables in one instruction.
+        owner = (
+            before.argval[-1]
+            if isinstance(before.argval, tuple) and before.argval
+            else before.argval
+        )
+        is_own = step.opname in _LOAD_NAME or (step.opname in _LOAD_ATTRIBUTE and owner == "self")
+        if is_own and step.argval == code.co_name:
+            return True
+    return False
 
 
 class _Graph:

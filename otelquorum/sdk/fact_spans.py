@@ -17,7 +17,17 @@ from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
 
 from otelquorum.common import semconv as keys
 from otelquorum.common.models import item_name
-from otelquorum.quorum.facts import Claim, Decline, Expansion, Freeze, Origin, Pause, Resume, Stated
+from otelquorum.quorum.facts import (
+    Claim,
+    DataLoss,
+    Decline,
+    Expansion,
+    Freeze,
+    Origin,
+    Pause,
+    Resume,
+    Stated,
+)
 
 _SCOPE = InstrumentationScope("otelquorum")
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -65,6 +75,9 @@ def _to_span(pending: PendingFact) -> ReadableSpan:
         attributes |= {keys.BRANCH_ID: fact.branch_id, keys.ITEMS: json.dumps(fact.items)}
     elif isinstance(fact, Decline):
         attributes |= {keys.BRANCH_ID: fact.branch_id, keys.DECLINED_BY: fact.by}
+    elif isinstance(fact, DataLoss):
+        attributes |= {keys.DOUBT: fact.branch_id, keys.ITEM: fact.item}
+        attributes[keys.DOUBT_WITHDRAWN] = fact.withdrawn
     else:
         started_at, failed = fact.started_at, fact.status == "failed"
         attributes |= {

@@ -134,6 +134,8 @@ class RunHandle:
 
     def __reduce__(self) -> tuple[Callable[[str], "RunHandle"], tuple[Any, ...]]:
         self._is_pickled = True
+        if scope := open_scope(self.id):
+            scope.release()  # the other process may `require` what this one has done
         return join, (self.id,)
 
     def __repr__(self) -> str:
@@ -195,11 +197,11 @@ class Run(RunHandle):
         # When a run is resumed inside its own block, the outer block makes the claim.
         self._is_inner = self._manifest is None and self.id in OPEN_RUNS
         self._facts = OPEN_RUNS.setdefault(self.id, [])
-        start, manifest = checkpoint(), self._manifest
+        start, manifest = checkpoint(opens_a_run=True), self._manifest
         scope = open_scope(self.id) if self._is_inner else None
         self._owns_scope = scope is None
         owed = manifest.branch_ids if manifest else None
-        scope = scope or RunScope(self.id, owed, start, is_run=True)
+        scope = scope or RunScope(self._reporter, owed, start, is_run=True)
         name = f"run {manifest.workflow}" if manifest else "run"
         self._block = Block(name, self._reporter, scope, start)
         self._reporter.context = self._block.context
@@ -281,12 +283,14 @@ class Run(RunHandle):
     def _claim(self) -> float:
         """Sends the claim and closes the block. Returns the seconds to wait for delivery."""
         failure = self._failure
-        if has_claimed := bool(failure and not self._is_inner) or self._is_ending():
+        status: ClaimStatus | None = None
+        if (failure and not self._is_inner) or self._is_ending():
+            status = "error" if failure else "success"
+        if self._owns_scope:  # first, so that its doubts arrive before the claim
+            self._block.scope.close(status)
+        if status:
             now = time.time_ns()
-            claim = Claim(at=now, received_at=now, status="error" if failure else "success")
-            self._reporter.send(claim, self._reporter.span)
-        if self._owns_scope:
-            self._block.scope.close(has_claimed=has_claimed)
+            self._reporter.send(Claim(at=now, received_at=now, status=status), self._reporter.span)
         if not self._is_inner:
             OPEN_RUNS.pop(self.id, None)
         self._block.close(failure)

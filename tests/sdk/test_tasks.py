@@ -1,6 +1,7 @@
 """Which run gets the receipt of a branch that an asyncio task entered."""
 
 import asyncio
+from itertools import product
 
 import pytest
 
@@ -9,7 +10,7 @@ from tests.support.helpers import ending
 
 pytestmark = pytest.mark.usefixtures("judged")
 
-SKIPPED = ("false_complete", "missing_required")
+SKIPPED, DOUBTED = ("false_complete", "missing_required"), ("uncertain", "shared_task")
 
 
 def refund(**options):
@@ -67,6 +68,47 @@ class Dispatcher(Worker):
         self.latest = asyncio.create_task(super().handle(done))
 
 
+class Respawner(Worker):
+    """Each task takes one job, and starts the next task through a helper."""
+
+    async def serve(self):
+        await self.handle(await self.jobs.get())
+        self.again()
+
+    def again(self):
+        self.task = asyncio.create_task(self.serve())
+
+
+class SlowRespawner(Worker):
+    async def serve(self):
+        await self.handle(await self.jobs.get())
+        await asyncio.sleep(60)
+        self.task = asyncio.create_task(self.serve())
+
+
+class Relay(Respawner):
+    """It starts the next task first, and leaves the job to a child."""
+
+    async def serve(self):
+        done = await self.jobs.get()
+        self.again()
+        self.latest = asyncio.create_task(self.handle(done))
+
+
+class Restarted(Worker):
+    def start(self):
+        if not self.task:
+            self.again()
+
+    def again(self, ended=None):
+        if not (ended and ended.cancelled()):
+            self.task = asyncio.create_task(self.serve())
+            self.task.add_done_callback(self.again)
+
+    async def serve(self):
+        await self.handle(await self.jobs.get())
+
+
 def together(*parents):
     """Gives each parent a barrier, at which it can wait for the others."""
 
@@ -77,13 +119,18 @@ def together(*parents):
     asyncio.run(main())
 
 
-@each_way
-@pytest.mark.parametrize("kind", [Worker, Dispatcher])
+@pytest.mark.parametrize(
+    ("kind", "way"),
+    [
+        *((kind, way) for kind in (Worker, Dispatcher) for way in WAYS),
+        *product((Respawner, SlowRespawner, Relay, Restarted), ("directly", "create_task")),
+    ],
+)
 @pytest.mark.parametrize("ends_first", ["skipper", "other"])
 def test_a_shared_worker_does_not_vouch_for_the_run_that_started_it(
     judged, caplog, kind, way, ends_first
 ):
-    worker, skipper, other = kind(way), refund(), refund()
+    worker, skipper, other = kind(WAYS[way]), refund(), refund()
 
     async def parent(run, name, barrier):
         async with run:
@@ -96,6 +143,7 @@ def test_a_shared_worker_does_not_vouch_for_the_run_that_started_it(
 
     together(lambda b: parent(skipper, "skipper", b), lambda b: parent(other, "other", b))
     assert (ending(judged(skipper)), judged(skipper)["receipts"]) == (SKIPPED, [])
+    assert (ending(judged(other)), judged(other)["alarming"]) == (DOUBTED, False)
     assert "in a shared worker, use run.branch()" in caplog.text
 
 
@@ -113,6 +161,81 @@ def test_nor_for_a_job_whose_own_run_did_not_wait_for_it(judged):
     skipper = refund()
     asyncio.run(main())
     assert ending(judged(skipper)) == SKIPPED
+
+
+@pytest.mark.parametrize("kind", [Respawner, Relay, Restarted])
+def test_nor_does_a_worker_that_has_been_replaced_many_times(judged, kind):
+    async def submit():
+        async with refund():
+            for _ in range(5):
+                await worker.do()
+
+    async def main():
+        submitter = asyncio.create_task(submit())
+        async with skipper:
+            worker.start()
+            await submitter
+
+    worker, skipper = kind(), refund()
+    asyncio.run(main())
+    assert (ending(judged(skipper)), judged(skipper)["receipts"]) == (SKIPPED, [])
+
+
+@pytest.mark.parametrize("kind", [Worker, Respawner])
+@pytest.mark.parametrize(
+    ("rival_ends", "rival_fails", "expected"),
+    [
+        ("before", True, ("complete", "quorum_met")),
+        ("before", False, DOUBTED),
+        ("after", True, DOUBTED),
+        ("after", False, DOUBTED),
+    ],
+)
+def test_a_run_that_cancels_its_worker_after_its_block_never_pages(
+    judged, kind, rival_ends, rival_fails, expected
+):
+    async def unrelated():
+        async with rival:
+            if rival_fails:
+                rival.fail()
+            await may_end.wait()
+
+    async def main():
+        worker, task = kind(), asyncio.create_task(unrelated())
+        async with good:
+            worker.start()
+            if rival_ends == "after":
+                await worker.do()
+            may_end.set()
+            await task
+            if rival_ends == "before":
+                await worker.do()
+        worker.task.cancel()
+
+    good, rival, may_end = refund(), refund(), asyncio.Event()
+    asyncio.run(main())
+    assert (ending(judged(good)), judged(good)["alarming"]) == (expected, False)
+    assert rival_fails or ending(judged(rival)) == SKIPPED
+
+
+def test_a_doubt_excuses_only_its_own_item(judged):
+    async def fetch():
+        with otelquorum.branch("fetch", item="a") as branch:
+            branch.result(1, check=True)
+
+    async def main(run, items):
+        async with fan_out() as rival, run:
+            rival.fail()
+            run.expand("fetch", items)
+            await (worker := Worker(fetch)).do()
+        worker.task.cancel()
+
+    def fan_out():
+        return otelquorum.run("crawl", [{"id": "fetch", "each": True}], timeout="1m")
+
+    for items, expected in ((["a"], DOUBTED), (["a", "b"], SKIPPED)):
+        asyncio.run(main(run := fan_out(), items))
+        assert ending(judged(run)) == expected
 
 
 def test_a_closed_run_takes_no_receipt(judged, caplog):
@@ -233,6 +356,43 @@ def test_a_task_with_no_loop_may_outlive_its_run(judged):
 
     tasks = []
     beside_a_skipper(judged, work, enforce=True)
+
+
+@pytest.mark.parametrize("requires", [False, True])
+def test_a_task_may_leave_a_background_task_behind(judged, requires):
+    async def keep_alive():
+        while True:
+            await asyncio.sleep(60)
+
+    async def once(done):
+        tasks.append(asyncio.create_task(keep_alive()))
+        await check()
+        done.set()
+
+    async def work(run):
+        tasks.append(asyncio.create_task(once(done := asyncio.Event())))
+        await done.wait()
+        if requires:
+            run.require("check")
+
+    tasks = []
+    beside_a_skipper(judged, work, enforce=True)
+
+
+def test_tasks_of_one_wrapper_function_in_other_runs_are_no_successors(judged):
+    async def wrapper(work):
+        await work
+
+    async def request(run):
+        async with run:
+            await asyncio.create_task(wrapper(check()))
+
+    async def serve():
+        await asyncio.gather(*(wrapper(request(run)) for run in runs))
+
+    runs = refund(), refund()
+    beside_a_skipper(judged, lambda _: asyncio.gather(check(), wrapper(serve())))
+    assert [judged(run)["state"] for run in runs] == ["complete"] * 2
 
 
 def test_a_shared_worker_that_names_the_run_may_nest_branches(judged):

@@ -29,7 +29,7 @@ BRANCH_LABELS = "branch_labels"
 SERVICES = "services"
 
 MISSED_REASONS = ("deadline_expired", "never_started")
-BLIND_CAUSES = ("sampled", "broken_trace", "restored")
+BLIND_CAUSES = ("sampled", "broken_trace", "restored", "shared_task")
 FIRST_LABEL_SET = " #00-"  # in the key of a label set that is older than the workflow's plain key
 OTHER = "(other)"  # the label of every name past a cap
 
@@ -51,8 +51,8 @@ def _blind_causes(verdict: Verdict) -> Iterator[str]:
         yield "sampled"
     if verdict.reason == "unknown_ancestry":
         yield "broken_trace"
-    if verdict.reason == "restored":
-        yield "restored"
+    if verdict.reason in ("restored", "shared_task"):
+        yield verdict.reason
 
 
 def counted_for(verdict: Verdict, counted: frozenset[Counted]) -> frozenset[Counted]:

@@ -38,7 +38,9 @@ class SourceLearner:
         if workflow not in self._counts:
             self._load(workflow, transaction)
         delays = _delays(verdict, facts, now)
-        losses = (f for f in facts if isinstance(f, DataLoss) and f.trace_id)
+        losses = (
+            f for f in facts if isinstance(f, DataLoss) and f.trace_id and f.cause == "sampled"
+        )
         sampled_by_state = {loss.branch_id for loss in losses} if verdict.sampled else set()
         fraction = fraction_of(verdict.trace_ids[0]) if len(verdict.trace_ids) == 1 else None
         changed: list[BranchSource] = []

@@ -55,6 +55,7 @@ const ADVICE = {
   stopped_early: "Every branch is covered, but the agent gave no full answer. Raise its token or step limit, and run it again.",
   sampled: "Send the daemon this workflow's spans before any sampling. Until then, a skipped branch cannot be told from a dropped span.",
   restored: "The backup lacks this run's end. Check the work by hand if it matters.",
+  shared_task: "A task that outlived a run did this work, maybe for another run. Use run.branch() in it, or end it inside its run.",
   never_started: "Find out why the scheduled job did not start, and run it.",
   paused: "The parent waits for a person to answer it.",
   declined: "A person refused this work. Nothing more is owed, unless that was a mistake.",
