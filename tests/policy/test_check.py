@@ -129,7 +129,7 @@ def test_a_run_under_way_keeps_its_check_through_an_edit(timeline):
     timeline.ingest(decode_protobuf.decode(spans.to_protobuf([tool("review/lookup")])), 5)
     timeline.adopt(checked("result.critical == 3"))
     sent = [tool("review/tests", 6, 7, CLEAN), agent()]
-    sent += [tool("review/tests", 6, 7, CLEAN, trace="new"), agent(start=1, trace="new")]
+    sent += [tool("review/tests", 6, 7, CLEAN, trace="new"), agent(start=6, trace="new")]
     timeline.ingest(decode_protobuf.decode(spans.to_protobuf(sent)), 100)
     assert timeline.endings() == [COMPLETE, FAILED]
 

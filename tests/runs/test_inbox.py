@@ -82,10 +82,10 @@ def test_a_start_waits_for_all_that_a_crash_left_in_the_inbox(start, tmp_path):
         transaction.inbox.add(pack([IngestBatch({"r": [freeze()]})]), 1, at(0))
     slowly = """
 import time
-from otelquorum.runs import inbox, writer
+from otelquorum.runs import service, writer
 writer._QUEUE_TIMEOUT = writer._COMMIT_TIMEOUT = 0.2
-unpack = inbox.unpack
-inbox.unpack = lambda rows: time.sleep(1) or unpack(rows)
+unpack = service.unpack
+service.unpack = lambda rows: time.sleep(1) or unpack(rows)
 from otelquorum.cli import main
 main()
 """
