@@ -7,6 +7,7 @@ import pytest
 from tests.support.browser import browse, chromium  # noqa: F401
 from tests.support.daemon import Daemon
 from tests.support.postgres import Postgres
+from tests.support.sink import Sink
 from tests.support.timeline import Timeline
 
 hypothesis.settings.register_profile(
@@ -51,6 +52,12 @@ def one_daemon(tmp_path_factory):
     with Daemon(tmp_path_factory.mktemp("daemon")) as running:
         yield running
         assert not re.search("Traceback|Warning:", running.log)
+
+
+@pytest.fixture
+def sink():
+    with Sink() as running:
+        yield running
 
 
 @pytest.fixture

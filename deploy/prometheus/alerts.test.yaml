@@ -399,6 +399,7 @@ tests:
     input_series:
       - {series: 'otelquorum_ingest_lag_seconds{job="q", instance="a"}', values: 1200x10 5x9 600x20}
       - {series: 'otelquorum_webhook_oldest_pending_seconds{job="q", instance="a"}', values: 0+60x40}
+      - {series: 'otelquorum_notify_oldest_pending_seconds{job="q", destination="slack"}', values: 0+60x40}
       - {series: 'otelquorum_policy_ok{job="q", instance="a"}', values: 1 0 0 1x20 0x20}
       - {series: 'otelquorum_remote_write_failures_total{job="q", instance="a"}', values: 0+1x5 5x14 6+1x20}
     alert_rule_test:
@@ -420,6 +421,15 @@ tests:
               summary: A notice for otelquorum's webhook has waited 40m 0s
               description: The webhook's receiver is not hearing of bad runs.
               runbook: docs/runbook.md#otelquorumwebhookbacklog
+      - {eval_time: 12m, alertname: OtelquorumNotifyBacklog}
+      - eval_time: 40m
+        alertname: OtelquorumNotifyBacklog
+        exp_alerts:
+          - exp_labels: {job: q, destination: slack, severity: warning}
+            exp_annotations:
+              summary: A notification for slack has waited 40m 0s
+              description: That destination is not hearing of bad runs.
+              runbook: docs/runbook.md#otelquorumnotifybacklog
       - {eval_time: 2m, alertname: OtelquorumBadPolicyFile}
       - eval_time: 40m
         alertname: OtelquorumBadPolicyFile

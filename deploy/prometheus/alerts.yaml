@@ -308,6 +308,16 @@ groups:
           description: The webhook's receiver is not hearing of bad runs.
           runbook: docs/runbook.md#otelquorumwebhookbacklog
 
+      - alert: OtelquorumNotifyBacklog
+        expr: max by (job, destination) (otelquorum_notify_oldest_pending_seconds) > 10 * 60
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A notification for {{ $labels.destination }} has waited {{ $value | humanizeDuration }}
+          description: That destination is not hearing of bad runs.
+          runbook: docs/runbook.md#otelquorumnotifybacklog
+
       - alert: OtelquorumRemoteWriteFailing
         expr: increase(otelquorum_remote_write_failures_total[5m]) > 0
         for: 15m

@@ -20,7 +20,7 @@ _COMMANDS = {
     "why": "Show the likely causes of what is wrong.",
     "incidents": "List incidents, or close one as the new normal.",
     "investigate": "Ask what happened, and get a cause with its evidence.",
-    "check": "Judge files of spans, with no daemon.",
+    "check": "Judge trace files, with no daemon.",
     "policy": "Draft a policy from past runs, or check one.",
     "freeze": "Say what a run owes.",
     "receipt": "Run a branch's checks, and report them.",
@@ -36,6 +36,7 @@ _COMMANDS = {
     "chat": "Talk to the lead agent.",
     "agents": "List the agents, or show one.",
     "permissions": "Answer the agents' requests for permission.",
+    "notify": "Send a test message to the notification destinations.",
     "db": "Back up the database.",
     "health": "Exit 0 only if the daemon on this machine is alive.",
 }

@@ -1,4 +1,4 @@
-"""Metrics that show whether spans arrive, runs get judged and notifications get sent."""
+"""Metrics that show whether spans arrive and runs get judged."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,8 +18,6 @@ class DeliveryMetrics(Collector):
     marks: dict[str, int]
     due: Due
     set_aside: int
-    pending: int
-    pending_since: int | None
     now: int
 
     def collect(self) -> Iterator[Metric]:
@@ -41,12 +39,4 @@ class DeliveryMetrics(Collector):
         )
         yield GaugeMetricFamily(
             "otelquorum_set_aside", "Parts of exports that could not be judged.", self.set_aside
-        )
-        yield GaugeMetricFamily(
-            "otelquorum_webhook_pending", "Notifications that are not yet delivered.", self.pending
-        )
-        yield GaugeMetricFamily(
-            "otelquorum_webhook_oldest_pending_seconds",
-            "The age of the oldest undelivered notification.",
-            max(0, self.now - (self.pending_since or self.now)) / SECOND,
         )

@@ -59,18 +59,11 @@ class Scraper:
         return await asyncio.to_thread(lambda: [up, *(m for part in parts for m in part.collect())])
 
     def _read(self, stored: Snapshot) -> list[Collector]:
-        marks, queue = stored.marks.all(), stored.notifications
+        marks = stored.marks.all()
         parts: list[Collector] = [
             StoredMetrics(stored.counter_values(), stored.label_sets()),
             PolicyMetrics(self.policy, marks),
-            DeliveryMetrics(
-                marks,
-                stored.next_due(),
-                stored.count_dead_letters(),
-                queue.count(),
-                queue.oldest(),
-                clock.now(),
-            ),
+            DeliveryMetrics(marks, stored.next_due(), stored.count_dead_letters(), clock.now()),
             *(read(stored) for read in self.extension_metrics),
         ]
         if self.exported_edges:

@@ -23,6 +23,14 @@ class Retention(NamedTuple):
     other: int = 30 * DAY
 
 
+class Route(NamedTuple):
+    """Says which runs' notifications are queued for one destination."""
+
+    destination: str
+    labels: tuple[tuple[str, tuple[str, ...]], ...] = ()  # a run needs one of each label's values
+    wants_recoveries: bool = True
+
+
 class RunConfig(NamedTuple):
     """All the settings that the run pipeline reads."""
 
@@ -30,4 +38,4 @@ class RunConfig(NamedTuple):
     settling: SettleConfig = SettleConfig()
     caps: ServiceCaps = ServiceCaps()
     retention: Retention = Retention()
-    has_webhook: bool = False
+    routes: tuple[Route, ...] = ()

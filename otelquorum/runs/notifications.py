@@ -1,11 +1,13 @@
-"""Builds webhook notifications: one for each bad state that a run settles in, one when it heals."""
+"""Builds and routes notifications: one per bad state that a run settles in, one when it heals."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 
 from otelquorum.quorum.facts import ClaimStatus
 from otelquorum.quorum.states import OPEN_STATES, BranchStatus, Reason, State
+from otelquorum.runs.config import Route
 from otelquorum.runs.counters.rules import is_new_alarm
 from otelquorum.store.rows import RunRow
 
@@ -21,7 +23,7 @@ class UncoveredBranch(msgspec.Struct):
 
 
 class Notification(msgspec.Struct):
-    """The content of one webhook delivery. It is queued as JSON, so this is a stored format."""
+    """What is reported about one run. It is queued as JSON, so this is a stored format."""
 
     type: Literal["run.bad", "run.healed"]
     run_id: str
@@ -60,6 +62,15 @@ def notification_for(run: RunRow) -> Notification | None:
         verdict.context.view(),
         verdict.context.error_types,
     )
+
+
+def destinations_of(notification: Notification, routes: Iterable[Route]) -> list[str]:
+    return [
+        route.destination
+        for route in routes
+        if (route.wants_recoveries or notification.type == "run.bad")
+        and all(notification.labels.get(name) in values for name, values in route.labels)
+    ]
 
 
 def state_to_notify(run: RunRow) -> State | None:

@@ -18,7 +18,7 @@ class PendingWrites:
     # These two have a run's key, and the position of the first new entry.
     facts: list[tuple[int, int, list[Fact]]] = field(default_factory=list)
     history: list[tuple[int, int, Transition]] = field(default_factory=list)
-    notifications: list[tuple[str, str]] = field(default_factory=list)
+    notifications: list[tuple[str, str, str]] = field(default_factory=list)
     sources: list[BranchSource] = field(default_factory=list)
 
     def write(self, transaction: Transaction, now: int) -> None:

@@ -14,7 +14,7 @@ from otelquorum.runs.counters.recorder import CounterRecorder
 from otelquorum.runs.delivery.expectations import DeliveryExpectations
 from otelquorum.runs.delivery.sources import SourceLearner
 from otelquorum.runs.merge import unseen_facts, without_new_doubts, without_retracted
-from otelquorum.runs.notifications import notification_for, state_to_notify
+from otelquorum.runs.notifications import destinations_of, notification_for, state_to_notify
 from otelquorum.runs.pending_writes import PendingWrites
 from otelquorum.runs.settlement import Settlement, next_settlement
 from otelquorum.store.codec import encode
@@ -159,8 +159,9 @@ class RunPipeline:
 
     def _notify(self, update: RunUpdate) -> bool:
         row = update.row
-        if row.settled and self._config.has_webhook and (message := notification_for(row)):
-            self._writes.notifications.append((row.run_id, encode(message)))
+        if row.settled and self._config.routes and (message := notification_for(row)):
+            text, destinations = encode(message), destinations_of(message, self._config.routes)
+            self._writes.notifications += [(name, row.run_id, text) for name in destinations]
             row.notified_state = state_to_notify(row)
         return True
 

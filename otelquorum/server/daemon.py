@@ -36,11 +36,11 @@ from otelquorum.metrics.scrape import Scraper
 from otelquorum.otlp.handler import ExportHandler
 from otelquorum.otlp.request_body import InFlightBytes
 from otelquorum.outbound.remote_write import RemoteWriter
-from otelquorum.outbound.webhook import WebhookSender
 from otelquorum.policy.state.status import PolicyStatus
 from otelquorum.runs.reader import Reader
 from otelquorum.runs.service import RunService
 from otelquorum.runs.writer import Writer
+from otelquorum.server import notifiers
 from otelquorum.server.listeners import Listeners
 from otelquorum.settings import Settings
 from otelquorum.store.database import Database
@@ -103,7 +103,7 @@ class _Daemon:
         metrics, aggregator = ProcessMetrics(context.public_url), Aggregator()
         metrics.registry.register(DroppedMetrics(aggregator))
         self._flusher = Flusher(aggregator, database, writer)
-        self._extensions = [_graph(context), *(build(context) for build in factories)]
+        self._extensions = [build(context) for build in (_graph, notifiers.build, *factories)]
         span_listeners = [
             each for extension in self._extensions for each in extension.span_listeners
         ]
@@ -125,7 +125,7 @@ class _Daemon:
         site = Site(settings, self._extensions)
         self._extensions += [
             Extension([site.router()], tasks=own_tasks),
-            _outbound(context, scraper),
+            _remote_write(context, scraper),
         ]
         api = build_app(self._handler, health, scraper, listeners.authenticator, self._extensions)
         self._app = site.around(api)
@@ -181,14 +181,11 @@ def _graph(context: Context) -> Extension:
     )
 
 
-def _outbound(context: Context, scraper: Scraper) -> Extension:
+def _remote_write(context: Context, scraper: Scraper) -> Extension:
     settings, tasks = context.settings, list[BackgroundTask]()
     if settings.remote_write:
         instance = f"{socket.gethostname()}:{urlsplit(context.url).port}"
         tasks.append(RemoteWriter(settings.remote_write, scraper, instance).run)
-    if settings.webhook:
-        sender = WebhookSender(settings.webhook, context.public_url, context.reader, context.writer)
-        tasks.append(sender.run)
     return Extension(tasks=tasks)
 
 

@@ -103,5 +103,5 @@ class Settings(DaemonOnlySettings, LogSettings):
             SettleConfig(self.settle, self.max_hold),
             ServiceCaps(**self.limits.model_dump()),
             Retention(self.complete_retention or self.retention, self.retention),
-            has_webhook=self.webhook is not None,
+            self.routes,
         )

@@ -2,16 +2,37 @@
 
 import base64
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, SecretStr, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 from pydantic_core.core_schema import ValidationInfo
 
-from otelquorum.common.models import Duration, StrictModel, Word
+from otelquorum.common.models import Duration, KeyProblem, StrictModel, Word
 from otelquorum.common.times import MILLISECOND, MINUTE, SECOND
+from otelquorum.runs.config import Route
 from otelquorum.settings.values import File, HeaderSecret, HeaderText, Secret, SecretUrl, Url
+from otelquorum.store.rows import WEBHOOK
 
 _MIN_KEY_BYTES = 24
+_SHORTHAND_NAME = "default"
+_OneOrMore = Annotated[
+    list[Word],
+    BeforeValidator(lambda given: given if isinstance(given, list) else [given]),
+    Field(min_length=1),
+]
+
+
+def _check_group_wait(wait: int) -> int:
+    if wait > MINUTE:  # six waits must stay under the ten minutes of the backlog alert
+        raise ValueError("must be at most 1m")
+    return wait
 
 
 def _check_interval(interval: int) -> int:
@@ -73,9 +94,56 @@ class Webhook(Target):
     secret: Annotated[Secret, AfterValidator(_check_signing_key)]
 
 
+class Destination(StrictModel):
+    """An entry of `notify`: a service that people read, and the runs that it hears of."""
+
+    name: Word
+    url: Secret | None = None  # in Apprise's form
+    url_file: File | None = None
+    labels: dict[Word, _OneOrMore] = Field(default_factory=dict)
+    send_resolved: bool = True
+    group_wait: Annotated[Duration, AfterValidator(_check_group_wait)] = 10 * SECOND
+
+    @model_validator(mode="after")
+    def _has_one_url(self) -> Self:
+        if (self.url is None) == (self.url_file is None):
+            raise ValueError("give exactly one of url and url_file")
+        return self
+
+    def secret_url(self) -> str:
+        if self.url_file:
+            return self.url_file.read_text("utf-8-sig", "replace").strip()
+        return self.url.get_secret_value().strip() if self.url else ""
+
+
 class OutboundSettings(StrictModel):
     """The top-level keys for remote write and notifications."""
 
     public_url: Annotated[Url, AfterValidator(lambda url: url.rstrip("/"))] | None = None
     remote_write: RemoteWrite | None = None
     webhook: Webhook | None = None
+    notify: Annotated[list[Destination], Field(max_length=100)] = Field(default_factory=list)
+    notify_url: Secret | None = None  # shorthand for a destination that hears of every run
+
+    @model_validator(mode="after")
+    def _destinations_are_distinct(self) -> Self:
+        names = [_SHORTHAND_NAME] if self.notify_url else []
+        for index, destination in enumerate(self.notify):
+            if destination.name in names:
+                raise KeyProblem(f"notify[{index}].name", f"{destination.name!r} is taken")
+            names.append(destination.name)
+        return self
+
+    @property
+    def destinations(self) -> list[Destination]:
+        if self.notify_url:
+            return [Destination(name=_SHORTHAND_NAME, url=self.notify_url), *self.notify]
+        return self.notify
+
+    @property
+    def routes(self) -> tuple[Route, ...]:
+        routes = [Route(WEBHOOK)] if self.webhook else []
+        for each in self.destinations:
+            labels = tuple((name, tuple(values)) for name, values in each.labels.items())
+            routes.append(Route(each.name, labels, each.send_resolved))
+        return tuple(routes)

@@ -10,6 +10,7 @@ from otelquorum.quorum.facts import Origin
 from otelquorum.quorum.states import Reason, State
 from otelquorum.quorum.verdict import Verdict
 
+WEBHOOK = ""  # the destination of the webhook's notifications; all others have names
 UNKNOWN_WORKFLOW = "unknown"  # what a run with no manifest is counted and listed as
 
 
@@ -42,7 +43,7 @@ class RunRow(msgspec.Struct, kw_only=True):
     open_facts: int  # 0 once it has a claim or is past its deadline
     is_overflow: bool  # its workflow is over the cardinality cap, so it counts under `(other)`
     kept_from: int  # retention counts from here: its deadline, or a later change
-    notified_state: State | None  # the bad state that the webhook last reported
+    notified_state: State | None  # the bad state that was last notified
     series: str | None = None  # its key in the counters, if that is not its workflow's name
     backdated: bool = False  # `created_at` is out of order with `id`
 

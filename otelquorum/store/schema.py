@@ -133,7 +133,7 @@ tombstones = Table(
     Index("tombstones_by_age", "at"),
 )
 
-# Notifications that the webhook has yet to deliver.
+# Notifications that have yet to be delivered, one row for each destination.
 notices = Table(
     "notices",
     metadata,
@@ -143,8 +143,10 @@ notices = Table(
     Column("due_at", BigInteger, nullable=False),
     Column("attempts", Integer, nullable=False),
     Column("notice", Text, nullable=False),
+    Column("destination", Text, nullable=False, server_default=""),
     Index("notices_by_run_id", "run_id", "id"),
-    Index("notices_due", "due_at"),
+    Index("notices_due", "destination", "due_at"),
+    Index("notices_by_destination", "destination", "id"),
     sqlite_autoincrement=True,
 )
 

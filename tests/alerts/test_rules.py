@@ -54,9 +54,10 @@ def test_a_rule_reads_only_what_is_recorded_before_it_in_its_group():
             assert set(re.findall(r"otelquorum:[\w:]+", rule["expr"])) <= recorded
 
 
-def test_the_rules_read_only_what_a_daemon_exports(start, tmp_path):
+def test_the_rules_read_only_what_a_daemon_exports(start, tmp_path, sink):
     policy = {"workflows": [{"name": "nightly", "timeout": "1h", "branches": ["load"]}]}
-    (tmp_path / "policy.yaml").write_text(yaml.safe_dump(policy))
+    notify = [{"name": "chat", "url": sink.url.replace("http", "json")}]
+    (tmp_path / "policy.yaml").write_text(yaml.safe_dump(policy | {"notify": notify}))
     daemon = start(config=tmp_path / "policy.yaml")
     daemon.export(freeze("r", manifest()), claim("r"))
     eventually(lambda: daemon.metric("last_alarm_timestamp_seconds"))

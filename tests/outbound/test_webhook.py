@@ -8,17 +8,12 @@ import pytest
 import standardwebhooks
 
 from otelquorum.common.times import DAY, format_time
+from otelquorum.runs.config import Route
+from otelquorum.store.rows import WEBHOOK
 from tests.support import facts
 from tests.support.helpers import eventually, manifest, outside_engine
-from tests.support.sink import Sink
 
 SECRET = "whsec_" + base64.b64encode(b"a key of twenty-four bytes").decode()
-
-
-@pytest.fixture
-def sink():
-    with Sink() as running:
-        yield running
 
 
 def hooked(sink, secret=SECRET):
@@ -130,7 +125,7 @@ def queued(timeline):
 
 
 def test_each_bad_state_is_announced_once_and_only_when_settled(timeline_with):
-    timeline = timeline_with(has_webhook=True)
+    timeline = timeline_with(routes=(Route(WEBHOOK),))
     timeline.send(0, facts.freeze(), facts.receipt("tests"))
     timeline.until(914)
     assert queued(timeline) == []
@@ -146,7 +141,7 @@ def test_each_bad_state_is_announced_once_and_only_when_settled(timeline_with):
 
 
 def test_good_and_shadow_runs_are_not_announced(timeline_with):
-    timeline = timeline_with(has_webhook=True)
+    timeline = timeline_with(routes=(Route(WEBHOOK),))
     timeline.send(60, facts.freeze(manifest("a")), facts.receipt("a"), facts.claim())
     timeline.send(60, facts.freeze(manifest(mode="shadow")), facts.claim(), run_id="shadow")
     timeline.until(100)

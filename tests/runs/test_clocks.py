@@ -6,8 +6,9 @@ from otelquorum.common.clock import Clock
 from otelquorum.common.times import SECOND
 from otelquorum.quorum.facts import Origin
 from otelquorum.quorum.verdict import judge
+from otelquorum.runs.config import Route
 from otelquorum.store.marks import LAST_DISRUPTION, LAST_SPAN
-from otelquorum.store.rows import RunFilter
+from otelquorum.store.rows import WEBHOOK, RunFilter
 from tests.support.facts import at, claim, freeze, receipt
 from tests.support.helpers import manifest
 
@@ -124,7 +125,7 @@ def test_small_skew(facts, reason):
 
 
 def test_a_replay_of_old_spans_keeps_its_date_and_alerts_nobody(timeline_with):
-    timeline, then = timeline_with(has_webhook=True), -60 * DAY
+    timeline, then = timeline_with(routes=(Route(WEBHOOK),)), -60 * DAY
     timeline.send(0, freeze(), claim(0), run_id="before")
     timeline.send(1, freeze(seconds=then, received=1), claim(then + 9, received=1))
     timeline.send(2, freeze(seconds=-DAY, received=2), claim(9 - DAY, received=2), run_id="queued")
@@ -132,7 +133,7 @@ def test_a_replay_of_old_spans_keeps_its_date_and_alerts_nobody(timeline_with):
     assert (row.verdict.state, row.settled, row.needs_person) == ("false_complete", True, False)
     assert (row.created_at, timeline.count("false_complete")) == (at(then), 2)
     with timeline.database.read() as snapshot:
-        assert snapshot.notifications.count() == 2
+        assert snapshot.notifications.backlogs()[WEBHOOK].pending == 2
         for start, end, listed in [(then, then + 9, 1), (then, 9, 3), (-9, 9, 2)]:
             among = RunFilter(start=at(start), end=at(end))
             assert len(snapshot.newest_runs(among, None, 9)) == listed

@@ -9,7 +9,7 @@ from otelquorum.common.errors import Malformed
 from otelquorum.offline.json_stream import PARSED_WHOLE, JsonStream
 
 # The first four lines of a span, which no other output is likely to have.
-SPAN_START = re.compile(r'\{\n {4}"name": .*\n {4}"context": \{\n {8}"trace_id": "0x')
+SPAN_START = re.compile(r'\{\s*\n {4}"name": .*\n {4}"context": \{\s*\n {8}"trace_id": "0x')
 
 
 class ConsoleStream(JsonStream):

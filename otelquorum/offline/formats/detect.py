@@ -41,6 +41,7 @@ _UNSUPPORTED_FILES = {
     rb"\A(PAR1|ARROW1)": "Parquet or Arrow: save it with to_json(orient='records')",
     rb"\ASQLite format": "a SQLite database: export its spans as JSON",
     rb"\A(\xef\xbb\xbf)?\s*<": "HTML or XML, perhaps a login or error page",
+    rb"\A(```|//|#)[^\n]*\n\s*[\[{]": "JSON after a comment or a code fence: remove that",
     rb"ResourceSpans #0": "the text of the Collector's debug exporter: use its file exporter",
     rb"\n  traceId: '": "the output of JavaScript's console exporter: use an OTLP exporter",
     rb'\A(\xef\xbb\xbf)?([\w ."]*[,;\t])+[\w ."]+\r?\n': "CSV: export as JSON",

@@ -69,7 +69,8 @@ class _Span(msgspec.Struct):
 def matches(record: dict[str, Any]) -> bool:
     fields = snake_case_keys(record)
     has_attributes = "span_kind" in fields or "attributes" in fields or "status" in fields
-    return has_attributes and all(_find(fields, key) for key in ("span_id", "start_time"))
+    has_time = not fields.keys().isdisjoint(_PATHS["start_time"])
+    return has_attributes and _find(fields, "span_id") is not None and has_time
 
 
 def spans(record: dict[str, Any]) -> Iterator[FileSpan]:
