@@ -29,7 +29,7 @@ _SHAPE_COLUMNS = (
     "flags",
 )
 _NODE_COLUMNS = ("service", "node", "source", "peer")
-_POINTERS = ("parent", "stuck_at", "holder")
+_POINTERS = ("parent", "stuck_at", "awaited_by")
 _MAX_ADDRESS_NAMES = 100_000
 
 
