@@ -29,7 +29,8 @@ from otelquorum.runs.writer import Writer
 
 _ERRORS = documented(
     bad_request="The body is not JSON.",
-    conflict="A different manifest is frozen, the run id is reused, or the run is full.",
+    conflict="A different manifest is frozen, the run id is reused, the run is full, or "
+    "`if_match` is out of date.",
     request_entity_too_large="The body is over 64 MiB.",
     unsupported_media_type="The body is not application/json.",
 )
@@ -46,8 +47,10 @@ def router(writer: Writer, status: PolicyStatus) -> APIRouter:
     routes = APIRouter(route_class=JsonRoute, responses=_ERRORS, tags=["facts"])
     report = partial(routes.post, response_model=responses.Run, dependencies=[needs("ingest")])
 
-    async def amend(caller: Caller, run_id: str, command: Command) -> Response:
-        run = responses.detail(await writer.execute(run_id, command, caller.name))
+    async def amend(
+        caller: Caller, run_id: str, command: Command, if_match: str | None = None
+    ) -> Response:
+        run = responses.detail(await writer.execute(run_id, command, caller.name, if_match))
         return Response(msgspec.json.encode(run), media_type="application/json")
 
     @report("/manifests")
@@ -92,7 +95,7 @@ def router(writer: Writer, status: PolicyStatus) -> APIRouter:
         revision = commands.revise(
             body.run_id, body.manifest, body.reason, caller.signed(body.approved_by), clock.now()
         )
-        return await amend(caller, body.run_id, revision)
+        return await amend(caller, body.run_id, revision, body.if_match)
 
     @routes.post("/resolutions", response_model=responses.Run, responses=_NO_RUN)
     async def resolve(body: ResolutionBody, caller: CurrentCaller) -> Response:
@@ -100,6 +103,6 @@ def router(writer: Writer, status: PolicyStatus) -> APIRouter:
         resolution = commands.resolve(
             body.run_id, body.discard, body.reason, caller.signed(body.approved_by), clock.now()
         )
-        return await amend(caller, body.run_id, resolution)
+        return await amend(caller, body.run_id, resolution, body.if_match)
 
     return routes

@@ -32,10 +32,14 @@ class _ParsedRequest(Request):
 class JsonRoute(APIRoute):
     """A route whose JSON body is limited in size and counted against the memory budget."""
 
+    is_body_optional = False
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def parse_then_handle(request: Request) -> Response:
+            if self.is_body_optional and _has_no_body(request):
+                return await handle(request)
             if media_type(request) != "application/json":
                 raise Unsupported("send JSON, with the header 'Content-Type: application/json'")
             budget: InFlightBytes = request.app.state.budget
@@ -46,6 +50,17 @@ class JsonRoute(APIRoute):
                 return await handle(_ParsedRequest(request, body, parsed))
 
         return parse_then_handle
+
+
+class OptionalJsonRoute(JsonRoute):
+    """A `JsonRoute` that also accepts a request with no body."""
+
+    is_body_optional = True
+
+
+def _has_no_body(request: Request) -> bool:
+    headers = request.headers
+    return headers.get("content-length", "0") == "0" and "transfer-encoding" not in headers
 
 
 def _parse(body: bytes) -> Any:

@@ -39,6 +39,12 @@ def _not_blank(text: str) -> str:
 NonBlankText = Annotated[Text, AfterValidator(_not_blank)]
 
 
+class Conditional(StrictModel):
+    """An action that is refused if `if_match` is not the current `fingerprint` of its target."""
+
+    if_match: Name | None = None
+
+
 class FactBody(StrictModel):
     """The fields of every fact. `service`, `environment` and `version` say who sends it, as a
     span's resource would."""
@@ -161,7 +167,7 @@ class DeclineBody(MomentBody):
         return Decline(branch_id=self.branch_id, by=self.by, **self.when(now))
 
 
-class RevisionBody(StrictModel):
+class RevisionBody(Conditional):
     """A new version of a run's manifest."""
 
     run_id: Name
@@ -170,7 +176,7 @@ class RevisionBody(StrictModel):
     approved_by: NonBlankText
 
 
-class ResolutionBody(StrictModel):
+class ResolutionBody(Conditional):
     """The ids of facts to leave out of a run's verdict."""
 
     run_id: Name

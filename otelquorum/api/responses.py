@@ -99,6 +99,8 @@ class RunSummary(TypedDict):
     state: State
     reason: Reason
     explanation: str
+    cure: str | None  # the end of the explanation: what would clear it
+    fingerprint: str  # for an action's `if_match`
     claim: ClaimStatus | None
     settled: bool
     alarming: bool
@@ -258,6 +260,8 @@ def summary(row: RunRow, max_items: int | None = _ITEMS_IN_A_LIST) -> RunSummary
         "state": verdict.state,
         "reason": verdict.reason,
         "explanation": verdict.explanation,
+        "cure": verdict.cure or None,
+        "fingerprint": verdict.fingerprint,
         "claim": verdict.claim,
         "settled": row.settled,
         "alarming": verdict.alarming,

@@ -22,6 +22,7 @@ from otelquorum.quorum.states import BAD_STATES, OPEN_STATES, BranchStatus, Stat
 from otelquorum.runs.reader import Reader
 from otelquorum.store.facets import REPAIRED
 from otelquorum.store.rows import RunFilter
+from otelquorum.store.snapshot import Snapshot
 
 MAX_PAGE = 1000
 _NO_RUN = documented(not_found="No run has that id.")
@@ -48,6 +49,7 @@ class ListQuery(Window):
     conversation_id: Annotated[Name | None, EmptyAsNone] = None
     error_type: Annotated[Name | None, EmptyAsNone] = None
     repaired: Annotated[bool | None, EmptyAsNone] = None
+    uncovered: Annotated[Name | None, EmptyAsNone] = None
     limit: Annotated[Annotated[int, Field(ge=1, le=MAX_PAGE)] | None, EmptyAsNone] = None
     cursor: Annotated[Annotated[str, Field(pattern="^[0-9]{1,18}$")] | None, EmptyAsNone] = None
 
@@ -75,6 +77,20 @@ def _has_ended(standing: tuple[str, bool] | None) -> bool:
     return is_settled and state not in OPEN_STATES
 
 
+def _page(stored: Snapshot, among: RunFilter, before: int | None, limit: int) -> responses.RunPage:
+    """The run whose whole id is the search leads the first page, and is on no other."""
+    exact = stored.exact_match(among) if among.search else None
+    rows = stored.newest_runs(among, before, limit + 2)
+    rows = [row for row in rows if not (exact and row.id == exact.id)]
+    leading = [exact] if exact and before is None else []
+    room = limit - len(leading)
+    return {
+        "runs": [responses.summary(row) for row in (*leading, *rows[:room])],
+        "here": str(rows[0].id + 1) if rows and not leading else None,
+        "next": str(rows[room].id + 1) if len(rows) > room else None,
+    }
+
+
 def router(reader: Reader, graph_queries: GraphQueries, stopping: asyncio.Event) -> APIRouter:
     routes = APIRouter(tags=["runs"])
 
@@ -82,12 +98,8 @@ def router(reader: Reader, graph_queries: GraphQueries, stopping: asyncio.Event)
     async def list_runs(query: Annotated[ListQuery, Query()]) -> Response:
         """Runs, newest first, 50 by default. Pass `next` as `cursor` for the page after."""
         limit, before = query.limit or 50, int(query.cursor) if query.cursor else None
-        rows = await reader.newest(query.among(clock.now()), before, limit + 1)
-        page: responses.RunPage = {
-            "runs": [responses.summary(row) for row in rows[:limit]],
-            "here": str(rows[0].id + 1) if rows else None,
-            "next": str(rows[limit - 1].id) if len(rows) > limit else None,
-        }
+        among = query.among(clock.now())._replace(uncovered=query.uncovered)
+        page = await reader.read(lambda stored: _page(stored, among, before, limit))
         return Response(msgspec.json.encode(page), media_type="application/json")
 
     @routes.get(

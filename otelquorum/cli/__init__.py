@@ -1,6 +1,7 @@
 """The `otelquorum` command. Each subcommand is a module, loaded when it is used."""
 
 import io
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -10,6 +11,7 @@ import click
 import otelquorum
 from otelquorum.cli.distribution import install_advice
 
+_CLOSED_PIPE_STATUS = 141  # as after SIGPIPE; 0 or 1 could be taken for a verdict
 _COMMANDS = {
     "serve": "Run the daemon.",
     "demo": "See a skipped step found, and each of the seven verdicts.",
@@ -53,6 +55,18 @@ class _LazyGroup(click.Group):
             return None
         command: click.Command = getattr(import_module(f"otelquorum.cli.{cmd_name}"), cmd_name)
         return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Ends quietly if the reader of the output has gone, as in `otelquorum runs | head`."""
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                if sys.stdout:
+                    sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes again as it exits
+            raise SystemExit(_CLOSED_PIPE_STATUS) from None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

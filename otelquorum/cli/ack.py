@@ -4,7 +4,7 @@ import time
 
 import click
 
-from otelquorum.cli.remote import daemon, print_json, seconds
+from otelquorum.cli.remote import daemon, if_match_option, print_json, seconds
 from otelquorum.cli.terminal import json_option
 from otelquorum.common.sanitize import plain
 from otelquorum.common.times import SECOND, format_time
@@ -28,6 +28,7 @@ _IDS_SHOWN = 20
 @click.option("--older-than", metavar="DURATION", callback=seconds, help="and this old.")
 @click.option("--all", "everything", is_flag=True, help="Every run that needs a person.")
 @click.option("--dry-run", is_flag=True, help="Only say which runs it would close.")
+@if_match_option
 @json_option
 def ack(
     run_id: str | None,

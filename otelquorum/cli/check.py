@@ -46,6 +46,8 @@ def check(files: tuple[str, ...], config: Path | None, as_json: bool, junit: Pat
                     write_junit(file, evaluator.runs(), states.total(), failures, problem)
             if states:
                 _print_json(evaluator) if as_json else _print_table(evaluator, states)
+    except BrokenPipeError:
+        raise
     except (StartupError, DatabaseDown, OSError) as error:
         raise NoVerdict(str(error)) from None
     if problem:

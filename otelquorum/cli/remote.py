@@ -84,10 +84,15 @@ def window_options(default: str) -> Callable[[F], F]:
     return lambda command: start(end(command))
 
 
+if_match_option = click.option(
+    "--if-match", metavar="FINGERPRINT", help="Refuse if it has changed since --json gave this."
+)
+
+
 def approval_options(command: F) -> F:
     who = click.option("--approved-by", required=True, metavar="NAME", help="Who decided it.")
     why = click.option("--reason", required=True, help="Why, for the record.")
-    return why(who(command))
+    return why(who(if_match_option(command)))
 
 
 def print_json(reply: object) -> None:

@@ -40,9 +40,13 @@ def indented(text: str) -> str:
 def request_text(request: dict[str, Any]) -> str:
     task = f", task {request['task']}" if request["task"] else ""
     heading = plain(f"{request['id']}  {request['agent']}{task} ({request['kind']})")
-    return "\n".join(
-        filter(None, [heading, indented(request["title"]), indented(request["detail"])])
-    )
+    parts = [request["title"], *request["paths"], request["input"], request["diff"]]
+    warnings = [
+        f'Warning: the agent offers only "always {verb}", so that answer covers later calls too.'
+        for verb, key in (("allow", "allows_always"), ("deny", "denies_always"))
+        if request[key]
+    ]
+    return "\n".join([heading, *(indented(part) for part in parts if part), *warnings])
 
 
 def print_entries(entries: Iterable[dict[str, Any]]) -> None:

@@ -23,8 +23,13 @@ _COLOURS = {
 _STYLES = {word: style for style, words in _COLOURS.items() for word in words}
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with status 1
+
+
 def console() -> Console:
-    terminal = Console(highlight=False)
+    terminal = _Console(highlight=False)
     if not terminal.is_terminal:
         terminal.width = 10_000  # a pipe gets whole lines, for grep
     return terminal

@@ -1,5 +1,6 @@
 """`otelquorum task`: files, shows and acts on the supervisor's tasks."""
 
+import re
 import time
 from typing import Any, BinaryIO, get_args
 
@@ -31,10 +32,16 @@ def task() -> None:
 @click.argument("title")
 @click.option("--body", help="What to do.  [default: the title]")
 @click.option("--body-file", type=click.File("rb"), help="The same, from a file; - is stdin.")
+@click.option("--idempotency-key", metavar="KEY", help="A repeat with this key files nothing new.")
 @_wait_option
 @json_option
 def add(
-    title: str, body: str | None, body_file: BinaryIO | None, wait: float, as_json: bool
+    title: str,
+    body: str | None,
+    body_file: BinaryIO | None,
+    idempotency_key: str | None,
+    wait: float,
+    as_json: bool,
 ) -> None:
     """File a task. With --wait, exit 1 unless it is done."""
     if body_file:
@@ -42,7 +49,9 @@ def add(
             raise click.UsageError("Give only one of --body and --body-file.")
         body = _text_of(body_file)
     with supervisor() as client:
-        filed = client.post("tasks", title=title, body=body or None)
+        filed = client.post(
+            "tasks", title=title, body=body or None, idempotency_key=idempotency_key
+        )
         found = _wait_for_task(client, filed["id"], wait) if wait else filed
     _print_task_line(found, as_json)
     if wait and found["state"] != "done":
@@ -87,7 +96,7 @@ def show(key: int, wait: float, transcript: bool, as_json: bool) -> None:
     with supervisor() as client:
         found = _wait_for_task(client, key, wait)
         if transcript:
-            found["transcript"] = client.get("transcript", task=key, limit=_PAGE_SIZE)["entries"]
+            found["transcript"] = _whole_transcript(client, key)
     if as_json:
         print_json(found)
         return
@@ -102,7 +111,9 @@ def show(key: int, wait: float, transcript: bool, as_json: bool) -> None:
             click.echo(plain(f"  {'verdict':8} {run['state']}. {run['explanation']}"))
         except Failure as failure:  # a run may pass its retention before its task
             click.echo(f"  {'verdict':8} {failure.message}")
-    for text in filter(None, [found["body"], found["note"], _next_commands(found)]):
+    note = found["note"] or ""
+    failures = [f"{name}: {why}" for name, why in found["failed_checks"].items() if why not in note]
+    for text in filter(None, [found["body"], note, *failures, _next_commands(found)]):
         click.echo(f"\n{indented(text)}")
     if transcript:
         click.echo()
@@ -130,11 +141,30 @@ def retry(key: int, note: str | None, as_json: bool) -> None:
 
 @task.command()
 @_id_argument
+@click.option("--commit", metavar="SHA", help="Refuse unless this is the commit that was checked.")
 @json_option
-def approve(key: int, as_json: bool) -> None:
+def approve(key: int, commit: str | None, as_json: bool) -> None:
     """Accept a task's changes to protected paths."""
     with supervisor() as client:
-        _print_task_line(client.post(f"tasks/{key}/approve"), as_json)
+        found = client.get(f"tasks/{key}")
+        if commit is not None:
+            if not re.fullmatch("[0-9a-fA-F]{7,64}", commit):
+                raise click.BadParameter("must be 7 or more hex digits", param_hint="--commit")
+            if not (checked := found["commit"] or "none").startswith(commit.lower()):
+                raise Failure(f"the checked commit of task {key} is {checked}, not {commit}")
+        _print_task_line(
+            client.post(f"tasks/{key}/approve", if_match=found["fingerprint"]), as_json
+        )
+
+
+def _whole_transcript(client: Client, key: int) -> list[dict[str, Any]]:
+    entries: list[dict[str, Any]] = []
+    before = None
+    while True:
+        page = client.get("transcript", task=key, limit=_PAGE_SIZE, before=before)
+        entries[:0] = page["entries"]
+        if (before := page["earlier"]) is None:
+            return entries
 
 
 def _text_of(file: BinaryIO) -> str:
@@ -176,4 +206,9 @@ def _next_commands(found: dict[str, Any]) -> str | None:
     if found["state"] != "needs_person":
         return None
     choices = ["approve"] * found["awaits_approval"] + ["retry", "cancel"]
-    return f"Next: otelquorum task {'|'.join(choices)} {found['id']}"
+    commands = f"Next: otelquorum task {'|'.join(choices)} {found['id']}"
+    if found["awaits_approval"]:
+        commands += (
+            f"\nTo approve only the commit that you read, add --commit {found['commit'][:12]}"
+        )
+    return commands

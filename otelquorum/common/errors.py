@@ -54,6 +54,11 @@ class Conflict(RequestError):
     status = HTTPStatus.CONFLICT
 
 
+def changed(what: str, now: str) -> Conflict:
+    """The error for a request whose `if_match` is not the fingerprint of what it acts on."""
+    return Conflict(f"{what} changed after you read it, so nothing was done. Now {now}")
+
+
 class Gone(RequestError):
     """The resource existed, but was purged."""
 

@@ -140,13 +140,6 @@ def future_facts(judged: Judged) -> str:
     return f"Receipts of {senders} arrived dated {ahead}"
 
 
-def future_facts_cure(judged: Judged) -> str:
-    facts = integrity.future_facts(judged.run, judged.branches, judged.tolerances)
-    if all(isinstance(fact, Receipt) for fact in facts):
-        return "setting the sender's clock, and a resolution that discards them, would clear it"
-    return "set the sender's clock, and run the work under a new run id"
-
-
 def unknown_branch(judged: Judged) -> str:
     return f"The manifest does not list {_sorted_names(integrity.unknown_branches(judged.run))}"
 
@@ -176,11 +169,6 @@ def invalid_fact(judged: Judged) -> str:
     name, key = integrity.undeclared_action(judged.run) or ("", "")
     action = "expanded" if key == "each" else "declined"
     return f"{name!r} was {action}, but the manifest does not give it `{key}`"
-
-
-def invalid_fact_cure(judged: Judged) -> str:
-    first = min((bad.id for bad in judged.run.bad), default=None)
-    return f"{f'a resolution that discards {first}' if first else 'a revision'} would clear it"
 
 
 def too_many_facts(judged: Judged) -> str:

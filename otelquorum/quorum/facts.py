@@ -273,12 +273,22 @@ class Acknowledgement(_Fact, kw_only=True, frozen=True):
     disposition: Disposition
     reason: str
     by: str | None
+    problems: tuple[tuple[str, str], ...] | None = None  # those it covers; None, from 0.1.0: any
 
     def content(self) -> tuple[Hashable, ...]:
         return (self.state, self.disposition, self.reason, self.by)
 
 
+class Relapse(_Fact, kw_only=True, frozen=True):
+    """The run went bad again after it had healed, so it needs a new acknowledgement."""
+
+    ends: tuple[str, ...]  # ids of acknowledgements
+
+    def content(self) -> tuple[Hashable, ...]:
+        return self.ends
+
+
 # What an agent can say of its run.
 Stated = Freeze | Expansion | Receipt | Pause | Resume | Decline | DataLoss | Claim
 Inferred = ItemCount | Sighting | DataLoss | ModelUse | Missed | BadFact
-Fact = Stated | Inferred | Revision | Resolution | Acknowledgement
+Fact = Stated | Inferred | Revision | Resolution | Acknowledgement | Relapse

@@ -19,13 +19,13 @@ from otelquorum.quorum.facts import (
     Origin,
     Pause,
     Receipt,
+    Relapse,
     Resolution,
     Resume,
     Revision,
     Sighting,
 )
 from otelquorum.quorum.manifest import Manifest, parse_manifest
-from otelquorum.quorum.states import State
 
 PAUSE_FOLLOWS_WITHIN = 10 * SECOND
 _NO_ORIGIN = Origin()
@@ -52,7 +52,8 @@ class RunFacts:
         self.sightings: list[Sighting] = []
         self.models: set[str] = set()
         self.missed: Missed | None = None
-        self.acknowledged: set[State] = set()
+        self.acknowledgements: list[Acknowledgement] = []
+        self.lapsed: set[str] = set()  # ids of acknowledgements
         for fact in self.facts:
             if isinstance(fact, Receipt):
                 self.receipts.append(fact)
@@ -104,7 +105,7 @@ class RunFacts:
         return any(claimed_at < at <= max(self.pauses) for at in self.resumes)
 
     def _add_other(
-        self, fact: Pause | Resume | Expansion | Decline | Missed | Acknowledgement
+        self, fact: Pause | Resume | Expansion | Decline | Missed | Acknowledgement | Relapse
     ) -> None:
         if isinstance(fact, Pause | Resume):
             (self.pauses if isinstance(fact, Pause) else self.resumes).append(fact.at)
@@ -116,8 +117,10 @@ class RunFacts:
             self.declines.append(fact)
         elif isinstance(fact, Missed):
             self.missed = fact
+        elif isinstance(fact, Relapse):
+            self.lapsed.update(fact.ends)
         else:
-            self.acknowledged.add(fact.state)
+            self.acknowledgements.append(fact)
 
     def _put_in_force(self, manifest: Manifest, version: int, at: int, accepted: set[str]) -> None:
         self.manifest, self.version, self.accepted = manifest, version, accepted

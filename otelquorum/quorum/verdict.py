@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import msgspec
 
+from otelquorum.common.fingerprint import fingerprint
+from otelquorum.quorum.acknowledgement import is_acknowledged
 from otelquorum.quorum.context import NO_CONTEXT, RunContext, context_of
 from otelquorum.quorum.coverage import Coverage
 from otelquorum.quorum.deadline import deadline_of, is_paused
@@ -57,6 +59,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     valid_until: int | None  # the last moment before time alone may change it
     alarming: bool = False  # once settled, it should reach a person
     acknowledged: bool = False
+    cure: str = ""  # the end of the explanation: what would clear it
     mode: Mode = "alert"
     labels: dict[str, str] = msgspec.field(default_factory=dict)
     origin: Origin | None = None  # the parent's
@@ -81,6 +84,13 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     def required_gaps(self) -> list[BranchVerdict]:
         """The gaps that metrics count, without the candidates for a quorum."""
         return [branch for branch in self.gaps if branch.required]
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything that a person's action on the run relies on. The progress of a
+        waiting run is left out, or a revision of a busy run would always be refused."""
+        details = None if self.state in OPEN_STATES else (self.explanation, self.gaps)
+        return fingerprint(self.state, self.reason, self.manifest_version, details)
 
     @property
     def missed(self) -> bool:
@@ -148,10 +158,12 @@ def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdic
     replayed = is_replay(run, deadline)
     if deadline is not None and now <= deadline:
         expiries.append(deadline)
+    explanation, cure = explain(reason, Judged(run, coverage, tolerances))
     return Verdict(
         state=state,
         reason=reason,
-        explanation=explain(reason, Judged(run, coverage, tolerances)),
+        explanation=explanation,
+        cure=cure,
         workflow=run.workflow,
         claim=claim.status if claim else None,
         claimed_at=claim.at if claim else None,
@@ -166,7 +178,7 @@ def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdic
         from_spans=any(fact.trace_id is not None for fact in run.facts),
         valid_until=min(expiries) if expiries and not claim else None,
         alarming=not replayed and _is_alarming(reason, run, coverage),
-        acknowledged=state in run.acknowledged,
+        acknowledged=is_acknowledged(run, state, reason, branches),
         mode=manifest.mode if manifest else "alert",
         labels=manifest.labels if manifest else {},
         origin=run.origin,

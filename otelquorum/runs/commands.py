@@ -6,8 +6,9 @@ instead, because its sender cannot be told.
 
 from collections.abc import Callable
 
-from otelquorum.common.errors import Conflict, Invalid
+from otelquorum.common.errors import Conflict, Invalid, changed
 from otelquorum.common.times import format_time
+from otelquorum.quorum.acknowledgement import problems_of
 from otelquorum.quorum.facts import (
     Acknowledgement,
     BadFact,
@@ -27,8 +28,8 @@ from otelquorum.quorum.manifest import Manifest, parse_manifest
 from otelquorum.quorum.origins import facts_for
 from otelquorum.quorum.run_facts import RunFacts
 from otelquorum.quorum.states import BAD_STATES, Tolerances
+from otelquorum.quorum.verdict import Verdict
 from otelquorum.runs.queries import no_such_run
-from otelquorum.store.batch import IngestBatch
 from otelquorum.store.rows import RunRow
 
 # Gets a run's stored facts under its lock, and returns the facts to add or raises a RequestError.
@@ -133,25 +134,29 @@ def must_be_bad(run: RunRow) -> RunRow:
     return run
 
 
-def acknowledge(
-    runs: list[RunRow], disposition: Disposition, reason: str, by: str | None, now: int
-) -> IngestBatch:
-    """Builds an acknowledgement for each run. It names the state that the caller saw, so a run that
-    has changed since then still needs a person."""
-    batch = IngestBatch()
-    for run in runs:
-        acknowledgement = Acknowledgement(
-            at=now,
-            received_at=now,
-            dated=False,
-            origin=run.verdict.origin,  # another parent with this run id needs its own
-            state=run.verdict.state,
-            disposition=disposition,
-            reason=reason,
-            by=by,
-        )
-        batch.add(run.run_id, [acknowledgement])
-    return batch
+def check_unchanged(run: RunRow, if_match: str | None) -> None:
+    """Refuses an action whose sender saw another version of the run."""
+    verdict = run.verdict
+    if if_match not in (None, verdict.fingerprint):
+        number = verdict.manifest_version
+        version = f" under manifest version {number}" if number else ""
+        raise changed("the run", f"it is {verdict.state}{version}. {verdict.explanation}")
+
+
+def acknowledgement(
+    verdict: Verdict, disposition: Disposition, reason: str, by: str | None, now: int
+) -> Acknowledgement:
+    """Builds an acknowledgement of a verdict's problems. Any later ones still need a person."""
+    return Acknowledgement(
+        at=now,
+        received_at=now,
+        origin=verdict.origin,  # another parent with this run id needs its own
+        state=verdict.state,
+        disposition=disposition,
+        reason=reason,
+        by=by,
+        problems=tuple(sorted(problems_of(verdict.state, verdict.reason, verdict.branches))),
+    )
 
 
 def _check_deadline(run_facts: RunFacts) -> None:

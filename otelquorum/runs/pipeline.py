@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from otelquorum.quorum.acknowledgement import relapse
 from otelquorum.quorum.facts import Fact
+from otelquorum.quorum.states import BAD_STATES
 from otelquorum.quorum.verdict import Verdict, judge
 from otelquorum.runs.admission import Admission
 from otelquorum.runs.config import RunConfig
@@ -74,6 +76,7 @@ class RunPipeline:
             self._admit,
             self._merge,
             self._judge,
+            self._end_acknowledgements,
             self._settle,
             self._learn,
             self._notify,
@@ -128,6 +131,15 @@ class RunPipeline:
             update.verdict = judge(update.facts, self.now, self._config.tolerances)
         elif update.before:
             update.verdict = update.before.verdict
+        return True
+
+    def _end_acknowledgements(self, update: RunUpdate) -> bool:
+        """A run that goes bad again after it healed needs a person again."""
+        before = update.before
+        was_good = before is not None and before.verdict.state not in BAD_STATES
+        is_relapse = was_good and update.verdict.state in BAD_STATES
+        if is_relapse and self._add_facts(update, relapse(update.facts or [], self.now)):
+            self._judge(update)
         return True
 
     def _settle(self, update: RunUpdate) -> bool:

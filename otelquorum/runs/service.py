@@ -20,12 +20,13 @@ from otelquorum.policy.state.persist import store_observations
 from otelquorum.policy.state.versions import Adopted, PolicyVersions
 from otelquorum.quorum.facts import MAX_FACTS, Fact, Freeze, Origin
 from otelquorum.runs import dead_letter
-from otelquorum.runs.commands import Command
+from otelquorum.runs.commands import Command, check_unchanged
 from otelquorum.runs.config import RunConfig
 from otelquorum.runs.counters.cardinality import SeriesLimiter
 from otelquorum.runs.delivery.sources import SourceLearner
 from otelquorum.runs.delivery.watermarks import Progress, advance
 from otelquorum.runs.inbox import FULL_SIZE, InboxPacer
+from otelquorum.runs.merge import unseen_facts
 from otelquorum.runs.pipeline import Caches, RunPipeline, RunUpdate
 from otelquorum.runs.queries import RunRecord, read_run
 from otelquorum.runs.schedules import adopt_schedules
@@ -98,8 +99,11 @@ class RunService:
                 update.incoming = batch.facts[update.run_id]
             pipeline.apply(updates)
 
-    def execute(self, run_id: str, command: Command, sender: str | None = None) -> RunRecord:
-        """Applies a command of the API, and returns the run."""
+    def execute(
+        self, run_id: str, command: Command, sender: str | None = None, if_match: str | None = None
+    ) -> RunRecord:
+        """Applies a command of the API, and returns the run. With `if_match`, a command that would
+        add a fact is refused unless that is the verdict's fingerprint. A resend adds none."""
 
         def work(transaction: Transaction) -> RunRecord:
             service = f"(api) {sender}" if sender else "(api)"
@@ -107,6 +111,8 @@ class RunService:
             if len(stored := update.facts or []) >= MAX_FACTS:
                 raise Conflict(f"the run has reached the limit of {MAX_FACTS:,} facts")
             update.incoming = command(stored, self.config.tolerances)
+            if if_match and update.before and unseen_facts(stored, update.incoming):
+                check_unchanged(update.before, if_match)
             pipeline.apply([update])
             return read_run(transaction, run_id)
 

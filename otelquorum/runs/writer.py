@@ -122,8 +122,10 @@ class Writer:
         """Returns once the facts are committed."""
         await self._submit(_Job(batch), len(batch))
 
-    async def execute(self, run_id: str, command: Command, sender: str | None = None) -> RunRecord:
-        job = _Job(exclusive=lambda: self._service.execute(run_id, command, sender))
+    async def execute(
+        self, run_id: str, command: Command, sender: str | None = None, if_match: str | None = None
+    ) -> RunRecord:
+        job = _Job(exclusive=lambda: self._service.execute(run_id, command, sender, if_match))
         record: RunRecord = await self._submit(job, _FACTS_OF_A_HUGE_RUN)
         return record
 

@@ -82,6 +82,7 @@ class Program(StrictModel):
         _Arguments, BeforeValidator(lambda c: shlex.split(c) if isinstance(c, str) else c)
     ]
     env: dict[Annotated[str, Field(pattern=r"^\w+$")], _Argument] = Field(default_factory=dict)
+    auth_method: Word | None = None  # the id of one of the agent's ACP `authMethods`
     scratch: list[Annotated[_RepositoryPath, AfterValidator(_top_folder)]] = Field(
         default_factory=list
     )

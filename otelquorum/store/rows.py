@@ -190,6 +190,7 @@ class RunFilter(NamedTuple):
     search: str | None = None  # how its id begins, or one of its trace ids
     gap: tuple[str, str] | None = None  # a branch and its status, as `by_gap` counts them
     facets: tuple[tuple[str, str], ...] = ()  # each a kind, such as "version", and its value
+    uncovered: str | None = None  # a branch that a bad run has not covered
 
 
 class ScheduleRow(NamedTuple):

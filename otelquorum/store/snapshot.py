@@ -66,7 +66,7 @@ _NEWEST_IN_INBOX = select(func.max(inbox.c.id)).where(inbox.c.received_at.is_not
 _NEWEST_POLICY = select(func.max(policies.c.id))
 _MAX_CLOCK_SKEW = 2 * MINUTE  # keys follow time only as closely as the replicas' clocks agree
 _RECENT_RUNS = 5000
-_TRACE_ID = re.compile("[0-9a-fA-F]{32}")
+_TRACE_ID = re.compile("[0-9a-fA-F]{8,32}")  # the web UI shortens them to 8 digits
 
 
 class Snapshot:
@@ -155,6 +155,11 @@ class Snapshot:
                 return recent
         return self._newest(among, before, limit, _matches_search(among.search))
 
+    def exact_match(self, among: RunFilter) -> RunRow | None:
+        """Returns the run whose whole id is the search, if it meets the other conditions."""
+        found = self._newest(among, None, 1, runs.c.run_id == among.search)
+        return found[0] if found else None
+
     def _newest(
         self, among: RunFilter, before: int | None, limit: int, *conditions: ColumnElement[bool]
     ) -> list[RunRow]:
@@ -168,6 +173,8 @@ class Snapshot:
         if among.gap:
             query = query.where(_has_gap(*among.gap))
         query = query.where(*map(has_facet, among.facets))
+        if among.uncovered:
+            query = query.where(_lacks(among.uncovered))
         # These are separate queries, because an OR would lose the index.
         queries = [query.where(*each) for each in self._in_window(among.start, among.end)]
         unnamed = queries if among.workflow == UNKNOWN_WORKFLOW else []
@@ -236,14 +243,25 @@ class Snapshot:
         return self._connection.scalar(query.order_by(runs.c.created_at).limit(1)) or 2**62
 
 
-def _has_gap(branch: str, status: str) -> ColumnElement[bool]:
-    def holds(**fields: object) -> ColumnElement[bool]:
-        # Not LIKE, which ignores letter case in SQLite. No name can imitate these keys in JSON.
-        return func.replace(runs.c.verdict, encode(fields)[1:-1], "") != runs.c.verdict
+def _holds(**fields: object) -> ColumnElement[bool]:
+    """Whether the verdict's JSON has these fields in a row."""
+    # Not LIKE, which ignores letter case in SQLite. No name can imitate these keys in JSON.
+    return func.replace(runs.c.verdict, encode(fields)[1:-1], "") != runs.c.verdict
 
+
+def _lacks(branch: str) -> ColumnElement[bool]:
+    """Matches the bad runs in which a branch is not covered, whether or not they alert."""
+    required, optional = (
+        _holds(id=branch, required=each) & ~_holds(id=branch, required=each, status="covered")
+        for each in (True, False)
+    )
+    return runs.c.state.in_(BAD_STATES) & (required | optional)
+
+
+def _has_gap(branch: str, status: str) -> ColumnElement[bool]:
     is_bad = runs.c.state.in_(BAD_STATES) & runs.c.settled
-    is_counted = holds(alarming=True) & ~holds(state="incomplete", reason="never_started")
-    return is_bad & holds(id=branch, required=True, status=status) & is_counted
+    is_counted = _holds(alarming=True) & ~_holds(state="incomplete", reason="never_started")
+    return is_bad & _holds(id=branch, required=True, status=status) & is_counted
 
 
 def _matches_search(search: str) -> ColumnElement[bool]:
@@ -253,5 +271,5 @@ def _matches_search(search: str) -> ColumnElement[bool]:
     if not _TRACE_ID.fullmatch(search):
         return runs.c.id.in_(begins)
     traced = keys.where(other.c.traces.contains(search.lower()[:TRACE_PREFIX]))
-    is_exact = runs.c.verdict.contains(search.lower()) | runs.c.run_id.startswith(search)
+    is_exact = runs.c.verdict.contains(f'"{search.lower()}') | runs.c.run_id.startswith(search)
     return runs.c.id.in_(begins.union(traced)) & is_exact

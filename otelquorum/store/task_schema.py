@@ -26,6 +26,9 @@ tasks = Table(
     Column("awaits_approval", Boolean, nullable=False),
     Column("checked_commit", Text),
     Column("note", Text),
+    Column("failed_checks", Text),
+    Column("idempotency_key", Text),
+    Index("tasks_by_idempotency_key", "idempotency_key", unique=True),
     Index("tasks_by_state", "state", "id"),
     sqlite_autoincrement=True,
 )
@@ -39,6 +42,7 @@ transcripts = Table(
     Column("at", BigInteger, nullable=False),
     Column("kind", Text, nullable=False),
     Column("text", Text, nullable=False),
+    Column("idempotency_key", Text),
     Index("transcripts_by_agent", "agent", "id"),
     Index("transcripts_by_task", "task", "id"),
     Index("transcripts_by_kind", "kind", "id"),
@@ -56,6 +60,11 @@ permissions = Table(
     Column("kind", Text, nullable=False),
     Column("title", Text, nullable=False),
     Column("detail", Text, nullable=False),
+    Column("input", Text, nullable=False, server_default=""),
+    Column("paths", Text, nullable=False, server_default=""),
+    Column("diff", Text, nullable=False, server_default=""),
+    Column("allows_always", Boolean, nullable=False, server_default=false()),
+    Column("denies_always", Boolean, nullable=False, server_default=false()),
     sqlite_autoincrement=True,
 )
 

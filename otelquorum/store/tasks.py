@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, func, select, update
 
+from otelquorum.common.fingerprint import fingerprint
 from otelquorum.common.task_states import ACTIVE, UNFINISHED, TaskState
 from otelquorum.store.task_schema import tasks
 
@@ -30,6 +31,14 @@ class Task(NamedTuple):
     awaits_approval: bool
     checked_commit: str | None
     note: str | None  # the message for its agent's next prompt, or for a person
+    failed_checks: str | None = None  # JSON: why each branch failed when it was last checked
+    idempotency_key: str | None = None  # from the request that filed it
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when the task comes to need a person or stops needing one, not with each turn."""
+        is_active = self.state in ACTIVE
+        return fingerprint(self.id, is_active or (self.state, self.checked_commit, self.updated_at))
 
 
 class Tasks:
@@ -53,6 +62,11 @@ class Tasks:
 
     def get(self, key: int) -> Task | None:
         found = self._connection.execute(select(tasks).where(tasks.c.id == key)).first()
+        return Task(*found) if found else None
+
+    def with_idempotency_key(self, key: str) -> Task | None:
+        query = select(tasks).where(tasks.c.idempotency_key == key)
+        found = self._connection.execute(query).first()
         return Task(*found) if found else None
 
     def newest(self, state: str | None, before: int | None, limit: int) -> list[Task]:

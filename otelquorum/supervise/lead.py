@@ -4,13 +4,18 @@ import asyncio
 import time
 
 from otelquorum.checks.safe_git import GitError
-from otelquorum.common.errors import RETRY_AFTER_SECONDS, Unavailable
+from otelquorum.common.errors import RETRY_AFTER_SECONDS, Conflict, Unavailable
 from otelquorum.store.agents import Entry, EntryFilter, Session
 from otelquorum.store.snapshot import Snapshot
 from otelquorum.supervise import prompts
 from otelquorum.supervise.acp.session import AgentContext, AgentError, AgentSession
 
 _MESSAGES_PER_TURN = 20
+_STOP_REASONS = {
+    "refusal": "refused it.",
+    "max_tokens": "was cut off at its token limit.",
+    "max_turn_requests": "was cut off at its limit of model requests.",
+}
 
 
 class LeadAgent:
@@ -21,12 +26,15 @@ class LeadAgent:
         self._store, self._transcript = shared.store, shared.transcript
         self._new_message = asyncio.Event()
 
-    async def say(self, text: str) -> None:
+    async def say(self, text: str, idempotency_key: str | None) -> Entry:
         # so that the message is stored after what the person has seen
         await self._transcript.flush()
-        message = Entry(0, self.agent.name, None, time.time_ns(), "person", text)
-        await self._store.write(lambda transaction: transaction.agents.append([message]))
+        message = Entry(0, self.agent.name, None, time.time_ns(), "person", text, idempotency_key)
+        stored = await self._store.write(lambda tx: tx.agents.add_message(message))
+        if stored.text != text:
+            raise Conflict("this request already sent a message, with other text")
         self._new_message.set()
+        return stored
 
     async def is_busy(self) -> bool:
         return await self._store.read(
@@ -51,7 +59,7 @@ class LeadAgent:
 
     def _undelivered(self, stored: Snapshot) -> list[Entry]:
         heard = self._session(stored).heard
-        return stored.agents.entries(EntryFilter(kind="person"), heard, _MESSAGES_PER_TURN)
+        return stored.agents.entries_after(EntryFilter(kind="person"), heard, _MESSAGES_PER_TURN)
 
     async def _answer(self, messages: list[Entry]) -> None:
         agent = self.agent
@@ -61,11 +69,16 @@ class LeadAgent:
             role = [] if agent.is_briefed else [f"\n{prompts.LEAD}"]
             turn = await agent.turn([*(message.text for message in messages), *role], None, None)
             agent.is_briefed = turn.stop_reason != "refusal"  # a refusal drops the prompt
+            if turn.stop_reason != "end_turn":
+                why = _STOP_REASONS.get(turn.stop_reason, "was interrupted.")
+                self._report_no_answer(f"The lead agent {why}", is_partial=bool(turn.reply))
+            elif not turn.reply.strip() and not turn.calls:
+                self._report_no_answer("The lead agent ended its turn and said nothing.")
         except (AgentError, GitError, OSError) as failure:
             self._report_no_answer(f"The lead agent {failure}")
 
-    def _report_no_answer(self, why: str) -> None:
-        text = f"Your message has no answer. {why}"
+    def _report_no_answer(self, why: str, is_partial: bool = False) -> None:
+        text = f"Your message has no {'full answer' if is_partial else 'answer'}. {why}"
         self._transcript.add_event(self.agent.name, None, text, kind="no_answer")
 
     async def _finish(self) -> None:

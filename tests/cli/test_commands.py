@@ -1,10 +1,13 @@
 import json
+import os
 import re
+import subprocess
 import tomllib
 
 import pytest
 
 from otelquorum.quorum.states import STATES
+from tests.support import spans
 from tests.support.helpers import COMMAND, ROOT, execute, free_port, manifest, unique
 
 APPROVAL = ("--reason", "agreed in review", "--approved-by", "lead")
@@ -98,3 +101,20 @@ def test_errors_are_one_line_and_exit_1(one_daemon):
     away = execute(*COMMAND, "runs", OTELQUORUM_URL=f"http://user:hunter2@127.0.0.1:{free_port()}")
     assert (away.returncode, away.stderr.count("\n")) == (1, 1)
     assert "no daemon answers at http://127.0.0.1" in away.stderr
+
+
+@pytest.mark.parametrize("command", [("runs",), ("runs", "--json"), ("check", "--json", "{spans}")])
+def test_a_closed_pipe_ends_a_command_quietly(one_daemon, tmp_path, command):
+    one_daemon.receipt(unique(), "tests")
+    (file := tmp_path / "spans.pb").write_bytes(spans.to_protobuf([spans.receipt("r", "tests")]))
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as closed:
+        ended = subprocess.run(
+            [*COMMAND, *(part.format(spans=file) for part in command)],
+            env=os.environ | {"OTELQUORUM_URL": one_daemon.url},
+            stdout=closed,
+            stderr=subprocess.PIPE,
+            check=False,
+        )
+    assert (ended.returncode, ended.stderr) == (141, b"")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from otelquorum.quorum.facts import Origin
 from otelquorum.quorum.verdict import judge
-from otelquorum.runs.commands import acknowledge
+from otelquorum.runs.commands import acknowledgement
 from otelquorum.runs.counters.cardinality import MAX_LABEL_SETS
 from tests.support import spans
 from tests.support.facts import at, claim, freeze, receipt
@@ -153,7 +153,7 @@ def test_only_a_run_in_its_scope_meets_a_schedule(timeline):
 def test_staging_s_alarm_does_not_swallow_production_s(timeline, acknowledged):
     timeline.send(60, *story(STAGING, ["tests"]))
     if (run := timeline.until(600)) and acknowledged:
-        timeline.runs.record(acknowledge([run], "accepted", "only staging", None, at(600)))
+        timeline.send(600, acknowledgement(run.verdict, "accepted", "only staging", None, at(600)))
     timeline.send(3660, *story(PROD, ["tests"], 3600, 3660))
     run = timeline.until(9000)
     assert (run.verdict.origin, run.needs_person) == (PROD, True)

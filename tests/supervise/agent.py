@@ -58,14 +58,29 @@ class Agent:
     async def initialize(self, protocol_version, **_):
         able = schema.AgentCapabilities(load_session="--forgetful" not in sys.argv)
         version = protocol_version + ("--newer" in sys.argv)
-        return schema.InitializeResponse(protocol_version=version, agent_capabilities=able)
+        methods = [schema.AuthMethodAgent(id=name, name=name) for name in ("browser", "api-key")]
+        self.is_signed_in = "--needs-auth" not in sys.argv
+        return schema.InitializeResponse(
+            protocol_version=version, agent_capabilities=able, auth_methods=methods
+        )
+
+    async def authenticate(self, method_id, **_):
+        note("authenticate", method=method_id)
+        self.is_signed_in = method_id == "api-key"
+        return schema.AuthenticateResponse()
+
+    def check_auth(self):
+        if not self.is_signed_in:
+            raise acp.RequestError.auth_required()
 
     async def new_session(self, cwd, mcp_servers=(), **_):
+        self.check_auth()
         self.servers, session = mcp_servers, uuid.uuid4().hex
         note("new", session=session)
         return schema.NewSessionResponse(session_id=session)
 
     async def load_session(self, cwd, session_id, mcp_servers=(), **_):
+        self.check_auth()
         self.servers = mcp_servers
         note("load", session=session_id)
         await self.client.session_update(session_id, message("DONE, before"))
@@ -75,6 +90,7 @@ class Agent:
         self.cancelled.set()
 
     async def prompt(self, session_id, prompt, **_):
+        self.check_auth()
         self.cancelled.clear()
         blocks = [block.text for block in prompt]
         task, step = next_step(blocks)
@@ -95,6 +111,9 @@ class Agent:
             said = await self.call(*step["call"])
         if "act" in step:
             await self.act(step["act"])
+        for number in range(step.get("stream", 0)):  # words, and the seconds between them
+            await self.client.session_update(session_id, message(f"word{number} "))
+            await asyncio.sleep(step.get("pace", 0))
         for piece in (said[:3], said[3:]):
             await self.client.session_update(session_id, message(piece))
         note("reply", task=task)
@@ -103,6 +122,12 @@ class Agent:
 
     async def is_allowed(self, session_id, step):
         known = {"kind": step["ask"], "title": step["run"], "raw_input": {"run": step["run"]}}
+        if "edit" in step:
+            path, old, new = step["edit"]
+            known["content"] = [
+                schema.FileEditToolCallContent(type="diff", path=path, new_text=new, old_text=old)
+            ]
+            known["locations"] = [schema.ToolCallLocation(path="README.md")]
         if "in_pieces" in step:  # as an agent does while its model streams the call
             for update in (
                 schema.ToolCallStart(session_update="tool_call", tool_call_id="1", title="Tool"),
@@ -114,9 +139,11 @@ class Agent:
             known = {}
         call = schema.ToolCallUpdate(tool_call_id="1", **known)
         answer = await self.client.request_permission(
-            session_id=session_id, tool_call=call, options=OPTIONS
+            session_id=session_id,
+            tool_call=call,
+            options=OPTIONS[:2] if "always" in step else OPTIONS,
         )
-        return getattr(answer.outcome, "option_id", None) == "no"
+        return getattr(answer.outcome, "option_id", None) == ("ever" if "always" in step else "no")
 
     async def call(self, tool, arguments):
         from mcp import ClientSession, StdioServerParameters
@@ -135,6 +162,8 @@ class Agent:
             os._exit(3)
         elif how == "fail":
             raise acp.RequestError(-32603, "the model is overloaded")
+        elif how == "sign out":
+            self.is_signed_in = False
         elif how == "hang":
             time.sleep(600)
         elif how == "wait":

@@ -41,13 +41,22 @@ class Team(Daemon):
     verb = "supervise"
 
     def __init__(
-        self, folder, workers=1, lead=False, flags=(), options=None, workflows=(), **settings
+        self,
+        folder,
+        workers=1,
+        lead=False,
+        flags=(),
+        options=None,
+        workflows=(),
+        auth_method=None,
+        **settings,
     ):
         self.folder, self.repository, self.memory = folder, folder / "project", folder / "memory"
         if not self.repository.exists():
             make_repository(self.repository)
             self.memory.mkdir()
         program = {"command": [sys.executable, str(AGENT), str(self.memory), *flags]}
+        program |= {"auth_method": auth_method} if auth_method else {}
         supervisor = {
             "repository": "project",
             "checks": {"tests": "sh test.sh"},

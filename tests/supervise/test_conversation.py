@@ -238,3 +238,42 @@ def test_bad_settings_are_named(tmp_path, settings, said):
     (tmp_path / "team.yaml").write_text(settings)
     result = execute(*COMMAND, "supervise", "--config=team.yaml", cwd=tmp_path)
     assert (result.returncode, said in result.stderr) == (1, True), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("step", "notice"),
+    [
+        ({"stop": "refusal", "say": ""}, "no answer. The lead agent refused it."),
+        ({"stop": "max_tokens"}, "no full answer. The lead agent was cut off at its token limit."),
+        ({"say": ""}, "no answer. The lead agent ended its turn and said nothing."),
+    ],
+)
+def test_a_lead_that_gives_no_whole_answer_leaves_a_notice(team, step, notice):
+    team.post("conversation", text=json.dumps(step))
+    eventually(lambda: not team.get("conversation?limit=1")["is_busy"], 60)
+    last = team.get("conversation?limit=1")["entries"][0]
+    assert (last["kind"], last["text"]) == ("no_answer", f"Your message has {notice}")
+
+
+def test_a_resent_message_reaches_the_lead_once(team):
+    message = {"text": "Only once", "idempotency_key": "k"}
+    assert team.post("conversation", **message) == team.post("conversation", **message)
+    team.post("conversation", **message | {"text": "Other"}, expect=409)
+    eventually(lambda: not team.get("conversation?limit=1")["is_busy"], 60)
+    assert sum("Only once" in prompt for prompt in team.prompts(None)) == 1
+
+
+def test_an_agent_is_authenticated_whenever_it_asks(start_supervisor):
+    team = start_supervisor(flags=["--needs-auth"], auth_method="api-key")
+    task = team.do({"act": "sign out", "say": "CONTINUE"}, {"act": "crash"}, {"run": WORK})
+    assert (task["state"], task["retries"]) == ("done", 1)
+    # For the new session, for the prompt after it signed out, and to load the session.
+    assert [len(team.journal(event)) for event in ("authenticate", "new", "load")] == [3, 1, 1]
+
+
+def test_an_agent_that_needs_authentication_lists_its_methods(start_supervisor):
+    team = start_supervisor(flags=["--needs-auth"])
+    team.add({})
+    error = eventually(lambda: team.get("agents")["agents"][0]["error"], 60)
+    assert "Set its `auth_method` to one of 'browser', 'api-key'" in error
+    assert not team.journal("authenticate")

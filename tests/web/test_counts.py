@@ -133,3 +133,19 @@ def test_a_purged_run_leaves_the_counts(timeline_with):
     timeline.until(9000)
     timeline.sweeper.sweep()
     assert counts() == ([], [])
+
+
+def test_search_puts_an_exact_id_first_and_takes_a_shortened_trace_id(counted):
+    for run_id in ("job-1", "job-10", "job-11", "job-12"):
+        counted.receipt(run_id, "tests")
+    for limit in (1, 2, 50):
+        found, cursor = [], ""
+        while cursor is not None:
+            page = get(counted, "runs", search="job-1", limit=limit, cursor=cursor)
+            found, cursor = [*found, *(run["run_id"] for run in page["runs"])], page["next"]
+        assert found == ["job-1", "job-12", "job-11", "job-10"]
+    assert listed(counted, search="job-1", state="complete") == []
+    [trace_id] = counted.run("research-200")["trace_ids"]
+    for digits in (8, 24):
+        [run] = listed(counted, search=trace_id[:digits])
+        assert run["run_id"] == "research-200"

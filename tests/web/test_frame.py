@@ -1,17 +1,23 @@
 """Signing in, outages, themes, and how the files are served."""
 
+import json
 import re
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+import subprocess
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
 import pytest
+import trustme
 from playwright.sync_api import expect
 from pydantic import ValidationError
 
 from otelquorum.settings.web import PageSettings
+from tests.support.browser import MARKUP
 from tests.support.daemon import Daemon
-from tests.support.helpers import manifest
+from tests.support.helpers import ROOT, eventually, free_port, manifest
+from tests.support.postgres import Postgres
+from tests.support.programs import program
+from tests.web.test_run import false_completion, sign
 
 TOKENS = {scope: f"{scope}+a/b=0123456789abcdef" for scope in ("ingest", "read", "operate")}
 
@@ -108,30 +114,92 @@ def test_the_browser_refuses_inline_script(browse, one_daemon):
 
 
 @pytest.fixture
-def prefixed(staged):
-    """The URL of a proxy that has the daemon under /ops, and nothing elsewhere."""
+def proxy(protected, tmp_path):
+    """The URL of nginx with TLS and the `location` block of the docs, in front of the daemon."""
+    nginx = program("nginx", "/usr/sbin/nginx", how="apt-get install nginx-light")
+    location = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/web-ui.md").read_text(), re.S)[1]
+    pem, port = tmp_path / "proxy.pem", free_port()
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    folders = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    (tmp_path / "nginx.conf").write_text(f"""
+        daemon off; master_process off; pid nginx.pid; events {{}}
+        http {{
+            access_log off; {" ".join(f"{name}_temp_path {name};" for name in folders)}
+            server {{
+                listen 127.0.0.1:{port} ssl; ssl_certificate {pem}; ssl_certificate_key {pem};
+                location / {{ return 404; }}
+                {location.replace("http://127.0.0.1:4318", protected.url)}
+            }}
+        }}""")
+    with subprocess.Popen([nginx, "-e", "stderr", "-p", tmp_path, "-c", "nginx.conf"]) as process:
+        try:
+            eventually(lambda: (tmp_path / "nginx.pid").exists())
+            yield f"https://127.0.0.1:{port}/ops"
+        finally:
+            process.terminate()
 
-    class Proxy(BaseHTTPRequestHandler):
-        def do_GET(self):
-            reply = staged.request("GET", self.path[4:] if self.path.startswith("/ops/") else "/no")
-            self.send_response(reply.status)
-            self.send_header("Content-Type", reply.headers["Content-Type"])
-            self.end_headers()
-            self.wfile.write(reply.data)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
-        server.socket.listen(64)
-        Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}/ops"
-        server.shutdown()
+def test_it_works_behind_a_tls_proxy_with_a_prefix(proxy, browse):
+    tab = browse(proxy, ignore_https_errors=True)
+    page = tab.go(f"/runs/r%2F1#token={TOKENS['operate']}")
+    page.get_by_role("button", name="Revise").click()
+    page.get_by_role("textbox", name="Manifest").fill(json.dumps(manifest("tests")))
+    sign(page, "Revise")
+    expect(page.get_by_text("Removes security.")).to_be_visible()
+    page.get_by_role("link", name="review", exact=True).click()
+    expect(page.locator("tbody .id")).to_have_text(["r/1"])
+    assert tab.address == "/runs?workflow=review"
+
+    tab.go("/?welcome=true")
+    expect(page.locator(".welcome")).to_contain_text(f"{proxy}, with a token that has the scope")
+    tab.check("connect")
 
 
-def test_it_works_under_a_prefix(prefixed, browse):
-    tab = browse(prefixed)
-    page = tab.go("/runs/research-200")
-    page.get_by_role("link", name="research", exact=True).click()
-    expect(page.locator("tbody .id")).to_have_text(["research-200"])
-    assert tab.address == "/runs?workflow=research"
+def test_a_stale_token_in_a_link_leaves_a_good_sign_in(browse, protected):
+    tab = browse(protected.url)
+    tab.allow("status of 401")
+    page = tab.go("/")
+    page.get_by_label("Stay signed in").check()
+    sign_in(page, TOKENS["operate"])
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    for path, token in (("/runs", "expired"), ("/runs/r%2F1", TOKENS["ingest"]), ("/graph", "")):
+        tab.go(f"{path}#token={token}")
+        expect(page.get_by_text("The link was ignored")).to_be_visible()
+    page.evaluate("sessionStorage.token = 'revoked'")
+    expect(tab.go("/runs/r%2F1").get_by_role("button", name="Revise")).to_be_visible()
+
+
+def test_a_postgresql_outage_dates_each_view_and_loses_no_typing(browse, start):
+    with Postgres("-c fsync=off") as postgres:
+        daemon = start(database=postgres.new_database())
+        false_completion(daemon, "kept")
+        tab = browse(daemon.url)
+        tab.allow("status of 503")
+        page = tab.go("/runs")
+        page.get_by_role("link", name="kept").click()
+        page.get_by_role("button", name="Acknowledge").click()
+        left_the_list = datetime.now(UTC)
+        for _ in range(2):  # so that the run is seconds fresher than the cached list
+            page.wait_for_event("response", lambda response: "/api/v1/run?" in response.url)
+        postgres.crash()
+
+        page.get_by_label("Fixed").check()
+        sign(page, "Acknowledge")
+        expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("database")
+        expect(page.locator(".outage")).to_contain_text("database")
+        page.go_back()
+        expect(page.locator("tbody .id")).to_have_text(["kept"])
+        recent = "|".join(f"{left_the_list - timedelta(seconds=n):%H:%M:%S}" for n in range(120))
+        expect(page.locator(".outage")).to_contain_text(re.compile(f"as of .*({recent})"))
+
+        postgres.start()
+        expect(page.locator(".outage")).to_have_count(0)
+        page.go_forward()
+        page.get_by_role("button", name="Acknowledge").click()
+        page.get_by_label("Fixed").check()
+        page.get_by_role("dialog").get_by_role("button", name="Acknowledge").click()
+        expect(page.locator(".verdict")).to_contain_text(MARKUP)
+        daemon.stop()
 
 
 @pytest.mark.parametrize(

@@ -112,3 +112,32 @@ def test_a_storm_is_acknowledged_at_once_within_its_filter(tab, staged):
 def test_a_bad_address_says_what_is_wrong(tab):
     tab.allow("status of 422")
     expect(tab.go("/runs?state=done").get_by_role("alert")).to_contain_text("'false_complete'")
+
+
+def test_each_older_page_leads_back(tab):
+    page, pages = tab.go("/runs"), []
+    for _ in range(3):
+        pages.append(ids(tab))
+        page.get_by_role("link", name="Older").click()
+        expect(page.locator("tbody .id").first).not_to_have_text(pages[-1][0])
+    page.reload()
+    for name in ("Newer", "Newer", "Newest"):
+        page.get_by_role("link", name=name).click()
+        expect(page.locator("tbody .id")).to_have_text(pages.pop())
+
+
+def test_a_shadow_runs_gap_gets_no_all_clear_and_can_be_filtered_for(tab, staged):
+    workflow, branch, run_id = unique("a"), unique(), unique()
+    owed = manifest(branch, workflow=workflow, mode="shadow")
+    staged.post("manifests", run_id=run_id, manifest=owed)
+    staged.post("claims", run_id=run_id, status="success")
+    page = tab.go("/?limit=1000")
+    gaps = page.locator(".workflow", has_text=workflow).locator(".uncovered")
+    expect(gaps).to_contain_text("Open its bad runs to see their gaps")
+    page.get_by_role("link", name="Connect an agent").click()
+    expect(page.locator("main")).to_contain_text(f"OTELQUORUM_URL={staged.url}")
+
+    page.get_by_role("navigation", name="Views").get_by_role("link", name="Runs").click()
+    page.get_by_label("Uncovered branch").fill(branch)
+    page.keyboard.press("Enter")
+    expect(page.locator("tbody .id")).to_have_text([run_id])

@@ -1,21 +1,21 @@
 """The supervisor's side of the Agent Client Protocol: handles an agent's updates and requests."""
 
 import asyncio
-import json
 import time
 from dataclasses import dataclass, field
 from typing import Any
 
 from acp import schema
 
-from otelquorum.store.agents import EntryKind
+from otelquorum.store.agents import EntryKind, Permission
 from otelquorum.supervise.acp.permissions import Permissions
+from otelquorum.supervise.acp.tool_call import describe
 from otelquorum.supervise.acp.transcript import Transcript
 
 _REPLY_TAIL_LENGTH = 4000
 _MAX_PENDING_REQUESTS = 20
 _MAX_TRACKED_CALLS = 100
-_CALL_FIELDS = ("kind", "title", "raw_input")
+_CALL_FIELDS = ("kind", "title", "raw_input", "locations", "content")
 _WITHDRAWN = schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
 
 
@@ -66,7 +66,7 @@ class AcpClient:
             turn.update_call(update)
         elif isinstance(update, schema.ToolCallProgress):
             turn.update_call(update)
-        kind, text = _describe(update)
+        kind, text = _entry_for(update)
         if text:
             self._transcript.add(self._agent, turn.task, kind, text)
 
@@ -80,17 +80,17 @@ class AcpClient:
         turn = self.turn
         if not turn or len(turn.asking) >= _MAX_PENDING_REQUESTS:
             return _WITHDRAWN
-        call = turn.update_call(tool_call)
-        given = call.get("raw_input")
-        asking = asyncio.create_task(
-            self._permissions.ask(
-                self._agent,
-                turn.task,
-                call.get("kind", "other"),
-                call.get("title", "a tool call"),
-                json.dumps(given, ensure_ascii=False) if given else "",
-            )
+        by_kind: dict[str, str] = {option.kind: option.option_id for option in reversed(options)}
+        request = Permission(
+            0,
+            self._agent,
+            turn.task,
+            time.time_ns(),
+            *describe(turn.update_call(tool_call)),
+            allows_always="allow_once" not in by_kind and "allow_always" in by_kind,
+            denies_always="reject_once" not in by_kind and "reject_always" in by_kind,
         )
+        asking = asyncio.create_task(self._permissions.ask(request))
         turn.asking.add(asking)
         try:
             await asyncio.wait([asking])
@@ -101,7 +101,6 @@ class AcpClient:
         if asking.cancelled() or asking.exception():
             return _WITHDRAWN
         word = "allow" if asking.result() else "reject"
-        by_kind: dict[str, str] = {option.kind: option.option_id for option in reversed(options)}
         if (chosen := by_kind.get(f"{word}_once", by_kind.get(f"{word}_always"))) is None:
             return _WITHDRAWN
         return schema.RequestPermissionResponse(
@@ -113,7 +112,7 @@ def _text(content: object) -> str:
     return content.text if isinstance(content, schema.TextContentBlock) else ""
 
 
-def _describe(update: object) -> tuple[EntryKind, str]:
+def _entry_for(update: object) -> tuple[EntryKind, str]:
     match update:
         case schema.AgentMessageChunk():
             return "message", _text(update.content)

@@ -1,15 +1,13 @@
 """Agents' requests for permission. Each waits for a person, unless a rule answers it."""
 
 import asyncio
-import time
 from logging import WARNING
 
 from otelquorum.common.errors import NotFound
 from otelquorum.settings.supervisor import PermissionRules
 from otelquorum.store.agents import Permission
-from otelquorum.supervise.acp.transcript import MAX_ENTRY_LENGTH, Transcript
+from otelquorum.supervise.acp.transcript import Transcript
 from otelquorum.supervise.tasks.store import TaskStore
-from otelquorum.supervise.text import storable
 
 
 class Permissions:
@@ -19,13 +17,12 @@ class Permissions:
         self._rules, self._store, self._transcript = rules, store, transcript
         self._answers: dict[int, asyncio.Future[tuple[bool, str]]] = {}
 
-    async def ask(self, agent: str, task: int | None, kind: str, title: str, detail: str) -> bool:
-        title, detail = storable(title, 2000), storable(detail, MAX_ENTRY_LENGTH)
+    async def ask(self, request: Permission) -> bool:
+        agent, task, kind, title = request.agent, request.task, request.kind, request.title
         if kind in self._rules.deny or kind in self._rules.allow:
             allowed = kind not in self._rules.deny
             self._transcript.add(agent, task, "tool", f"{_word(allowed)} by a rule: {title}")
             return allowed
-        request = Permission(0, agent, task, time.time_ns(), kind, title, detail)
         key = await self._store.write(
             lambda transaction: transaction.agents.add_permission(request)
         )

@@ -5,9 +5,10 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -38,12 +39,17 @@ T = TypeVar("T")
 _START_TIMEOUT_SECONDS = 120.0
 _CANCEL_TIMEOUT_SECONDS = 3
 _MAX_FAILURES_PER_SESSION = 3
+_AUTH_REQUIRED = -32000  # ACP's error code
 _RESTART_BACKOFF = Backoff(first=0.5, longest=60)
 
 
 class AgentError(Exception):
     """The agent did not start, or did not finish its turn. The message completes a sentence that
     begins with the agent's name."""
+
+
+class _NotAuthenticated(Exception):
+    """The agent requires authentication, and the settings do not provide it."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,7 @@ class _AgentProcess:
     connection: ClientSideConnection
     session: str = ""
     can_resume: bool = False
+    auth_methods: Sequence[str] = ()
 
 
 class AgentSession:
@@ -86,6 +93,7 @@ class AgentSession:
             shared,
         )
         self._env, self._tools = {**env, **program.env}, list(tools)
+        self._auth_method = program.auth_method
         self._client = AcpClient(name, shared.transcript, shared.permissions)
         self._process: _AgentProcess | None = None
         self._prompt: asyncio.Future[schema.PromptResponse] | None = None
@@ -136,7 +144,11 @@ class AgentSession:
         running, stall = self._process, self._shared.settings.stall_timeout / SECOND
         turn = self._client.turn = Turn(task)
         content: list[Any] = [schema.TextContentBlock(type="text", text=text) for text in blocks]
-        prompt = asyncio.ensure_future(running.connection.prompt(running.session, content))
+        prompt = asyncio.ensure_future(
+            self._authenticated(
+                running, partial(running.connection.prompt, running.session, content)
+            )
+        )
         self._prompt = prompt
         while not prompt.done():
             until_stall = stall if turn.asking else turn.last_message_at + stall - time.monotonic()
@@ -209,6 +221,7 @@ class AgentSession:
         hello = await connection.initialize(acp.PROTOCOL_VERSION, client_info=client_info)
         if (theirs := hello.protocol_version) != acp.PROTOCOL_VERSION:
             raise self._failure(f"speaks version {theirs} of ACP, not {acp.PROTOCOL_VERSION}")
+        running.auth_methods = [method.id for method in hello.auth_methods or ()]
         capabilities = hello.agent_capabilities or schema.AgentCapabilities()
         resumes = (
             capabilities.session_capabilities
@@ -220,12 +233,36 @@ class AgentSession:
         if earlier and running.can_resume and self.failures < _MAX_FAILURES_PER_SESSION:
             reopen = connection.resume_session if resumes else connection.load_session
             with suppress(acp.RequestError):
-                await reopen(session_id=earlier, **place)
+                await self._authenticated(running, partial(reopen, session_id=earlier, **place))
                 running.session = earlier
                 return
-        running.session = (await connection.new_session(**place)).session_id
+        opened = await self._authenticated(running, partial(connection.new_session, **place))
+        running.session = opened.session_id
         session = storable(running.session, 2000)
         await store.write(lambda tx: tx.agents.update_session(self.name, session=session))
+
+    async def _authenticated(self, running: _AgentProcess, send: Callable[[], Awaitable[T]]) -> T:
+        """Sends a request. If the agent asks for authentication, authenticates and sends it again.
+        No method is ever guessed: one may open a browser, or bill another account."""
+        try:
+            return await send()
+        except acp.RequestError as error:
+            if error.code != _AUTH_REQUIRED or not running.auth_methods:
+                raise
+            problem, method = str(error), self._auth_method
+        if method is not None and method in running.auth_methods:
+            try:
+                await running.connection.authenticate(method_id=method)
+                return await send()
+            except acp.RequestError as error:
+                problem = f"{error}, with the `auth_method` {method!r}"
+        elif method is not None:
+            problem = f"it has no `auth_method` {method!r}"
+        methods = ", ".join(map(repr, running.auth_methods))
+        raise _NotAuthenticated(
+            f"is not signed in ({problem}). Set its `auth_method` to one of {methods}, and put "
+            "any key in its `env`; or sign in with the agent's own command first"
+        )
 
     async def _await_response(self, request: Awaitable[T]) -> T:
         assert self._process
@@ -236,6 +273,9 @@ class AgentSession:
             # the guard reports why
             await asyncio.wait([guarded.ended], timeout=_CANCEL_TIMEOUT_SECONDS)
             raise self._failure(await self.stop(), guarded.output) from None
+        except _NotAuthenticated as error:
+            await self.stop()  # a new process will find the credentials of a later sign-in
+            raise self._failure(str(error)) from None
         except (acp.RequestError, ValidationError) as error:
             failure = self._failure(f"failed: {error}", str(getattr(error, "data", None) or ""))
             if self.failures >= _MAX_FAILURES_PER_SESSION:

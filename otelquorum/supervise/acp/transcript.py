@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 from otelquorum.common.errors import Unavailable
-from otelquorum.store.agents import Entry, EntryKind
+from otelquorum.store.agents import STREAMED, Entry, EntryKind
 from otelquorum.store.transaction import Transaction
 from otelquorum.supervise.tasks.store import TaskStore
 from otelquorum.supervise.text import storable
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 MAX_ENTRY_LENGTH = 16_000
 
 _KEPT_PER_AGENT = 5000
-_STREAMED = ("message", "thought")
+_KEPT_AS_CHUNKS = 1000
 _FLUSH_DELAY_SECONDS = 0.5
 _MAX_BUFFERED = 500
 _ENTRIES_BETWEEN_TRIMS = 100
@@ -35,7 +35,7 @@ class Transcript:
     def add(self, agent: str, task: int | None, kind: EntryKind, text: str) -> None:
         entries = self._buffer
         last = next((i for i in reversed(range(len(entries))) if entries[i].agent == agent), None)
-        if last is not None and kind in _STREAMED and (before := entries[last]).kind == kind:
+        if last is not None and kind in STREAMED and (before := entries[last]).kind == kind:
             fits = len(before.text) + len(text) <= MAX_ENTRY_LENGTH
             if fits and before.task == task:
                 entries[last] = before._replace(text=before.text + storable(text, MAX_ENTRY_LENGTH))
@@ -83,5 +83,7 @@ class Transcript:
         self._untrimmed.update(entry.agent for entry in entries)
         for agent, count in list(self._untrimmed.items()):
             if count >= _ENTRIES_BETWEEN_TRIMS:
+                recent = count + 2 * _ENTRIES_BETWEEN_TRIMS  # overlaps the last pass
+                transaction.agents.compact(agent, _KEPT_AS_CHUNKS, recent, MAX_ENTRY_LENGTH)
                 transaction.agents.trim(agent, _KEPT_PER_AGENT)
                 del self._untrimmed[agent]

@@ -3,10 +3,10 @@ lead."""
 
 import time
 from collections.abc import Collection
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from fastapi import APIRouter, Query
-from pydantic import AfterValidator, StrictBool
+from pydantic import AfterValidator, StrictBool, model_validator
 from typing_extensions import TypedDict
 
 from otelquorum.api.auth import CurrentCaller
@@ -17,7 +17,8 @@ from otelquorum.common.errors import Conflict
 from otelquorum.common.models import Name, StrictModel, check_text
 from otelquorum.common.times import format_time
 from otelquorum.settings.supervisor import LEAD
-from otelquorum.store.agents import EntryFilter, EntryKind
+from otelquorum.store.agents import Entry, EntryFilter, EntryKind
+from otelquorum.store.snapshot import Snapshot
 from otelquorum.supervise.acp.session import AgentContext, AgentSession
 from otelquorum.supervise.acp.transcript import MAX_ENTRY_LENGTH
 from otelquorum.supervise.lead import LeadAgent
@@ -31,6 +32,7 @@ class Message(StrictModel):
     """A chat message from a person to the lead agent."""
 
     text: Annotated[str, AfterValidator(lambda text: check_text(text.strip(), MAX_ENTRY_LENGTH))]
+    idempotency_key: Name | None = None
 
 
 class Answer(StrictModel):
@@ -43,7 +45,14 @@ class EntryPage(StrictModel):
     """Selects a page of transcript entries."""
 
     after: Annotated[Serial | None, EmptyAsNone] = None
+    before: Annotated[Serial | None, EmptyAsNone] = None
     limit: Limit = 200
+
+    @model_validator(mode="after")
+    def _has_one_direction(self) -> Self:
+        if self.after is not None and self.before is not None:
+            raise ValueError("give after or before, not both")
+        return self
 
 
 class TranscriptQuery(EntryPage):
@@ -86,6 +95,7 @@ class EntriesView(TypedDict):
     """A page of transcript entries."""
 
     entries: list[EntryView]
+    earlier: int | None  # pass it as `before` for the preceding page
 
 
 class ConversationView(EntriesView):
@@ -105,6 +115,11 @@ class PermissionView(TypedDict):
     kind: str
     title: str
     detail: str
+    input: str  # `detail` as text, with its line breaks
+    paths: list[str]
+    diff: str
+    allows_always: bool  # the agent offers no way to allow only this call
+    denies_always: bool
 
 
 class PermissionsView(TypedDict):
@@ -145,8 +160,9 @@ def routers(
 
     @plain.get("/transcript")
     async def get_transcript(query: Annotated[TranscriptQuery, Query()]) -> EntriesView:
-        """Oldest first: the entries that follow the id `after`, or else the last ones."""
-        return {"entries": await entries(EntryFilter(query.agent, query.task), query)}
+        """Oldest first: the last whole messages, or those below the id `before`. With `after`, the
+        chunks that have arrived since that id."""
+        return await entries(EntryFilter(query.agent, query.task), query)
 
     @plain.get("/conversation")
     async def get_conversation(query: Annotated[EntryPage, Query()]) -> ConversationView:
@@ -154,15 +170,15 @@ def routers(
         # read first, so that a client that polls misses no answer
         is_busy = lead is not None and await lead.is_busy()
         found = await entries(EntryFilter(LEAD, with_all_events=True), query)
-        return {"entries": found, "has_lead": lead is not None, "is_busy": is_busy}
+        return {**found, "has_lead": lead is not None, "is_busy": is_busy}
 
     @with_body.post("/conversation", responses=documented(conflict="There is no lead agent."))
     async def say(message: Message) -> EntriesView:
         """Say something to the lead. Its answer follows this entry in the conversation."""
         if not lead:
             raise Conflict("there is no lead agent: set supervisor.lead, or file tasks yourself")
-        await lead.say(message.text)
-        return {"entries": await entries(EntryFilter(kind="person"), EntryPage(limit=1))}
+        stored = await lead.say(message.text, message.idempotency_key)
+        return {"entries": [_entry(stored)], "earlier": None}
 
     @plain.get("/permissions")
     async def list_permissions() -> PermissionsView:
@@ -177,6 +193,11 @@ def routers(
                     "kind": asked.kind,
                     "title": asked.title,
                     "detail": asked.detail,
+                    "input": asked.input,
+                    "paths": asked.paths.splitlines(),
+                    "diff": asked.diff,
+                    "allows_always": asked.allows_always,
+                    "denies_always": asked.denies_always,
                 }
                 for asked in await store.read(lambda stored: stored.agents.pending_permissions())
             ]
@@ -188,23 +209,28 @@ def routers(
         await shared.permissions.answer(key, answer.allow, who(caller))
         return await list_permissions()
 
-    async def entries(matching: EntryFilter, query: EntryPage) -> list[EntryView]:
+    async def entries(matching: EntryFilter, query: EntryPage) -> EntriesView:
+        def read(stored: Snapshot) -> tuple[list[Entry], int | None]:
+            if query.after is not None:
+                return stored.agents.entries_after(matching, query.after, query.limit), None
+            return stored.agents.messages_before(matching, query.before, query.limit)
+
         await shared.transcript.flush()
-        return [
-            {
-                "id": entry.id,
-                "agent": entry.agent,
-                "task": entry.task,
-                "at": format_time(entry.at),
-                "kind": entry.kind,
-                "text": entry.text,
-            }
-            for entry in await store.read(
-                lambda stored: stored.agents.entries(matching, query.after, query.limit)
-            )
-        ]
+        found, earlier = await store.read(read)
+        return {"entries": [_entry(entry) for entry in found], "earlier": earlier}
 
     return [plain, with_body]
+
+
+def _entry(entry: Entry) -> EntryView:
+    return {
+        "id": entry.id,
+        "agent": entry.agent,
+        "task": entry.task,
+        "at": format_time(entry.at),
+        "kind": entry.kind,
+        "text": entry.text,
+    }
 
 
 def _state(agent: AgentSession, task: int | None, is_asking: bool, is_checking: bool) -> AgentState:

@@ -1,6 +1,7 @@
 """HTTP routes to file, list, cancel, approve and retry tasks."""
 
 import asyncio
+import json
 from functools import partial
 from typing import Annotated, get_args
 
@@ -9,14 +10,14 @@ from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from otelquorum.api.auth import CurrentCaller, needs
-from otelquorum.api.json_route import JsonRoute
+from otelquorum.api.json_route import JsonRoute, OptionalJsonRoute
 from otelquorum.api.long_poll import WaitQuery
 from otelquorum.api.problems import documented
-from otelquorum.api.requests import NonBlankText
+from otelquorum.api.requests import Conditional, NonBlankText
 from otelquorum.api.runs import MAX_PAGE
 from otelquorum.api.windows import EmptyAsNone
 from otelquorum.common.auth import Caller
-from otelquorum.common.models import StrictModel, check_text
+from otelquorum.common.models import Name, StrictModel, check_text
 from otelquorum.common.task_states import ACTIVE, TaskState
 from otelquorum.common.times import format_time
 from otelquorum.settings.supervisor import LEAD
@@ -26,6 +27,7 @@ from otelquorum.supervise.tasks.operator_actions import OperatorActions
 from otelquorum.supervise.tasks.store import TaskStore
 
 MAX_BODY = 100_000
+_ALWAYS = Conditional()
 
 Serial = Annotated[int, Field(ge=0, lt=2**63)]
 Key = Annotated[Serial, Path(alias="id")]
@@ -43,9 +45,10 @@ class NewTask(StrictModel):
     body: (
         Annotated[str, AfterValidator(lambda body: body and check_text(body, MAX_BODY))] | None
     ) = None
+    idempotency_key: Name | None = None
 
 
-class Retry(StrictModel):
+class Retry(Conditional):
     """The request that sends a task back to its agent, with an optional note."""
 
     note: NonBlankText | None = None
@@ -74,6 +77,7 @@ class TaskSummary(TypedDict):
     retries: int
     awaits_approval: bool
     commit: str | None  # the one that passed the checks
+    fingerprint: str
 
 
 class TaskView(TaskSummary):
@@ -83,6 +87,7 @@ class TaskView(TaskSummary):
     note: str | None
     base: str | None
     deadline: str | None
+    failed_checks: dict[str, str]  # why each branch failed when it was last checked
 
 
 class TaskPage(TypedDict):
@@ -102,16 +107,21 @@ def who(caller: Caller) -> str:
 
 
 def routers(actions: OperatorActions, store: TaskStore, stopping: asyncio.Event) -> list[APIRouter]:
-    errors = documented(not_found="No task has that id.", conflict="Not in the task's state.")
+    errors = documented(
+        not_found="No task has that id.",
+        conflict="The task's state forbids it, or `if_match` is out of date.",
+    )
     plain = APIRouter(tags=["supervisor"], responses=errors)
     with_body = APIRouter(route_class=JsonRoute, tags=["supervisor"], responses=errors)
+    optional_body = APIRouter(route_class=OptionalJsonRoute, tags=["supervisor"], responses=errors)
 
     @with_body.post("/tasks", dependencies=[needs("read")])
     async def add_task(task: NewTask, caller: CurrentCaller) -> TaskView:
         """File a task. It needs the scope `operate`, or the lead agent's token."""
         if caller.name != token_name(LEAD):
             caller.must_have("operate")
-        return _detail(await actions.add(task.title, task.body or "", who(caller)))
+        filed = await actions.add(task.title, task.body or "", who(caller), task.idempotency_key)
+        return _detail(filed)
 
     @plain.get("/tasks")
     async def list_tasks(query: Annotated[TaskQuery, Query()]) -> TaskPage:
@@ -141,22 +151,24 @@ def routers(actions: OperatorActions, store: TaskStore, stopping: asyncio.Event)
             await query.until(lambda t: t.state not in ACTIVE, read_task, request, stopping)
         )
 
-    @plain.post("/tasks/{id}/cancel")
-    async def cancel_task(key: Key, caller: CurrentCaller) -> TaskView:
+    @optional_body.post("/tasks/{id}/cancel")
+    async def cancel_task(key: Key, caller: CurrentCaller, body: Conditional = _ALWAYS) -> TaskView:
         """Stop a task. Its branch and files are kept."""
-        return _detail(await asyncio.shield(actions.cancel(key, who(caller))))
+        return _detail(await asyncio.shield(actions.cancel(key, who(caller), body.if_match)))
 
-    @plain.post("/tasks/{id}/approve")
-    async def approve_task(key: Key, caller: CurrentCaller) -> TaskView:
+    @optional_body.post("/tasks/{id}/approve")
+    async def approve_task(
+        key: Key, caller: CurrentCaller, body: Conditional = _ALWAYS
+    ) -> TaskView:
         """Accept the changes to protected paths in the commit that passed the checks."""
-        return _detail(await asyncio.shield(actions.approve(key, who(caller))))
+        return _detail(await asyncio.shield(actions.approve(key, who(caller), body.if_match)))
 
     @with_body.post("/tasks/{id}/retry")
     async def retry_task(key: Key, retry: Retry, caller: CurrentCaller) -> TaskView:
         """Send a task that needs a person back to its agent, with new limits."""
-        return _detail(await actions.retry(key, retry.note, who(caller)))
+        return _detail(await actions.retry(key, retry.note, who(caller), retry.if_match))
 
-    return [plain, with_body]
+    return [plain, with_body, optional_body]
 
 
 def _summary(task: Task) -> TaskSummary:
@@ -173,6 +185,7 @@ def _summary(task: Task) -> TaskSummary:
         "retries": task.retries,
         "awaits_approval": task.awaits_approval,
         "commit": task.checked_commit,
+        "fingerprint": task.fingerprint,
     }
 
 
@@ -183,4 +196,5 @@ def _detail(task: Task) -> TaskView:
         "note": task.note,
         "base": task.base,
         "deadline": format_time(task.deadline) if task.deadline else None,
+        "failed_checks": json.loads(task.failed_checks or "{}") if task.state != "done" else {},
     }

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from otelquorum.checks.outcome import Outcome
-from otelquorum.common.errors import Conflict
+from otelquorum.common.errors import Conflict, changed
 from otelquorum.settings.supervisor import PROTECTED
 from otelquorum.store.tasks import Task
 from otelquorum.supervise.acp.session import AgentContext
@@ -35,15 +35,18 @@ class OperatorActions:
         # Each action writes a run and a row, and two at once would leave them disagreeing.
         self._lock = asyncio.Lock()
 
-    async def add(self, title: str, body: str, by: str) -> Task:
-        task = await self._store.add(title, body)
-        self._add_event(task, f"Filed by {by}: {title}")
+    async def add(self, title: str, body: str, by: str, idempotency_key: str | None) -> Task:
+        task, is_new = await self._store.add(title, body, idempotency_key)
+        if is_new:
+            self._add_event(task, f"Filed by {by}: {title}")
         self._dispatcher.wake()
         return task
 
-    async def cancel(self, key: int, by: str) -> Task:
+    async def cancel(self, key: int, by: str, if_match: str | None) -> Task:
         """Cancels a task. Repeating it finishes what an outage or a crash left undone."""
         async with self._lock:
+            if (seen := await self._store.task(key)).state != "cancelled":
+                _check_unchanged(seen, if_match)
             if task := await self._dispatcher.withdraw(key):
                 self._add_event(task, f"Cancelled by {by}")
             elif (task := await self._store.task(key)).state != "cancelled":
@@ -51,10 +54,11 @@ class OperatorActions:
             await self._runs.give_up(task.run_id, cancelled_by=by)
         return task
 
-    async def retry(self, key: int, note: str | None, by: str) -> Task:
+    async def retry(self, key: int, note: str | None, by: str, if_match: str | None) -> Task:
         """Requeues a task with fresh limits, for the same agent if it is still in the settings."""
         async with self._lock:
             task = await self._store.task(key)
+            _check_unchanged(task, if_match)
             fresh: dict[str, Any] = {"turns": 0, "retries": 0, "awaits_approval": False}
             if task.agent not in self._dispatcher.workers:
                 fresh["agent"] = None
@@ -70,10 +74,11 @@ class OperatorActions:
         self._dispatcher.wake()
         return sent
 
-    async def approve(self, key: int, by: str) -> Task:
+    async def approve(self, key: int, by: str, if_match: str | None) -> Task:
         """Accepts the changes to protected paths in the commit that passed the checks."""
         async with self._lock:
             task = await self._store.task(key)
+            _check_unchanged(task, if_match)
             if task.state != "needs_person" or not task.awaits_approval:
                 raise Conflict(f"task {key} is not waiting for approval of a protected path")
             if await asyncio.to_thread(self._repository.tip, task.branch) != task.checked_commit:
@@ -90,3 +95,9 @@ class OperatorActions:
 
     def _add_event(self, task: Task, text: str) -> None:
         self._transcript.add_event(task.agent, task.id, text)
+
+
+def _check_unchanged(task: Task, if_match: str | None) -> None:
+    if if_match not in (None, task.fingerprint):
+        commit = f", at the commit {task.checked_commit[:12]}" if task.checked_commit else ""
+        raise changed(f"task {task.id}", f"its state is {task.state}{commit}.")

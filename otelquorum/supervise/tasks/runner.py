@@ -22,10 +22,12 @@ from otelquorum.supervise.tasks.finish import TaskOutcome
 from otelquorum.supervise.tasks.runs import TaskRuns
 from otelquorum.supervise.tasks.scheduler import limit_reached
 from otelquorum.supervise.tasks.verify import AcceptanceCriteria, TaskEvidence, Verifier
-from otelquorum.supervise.text import quoted
+from otelquorum.supervise.text import quoted, storable
 from otelquorum.supervise.workspace.repository import Repository
 
 log = logging.getLogger(__name__)
+
+_MAX_FAILURE_LENGTH = 8000
 
 
 class _TaskWithdrawn(Exception):
@@ -149,6 +151,8 @@ class TaskRunner:
         owed = await self._runs.owed(task.run_id)
         gaps = {name: gap for name, gap in evidence.gaps().items() if name in owed}
         found = {name: evidence.found.get(name) for name in criteria.branches}
+        failed = {name: storable(gap, _MAX_FAILURE_LENGTH) for name, gap in gaps.items()}
+        task = await self._change(task, failed_checks=msgspec.json.encode(failed).decode())
         if evidence.commit and gaps.keys() == {PROTECTED}:
             await self._runs.report(task.run_id, found, claims=False)
             note = f"Its checks pass, but {gaps[PROTECTED]}."

@@ -8,7 +8,7 @@ from otelquorum.checks.outcome import Outcome
 from otelquorum.common.clock import clock
 from otelquorum.common.errors import Gone, NotFound, OverCap
 from otelquorum.common.times import SECOND, format_time
-from otelquorum.quorum.facts import Acknowledgement, Claim, Fact, Freeze, Pause, Receipt, Resume
+from otelquorum.quorum.facts import Claim, Fact, Freeze, Pause, Receipt, Resume
 from otelquorum.quorum.manifest import Manifest, validate_manifest
 from otelquorum.quorum.run_facts import RunFacts
 from otelquorum.quorum.states import BAD_STATES, Tolerances
@@ -90,15 +90,11 @@ class TaskRuns:
             )
 
         with suppress(NotFound, Gone, OverCap):
-            state = (await self._amend(run_id, fail)).state
-            if cancelled_by and state in BAD_STATES:
-                acknowledgement = Acknowledgement(
-                    at=now,
-                    received_at=now,
-                    state=state,
-                    disposition="accepted",
-                    reason="The task was cancelled.",
-                    by=cancelled_by,
+            verdict = await self._amend(run_id, fail)
+            if cancelled_by and verdict.state in BAD_STATES:
+                reason = "The task was cancelled."
+                acknowledgement = commands.acknowledgement(
+                    verdict, "accepted", reason, cancelled_by, now
                 )
                 await self._amend(run_id, lambda *_: [acknowledgement])
 

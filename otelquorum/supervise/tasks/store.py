@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from otelquorum.api.extension import Context
-from otelquorum.common.errors import NotFound, OverCap
+from otelquorum.common.errors import Conflict, NotFound, OverCap
 from otelquorum.common.task_states import UNFINISHED, TaskState
 from otelquorum.store.snapshot import Snapshot
 from otelquorum.store.tasks import Task
@@ -35,9 +35,15 @@ class TaskStore:
     async def read(self, query: Callable[[Snapshot], T]) -> T:
         return await self._reader.read(query, "stale")
 
-    async def add(self, title: str, body: str) -> Task:
-        def add(transaction: Transaction) -> Task:
+    async def add(self, title: str, body: str, idempotency_key: str | None) -> tuple[Task, bool]:
+        """Returns the task, and False if a request with the same key has already filed it."""
+
+        def add(transaction: Transaction) -> tuple[Task, bool]:
             tasks, now = transaction.tasks, time.time_ns()
+            if idempotency_key and (filed := tasks.with_idempotency_key(idempotency_key)):
+                if (filed.title, filed.body) != (title, body):
+                    raise Conflict(f"this request already filed task {filed.id}, with other text")
+                return filed, False
             if tasks.count(UNFINISHED) >= MAX_UNFINISHED:
                 raise OverCap(f"there are {MAX_UNFINISHED:,} unfinished tasks; cancel some")
             key = tasks.add(title, body, now)
@@ -45,9 +51,16 @@ class TaskStore:
             # title.
             words = [str(key), *re.findall("[a-z0-9]{1,16}", title.lower())[:4]]
             branch = f"{BRANCHES}{'-'.join(words)}-{secrets.token_hex(2)}"
-            task = tasks.change(key, ["open"], now, branch=branch, run_id=new_run_id(key))
+            task = tasks.change(
+                key,
+                ["open"],
+                now,
+                branch=branch,
+                run_id=new_run_id(key),
+                idempotency_key=idempotency_key,
+            )
             assert task
-            return task
+            return task, True
 
         return await self.write(add)
 

@@ -2,8 +2,8 @@
 import { render } from "./vendor/preact.js";
 import { useErrorBoundary } from "./vendor/hooks.js";
 import {
-  Empty, Heading, Icon, LOGO, Pending, Problem, shortTime, html, openSession, outage, route, sentence, session, signIn,
-  signOut, to, useApi, useLayoutEffect, useRef, useState,
+  Empty, Heading, Icon, LOGO, Notice, Pending, Problem, discardAllDrafts, html, openSession, outage, route,
+  sentence, session, shortTime, signIn, signOut, to, useApi, useLayoutEffect, useMemo, useRef, useState,
 } from "./kit.js";
 import { SignIn } from "./parts/sign-in.js";
 
@@ -22,9 +22,10 @@ function App() {
   return html`<${Frame} ...${current} />`;
 }
 
-function Frame({ views: names, name, is_protected, version }) {
+function Frame({ views: names, name, is_protected, version, notice }) {
   const current = route.use(), currentOutage = outage.use(), main = useRef(), isFirst = useRef(true);
   const page = `${current.view}/${current.rest}`;
+  const landing = useMemo(() => page, [notice]); // a notice shows only in the view where it arose
   useLayoutEffect(() => {
     if (!isFirst.current) {
       main.current.focus({ preventScroll: true });
@@ -47,13 +48,14 @@ function Frame({ views: names, name, is_protected, version }) {
         <button class="ghost" aria-label="Switch between light and dark" title="Light or dark" onClick=${switchTheme}>
           <${Icon} name="theme" />
         </button>
-        ${is_protected && html`<button class="ghost" title="Signed in as ${name}" onClick=${() => signOut()}>Sign out</button>`}
+        ${is_protected && html`<button class="ghost" title="Signed in as ${name}" onClick=${() => (discardAllDrafts(), signOut())}>Sign out</button>`}
       </div>
       ${currentOutage && html`<p class="outage bad" role="alert"><${Icon} name="alarm" /><span>
-        ${sentence(currentOutage.cause.replace(/\.?$/, "."))} What you see is as of ${shortTime(currentOutage.since)}. This page keeps trying.
+        ${sentence(currentOutage.cause.replace(/\.?$/, "."))}${currentOutage.asOf && ` What you see is as of ${shortTime(currentOutage.asOf)}.`} This page keeps trying.
       </span></p>`}
     </header>
     <main id="main" ref=${main} tabindex="-1">
+      ${notice && page === landing && html`<${Notice}>${notice}<//>`}
       ${current.view && !names.includes(current.view)
         ? html`<${Heading} title="Not found" /><${Empty} title="This daemon has no such view" />`
         : html`<${View} key=${page} ...${current} />`}

@@ -2,16 +2,16 @@
 import { now } from "./api.js";
 
 const table = (rows) =>
-  Object.fromEntries(rows.map(([name, label, tone, icon, more]) => [name, { label, tone, icon, more }]));
+  Object.fromEntries(rows.map(([name, label, tone, icon]) => [name, { label, tone, icon }]));
 
-/** `more` is what to do. The worst comes first. */
+/** The worst comes first. */
 export const STATES = table([
-  ["false_complete", "False complete", "bad", "alarm", "Do the missing work, and have the parent claim again. Treat its result as unfinished until then."],
-  ["incomplete", "Incomplete", "warn", "cross", "Retry the work, and have the parent claim again."],
-  ["unverified", "Unverified", "doubt", "question", "Check the result, and send a fresh, verified receipt."],
-  ["uncertain", "Uncertain", "odd", "diamond", "The facts cannot be trusted. Discard those that are wrong, or revise the manifest."],
-  ["waiting", "Waiting", "idle", "clock", "Nothing yet: work is still owed, and there is time."],
-  ["ready_to_finalize", "Ready to finalize", "info", "flag", "Nothing yet: the work is covered, and the parent has not ended."],
+  ["false_complete", "False complete", "bad", "alarm"],
+  ["incomplete", "Incomplete", "warn", "cross"],
+  ["unverified", "Unverified", "doubt", "question"],
+  ["uncertain", "Uncertain", "odd", "diamond"],
+  ["waiting", "Waiting", "idle", "clock"],
+  ["ready_to_finalize", "Ready to finalize", "info", "flag"],
   ["complete", "Complete", "good", "check"],
 ]);
 export const BAD_STATES = Object.keys(STATES).slice(0, 4);

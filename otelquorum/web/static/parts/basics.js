@@ -34,6 +34,9 @@ export const Empty = ({ title, icon = "search", children }) =>
 export const Problem = ({ children }) =>
   html`<p class="notice bad" role="alert"><${Icon} name="alarm" /><span>${children}</span></p>`;
 
+export const Notice = ({ tone = "warn", icon = "flag", children }) =>
+  html`<p class="notice ${tone}"><${Icon} name=${icon} /><span>${children}</span></p>`;
+
 /** The placeholder for a `useApi` with no data yet: a loading message, or its error. */
 export const Pending = ({ error }) =>
   error && !error.isOutage

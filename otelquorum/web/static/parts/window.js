@@ -26,7 +26,7 @@ export const windowOf = ({ start, end, last }, usual) =>
 /** `choices` maps values of `last` to their names; "" is for any time. */
 export function WindowPicker({ query, choices, usual = "" }) {
   const { start, end, last } = windowOf(query, usual);
-  const change = (changes) => go(withQuery({ cursor: null, ...changes }));
+  const change = (changes) => go(withQuery({ cursor: null, newer: null, ...changes }));
   const isCustom = start || end;
   const choose = ({ target: { value } }) =>
     change(value === "custom"

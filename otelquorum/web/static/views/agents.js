@@ -1,6 +1,8 @@
 // The Agents view: the list of the supervisor's agents, or one agent with its transcript.
 import { Card, Empty, Heading, Pending, Problem, Table, count, html, useApi } from "../kit.js";
-import { AgentBadge, AgentLink, DetailList, FAST_POLL, PermissionRequests, TaskLink, TranscriptCard } from "./supervisor/common.js";
+import { AgentBadge, AgentLink, DetailList, FAST_POLL, TaskLink } from "./supervisor/common.js";
+import { PermissionRequests } from "./supervisor/permissions.js";
+import { TranscriptCard } from "./supervisor/transcript.js";
 
 const COLUMNS = {
   Agent: (agent) => html`<${AgentLink} name=${agent.name} />`,

@@ -1,6 +1,6 @@
 import {
-  Card, Empty, Heading, Pending, Problem, Table, Time, WindowPicker, api, can, count, go, html, sentence,
-  stylesheet, to, useApi, useEffect, useState, windowOf, withQuery,
+  Card, Empty, Heading, Pager, Pending, Problem, Table, Time, WindowPicker, api, can, count, discardDraft, go, html,
+  sentence, stylesheet, to, useApi, useDraft, useEffect, useRef, useState, windowOf, withQuery,
 } from "../kit.js";
 import { Report } from "./investigations/report.js";
 
@@ -20,15 +20,16 @@ export default function Investigations({ rest, query }) {
   if (rest) return html`<${Report} id=${rest} />`;
   return html`<${Heading} title="Investigations" note="Ask what happened, and get a cause with its evidence. It only reads." />
     <${Ask} query=${query} />
-    <${Earlier} cursor=${query.cursor} />`;
+    <${Earlier} query=${query} />`;
 }
 
 function Ask({ query }) {
-  const [{ isSending, problem }, setSending] = useState({});
+  const [{ isSending, problem }, setSending] = useState({}), form = useRef();
+  useDraft("question", form);
   function ask(body, options) {
     setSending({ isSending: true });
     api("investigations", { body: { ...body, ...windowOf(query) } }).then(
-      ({ id }) => go(to(`/investigations/${id}`), options),
+      ({ id }) => (body.question && discardDraft("question"), go(to(`/investigations/${id}`), options)),
       (error) => setSending({ problem: error.message }),
     );
   }
@@ -43,7 +44,7 @@ function Ask({ query }) {
     else setSending({ problem: "Type a question." });
   }
 
-  return html`<form class="row ask" onSubmit=${submit}>
+  return html`<form ref=${form} class="row ask" onSubmit=${submit}>
       <input name="question" aria-label="Question" required=${!query.node} autocomplete="off"
         placeholder=${query.node ? "What is wrong with it?" : "Why is checkout failing?"} />
       <${WindowPicker} query=${query} choices=${WINDOWS} />
@@ -54,20 +55,19 @@ function Ask({ query }) {
     ${problem && html`<${Problem}>${sentence(problem)}<//>`}`;
 }
 
-function Earlier({ cursor }) {
-  const { data, error } = useApi("investigations", { cursor });
+function Earlier({ query }) {
+  const { data, error } = useApi("investigations", { cursor: query.cursor });
   if (!data) return html`<${Pending} error=${error} />`;
   const columns = {
     Question: ({ id, question }) => html`<a href=${to(`/investigations/${id}`)}>${question}</a>`,
     Cause: ({ state, cause, refused }) => cause ?? html`<span class="muted">${refused ? "Could not answer" : state === "done" ? "None named" : sentence(state)}</span>`,
     Asked: ({ asked_at, asked_by }) => html`<span><${Time} at=${asked_at} />${asked_by && ` by ${asked_by}`}</span>`,
   };
-  const older = data.next && html`<a href=${to("/investigations", { cursor: data.next })}>Older</a>`;
-  return html`<${Card} title="Asked so far" aside=${older} flush>
+  return html`<${Card} title="Asked so far" flush>
     ${data.investigations.length
       ? html`<${Table} label="Investigations" columns=${columns} rows=${data.investigations} rowKey=${({ id }) => id} />`
       : html`<${Empty} title="Nothing has been asked">
           Ask why something is wrong, or for data: “how many errors did billing log in the last hour?”
         <//>`}
-  <//>`;
+  <//><${Pager} query=${query} next=${data.next} />`;
 }

@@ -1,9 +1,10 @@
 // The Overview: runs that need a person, verdicts over time, and each workflow's most frequent gaps.
 import {
-  BAD_STATES, Badge, Card, Empty, Heading, Icon, Pending, Problem, RUN_WINDOWS, STATES, STATUSES, StateBadge,
-  FAULT_KINDS, Time, WindowPicker, count, html, visibleId, percent, plural, stylesheet, sum, to, toRun, useApi,
+  BAD_STATES, Badge, Card, Empty, Heading, Icon, Notice, Pending, Problem, RUN_WINDOWS, STATES, STATUSES, StateBadge,
+  FAULT_KINDS, Time, WindowPicker, count, html, outage, visibleId, percent, plural, session, stylesheet, sum, to, toRun, useApi,
   useEffect, useState, windowOf, withQuery,
 } from "../kit.js";
+import { RequestList } from "./supervisor/permissions.js";
 import { Chart } from "./overview/chart.js";
 import { Welcome } from "./overview/welcome.js";
 
@@ -16,25 +17,31 @@ export default function Overview({ query }) {
   const window = windowOf(query, "24h");
   const { data, error, isStale } = useApi("overview", { ...window, limit: query.limit }, { keep: true });
   const waiting = useApi("runs", { unacknowledged: true, limit: NEWEST });
+  const isSupervised = session.get().views.includes("tasks");
+  const requests = useApi(isSupervised ? "permissions" : null, {}, { every: 1000 }).data?.permissions;
+  const stuckTasks = useApi(isSupervised ? "tasks" : null, { state: "needs_person", limit: 1 }).data?.counts.needs_person;
+  const isSupervisorClear = !isSupervised || (requests?.length === 0 && stuckTasks === 0);
   const causes = useApi(data ? "hypotheses" : null, {}, { every: 10000 }).data?.hypotheses ?? [];
   const policy = useApi(data ? "policy" : null, {}, { every: 30000 }).data;
   // The charts below the fold are most of the work, so the first paint goes without them.
   const [isPainted, setPainted] = useState(!!data);
   useEffect(() => void (data && waiting.data && setPainted(true)), [data, waiting.data]);
   const heading = html`<${Heading} title="Overview">
-    ${data?.stored !== 0 && html`<${WindowPicker} query=${query} choices=${RUN_WINDOWS} usual="24h" />`}
+    ${data?.stored !== 0 && !query.welcome && html`<a class="button" href=${to("/", { welcome: true })}>Connect an agent</a><${WindowPicker} query=${query} choices=${RUN_WINDOWS} usual="24h" />`}
   <//>`;
   if (!data || !waiting.data) return html`${heading}<${Pending} error=${error ?? waiting.error} />`;
   const notices = html`
     ${policy?.error && html`<${Problem}>The policy could not be reloaded, so the last good one is in force: ${policy.error}<//>`}
+    <${RequestList} requests=${requests ?? []} />
+    ${stuckTasks > 0 && html`<${Notice}><a href=${to("/tasks", { state: "needs_person" })}>${plural(stuckTasks, "task needs", "tasks need")} a person</a>.<//>`}
     ${causes.length > 0 && html`<${Causes} causes=${causes} />`}`;
-  if (data.stored === 0) return html`${heading}${notices}<${Welcome} />`;
+  if (data.stored === 0 || query.welcome) return html`${heading}${notices}<${Welcome} isEmpty=${data.stored === 0} />`;
 
   const runs = (filter) => to("/runs", { ...filter, ...window });
   const unshown = data.workflow_count - data.workflows.length;
   return html`${heading}${notices}
     <div class="stack ${isStale ? "stale" : ""}" aria-busy=${!!isStale}>
-      <${NeedsPerson} runs=${waiting.data.runs} counts=${data.unacknowledged} />
+      <${NeedsPerson} runs=${waiting.data.runs} counts=${data.unacknowledged} isRestClear=${isSupervisorClear} />
       <${Card} flush title="Verdicts" aside=${html`
         ${data.repaired > 0 && html`<a href=${runs({ repaired: true })}><${Badge} label=${`${count(data.repaired)} repaired`} tone="good" icon="check" /></a>`}
         <a href=${runs()}>${plural(total(data.states), "run")}, by when they opened</a>`}>
@@ -61,10 +68,12 @@ const Causes = ({ causes: [first, ...rest] }) => html`<a class="card lead" href=
   <span class="onward">See the graph <${Icon} name="right" /></span>
 </a>`;
 
-function NeedsPerson({ runs, counts }) {
+/** It gives the all-clear only if nothing else waits for a person, and the daemon is answering. */
+function NeedsPerson({ runs, counts, isRestClear }) {
+  const isOffline = outage.use();
   const list = (state) => to("/runs", { state, unacknowledged: true });
   if (!runs.length) {
-    return html`<p class="card lead good"><span class="ink"><${Icon} name="check" /></span>
+    return isRestClear && !isOffline && html`<p class="card lead good"><span class="ink"><${Icon} name="check" /></span>
       <span><strong>No run needs a person.</strong> <span class="muted">One does once its bad verdict has settled, until it heals or is acknowledged.</span></span></p>`;
   }
   const aside = html`${BAD_STATES.filter((state) => counts[state]).map((state) => html`<a href=${list(state)}>
@@ -95,7 +104,9 @@ function Workflow({ workflow, states, steps, gaps, repaired, overview, runs }) {
     </div>
     <${Chart} overview=${overview} steps=${steps} workflow=${workflow} />
     <div class="uncovered">
-      <p class="muted small">${gaps.length ? "Most often uncovered" : "No required branch was left uncovered"}</p>
+      <p class="muted small">${gaps.length ? "Most often uncovered"
+        : BAD_STATES.some((state) => states[state]) ? "Open its bad runs to see their gaps. Only the required branches of settled alerts are counted here, not those of shadow or missed runs."
+        : ended < total(states) ? "No gap so far, but some runs have not ended" : "No required branch was left uncovered"}</p>
       ${gaps.map(({ branch, status, runs: number }) => html`<a class=${STATUSES[status].tone}
         href=${runs({ workflow, branch, status })} style=${{ "--share": `${(100 * number) / gaps[0].runs}%` }}>
         <span>${branch} <span class="ink small">${STATUSES[status].label.toLowerCase()}</span></span><b>${count(number)}</b>

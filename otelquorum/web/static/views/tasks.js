@@ -1,13 +1,14 @@
 // The Tasks view: the list of tasks, or one task.
 import {
-  Card, Dialog, Empty, Field, Heading, Pending, Table, Time, api, can, count, go, html, sum, to,
-  useApi, useState, withQuery,
+  Card, Dialog, Empty, Field, Heading, Pager, Pending, Table, Time, api, can, count, go, html,
+  newIdempotencyKey, sum, to, useApi, useState,
 } from "../kit.js";
 import { Task } from "./supervisor/task.js";
-import { AgentLink, PermissionRequests, TASK_STATES, TaskBadge } from "./supervisor/common.js";
+import { AgentLink, TASK_STATES, TaskBadge } from "./supervisor/common.js";
+import { PermissionRequests } from "./supervisor/permissions.js";
 
 export default function Tasks({ rest, query }) {
-  return rest ? html`<${Task} id=${rest} />` : html`<${List} state=${query.state} cursor=${query.cursor} />`;
+  return rest ? html`<${Task} id=${rest} />` : html`<${List} query=${query} />`;
 }
 
 const COLUMNS = {
@@ -20,10 +21,10 @@ const COLUMNS = {
   Changed: (task) => html`<${Time} at=${task.updated_at} />`,
 };
 
-function List({ state, cursor }) {
+function List({ query }) {
+  const { state, cursor } = query;
   const { data, error } = useApi("tasks", { state, cursor }, { keep: true });
   const [isFiling, setFiling] = useState(false);
-  const file = async (body) => go(to(`/tasks/${(await api("tasks", { body })).id}`));
   const tab = (name, label, number) => html`<a href=${to("/tasks", { state: name })}
     aria-current=${name === (state ?? "") ? "page" : null}>${label} <b>${count(number)}</b></a>`;
 
@@ -40,10 +41,18 @@ function List({ state, cursor }) {
         ? html`<${Table} label="Tasks" columns=${COLUMNS} rows=${data.tasks} rowKey=${(task) => task.id} />`
         : html`<${Empty} title=${state ? "No task is in this state" : "No tasks yet"}>A task closes only when its branch passes the checks.<//>`}
       <//></div>
-      ${data.next && html`<div class="row end"><a class="button" href=${withQuery({ cursor: data.next })}>Older</a></div>`}`
+      <${Pager} query=${query} next=${data.next} />`
     : html`<${Pending} error=${error} />`}
-    ${isFiling && html`<${Dialog} title="New task" action="File it" onSubmit=${file} onClose=${() => setFiling(false)}>
-      <${Field} label="Title" name="title" required />
-      <${Field} label="What to do" name="body" rows="6" />
-    <//>`}`;
+    ${isFiling && html`<${NewTask} onClose=${() => setFiling(false)} />`}`;
+}
+
+/** The idempotency key is part of the draft, so a resend after a lost reply files the task once. */
+function NewTask({ onClose }) {
+  const [key] = useState(newIdempotencyKey);
+  const file = async (body) => go(to(`/tasks/${(await api("tasks", { body })).id}`));
+  return html`<${Dialog} title="New task" action="File it" draft="new task" onSubmit=${file} onClose=${onClose}>
+    <${Field} label="Title" name="title" required />
+    <${Field} label="What to do" name="body" rows="6" />
+    <input hidden name="idempotency_key" defaultValue=${key} />
+  <//>`;
 }

@@ -12,9 +12,11 @@ const ADOPT = `otelquorum discover
 otelquorum policy draft > quorum.yaml
 otelquorum serve --config quorum.yaml`;
 
-function span(url, isProtected) {
+const withEnvironment = (variables, code) => `# In the agent's environment:\n${variables.map((line) => `#   ${line}\n`).join("")}${code}`;
+
+function span(url, isProtected, runId) {
   const attributes = Object.entries({
-    "otelquorum.run.id": { stringValue: "my-first-run" },
+    "otelquorum.run.id": { stringValue: runId },
     "otelquorum.manifest": { stringValue: '{"workflow":"hello","timeout":"15m","branches":[{"id":"work"}]}' },
     "otelquorum.parent": { boolValue: true },
   }).map(([key, value]) => `\n    ${JSON.stringify({ key, value })}`);
@@ -30,23 +32,32 @@ const Step = ({ title, code, children }) => html`<${Card} title=${title} aside=$
   <div class="stack tight"><p class="muted">${children}</p><pre>${code}</pre></div>
 <//>`;
 
-export function Welcome() {
-  const url = location.origin + to("/");
+export function Welcome({ isEmpty }) {
+  const url = location.origin + to("/"), base = url.slice(0, -1), isProtected = session.get().is_protected;
   const found = useApi("discovered").data?.workflows ?? [];
+  const sdk = [`OTELQUORUM_URL=${base}`, isProtected && "OTELQUORUM_TOKEN=YOUR_INGEST_TOKEN"].filter(Boolean);
+  const exporter = [
+    `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=${url}v1/traces`,
+    "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf",
+    isProtected && "OTEL_EXPORTER_OTLP_TRACES_HEADERS=Authorization=Bearer%20YOUR_INGEST_TOKEN",
+  ].filter(Boolean);
   return html`<div class="card padded welcome">
-      <h2>No run has arrived yet</h2>
-      <p class="muted">A run says what it owes, and otelquorum holds its claim of success against what came. This page changes as soon as the first one arrives.</p>
+      <h2>${isEmpty ? "No run has arrived yet" : "Connect an agent"}</h2>
+      <p class="muted">A run says what it owes, and otelquorum holds its claim of success against what came.${isEmpty && " This page changes as soon as the first one arrives."}</p>
+      <p>Send to <code>${base}</code>${isProtected
+        ? html`, with a token that has the scope <code>ingest</code>. Put it in <code>OTELQUORUM_TOKEN</code> first.`
+        : ". This daemon needs no token."}</p>
       <p>${found.length
         ? html`Discovery has found ${plural(found.length, "workflow")} in your spans, with ${plural(sum(found.map((each) => each.suspects)), "suspect run")}.`
         : html`Point an agent's OTLP exporter at <code>${url}v1/traces</code>, and its workflows appear with no set-up.`}</p>
       <a class="button primary" href=${to("/workflows")}>See the workflows</a>
     </div>
-    <${Step} title="Send the first span" code=${span(url, session.get().is_protected)}>
+    <${Step} title="Send the first span" code=${span(url, isProtected, isEmpty ? "my-first-run" : "hello-'$now'")}>
       This parent owes one branch and ends well without it, which is a false completion.
     <//>
     <div class="pair">
-      <${Step} title="Then use the SDK" code=${PYTHON}>In a Python agent, say what a run owes and report each branch.<//>
-      <${Step} title="Or leave the agent alone" code=${ADOPT}>
+      <${Step} title="Then use the SDK" code=${withEnvironment(sdk, PYTHON)}>In a Python agent, say what a run owes and report each branch.<//>
+      <${Step} title="Or leave the agent alone" code=${withEnvironment(exporter, ADOPT)}>
         Discovery drafts a policy from the agent's own spans.
       <//>
     </div>`;

@@ -1,6 +1,6 @@
 // The list of runs, with its filters and pages.
 import {
-  Badge, Card, Empty, Heading, Icon, Pending, RUN_WINDOWS, STATES, StateBadge, Table, Time,
+  Badge, Card, Empty, Heading, Icon, Pager, Pending, RUN_WINDOWS, STATES, StateBadge, Table, Time,
   WindowPicker, can, count, go, html, visibleId, plural, spaced, statusBadge, sum, to, toRun, useApi,
   useLayoutEffect, useRef, useState, windowOf, withQuery, worstFirst,
 } from "../../kit.js";
@@ -10,10 +10,10 @@ const GAPS_SHOWN = 3;
 const FACETS = ["service", "environment", "version", "model", "conversation_id", "error_type", "repaired"];
 const OVERFLOW_LABEL = "(other)"; // an alert's label for every workflow past the cap
 
-const filtered = (changes) => withQuery({ cursor: null, ...changes });
+const filtered = (changes) => withQuery({ cursor: null, newer: null, ...changes });
 
 export function List({ query }) {
-  const { state, search, branch, status, cursor } = query;
+  const { state, search, branch, status, uncovered, cursor } = query;
   const workflow = query.workflow === OVERFLOW_LABEL ? null : query.workflow;
   const unacknowledged = query.unacknowledged === "true";
   const window = windowOf(query, "");
@@ -22,27 +22,28 @@ export function List({ query }) {
   const isInUse = () => list.current?.matches(":focus-within") || list.current?.getBoundingClientRect().top < 0;
   const pin = (page) => !cursor && page.here && isInUse() && { cursor: page.here };
   const facets = FACETS.filter((name) => query[name]).map((name) => [name, query[name]]);
-  const filter = { state, workflow, unacknowledged, search, branch, status, ...Object.fromEntries(facets), ...window };
+  const filter = { state, workflow, unacknowledged, search, branch, status, uncovered, ...Object.fromEntries(facets), ...window };
   const page = useApi("runs", { ...filter, cursor }, { pin, keep: true });
   const workflows = useApi("counts", window, { keep: true }).data?.workflows;
   const [isClosing, setClosing] = useState(false);
 
   const chosen = Object.entries(workflows ?? {}).filter(([name]) => !workflow || name === workflow);
   // The database keeps no counts for the other filters, and a wrong count is worse than none.
-  const isCounted = workflows && !unacknowledged && !search && !branch && !facets.length;
+  const isCounted = workflows && !unacknowledged && !search && !branch && !uncovered && !facets.length;
   const counted = (name) => sum(chosen.map(([, states]) => (name ? (states[name] ?? 0) : sum(Object.values(states)))));
   const tab = (name, { label, tone, icon }) => html`<a class=${tone} href=${filtered({ state: name })}
     aria-current=${(state ?? "") === name ? "true" : null}>
     ${icon && html`<${Icon} name=${icon} />`}${label}${isCounted && html` <b>${count(counted(name))}</b>`}
   </a>`;
   const canCloseAll = unacknowledged && can("operate") && page.data?.runs.length > 0 &&
-    !(search || branch || facets.length || window.start || window.end || window.last);
+    !(search || branch || uncovered || facets.length || window.start || window.end || window.last);
 
   return html`<${Heading} title="Runs">
       ${canCloseAll && html`<button onClick=${() => setClosing(true)}>Acknowledge all…</button>`}
     <//>
     <div class="row filters">
-      <${Search} text=${search ?? ""} />
+      <${TextFilter} name="search" text=${search ?? ""} label="Run or trace id" placeholder="The start of a run id or a trace id" icon="search" />
+      <${TextFilter} name="uncovered" text=${uncovered ?? ""} label="Uncovered branch" placeholder="Uncovered branch" icon="gap" />
       <select aria-label="Workflow" value=${workflow ?? ""} onChange=${(event) => go(filtered({ workflow: event.target.value }))}>
         <option value="">All workflows</option>
         ${[...new Set([...Object.keys(workflows ?? {}), workflow])].filter(Boolean).sort()
@@ -67,23 +68,21 @@ export function List({ query }) {
     ${page.data && html`<div class="heading">
       <p class="muted small">${page.data.runs.length > 0 && `${plural(page.data.runs.length, "run")}${
         isCounted ? ` of ${count(counted(state))}` : ""}, newest first.`}</p>
-      <nav class="row" aria-label="Pages">
-        ${cursor && html`<a class="button" href=${filtered({})}>Newest</a>`}
-        ${page.data.next && html`<a class="button" href=${withQuery({ cursor: page.data.next })}>Older <${Icon} name="right" /></a>`}
-      </nav>
+      <${Pager} query=${query} next=${page.data.next} />
     </div>`}
     ${page.isPinned && html`<p class="held">Newer runs wait while you read these.</p>`}
     ${isClosing && html`<${AcknowledgeAll} filter=${{ workflow: workflow || null, state: state || null }} onClose=${() => setClosing(false)} />`}`;
 }
 
-function Search({ text }) {
-  const input = useRef();
+/** A text input that sets one parameter of the query, on Enter or when it is emptied. */
+function TextFilter({ name, text, label, placeholder, icon }) {
+  const input = useRef(), isSearch = name === "search";
   useLayoutEffect(() => void (input.current.value = text), [text]);
-  const submit = (event) => (event.preventDefault(), go(filtered({ search: input.current.value.trim() })));
-  return html`<form class="search" role="search" onSubmit=${submit}>
-    <${Icon} name="search" />
-    <input ref=${input} type="search" maxlength="200" aria-label="Run or trace id"
-      placeholder="The start of a run id, or a trace id" onInput=${(event) => event.target.value || submit(event)} />
+  const submit = (event) => (event.preventDefault(), go(filtered({ [name]: input.current.value.trim() })));
+  return html`<form class="search ${isSearch ? "" : "narrow"}" role=${isSearch ? "search" : null} onSubmit=${submit}>
+    <${Icon} name=${icon} />
+    <input ref=${input} type=${isSearch ? "search" : "text"} maxlength="200" aria-label=${label}
+      placeholder=${placeholder} onInput=${(event) => event.target.value || submit(event)} />
   </form>`;
 }
 

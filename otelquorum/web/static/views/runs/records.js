@@ -101,7 +101,7 @@ export function manifestText({ branches, ...rest }) {
   return `{\n${keys.join("")}  "branches": [\n${branches.map((branch) => `    ${line(branch)}`).join(",\n")}\n  ]\n}`;
 }
 
-function changes(older, newer) {
+export function manifestChanges(older, newer) {
   const [was, is] = [older, newer].map(({ manifest }) => new Set(manifest.branches.map((branch) => branch.id)));
   const listed = (word, from, without) => {
     const ids = [...from].filter((id) => !without.has(id));
@@ -114,7 +114,7 @@ export function Manifests({ run: { manifests } }) {
   return manifests.length > 0 && html`<${Card} flush title="Manifest"><ol class="list">
     ${manifests.map((each, index) => html`<li key=${index} class="stack tight">
       <p><strong>Version ${each.version}</strong> <span class="muted">${each.version > 1 ? "revised" : "frozen"} ${dateTime(each.at)}${by(each.approved_by)}</span></p>
-      ${each.reason && html`<p>${index > 0 && changes(manifests[index - 1], each)}<q>${each.reason}</q></p>`}
+      ${each.reason && html`<p>${index > 0 && manifestChanges(manifests[index - 1], each)}<q>${each.reason}</q></p>`}
       <details open=${index === manifests.length - 1 && each.manifest.branches.length <= 20}>
         <summary>As JSON</summary><pre>${manifestText(each.manifest)}</pre>
       </details>

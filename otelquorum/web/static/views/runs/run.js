@@ -3,6 +3,7 @@ import {
   BAD_STATES, Badge, Breakdown, Card, Copy, Empty, Heading, Icon, Pending, STATES, StateBadge, Time, TraceLink, can, html, iso,
   visibleId, dateTime, needsPerson, sentence, session, spaced, to, useApi, useTitle,
 } from "../../kit.js";
+import { TaskActions } from "../supervisor/actions.js";
 import { Actions } from "./actions.js";
 import { Causes, History, Manifests, Receipts, BadFacts } from "./records.js";
 import { Timeline } from "./timeline.js";
@@ -45,26 +46,33 @@ export function Run({ id }) {
     </div>`;
 }
 
-const ADVICE = {
-  invalid_manifest: "Revise the manifest, and correct it in the agent.",
-  conflicting_manifests: "Revise the manifest, to say which one holds.",
-  shed: "Facts were dropped over a cap, so no verdict can be trusted. Check the work by hand, or run it under a new id.",
-  run_id_reused: "Run the work under a new id.",
-  no_manifest: "If the freeze was lost, a revision can say what the run owes.",
-  finished_after_claim: "The work is done, but the claim came first. Have the parent claim again, and make it wait for its branches.",
-  stopped_early: "Every branch is covered, but the agent gave no full answer. Raise its token or step limit, and run it again.",
-  sampled: "Send the daemon this workflow's spans before any sampling. Until then, a skipped branch cannot be told from a dropped span.",
-  restored: "The backup lacks this run's end. Check the work by hand if it matters.",
-  shared_task: "A task that outlived a run did this work, maybe for another run. Use run.branch() in it, or end it inside its run.",
-  never_started: "Find out why the scheduled job did not start, and run it.",
-  paused: "The parent waits for a person to answer it.",
-  declined: "A person refused this work. Nothing more is owed, unless that was a mistake.",
+/** The supervisor's task that this run belongs to, if any. */
+function useTask(runId) {
+  const id = session.get().views.includes("tasks") && /^task-(\d{1,18})-[0-9a-f]{8}$/.exec(runId)?.[1];
+  const task = useApi(id ? `tasks/${id}` : null).data;
+  return task?.run_id === runId ? task : null;
+}
+
+const TASK_ADVICE = {
+  needs_person: "The supervisor writes its receipts, so act on the task.",
+  cancelled: "It was cancelled, so nothing more will happen.",
+  done: "It is done.",
 };
 
+/** The daemon computes the cure. It ends the explanation, and this only marks it. */
+function Explanation({ run: { explanation, cure }, task }) {
+  const finding = cure ? explanation.slice(0, -`; ${cure}.`.length) : explanation;
+  if (!task) return html`<p class="explanation" aria-live="polite">${finding}${cure && html`; <strong>${cure}</strong>.`}</p>`;
+  return html`<p class="explanation" aria-live="polite">${finding}${cure && "."}</p>
+    <p>This is the run of <a href=${to(`/tasks/${task.id}`)}>task ${task.id}: ${task.title}</a>.
+      ${" "}<strong>${TASK_ADVICE[task.state] ?? "The supervisor tells its agent what is missing."}</strong></p>
+    <div class="row"><${TaskActions} task=${task} /></div>`;
+}
+
 function Verdict({ run }) {
-  const { tone, more } = STATES[run.state];
+  const { tone } = STATES[run.state], task = useTask(run.run_id);
   const closed = run.acknowledged && run.acknowledgements.at(-1);
-  const advice = ADVICE[run.reason] ?? more;
+  const isOnlyLate = run.gaps.length > 0 && run.gaps.every((gap) => gap.status === "late");
   return html`<section class="card verdict ${tone}" aria-label="Verdict">
     <div class="row">
       <${StateBadge} state=${run.state} />
@@ -76,10 +84,10 @@ function Verdict({ run }) {
       ${run.sampled && html`<${Badge} label="Sampled: spans may be missing" icon="flag" />`}
       ${run.replayed && html`<${Badge} label="Replayed: no alert" icon="clock" />`}
     </div>
-    <p class="explanation" aria-live="polite">${run.explanation}</p>
+    <${Explanation} run=${run} task=${task} />
     ${closed
       ? html`<p class="muted"><strong>Acknowledged as ${spaced(closed.disposition)}</strong>${closed.by && ` by ${closed.by}`}, <${Time} at=${closed.at} />: ${closed.reason}</p>`
-      : advice && html`<p class="muted"><strong>What to do.</strong> ${advice}</p>`}
+      : isOnlyLate && html`<p class="muted">The work is done, but the claim came first: the parent does not wait for its branches.</p>`}
   </section>`;
 }
 

@@ -1,35 +1,22 @@
 // The view of one task: its evidence, its transcript, and the operator's actions.
 import {
-  Badge, Card, Copy, Dialog, Field, Heading, Icon, Pending, STATUSES, StateBadge, Time, api, can, html,
-  toRun, useApi, useState,
+  Badge, Card, Copy, Heading, Notice, Pending, STATUSES, StateBadge, Time, html, toRun, useApi,
 } from "../../kit.js";
-import { AgentLink, DetailList, FAST_POLL, PermissionRequests, TaskBadge, TranscriptCard } from "./common.js";
-
-const DECISIONS = {
-  approve: { label: "Approve", says: "This accepts the changes to protected paths in the commit that was checked, and closes the task. Read them first." },
-  retry: { label: "Send back", says: "Its agent goes on, with new limits." },
-  cancel: { label: "Cancel task", says: "Its agent stops. Its branch and files are kept." },
-};
-
-function choices({ state, awaits_approval }) {
-  if (state === "needs_person") return [...(awaits_approval ? ["approve"] : []), "retry", "cancel"];
-  return ["open", "working"].includes(state) ? ["cancel"] : [];
-}
+import { TaskActions } from "./actions.js";
+import { AgentLink, DetailList, FAST_POLL, TaskBadge } from "./common.js";
+import { PermissionRequests } from "./permissions.js";
+import { TranscriptCard } from "./transcript.js";
 
 export function Task({ id }) {
   const { data: task, error } = useApi(`tasks/${encodeURIComponent(id)}`, {}, FAST_POLL);
-  const [verb, setVerb] = useState();
   if (!task) return html`<${Heading} title="Task ${id}" /><${Pending} error=${error} />`;
 
-  const decide = ({ note }) => api(`tasks/${task.id}/${verb}`, { body: { note: note?.trim() || undefined } });
-  return html`<${Heading} title=${task.title} note="Task ${task.id}">
-      ${can("operate") && choices(task).map((name) => html`
-        <button key=${name} class=${name === "approve" ? "primary" : null} onClick=${() => setVerb(name)}>${DECISIONS[name].label}</button>`)}
-    <//>
-    ${task.state === "needs_person" && html`<p class="notice warn"><${Icon} name="flag" /><span class="said">${task.note}</span></p>`}
+  return html`<${Heading} title=${task.title} note="Task ${task.id}"><${TaskActions} task=${task} /><//>
+    ${task.state === "needs_person" && html`<${Notice}><span class="said">${task.note}</span><//>`}
     <${PermissionRequests} filter=${(request) => request.task === task.id} />
     <div class="split">
       <div class="stack">
+        <${FailedChecks} task=${task} />
         ${task.body && html`<${Card} title="What to do"><p class="said">${task.body}</p><//>`}
         <${TranscriptCard} task=${task.id} />
       </div>
@@ -45,12 +32,15 @@ export function Task({ id }) {
         }} /><//>
         ${task.base && html`<${Evidence} runId=${task.run_id} />`}
       </div>
-    </div>
-    ${verb && html`<${Dialog} title=${DECISIONS[verb].label} action=${DECISIONS[verb].label} onSubmit=${decide} onClose=${() => setVerb()}>
-      <p>${DECISIONS[verb].says}</p>
-      ${verb === "approve" && task.commit && html`<pre>git diff ${task.base.slice(0, 12)} ${task.commit.slice(0, 12)}</pre>`}
-      ${verb === "retry" && html`<${Field} label="What to tell it" name="note" rows="3" />`}
-    <//>`}`;
+    </div>`;
+}
+
+/** Why each branch failed when it was last checked, unless the task's note already says so. */
+function FailedChecks({ task: { failed_checks, state, note } }) {
+  const failures = Object.entries(failed_checks).filter(([, why]) => state !== "needs_person" || !note?.includes(why));
+  return failures.length > 0 && html`<${Card} title="Why the last check failed" flush><ul class="list failures">
+    ${failures.map(([name, why]) => html`<li key=${name} class="stack tight"><code>${name}</code><pre tabindex="0">${why}</pre></li>`)}
+  </ul><//>`;
 }
 
 function Evidence({ runId }) {
