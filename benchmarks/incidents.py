@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import lru_cache
 
 import click
 
@@ -45,6 +46,7 @@ def healthy_conditions(seed: int, days: int) -> Callable[[float], Conditions]:
     )
     job = days // 2 * _DAY + chance.randrange(_DAY // 2)
 
+    @lru_cache(1)
     def conditions(second: float) -> Conditions:
         now: dict[str, str | float] = {f"version:{name}": "v0" for name in _SERVICES}
         for number, (at, name) in enumerate(deploys, 1):
@@ -54,7 +56,7 @@ def healthy_conditions(seed: int, days: int) -> Callable[[float], Conditions]:
                     now[name] = "down" if second < at + 30 else "slow"
         return now | {"job": job <= second < job + 2 * _HOUR}
 
-    return conditions
+    return lambda second: conditions(second // 7 * 7)  # not in step with the graph's 10 s
 
 
 def healthy_days(rhythm: str, seed: int, days: int) -> list[Incident]:

@@ -54,6 +54,8 @@ class NodeView(_TrafficView):
 
     kind: Kind
     name: str
+    namespace: str | None
+    environment: str | None
 
 
 class EdgeView(_TrafficView):

@@ -7,7 +7,7 @@ from otelquorum.common.errors import NotFound
 from otelquorum.common.models import nearest
 from otelquorum.common.redaction import UNNAMED
 from otelquorum.common.times import HOUR, MINUTE
-from otelquorum.graph.build.node_ids import node_id, redacted_id
+from otelquorum.graph.build.node_ids import database_spellings, node_id, redacted_id
 from otelquorum.graph.deploys import deploys_near
 from otelquorum.graph.incidents import combined
 from otelquorum.graph.incidents.baseline import without_incidents
@@ -16,7 +16,7 @@ from otelquorum.graph.rca.anomalies import Anomalies
 from otelquorum.graph.rca.hypotheses import Hypothesis, rank, relevant_to
 from otelquorum.graph.rca.window import LONGEST, SliceReader
 from otelquorum.graph.series.index import SeriesIndex
-from otelquorum.graph.series.measures import KINDS, Edge, kind_of, name_of
+from otelquorum.graph.series.measures import KINDS, Edge, bare_name, kind_of, name_of
 from otelquorum.graph.snapshot import GraphSnapshot, load_snapshot
 from otelquorum.store.graph import GraphTables
 
@@ -29,8 +29,11 @@ _DECIDED = ("confirmed", "brief", "routine")
 
 def spellings(node: str) -> tuple[str, ...]:
     """Return the names by which a user may refer to a node."""
-    parts = name_of(node).split("/") if node.startswith("database:") else ()
-    return node, name_of(node), *parts, *(f"database:{part}" for part in parts)
+    names = [name_of(node), bare_name(node)]
+    if kind_of(node) == "database":
+        names += database_spellings(names[1])
+        names += [part for name in names[1:] for part in name.split("/")]
+    return tuple(dict.fromkeys([node, *names, *(f"{kind_of(node)}:{name}" for name in names)]))
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Diagnosis:
     def named(self, name: str) -> set[str]:
         """Return the nodes that match an id, a name, or a part of a database's name. If none
         matches exactly, ignore letter case, and then try the name as it would be redacted."""
+        if name in self.nodes:
+            return {name}
         exact = {node for node in self.nodes if name in spellings(node)}
         if found := exact or {
             n for n in self.nodes if name.lower() in map(str.lower, spellings(n))
@@ -127,8 +132,9 @@ class GraphQueries:
             )
             for each in combine(incidents, rank(anomalies), start, end)
         ]
-        # The edges of a node that has long been silent are not in the window.
-        for row in index.rows_touching(each.node for each in hypotheses).tolist():
+        # The analysis lacks the edges of routed queues, and of nodes that have long been silent.
+        unseen = [*(each.node for each in hypotheses), *anomalies.routes]
+        for row in index.rows_touching(unseen).tolist():
             _, source, target = index.series[row]
             if target and target not in anomalies.downstream[source]:
                 anomalies.downstream[source].append(target)

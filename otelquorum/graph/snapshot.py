@@ -35,6 +35,8 @@ class NodeStats(msgspec.Struct, gc=False):
     requests: int
     errors: int
     latency_ms: Latency | None
+    namespace: str | None = None
+    environment: str | None = None
 
 
 class EdgeStats(msgspec.Struct, gc=False):
@@ -101,9 +103,12 @@ def load_snapshot(
         edge_stats.append(
             EdgeStats(f"{source}->{target}", source, target, origin, requests, errors, latency)
         )
-    return GraphSnapshot(
-        [NodeStats(n, kind_of(n), name_of(n), *by_node(index[n])) for n in nodes], edge_stats
-    )
+    scopes, node_stats = tables.scopes(), []
+    for node in nodes:
+        _, namespace, environment = scopes.get(node, (node, "", ""))
+        described = node, kind_of(node), name_of(node), *by_node(index[node])
+        node_stats.append(NodeStats(*described, namespace or None, environment or None))
+    return GraphSnapshot(node_stats, edge_stats)
 
 
 def _stats_lookup(

@@ -12,6 +12,7 @@ from otelquorum.store.locks import GRAPH_LOCK
 from otelquorum.store.schema import (
     graph_addresses,
     graph_handovers,
+    graph_scopes,
     graph_series,
     graph_steps,
     graph_versions,
@@ -89,13 +90,16 @@ class GraphTables:
         return first is not None and first + HOUR <= end
 
     def read_steps(
-        self, steps: Iterable[Step], column: Literal["figures", "sketch"]
+        self,
+        steps: Iterable[Step],
+        column: Literal["figures", "sketch"],
+        at_once: int = STEPS_AT_ONCE,
     ) -> Iterator[tuple[Step, bytes]]:
         for width, same in groupby(sorted(set(steps)), key=lambda step: step[0]):
             of_width = select(graph_steps.c.start, graph_steps.c[column]).where(
                 graph_steps.c.width == width
             )
-            for starts in _batches((start for _, start in same), STEPS_AT_ONCE):
+            for starts in _batches((start for _, start in same), at_once):
                 found = self._connection.execute(of_width.where(graph_steps.c.start.in_(starts)))
                 yield from (((width, start), packed) for start, packed in found)
 
@@ -138,6 +142,18 @@ class GraphTables:
     def purge_versions(self, before: int) -> None:
         self._connection.execute(delete(graph_versions).where(graph_versions.c.hour < before))
 
+    def scopes(self) -> dict[str, tuple[str, str, str]]:
+        """Return each node's plain id, namespace and environment."""
+        found = self._connection.execute(select(graph_scopes))
+        return {row.node: (row.bare_node, row.namespace, row.environment) for row in found}
+
+    def set_scopes(self, scopes: Mapping[str, tuple[str, str, str]]) -> None:
+        rows = [
+            {"node": node, "bare_node": plain, "namespace": namespace, "environment": environment}
+            for node, (plain, namespace, environment) in scopes.items()
+        ]
+        upsert(self._connection, graph_scopes, rows)
+
     def save_checkpoint(self, spans: bytes, now: int) -> None:
         upsert(
             self._connection, graph_handovers, [{"stopped_at": now, "spans": spans}], keep_stored
@@ -158,6 +174,11 @@ class GraphTables:
             old = (graph_steps.c.width == width) & (graph_steps.c.start < start)
             self._connection.execute(delete(graph_steps).where(old))
         self._connection.execute(delete(graph_series).where(graph_series.c.used_at < series_before))
+        in_use = select(graph_series.c.source).union(select(graph_series.c.target))
+        gone = self.scopes().keys() - set(self._connection.scalars(in_use))
+        self._connection.execute(
+            delete(graph_scopes).where(is_any_of(graph_scopes.c.node, "gone")), {"gone": gone}
+        )
         stale = graph_addresses.c.learnt_at < addresses_before
         self._connection.execute(delete(graph_addresses).where(stale))
 

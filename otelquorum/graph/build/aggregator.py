@@ -58,7 +58,8 @@ class Aggregator:
     and the others on the event loop."""
 
     def __init__(self, joiner: Joiner | None = None) -> None:
-        self.names, self.admission = NodeNames(), Admission()
+        self.admission = Admission()
+        self.names = NodeNames(self.admission)
         self.joiner = Joiner() if joiner is None else joiner
         self._versions = versions.VersionLog()
         self.dropped = 0  # samples lost to a cap, or too old or too far ahead to keep
@@ -135,6 +136,7 @@ class Aggregator:
             has_histogram = np.array(
                 [measure in _WITH_HISTOGRAM for measure, _, _ in batch.numbers], bool
             )
+            self.names.scopes.save(tables, self._nodes)
             rollup = Rollup(sums, ids, has_histogram, now)
             self._deduplicator = self._deduplicator or MeasureDeduplicator(self._ids)
             rollup.add(tables, self._deduplicator)
@@ -210,6 +212,7 @@ class Aggregator:
         self.reset_ids()
         self._learn_ids(tables)
         self.admission.start_from(map(Series._make, self._ids))
+        self.names.scopes.reload(tables, self.admission)
 
     def _learn_ids(self, tables: GraphTables) -> None:
         if new := tables.series(after=self._last_id):

@@ -6,10 +6,12 @@ import numpy as np
 from otelquorum.graph.build.samples import names_its_queue
 from otelquorum.graph.build.span_batch import CLIENT, CONSUMER, INNER, LINK, PASSIVE, PLAIN, SERVER
 from otelquorum.graph.build.span_buffer import Column, SpanBuffer
-from otelquorum.graph.series.measures import MEASURES, POLL, RECEIVE
+from otelquorum.graph.series.measures import KINDS, MEASURES, POLL, RECEIVE
 from otelquorum.graph.series.sparse import Ints
 
 _DEEPEST = 500
+_MODEL = KINDS.index("model")
+_QUEUE = KINDS.index("queue")
 _WAITS = [MEASURES.index(POLL), MEASURES.index(RECEIVE)]
 
 
@@ -26,11 +28,15 @@ def attribute(t: SpanBuffer, rows: Ints) -> None:
     t.source[rows] = t.stuck_at[rows] = 0
     t.is_entry[rows] = are_entries(t, rows)
     parent, arrives = t.parent[rows], t.is_entry[rows] | (t.role[rows] == LINK)
-    is_queued, is_sent = names_its_queue(t, rows), arrives & (t.role[parent] == PASSIVE)
+    is_queued = names_its_queue(t, rows)
+    # A model calls nobody: what runs under its span was called by the model's caller.
+    is_sent = arrives & (t.role[parent] == PASSIVE) & (t.kind[parent] != _MODEL)
+    is_from_queue = is_sent & (t.kind[parent] == _QUEUE)
 
-    at = rows[is_sent & ~is_queued]
+    # A producer and its consumer may name the queue differently, as with an exchange or a topic.
+    at = rows[is_sent & ~is_queued | is_from_queue & (t.node[parent] != t.node[rows])]
     t.source[at] = t.node[t.parent[at]]
-    at = rows[is_sent & (~is_queued | (t.node[parent] == t.node[rows]))]
+    at = rows[is_sent & ~is_queued | is_from_queue]
     t.has_lag[at], t.lag[at] = True, (t.start[at] - t.end[t.parent[at]]).clip(0)
 
     has_sender = (parent > 0) & ~(is_sent | is_queued | t.is_answer[rows])
@@ -71,8 +77,9 @@ def _ends_in_a_call(t: SpanBuffer, rows: Ints, above: Ints, is_passive: Column) 
     inside = inside[t.service[above[inside]] == t.service[rows[inside]]]
     at, call = rows[inside], above[inside]
     is_transport = (t.role[at] == CLIENT) & (t.parent[at] == call)
-    t.source[at[is_transport]] = t.node[call[is_transport]]
     t.is_transport[at[is_transport]] = True
+    is_transport &= t.kind[call] != _MODEL
+    t.source[at[is_transport]] = t.node[call[is_transport]]
     is_twin = (t.role[at] == PASSIVE) & (t.kind[at] == t.kind[call])
     t.source[at[is_twin]] = (t.service[call] * (t.measure[at] != t.measure[call]))[is_twin]
     ends = np.zeros(len(rows), bool)

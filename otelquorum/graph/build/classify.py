@@ -76,7 +76,10 @@ class NodeClassifier:
 
     def __init__(self, names: NodeNames, resource: Values, scope: str, read: Read) -> None:
         self._names, self._read = names, read
-        self._service = service = names.service(resource.service)
+        scoped = resource.loosely("service.namespace") or "", resource.origin.environment
+        self._service = service = names.service(resource.service, *scoped)
+        # One address may be a different service in each namespace and environment.
+        self._network = "@" + "/".join(scoped)[:_LONGEST_HOST] if any(scoped) else ""
         self._shapes = names.shapes_of(service)
         self._plain, self._server = SpanShape(service), SpanShape(service, SERVER)
         self._version = resource.loosely("service.version")
@@ -201,7 +204,7 @@ class NodeClassifier:
                 host = host[:_LONGEST_HOST].lower()
                 node, address = (
                     self._call("external", host).node,
-                    _address(host, port[:_LONGEST_HOST]),
+                    _address(host, port[:_LONGEST_HOST] + self._network),
                 )
         return SpanShape(self._service, CLIENT, node, is_sender=True, address=address)
 
@@ -209,7 +212,7 @@ class NodeClassifier:
 def _links(span: Span, shape: SpanShape) -> Iterator[tuple[SpanShape, bytes]]:
     queue = shape.node if shape.role == CONSUMER else ""
     if queue or shape.measure == measures.CALL:
-        tie = SpanShape(shape.service, LINK, queue, flags=shape.flags)
+        tie = SpanShape(shape.service, LINK, queue, shape.measure, flags=shape.flags)
         for link in span.links:
             target = link.trace_id + link.span_id
             if len(target) == _IDS_BYTES and target != span.trace_id + span.parent_span_id:

@@ -84,7 +84,11 @@ def _arrivals(t: SpanBuffer, rows: Ints) -> Iterator[Samples]:
     at = rows[is_span & is_queued]
     yield _samples(t, at, t.measure[at], t.node[at], t.service[at], weight=t.weight[at])
     at = rows[(t.source[rows] > 0) & (t.source[rows] != t.service[rows])]
-    yield _samples(t, at, _CALL, t.source[at], t.service[at])
+    is_routed = names_its_queue(t, at)  # from the producer's queue to the consumer's
+    target = np.where(is_routed, t.node[at], t.service[at])
+    measure, flags = np.where(is_routed, t.measure[at], _CALL), t.flags[at] * ~is_routed
+    took = np.where(is_routed, t.lag[at], t.end[at] - t.start[at])
+    yield _samples(t, at, measure, t.source[at], target, took=took, flags=flags)
     at = rows[t.has_lag[rows]]
     queue = np.where(names_its_queue(t, at), t.node[at], t.source[at])
     yield _samples(t, at, _LAG, queue, t.service[at], took=t.lag[at], flags=0)

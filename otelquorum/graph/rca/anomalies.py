@@ -44,7 +44,9 @@ class Anomalies:
         self._busy = window.stats[:, TIME].sum(axis=0)
         is_used = (self._totals > 0).tolist()
         edges = series_index.edge_rows(counts[first:].sum(axis=0))
-        self.edges = {edge: row for edge, row in edges.items() if is_used[row]}
+        edges = {edge: row for edge, row in edges.items() if is_used[row]}
+        routes = _routes(edges, self._totals)
+        self.edges = _rerouted(edges, routes)
         self.upstream: defaultdict[str, list[str]] = defaultdict(list)
         self.downstream: defaultdict[str, list[str]] = defaultdict(list)
         for source, target in dict.fromkeys([*self.edges, *declared]):
@@ -57,7 +59,8 @@ class Anomalies:
         self.served = {node: row for (node, _), row in served.items()}
         self.unanswered = {node: row for (node, _), row in unanswered.items()}
         self.own = {node: row for (node, _), row in own.items()}
-        self.gaps, self.lags = gaps, lags
+        lags = _rerouted(lags, routes)
+        self.gaps, self.lags, self.routes = gaps, lags, routes
         self.has_client_spans = gaps.keys()
 
         slow, bad = (
@@ -199,6 +202,22 @@ class Anomalies:
         out, into = self._out[:, self._index[node]], self._in[:, self._index[node]]
         before = float(out[:onset].sum()) / max(float(into[:onset].sum()), 1)
         return float(out[onset:].sum()) / max(float(into[onset:].sum()), 1) / max(before, 1e-9)
+
+
+def _routes(edges: Mapping[Edge, int], totals: SliceTable) -> dict[str, str]:
+    """Map each queue that is fed only by other queues to the busiest of those. Such a queue is
+    known only from its consumers' spans, so it would go silent with them, and take their blame."""
+    between = [edge for edge in edges if kind_of(edge[1]) == "queue"]
+    produced = {target for source, target in between if kind_of(source) != "queue"}
+    between.sort(key=lambda edge: totals[edges[edge]])
+    return {target: source for source, target in between if target not in produced}
+
+
+def _rerouted(rows: dict[Edge, int], routes: Mapping[str, str]) -> dict[Edge, int]:
+    """Tie the consumers of such queues directly to the queue that the producer names."""
+    if not routes:
+        return rows
+    return {(routes.get(s, s), t): row for (s, t), row in rows.items() if t not in routes}
 
 
 def _arrived_by(now: int, busy: SliceTable, calls: SliceTable) -> Ints:

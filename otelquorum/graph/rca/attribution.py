@@ -44,6 +44,7 @@ class Findings(dict[FindingKey, Finding]):
         self._find_silence()
         self._find_reduced_flow()
         self._explain_errors()
+        self._explain_models()
 
     def _record(
         self, node: str, kind: FaultKind, change: Change, size: float, evidence: str
@@ -186,6 +187,24 @@ class Findings(dict[FindingKey, Finding]):
                 finding.because = node, "waiting"
             elif senders := [f for f in anomalies.upstream[node] if node in self._rejected_by(f)]:
                 finding.because = senders[0], "bad_requests"
+
+    def _explain_models(self) -> None:
+        """A model that a traced service serves, such as a gateway, shows that service's fault."""
+        anomalies = self._anomalies
+        for (model, kind), finding in self.items():
+            if kind_of(model) != "model" or finding.because:
+                continue
+            for caller in anomalies.upstream[model]:
+                calls = anomalies.weight((caller, model))
+                for service in anomalies.downstream[caller]:
+                    reason = self._first_of(service, kind, "waiting" if kind == "slow" else kind)
+                    if (
+                        reason
+                        and kind_of(service) == "service"
+                        and abs(anomalies.weight((caller, service)) - calls) <= 0.1 * calls
+                        and self._coincide(self[reason].onset, finding.onset)
+                    ):
+                        finding.because = reason
 
     def _down_service_behind(self, host: str) -> str | None:
         """Return the silent service whose unanswered calls now count against this host."""

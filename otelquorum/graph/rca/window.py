@@ -1,5 +1,6 @@
 """Loads a time window and the baseline before it as time slices, for change detection."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,11 +10,14 @@ from numpy.typing import NDArray
 from otelquorum.common.times import HOUR, MINUTE
 from otelquorum.graph.series.index import SeriesIndex
 from otelquorum.graph.series.resolutions import HOURS, MINUTES, aligned, cover, finest_at
-from otelquorum.graph.series.sparse import COLUMNS, COUNT, STEP, Floats, Ints
+from otelquorum.graph.series.sparse import COLUMNS, COUNT, STEP, Floats, Ints, SparseRows
 from otelquorum.store.graph import GraphTables, Step
 
 LONGEST = HOURS.retention
 _CACHED_SLICES = 250
+_SMALL_GRAPH = 500  # series
+_STEPS_AHEAD = 60
+_STEPS_KEPT = 1000
 _WINDOW_SLICES = 31
 _BASELINE_SLICES = 20
 _FINE_BASELINE_SLICES = 36
@@ -53,6 +57,7 @@ class SliceReader:
     ) -> None:
         self.tables, self.index, self._now = tables, index, now
         self._cache_bytes = cache_bytes
+        self._read_ahead: dict[Step, SparseRows | None] = {}
         self._cached: dict[tuple[int, int], NDArray[np.float32]] = {}
 
     def step_at(self, time: int) -> int:
@@ -77,7 +82,7 @@ class SliceReader:
                 stats[position] = cached[each] = cached.pop(each)  # the last used goes last
             else:
                 unread |= dict.fromkeys(cover(*each), position)
-        for step, sparse in self.index.stats(self.tables, unread):
+        for step, sparse in self._steps(unread):
             stats[unread[step]] += self.index.dense(sparse).T
         if self._cache_bytes and len(stats):
             cached |= {slices[at]: stats[at].copy() for at in set(unread.values())}
@@ -85,6 +90,20 @@ class SliceReader:
             for each in list(cached)[: max(len(cached) - room, 0)]:
                 del cached[each]
         return SlicedWindow(np.array(bounds, np.int64), first, stats)
+
+    def _steps(self, wanted: Collection[Step]) -> Iterable[tuple[Step, SparseRows]]:
+        """In a small graph, a query costs more than its rows. So read ahead for later windows."""
+        if not self._cache_bytes or len(self.index) > _SMALL_GRAPH:
+            return self.index.stats(self.tables, wanted)
+        ahead = self._read_ahead
+        if len(ahead) > _STEPS_KEPT:
+            ahead.clear()
+        for width, start in sorted(wanted):
+            if (width, start) not in ahead:
+                steps = [(width, start + n * width) for n in range(_STEPS_AHEAD)]
+                ahead |= dict.fromkeys(steps)
+                ahead.update(self.index.stats(self.tables, steps, at_once=_STEPS_AHEAD))
+        return [(step, rows) for step in wanted if (rows := ahead[step]) is not None]
 
 
 def _cuts(start: int, end: int, most: int, now: int) -> list[int]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from otelquorum.graph.series.measures import CREATE, EDGE_MEASURES, RECEIVE, Edge, Series
 from otelquorum.graph.series.resolutions import is_exact
 from otelquorum.graph.series.sparse import BINS, COLUMNS, Floats, Ints, SparseRows
-from otelquorum.store.graph import GraphTables, Step
+from otelquorum.store.graph import STEPS_AT_ONCE, GraphTables, Step
 
 
 class SeriesIndex:
@@ -72,9 +72,9 @@ class SeriesIndex:
         return edges
 
     def stats(
-        self, tables: GraphTables, steps: Iterable[Step]
+        self, tables: GraphTables, steps: Iterable[Step], at_once: int = STEPS_AT_ONCE
     ) -> Iterator[tuple[Step, SparseRows]]:
-        for step, packed in tables.read_steps(steps, "figures"):
+        for step, packed in tables.read_steps(steps, "figures", at_once):
             ids, values = SparseRows.unpack(packed, COLUMNS, is_exact(step))
             yield step, SparseRows(self.rows_of(ids), values)
 

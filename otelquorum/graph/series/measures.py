@@ -43,3 +43,10 @@ def kind_of(node: str) -> str:
 
 def name_of(node: str) -> str:
     return node.partition(":")[2]
+
+
+def bare_name(node: str) -> str:
+    """Return a node's name as its spans give it, without the `@SCOPE` that a clash adds. A model's
+    or host's `@` is part of its name."""
+    name = name_of(node)
+    return name if kind_of(node) in ("model", "external") else name.rpartition("@")[0] or name

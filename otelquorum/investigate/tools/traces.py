@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from otelquorum.common.times import DAY, MILLISECOND, SECOND
-from otelquorum.graph.series.measures import kind_of, name_of
+from otelquorum.graph.series.measures import bare_name, kind_of, name_of
 from otelquorum.investigate.evidence import (
     Period,
     QueryResult,
@@ -98,7 +98,7 @@ class Traces(Tool):
     def query(self) -> str:
         tests = []
         if self.node != ANY:
-            kind, name = kind_of(self.node), name_of(self.node)
+            kind, name = kind_of(self.node), bare_name(self.node)
             name = name.partition("/")[0] if kind == "database" else name
             tests.append(_any_of(_ATTRIBUTES[kind], f"= {quoted(name)}"))
         tests += _OUTCOMES[self.outcome]
