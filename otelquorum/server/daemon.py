@@ -176,6 +176,7 @@ def _graph(context: Context) -> Extension:
             graph.router(reader, queries, detector),
             incidents.router(reader, context.writer, queries, detector),
         ],
+        views=["incidents"],
         tasks=[detector.run],
         metrics=[lambda stored: IncidentMetrics(stored.graph, clock.now())],
     )

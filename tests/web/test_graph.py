@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -6,7 +7,9 @@ from playwright.sync_api import expect
 from otelquorum.common.times import SECOND, format_time, parse_time
 from tests.support.browser import MARKUP
 from tests.support.daemon import Daemon
+from tests.support.facts import at
 from tests.support.helpers import eventually, manifest
+from tests.support.world import encoded, shop
 from tests.web import scene
 
 
@@ -93,3 +96,41 @@ def test_an_investigation_keeps_the_graphs_window(browse, faulty):
     page.get_by_label("Question").fill("why is checkout failing?")
     page.keyboard.press("Enter")
     expect(page.get_by_text("1 Jan 06:00:00 to 2 Jan 06:00:00")).to_be_visible()
+
+
+def test_names_with_a_long_common_prefix_are_told_apart(browse, start, tmp_path):
+    names = [f"acme-commerce-platform-{end}" for end in ("cart", "checkout", "checkout-canary")]
+    edges = [{"source": "service:web", "target": f"service:{name}"} for name in names]
+    (tmp_path / "graph.json").write_text(json.dumps({"graph": {"edges": edges}}))
+    labels = browse(start(config="graph.json").url).go("/graph").locator(".node strong")
+    expect(labels).to_have_count(4)
+    assert len({text[:18] for text in labels.all_inner_texts()}) == 4
+
+
+def test_a_link_to_a_healed_cause_leads_to_its_incident_and_an_open_one_closes(browse, start):
+    daemon, end = start(), (time.time_ns() - at(0)) / SECOND
+
+    def faults(when):
+        healed = {"search": "failing"} if 700 < end - when < 900 else {}
+        return healed | ({"billing": "down"} if end - when < 400 else {})
+
+    daemon.send_grpc(encoded(shop((end - 1300, end), faults, per_second=0.4)))
+    eventually(lambda: len(daemon.request("GET", "/api/v1/incidents").json()["incidents"]) >= 2)
+    tab = browse(daemon.url)
+    page = tab.go("/graph?cause=service:search")
+    expect(page.locator(".earlier")).to_contain_text("Ended")
+    tab.check("earlier")
+    page.locator(".earlier").get_by_role("link").click()
+    page.reload()
+    expect(page.get_by_role("main")).to_contain_text("Recovered")
+    tab.check("incident")
+
+    page.get_by_role("link", name="Incidents", exact=True).click()
+    expect(page.get_by_role("row", name="service:billing")).to_contain_text("Open")
+    tab.check("incidents")
+    page.get_by_role("link", name="service:billing").click()
+    page.get_by_role("button", name="Close as the new normal").click()
+    page.get_by_label("Reason").fill(MARKUP)
+    page.get_by_label("Your name").fill("Sam")
+    page.get_by_role("button", name="Close the incident").click()
+    expect(page.locator(".facts")).to_contain_text(f"Sam: {MARKUP}")

@@ -3,7 +3,7 @@ import {
   useMemo, windowOf, withQuery,
 } from "../kit.js";
 import { Drawing } from "./graph/drawing.js";
-import { Hypotheses, Inspector } from "./graph/panels.js";
+import { EarlierIncidents, Hypotheses, Inspector } from "./graph/panels.js";
 import { around, marksOf, pathsFrom } from "./graph/selection.js";
 
 await stylesheet(import.meta.url);
@@ -14,8 +14,8 @@ const MOST_NODES = 1000, MOST_EDGES = 3000;
 
 export default function Graph({ query }) {
   const window = windowOf(query, "5m");
-  const { data: graph, error } = useApi("graph", window, { every: 5000, keep: true });
-  const causes = useApi("hypotheses", window, { every: 5000, keep: true });
+  const { data: graph, error } = useApi("graph", window, { every: 5000 });
+  const causes = useApi("hypotheses", window, { every: 5000 });
   const hypotheses = causes.data?.hypotheses;
   const cause = hypotheses?.find((each) => each.node === query.cause);
   const node = graph?.nodes.find((each) => each.id === query.node);
@@ -27,20 +27,22 @@ export default function Graph({ query }) {
     <${WindowPicker} query=${query} choices=${WINDOWS} usual="5m" />
     ${can("investigate") && html`<a class="button" href=${to("/investigations", { ...windowOf(query), node: query.node ?? query.cause })}><${Icon} name="search" />Investigate</a>`}
   <//>`;
+  const earlier = hypotheses && !cause && html`<${EarlierIncidents} node=${query.cause} end=${window.end} isQuiet=${!hypotheses.length} />`;
   if (!graph) return html`${heading}<${Pending} error=${error} />`;
   if (!graph.nodes.length) {
     return html`${heading}<div class="card"><${Empty} title="No spans in this window" icon="service">
-      The graph is learnt from every span that the daemon receives. Point an OTLP exporter at it, or choose another time.
-    <//></div>`;
+      The graph is learnt from the spans that services send. Choose another time, or connect a service.
+    <//></div>${earlier}`;
   }
 
   const canNarrow = lit?.nodes.size > 0 && graph.nodes.length > LEGIBLE;
   const isNarrowed = canNarrow && (query.whole !== "true" || !fits(graph));
   const drawn = isNarrowed ? narrowed(graph, lit, node?.id ?? cause.node) : graph;
-  return html`${heading}<div class="atlas">
+  return html`${heading}<div class="graph-view">
     <div class="stack side">
       ${node && html`<${Inspector} key=${node.id} node=${node} graph=${graph} mark=${marks.get(node.id)} />`}
       <${Hypotheses} ...${causes} chosen=${!node && cause} />
+      ${earlier}
     </div>
     <section class="card map" aria-label="Who feeds whom">
       <header>
@@ -54,7 +56,7 @@ export default function Graph({ query }) {
       ${fits(drawn)
         ? html`<${Drawing} graph=${drawn} marks=${marks} lit=${lit} chosen=${node?.id ?? cause?.node} />`
         : html`<${Empty} title="Too large to draw at once">
-            The limit is ${count(MOST_NODES)} nodes and ${count(MOST_EDGES)} edges. Choose a hypothesis, or find a node.
+            The limit is ${count(MOST_NODES)} nodes and ${count(MOST_EDGES)} edges. Choose a cause, or find a node.
           <//>`}
     </section>
   </div>`;

@@ -2,11 +2,12 @@
 import {
   Icon, compact, duration, html, percent, plural, useEffect, useLayoutEffect, useMemo, useRef, useState, withQuery,
 } from "../../kit.js";
+import { labelsOf } from "./labels.js";
 
 const SIZE = { width: 184, height: 52 };
 const FAR = 0.3, LEAST_TO_READ = 0.45, CLOSEST = 1.5, MARGIN = 50;
 
-/** New figures move nothing: only new nodes or edges are laid out again. */
+/** New metrics move nothing: only new nodes or edges are laid out again. */
 function useLayout(graph, box) {
   const [placed, setPlaced] = useState(null);
   const shape = useMemo(() => JSON.stringify([graph.nodes, graph.edges].map((all) => all.map(({ id }) => id))), [graph]);
@@ -99,12 +100,13 @@ export function Drawing({ graph, marks, lit, chosen }) {
           style=${{ width: `${placed.width}px`, height: `${placed.height}px`, scale: `${zoom}`, "--zoom": zoom < FAR ? `${zoom}` : "1" }}>${content}</div>
       </div>`}
     </div>
-    ${placed && zoom < FAR && html`<p class="hint muted small">Choose a node or a hypothesis to see it close up.</p>`}
+    ${placed && zoom < FAR && html`<p class="hint muted small">Choose a node or a cause to see it close up.</p>`}
     ${(isBusy || hasFailed) && html`<p class="working" role="status">${hasFailed && !isBusy ? "This graph could not be laid out." : `Laying out ${plural(graph.nodes.length, "node")}…`}</p>`}
   </div>`;
 }
 
 function Content({ graph, placed, marks, lit, chosen }) {
+  const labels = useMemo(() => labelsOf(graph.nodes), [placed, graph.nodes.length]);
   const kindOf = (edge) => (lit?.edges.has(edge.id) ? "lit" : edge.errors > edge.requests / 20 ? "erring" : "plain");
   const edges = graph.edges.filter(({ id }) => placed.edges.has(id)).sort((a, b) => (kindOf(a) === "lit") - (kindOf(b) === "lit"));
   return html`<svg width=${placed.width} height=${placed.height} aria-hidden="true">
@@ -119,13 +121,13 @@ function Content({ graph, placed, marks, lit, chosen }) {
         class="node ${mark ? `marked ${mark.tone}` : ""} ${mark?.rank ? "cause" : ""} ${lit?.nodes.has(node.id) ? "lit" : ""}"
         aria-current=${node.id === chosen ? "true" : null}
         style=${{ left: `${x - SIZE.width / 2}px`, top: `${y - SIZE.height / 2}px`, width: `${SIZE.width}px`, height: `${SIZE.height}px` }}>
-        <${Icon} name=${node.kind} /><strong>${node.name}</strong><small>${figures(node)}</small>
-        ${mark && html`<span class="flag">${mark.rank ? `Cause ${mark.rank}: ${mark.label.toLowerCase()}` : mark.label}</span>`}
+        <${Icon} name=${node.kind} /><strong>${labels.get(node.id) ?? node.name}</strong><small>${traffic(node)}</small>
+        ${mark && html`<span class="flag">${mark.rank ? `Cause ${mark.rank}: ${mark.hasEnded ? "ended" : mark.label.toLowerCase()}` : mark.label}</span>`}
       </a>`;
     })}`;
 }
 
-export const figures = ({ requests, errors, latency_ms }) =>
+export const traffic = ({ requests, errors, latency_ms }) =>
   requests
     ? `${compact(requests)} ${requests > 1 ? "calls" : "call"}${errors ? ` · ${percent(errors, requests)} failed` : latency_ms ? ` · p95 ${duration(latency_ms.p95)}` : ""}`
     : "no calls";

@@ -8,7 +8,8 @@ export function marksOf(hypotheses) {
   return new Map([
     ...hypotheses.flatMap((each) => each.explains.map((id) => [id, AFFECTED])),
     ...hypotheses.flatMap((each) => Object.entries(each.symptoms).map(([id, kind]) => [id, FAULT_KINDS[kind]])),
-    ...hypotheses.map((each, index) => [each.node, { ...FAULT_KINDS[each.kind], rank: index + 1 }]),
+    // A node with two incidents in the window gets the mark of the first.
+    ...hypotheses.map((each, index) => [each.node, { ...FAULT_KINDS[each.kind], rank: index + 1, hasEnded: !!each.ended_at }]).toReversed(),
   ]);
 }
 
