@@ -30,15 +30,9 @@ class ChildDaemon:
     ) -> None:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("OTELQUORUM_")}
         self._log = folder / f"daemon-{time.monotonic_ns()}.log"
-        with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [*command, self.verb, "--grpc=127.0.0.1:0", "--http=127.0.0.1:0", *flags],
-                cwd=folder,
-                env=inherited | dict(environment or {}),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        self._log.touch()
+        arguments = [*command, self.verb, "--grpc=127.0.0.1:0", "--http=127.0.0.1:0", *flags]
+        self.process = self._spawn(arguments, folder, inherited | dict(environment or {}))
         try:
             self.grpc, self.url = self._wait_until_ready()
         except BaseException:
@@ -62,6 +56,19 @@ class ChildDaemon:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+    def _spawn(
+        self, arguments: list[str], folder: Path, environment: dict[str, str]
+    ) -> subprocess.Popen[bytes]:
+        with self._log.open("wb") as log:
+            return subprocess.Popen(
+                arguments,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
 
     def _wait_until_ready(self) -> tuple[str, str]:
         give_up_at = time.monotonic() + _START_TIMEOUT

@@ -8,6 +8,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 
 from otelquorum.cli.child_daemon import ChildDaemon
+from tests.support.forked import ForkedCommand, can_fork
 from tests.support.helpers import COMMAND, execute
 from tests.support.spans import to_protobuf
 
@@ -21,6 +22,11 @@ class Daemon(ChildDaemon):
         flags = [f"--{name}={value}" for name, value in {"settle": settle, **flags}.items()]
         super().__init__(folder, flags, environment, command)
         self._pool = urllib3.PoolManager(retries=False, timeout=120, maxsize=32)
+
+    def _spawn(self, arguments, folder, environment):
+        if can_fork(arguments, environment):
+            return ForkedCommand(arguments[len(COMMAND) :], folder, environment, self._log)
+        return super()._spawn(arguments, folder, environment)
 
     def request(self, method, path, **options):
         return self._pool.request(method, self.url + path, **options)
