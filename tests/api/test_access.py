@@ -73,7 +73,9 @@ def test_every_route_needs_its_scope(start):
                 allowed[scope].add((method, path.removeprefix("/api/v1/")))
     facts = ["manifests", "receipts", "claims", "expansions", "pauses", "resumes", "declines"]
     reports = {("post", name) for name in facts}
-    assert allowed["ingest"] == reports | {("get", "runs/{run_id}"), ("get", "whoami")}
+    assert allowed["ingest"] == reports | {
+        ("get", path) for path in ("runs/{run_id}", "owed", "whoami")
+    }
     assert ("get", "/metrics") in allowed["read"]
     assert not allowed["operate"] & reports
     assert allowed["read"] < allowed["investigate"] < allowed["operate"]
