@@ -1,6 +1,7 @@
 """Settings for the servers that the daemon sends metrics and notifications to."""
 
 import base64
+import os
 from contextlib import suppress
 from typing import Annotated, Self
 
@@ -100,17 +101,23 @@ class Destination(StrictModel):
     name: Word
     url: Secret | None = None  # in Apprise's form
     url_file: File | None = None
+    url_env: Word | None = None
     labels: dict[Word, _OneOrMore] = Field(default_factory=dict)
     send_resolved: bool = True
     group_wait: Annotated[Duration, AfterValidator(_check_group_wait)] = 10 * SECOND
 
     @model_validator(mode="after")
     def _has_one_url(self) -> Self:
-        if (self.url is None) == (self.url_file is None):
-            raise ValueError("give exactly one of url and url_file")
+        if [self.url, self.url_file, self.url_env].count(None) != 2:
+            raise ValueError("give exactly one of url, url_file and url_env")
+        if self.url_env and not os.environ.get(self.url_env):
+            # The value is not quoted, in case it is the URL itself.
+            raise KeyProblem("url_env", "must name an environment variable that is set")
         return self
 
     def secret_url(self) -> str:
+        if self.url_env:
+            return os.environ[self.url_env].strip()
         if self.url_file:
             return self.url_file.read_text("utf-8-sig", "replace").strip()
         return self.url.get_secret_value().strip() if self.url else ""

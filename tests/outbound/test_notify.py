@@ -274,10 +274,15 @@ def test_a_burst_outlasts_a_restart_as_one_digest_and_a_dead_destination_delays_
         assert re.fullmatch("live: sent\nfailing: failed: .*500.*\n", tried.stdout)
 
 
-def test_bad_destinations_are_refused_without_quoting_the_url(tmp_path):
+def test_bad_destinations_are_refused_without_quoting_the_url(tmp_path, monkeypatch):
     with pytest.raises(StartupError, match="'test' has a URL that Apprise cannot use") as refusal:
         deliver("nosuch://secretpart")
     assert "secretpart" not in str(refusal.value)
+    (tmp_path / "s.yaml").write_text("notify: [{name: chat, url_env: CHAT_URL}]")
+    with pytest.raises(StartupError, match="url_env: must name an environment variable"):
+        load_settings(tmp_path / "s.yaml", {}, {})
+    monkeypatch.setenv("CHAT_URL", SLACK)
+    assert load_settings(tmp_path / "s.yaml", {}, {}).destinations[0].secret_url() == SLACK
     (tmp_path / "url").write_text(f"\ufeff{SLACK}\r\n")
     (tmp_path / "s.yaml").write_text(f"notify: [{{name: default, url_file: {tmp_path}/url}}]")
     assert load_settings(tmp_path / "s.yaml", {}, {}).destinations[0].secret_url() == SLACK

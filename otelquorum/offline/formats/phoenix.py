@@ -23,7 +23,7 @@ def original_attributes(record: dict[str, Any], attributes: dict[str, Any]) -> d
         parts = {k.removeprefix(prefix): flat.pop(k) for k in list(flat) if k.startswith(prefix)}
         if parts:
             flat.setdefault(name, json_text(parts))
-    if (kind := record.get("span_kind")) and kind != "UNKNOWN":
+    if (kind := str(record.get("span_kind") or "").strip().upper()) and kind != "UNKNOWN":
         flat.setdefault(_KIND, kind)
     return flat
 

@@ -5,6 +5,7 @@ framework's step limit could be judged complete.
 """
 
 import re
+from functools import lru_cache
 
 from otelquorum.offline.formats.span import FileSpan
 
@@ -43,14 +44,18 @@ def infer_scopes(spans: list[FileSpan]) -> None:
     unscoped = [span for span in spans if not span.scope]
     by_trace: dict[bytes, str] = {}
     for span in unscoped:
-        text = _fingerprint(span)
-        span.scope = next((scope for scope, marker in _MARKERS.items() if marker.search(text)), "")
+        span.scope = _marked_scope(_fingerprint(span))
         if span.scope in _TRACE_MARKERS:
             # A framework's marker beats that of the model client under it, which is listed last.
             known = by_trace.get(span.trace_id, span.scope)
             by_trace[span.trace_id] = min(known, span.scope, key=list(_TRACE_MARKERS).index)
     for span in unscoped:
         span.scope = span.scope or by_trace.get(span.trace_id, "")
+
+
+@lru_cache(1024)
+def _marked_scope(fingerprint: str) -> str:
+    return next((scope for scope, marker in _MARKERS.items() if marker.search(fingerprint)), "")
 
 
 def _fingerprint(span: FileSpan) -> str:
