@@ -73,7 +73,7 @@ def router(reader: Reader, writer: Writer) -> APIRouter:
     @routes.post("/acknowledgements", responses=errors)
     async def acknowledge(body: AcknowledgementBody, caller: CurrentCaller) -> Acknowledged:
         """Close one run, or a filter of runs, as fixed, accepted or a false alarm."""
-        decision = body.disposition, body.reason, caller.signed(body.by)
+        decision = body.disposition, body.reason, caller.recorded_name(body.by)
 
         async def close(rows: list[RunRow]) -> None:
             if rows and not body.dry_run:

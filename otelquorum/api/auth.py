@@ -58,7 +58,7 @@ class _RequiredScopes:
     any_of: tuple[Scope, ...]
 
     async def __call__(self, request: Request) -> None:
-        request.scope[_CALLER].must_have(*self.any_of)
+        request.scope[_CALLER].require_scope(*self.any_of)
 
 
 def needs(*any_of: Scope) -> Any:
@@ -71,7 +71,7 @@ async def check_scope(request: Request) -> None:
     if not any(
         isinstance(each.dependency, _RequiredScopes) for each in request.scope["route"].dependencies
     ):
-        request.scope[_CALLER].must_have("read" if request.method == "GET" else "operate")
+        request.scope[_CALLER].require_scope("read" if request.method == "GET" else "operate")
 
 
 def _hostname(host: str) -> str:

@@ -39,7 +39,7 @@ _NO_RUN = documented(not_found="No run has that id.")
 
 def _now(body: FreezeBody | ReceiptBody | MomentBody) -> int:
     if sent := body.frozen_at if isinstance(body, FreezeBody) else body.observed_at:
-        clock.compare({"api": sent})
+        clock.confirm_step({"api": sent})
     return clock.now()
 
 
@@ -93,7 +93,11 @@ def router(writer: Writer, status: PolicyStatus) -> APIRouter:
     async def revise(body: RevisionBody, caller: CurrentCaller) -> Response:
         """Put a new version of the manifest in force. The first freeze time stays."""
         revision = commands.revise(
-            body.run_id, body.manifest, body.reason, caller.signed(body.approved_by), clock.now()
+            body.run_id,
+            body.manifest,
+            body.reason,
+            caller.recorded_name(body.approved_by),
+            clock.now(),
         )
         return await amend(caller, body.run_id, revision, body.if_match)
 
@@ -101,7 +105,11 @@ def router(writer: Writer, status: PolicyStatus) -> APIRouter:
     async def resolve(body: ResolutionBody, caller: CurrentCaller) -> Response:
         """Leave the named receipts or bad facts out of the verdict. They stay on record."""
         resolution = commands.resolve(
-            body.run_id, body.discard, body.reason, caller.signed(body.approved_by), clock.now()
+            body.run_id,
+            body.discard,
+            body.reason,
+            caller.recorded_name(body.approved_by),
+            clock.now(),
         )
         return await amend(caller, body.run_id, resolution, body.if_match)
 

@@ -86,7 +86,7 @@ def router(
         incident_id: Name, body: CloseBody, caller: CurrentCaller
     ) -> IncidentView:
         """Close an open incident as the new normal, as for a service that was retired."""
-        by, now = caller.signed(body.by), clock.now()
+        by, now = caller.recorded_name(body.by), clock.now()
         return _view(
             await writer.transact(
                 lambda s: detection.close_as_normal(s.graph, incident_id, by, body.reason, now)

@@ -10,7 +10,7 @@ from otelquorum.common.errors import Malformed, Unsupported
 from otelquorum.common.models import parse_json
 from otelquorum.otlp.request_body import (
     InFlightBytes,
-    check_containers,
+    check_json_density,
     media_type,
     off_loop_if_large,
     read_body,
@@ -45,7 +45,7 @@ class JsonRoute(APIRoute):
             budget: InFlightBytes = request.app.state.budget
             with budget.share() as take:
                 body = await read_body(request, take)
-                check_containers(body)
+                check_json_density(body)
                 parsed = await off_loop_if_large(len(body), lambda: _parse(body))
                 return await handle(_ParsedRequest(request, body, parsed))
 

@@ -18,12 +18,12 @@ class Caller(NamedTuple):
     name: str | None  # the token's name, if it presented one
     scopes: frozenset[Scope]
 
-    def must_have(self, *any_of: Scope) -> None:
+    def require_scope(self, *any_of: Scope) -> None:
         if self.scopes.isdisjoint(any_of):
             who = f"the token {self.name!r}" if self.name else "a client certificate alone"
             raise Forbidden(f"{who} lacks the scope {any_of[0]!r}")
 
-    def signed(self, person: _Person) -> _Person | str:
+    def recorded_name(self, person: _Person) -> _Person | str:
         """Returns the name to record for an action: the name that the person typed, plus the
         token's name, which is the only one that the daemon verified."""
         if self.name is None:

@@ -52,7 +52,7 @@ class Clock:
         self._offset, self._unconfirmed_since = system - monotonic, None
         return system
 
-    def compare(self, sent_times: Mapping[Any, int]) -> bool:
+    def confirm_step(self, sent_times: Mapping[Any, int]) -> bool:
         """Checks a pending clock step against each sender's latest timestamp. Returns True if most
         recent senders confirm the system clock, which this clock then follows."""
         if self._unconfirmed_since is None:

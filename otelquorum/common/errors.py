@@ -41,7 +41,7 @@ class NotFound(RequestError):
     status = HTTPStatus.NOT_FOUND
 
 
-class NotAllowed(RequestError):
+class MethodNotAllowed(RequestError):
     """The path does not accept this HTTP method."""
 
     status = HTTPStatus.METHOD_NOT_ALLOWED

@@ -146,7 +146,9 @@ def _redacted(text: str) -> str:
     start = text[:-_DIGEST_LENGTH] if _ENDS_IN_A_DIGEST(text) else text
     if redaction.without_secrets(start) == start:
         return text
-    start = redaction.settled(redaction.without_secrets, start, MAX_NAME - _DIGEST_LENGTH)
+    start = redaction.redact_until_stable(
+        redaction.without_secrets, start, MAX_NAME - _DIGEST_LENGTH
+    )
     return _with_digest(start, text.encode())
 
 

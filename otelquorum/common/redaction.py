@@ -113,7 +113,7 @@ def is_prose(text: str) -> bool:
     return not is_title and (len(words) > 4 or not _JOINING_WORDS.isdisjoint(words))
 
 
-def settled(redact: Callable[[str], str], text: str, longest: int) -> str:
+def redact_until_stable(redact: Callable[[str], str], text: str, longest: int) -> str:
     """Redacts and truncates until the text is stable, as each step can expose more for the
     other."""
     for _ in range(10):

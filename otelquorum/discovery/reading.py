@@ -114,8 +114,8 @@ def read_chunk(chunk: SpanChunk, into: dict[bytes, TraceFragment]) -> None:
             continue
         span = observed[0]
         if span.kind != "model" and span.rule_ids and (keys := _fan_out_keys(tuple(attributes))):
-            values = resource.like(attributes)
-            span.items = {key: item_digest(values.loosely(key) or "") for key in keys}
+            values = resource.with_attributes(attributes)
+            span.items = {key: item_digest(values.match_text(key) or "") for key in keys}
         fragment.observations += observed
 
 

@@ -110,7 +110,7 @@ def _add_facts(
             or DOUBT in attributes
         )
         and _add_facts_of_span(
-            extracted, span, resource.like(attributes), resource, received_at, matcher
+            extracted, span, resource.with_attributes(attributes), resource, received_at, matcher
         )
         for span, attributes in zip(columns.spans, columns.attributes, strict=True)
     ]
@@ -155,7 +155,7 @@ def _add_facts_of_span(
     if not facts:
         return False
     if matcher and isinstance(facts[0], Freeze):
-        facts[0] = matcher.policy.with_scope(facts[0], resource.loosely)
+        facts[0] = matcher.policy.with_scope(facts[0], resource.match_text)
     try:
         run_id = (values if RUN_ID in values.attributes else resource).text(RUN_ID)
     except BadValue as error:

@@ -85,7 +85,9 @@ class FactSpan:
                 found.append(self._bad_fact("receipt", error))
         if keys.PARENT in values.attributes:
             try:
-                if fact_type := _PAUSE_OR_RESUME.get((values.loosely(keys.PARENT) or "").lower()):
+                if fact_type := _PAUSE_OR_RESUME.get(
+                    (values.match_text(keys.PARENT) or "").lower()
+                ):
                     found.append(fact_type(**self._fields_at_end()))
                 elif values.flag(keys.PARENT):
                     found.append(self._claim())

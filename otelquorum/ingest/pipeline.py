@@ -60,7 +60,7 @@ class IngestPipeline:
 
     async def export(self, body: bytes, decode: Decoder) -> Rejections:
         now, extracted = await self._extract(body, decode)
-        if clock.compare(extracted.ends):
+        if clock.confirm_step(extracted.ends):
             now, extracted = await self._extract(body, decode)
         self._models.join(extracted.model_calls, extracted.batch, now)
         if extracted.batch:

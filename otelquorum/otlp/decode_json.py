@@ -14,7 +14,7 @@ import msgspec
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from otelquorum.common.errors import Malformed
-from otelquorum.otlp.request_body import check_containers
+from otelquorum.otlp.request_body import check_json_density
 from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Attributes, Batch, Scalar, Value
 
 _UNREADABLE = -1
@@ -110,7 +110,7 @@ _PARSER = json.JSONDecoder(parse_int=str)
 
 
 def decode(body: bytes) -> Batch:
-    check_containers(body)
+    check_json_density(body)
     try:
         request = _PARSER.decode(body.decode("utf-8-sig", "surrogateescape"))
     except RecursionError:

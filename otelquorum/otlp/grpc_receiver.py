@@ -82,7 +82,7 @@ class GrpcReceiver:
             with self._handler.request() as reserve:
                 if self._keyring.is_protected:
                     metadata = dict(context.invocation_metadata() or ())
-                    self._keyring.identify(metadata.get("authorization")).must_have("ingest")
+                    self._keyring.identify(metadata.get("authorization")).require_scope("ingest")
                 body = await self._receive(context)
                 reserve(len(body))
                 rejections = await self._handler.export(body, decode_protobuf.decode)

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from otelquorum.common.auth import Caller
-from otelquorum.common.errors import NotAllowed, NotFound, RequestError, Unsupported
+from otelquorum.common.errors import MethodNotAllowed, NotFound, RequestError, Unsupported
 from otelquorum.otlp import decode_json, decode_protobuf, responses
 from otelquorum.otlp.handler import ExportHandler
 from otelquorum.otlp.request_body import media_type, read_body
@@ -45,11 +45,11 @@ class HttpReceiver:
             if path in _OTHER_SIGNALS:  # SDKs send these by default; not counted as lost spans
                 raise NotFound(_ONLY_TRACES)
             with self._handler.request() as reserve:
-                self._authenticate(request).must_have("ingest")
+                self._authenticate(request).require_scope("ingest")
                 if path != _PATH:
                     raise NotFound(_ONLY_TRACES)
                 if request.method != "POST":
-                    raise NotAllowed(f"{_PATH} takes POST")
+                    raise MethodNotAllowed(f"{_PATH} takes POST")
                 if encoding not in _DECODERS:
                     raise Unsupported(f"Content-Type must be {_PROTOBUF} or {_JSON}")
                 body = await read_body(request, reserve)

@@ -58,7 +58,7 @@ class InFlightBytes:
             self._free += reserved
 
 
-def check_containers(body: bytes) -> None:
+def check_json_density(body: bytes) -> None:
     if is_too_dense(body):
         raise TooLarge(f"the JSON has {TOO_DENSE}: send less at once")
 

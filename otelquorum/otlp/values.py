@@ -40,14 +40,14 @@ class Values:
     def __init__(self, attributes: Attributes, read: Callable[[Any], Value]) -> None:
         self.attributes, self._read = attributes, read
 
-    def like(self, attributes: Attributes) -> "Values":
+    def with_attributes(self, attributes: Attributes) -> "Values":
         """Wraps other attributes of the same export request."""
         return Values(attributes, self._read)
 
     def __contains__(self, key: str) -> bool:
         return key in self.attributes
 
-    def loosely(self, key: str) -> str | None:
+    def match_text(self, key: str) -> str | None:
         """Returns any value as text, for matching only; never store it. Of a list, the last
         item."""
         if key not in self.attributes:
@@ -60,25 +60,25 @@ class Values:
     @cached_property
     def service(self) -> str:
         """The service name, if these are a resource's attributes."""
-        return item_name(self.loosely("service.name") or "unknown_service")
+        return item_name(self.match_text("service.name") or "unknown_service")
 
     @cached_property
     def origin(self) -> Origin:
         """The service and environment, if these are a resource's attributes."""
-        environment = next(filter(None, map(self.loosely, ENVIRONMENT_KEYS)), "")
+        environment = next(filter(None, map(self.match_text, ENVIRONMENT_KEYS)), "")
         return Origin(self.service, environment and item_name(environment))
 
     @cached_property
     def version(self) -> str:
         """The `service.version` of a resource, or "" if it has none."""
-        version = self.loosely("service.version")
+        version = self.match_text("service.version")
         return item_name(version) if version else ""
 
     def error_type(self, span: Span) -> str | None:
         """Returns the span's `error.type`, or else the type of its last exception."""
         exceptions = (e.attributes for e in reversed(span.events) if e.name == "exception")
-        types = (self.like(each).loosely("exception.type") for each in exceptions)
-        return error_type_name(self.loosely(ERROR_TYPE) or next(filter(None, types), None))
+        types = (self.with_attributes(each).match_text("exception.type") for each in exceptions)
+        return error_type_name(self.match_text(ERROR_TYPE) or next(filter(None, types), None))
 
     def text(self, key: str, longest: int = MAX_NAME) -> str:
         text = self.optional_text(key, longest)

@@ -17,7 +17,7 @@ from otelquorum.settings.investigate import InvestigateSettings
 from otelquorum.settings.logs import LogSettings
 from otelquorum.settings.outbound import OutboundSettings
 from otelquorum.settings.supervisor import SupervisorSettings
-from otelquorum.settings.web import PageSettings
+from otelquorum.settings.web import WebSettings
 
 
 def _node_id(given: str) -> str:
@@ -61,7 +61,7 @@ class Limits(StrictModel):
 
 
 class DaemonOnlySettings(
-    AccessSettings, OutboundSettings, PageSettings, InvestigateSettings, SupervisorSettings
+    AccessSettings, OutboundSettings, WebSettings, InvestigateSettings, SupervisorSettings
 ):
     """The settings that only a running daemon reads. They may refer to that daemon's environment
     and files, so offline commands and policy reloads skip them."""

@@ -14,7 +14,7 @@ def _names_the_trace(template: str) -> str:
     return template
 
 
-class PageSettings(StrictModel):
+class WebSettings(StrictModel):
     """The top-level keys for the web UI: `trace_url` is the template for links to traces."""
 
     trace_url: Annotated[Url, AfterValidator(_names_the_trace)] | None = None

@@ -18,7 +18,7 @@ from typing_extensions import TypedDict
 
 from otelquorum.api.extension import Extension
 from otelquorum.api.problems import problem
-from otelquorum.settings.web import PageSettings
+from otelquorum.settings.web import WebSettings
 
 _FOLDER = Path(__file__).parent
 _FILES = _FOLDER / "static"
@@ -48,7 +48,7 @@ class PageView(TypedDict):
 class Site:
     """The web UI's static files, and the route that returns its configuration."""
 
-    def __init__(self, settings: PageSettings, extensions: Sequence[Extension]) -> None:
+    def __init__(self, settings: WebSettings, extensions: Sequence[Extension]) -> None:
         self._views = [
             *_BUILT_IN_VIEWS,
             *(view for extension in extensions for view in extension.views),

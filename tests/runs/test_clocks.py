@@ -29,8 +29,8 @@ def test_a_step_is_followed_only_when_a_sender_agrees_or_none_objects(error):
     clock, machine.error = machine.clock, error
     for machine.seconds in range(0, 1000, 100):
         assert clock.now() == at(machine.seconds)
-        assert not clock.compare({"agent": at(machine.seconds)})
-    assert clock.compare({"agent": at(900 + error - 1)})
+        assert not clock.confirm_step({"agent": at(machine.seconds)})
+    assert clock.confirm_step({"agent": at(900 + error - 1)})
     assert clock.now() == at(900 + error)
 
     machine.error = 0
@@ -45,8 +45,8 @@ def test_one_sender_on_the_same_wrong_clock_is_outvoted():
     machine = Machine()
     machine.error = DAY
     machine.clock.now()
-    assert not machine.clock.compare({"agent": at(0), "worker": at(0)})
-    assert not machine.clock.compare({"sidecar": at(DAY)})
+    assert not machine.clock.confirm_step({"agent": at(0), "worker": at(0)})
+    assert not machine.clock.confirm_step({"sidecar": at(DAY)})
     assert machine.clock.now() == at(0)
 
 
@@ -63,7 +63,7 @@ def test_a_run_that_expired_on_a_wrong_clock_reopens_when_the_clock_comes_back(t
 def test_a_late_span_does_not_confirm_a_small_step_back():
     machine = Machine()
     machine.error = -7
-    assert (machine.clock.now(), machine.clock.compare({"agent": at(-7)})) == (at(0), False)
+    assert (machine.clock.now(), machine.clock.confirm_step({"agent": at(-7)})) == (at(0), False)
     machine.seconds = 300
     assert machine.clock.now() == at(293)
 

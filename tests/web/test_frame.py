@@ -11,7 +11,7 @@ import trustme
 from playwright.sync_api import expect
 from pydantic import ValidationError
 
-from otelquorum.settings.web import PageSettings
+from otelquorum.settings.web import WebSettings
 from tests.support.browser import MARKUP
 from tests.support.daemon import Daemon
 from tests.support.helpers import ROOT, eventually, free_port, manifest
@@ -225,4 +225,4 @@ def test_only_the_pages_own_files_need_no_token(protected, method, path, status)
 @pytest.mark.parametrize("template", ["javascript:alert('{trace_id}')", "https://tempo/trace"])
 def test_a_trace_url_must_be_a_web_address_with_the_id(template):
     with pytest.raises(ValidationError):
-        PageSettings(trace_url=template)
+        WebSettings(trace_url=template)

@@ -76,13 +76,13 @@ class NodeClassifier:
 
     def __init__(self, names: NodeNames, resource: Values, scope: str, read: Read) -> None:
         self._names, self._read = names, read
-        scoped = resource.loosely("service.namespace") or "", resource.origin.environment
+        scoped = resource.match_text("service.namespace") or "", resource.origin.environment
         self._service = service = names.service(resource.service, *scoped)
         # One address may be a different service in each namespace and environment.
         self._network = "@" + "/".join(scoped)[:_LONGEST_HOST] if any(scoped) else ""
         self._shapes = names.shapes_of(service)
         self._plain, self._server = SpanShape(service), SpanShape(service, SERVER)
-        self._version = resource.loosely("service.version")
+        self._version = resource.match_text("service.version")
         self._is_ours = scope == "otelquorum"
 
     def read(self, columns: Columns, into: SpanBatch) -> None:

@@ -147,7 +147,7 @@ class ObservationReader:
             self._read_content(fields, observation, markers)
         synthetic = self._apply_meanings(meanings, observation, markers) if meanings else []
         if observation.failed:
-            observation.error_type = self._resource.like(attributes).error_type(span)
+            observation.error_type = self._resource.with_attributes(attributes).error_type(span)
         if fields.sources["caller"] and kind in ("tool", "model"):
             caller = fields.text("caller")
             observation.caller = self._rule_ids_of((caller,)) if caller else None
@@ -165,7 +165,9 @@ class ObservationReader:
                 markers.append("remote")
         if is_named:
             try:
-                self._read_details(fields, observation, markers, self._resource.like(attributes))
+                self._read_details(
+                    fields, observation, markers, self._resource.with_attributes(attributes)
+                )
             except BadValue as error:
                 observation.problem = str(error)
         observation.markers = tuple(markers)
@@ -247,7 +249,7 @@ class ObservationReader:
             observation.thread = _digest(thread)
         if workflow := self._matcher.policy.workflow_of(observation.rule_ids):
             keeps = thread and workflow.keep_conversation_id
-            found = keeps and (values.loosely("gen_ai.conversation.id") or fields.text("thread"))
+            found = keeps and (values.match_text("gen_ai.conversation.id") or fields.text("thread"))
             given = values.item(keys.CONVERSATION_ID)
             observation.conversation_id = given or (item_name(found) if found else None)
         if item_keys := self._matcher.item_keys:

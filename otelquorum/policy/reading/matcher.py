@@ -58,19 +58,19 @@ class Matcher:
         rule_ids, undecided = self._by_names(names, span_name)
         if not undecided and not self._by_attribute:
             return rule_ids
-        values = resource.like(attributes)
+        values = resource.with_attributes(attributes)
         for key, by_value in self._by_attribute.items():
             if key in attributes:
-                undecided += (*by_value.get(values.loosely(key), ()), *by_value.get(None, ()))
+                undecided += (*by_value.get(values.match_text(key), ()), *by_value.get(None, ()))
         return rule_ids + tuple(
             rule.rule_id
             for rule in undecided
             if all(
-                glob_matches(pattern, values.loosely(key))
+                glob_matches(pattern, values.match_text(key))
                 for key, pattern in rule.attributes.items()
             )
             and all(
-                glob_matches(pattern, resource.loosely(key))
+                glob_matches(pattern, resource.match_text(key))
                 for key, pattern in rule.resource.items()
             )
         )

@@ -119,7 +119,7 @@ def routers(actions: OperatorActions, store: TaskStore, stopping: asyncio.Event)
     async def add_task(task: NewTask, caller: CurrentCaller) -> TaskView:
         """File a task. It needs the scope `operate`, or the lead agent's token."""
         if caller.name != token_name(LEAD):
-            caller.must_have("operate")
+            caller.require_scope("operate")
         filed = await actions.add(task.title, task.body or "", who(caller), task.idempotency_key)
         return _detail(filed)
 
