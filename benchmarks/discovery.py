@@ -91,7 +91,7 @@ def view(workflows: int) -> None:
 
 
 def _run(workflow: str, chance: random.Random) -> list[Ended]:
-    def with_attributes(name: str) -> Span:
+    def like(name: str) -> Span:
         return template(name, Span.SPAN_KIND_INTERNAL, {})
 
     parent = (trace := Trace(chance)).start(like(f"invoke_agent {workflow}"), None)

@@ -47,7 +47,8 @@ def database_spellings(name: str) -> list[str]:
 def node_id(kind: str, name: str) -> str:
     """Return the id `KIND:NAME`, with the name redacted. Redacting twice changes nothing."""
     text = name[:_MAX_NAME_READ].encode(errors="backslashreplace").decode().replace("\0", "")
-    return f"{kind}:{redaction.redact_until_stable(partial(_redacted, kind), text, MAX_NAME) or 'unknown'}"
+    redacted = redaction.redact_until_stable(partial(_redacted, kind), text, MAX_NAME)
+    return f"{kind}:{redacted or 'unknown'}"
 
 
 def redacted_id(node: str) -> str:
