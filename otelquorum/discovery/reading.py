@@ -132,7 +132,7 @@ def _without_model_names(columns: Columns) -> Columns:
 
 
 def item_digest(value: str) -> str:
-    """Values are only compared with each other, so only their digests are kept."""
+    """Hashes an attribute value that may identify a fan-out item. Only equality matters."""
     return f"{short_digest(value):x}"
 
 

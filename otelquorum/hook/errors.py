@@ -1,4 +1,4 @@
-"""The hook's own error."""
+"""The error for a problem in the hook itself, as opposed to a check that failed."""
 
 
 class HookError(Exception):

@@ -10,7 +10,8 @@ from otelquorum.policy.state.status import PolicyStatus
 
 
 class PolicyMetrics(Collector):
-    """Reports the policy's status. `marks` is None while the database is down."""
+    """Reports the policy's status. `marks` holds the stored times at which each rule last
+    matched a span, and is None while the database is down."""
 
     def __init__(self, status: PolicyStatus, marks: dict[str, int] | None) -> None:
         self._status, self._marks = status, marks

@@ -107,7 +107,7 @@ class Writer:
         return adopted
 
     async def run_exclusive(self, work: Callable[[], T]) -> T:
-        """Runs work that makes a transaction of its own."""
+        """Runs `work` alone on the writer thread. It must open its own transaction."""
         result: T = await self._submit(_Job(exclusive=work), 0)
         return result
 

@@ -76,8 +76,9 @@ class SourceLearner:
 
     def _end_sampling(self, workflow: str, parent_ratio: float) -> Iterator[BranchSource]:
         """Clears the ratios that branches had from their parent's sampler, which is now off. A
-        branch that has stopped running would never show that itself. The margin is wide, because
-        the first unsampled ids raise the parent's estimate before they clear it."""
+        branch that has stopped running would never show that itself."""
+        # The parent's estimated ratio rises for a few traces before it is cleared, so a branch's
+        # ratio counts as the same if it is at least a fifth of it.
         for key, row in self._stored.items():
             if key[0] == workflow and row.branch and row.ratio and 5 * row.ratio >= parent_ratio:
                 self._estimates.pop(key, None)
