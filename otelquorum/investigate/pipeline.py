@@ -5,7 +5,7 @@ from otelquorum.investigate.state import InvestigationState
 from otelquorum.investigate.steps import compare, plan
 from otelquorum.investigate.steps.discover import discover
 from otelquorum.investigate.steps.execute import execute
-from otelquorum.investigate.steps.hypothesize import hypothesize
+from otelquorum.investigate.steps.hypothesize import hypothesize, reopen_ended_incident
 from otelquorum.investigate.steps.score import score_candidates
 from otelquorum.investigate.steps.stop import decide, team_trigger
 from otelquorum.investigate.steps.triage import triage
@@ -22,6 +22,12 @@ async def investigate(state: InvestigationState) -> None:
         await execute(state, lookups)
         return
     await hypothesize(state)
+    await _find_cause(state)
+    if not state.best and await reopen_ended_incident(state):
+        await _find_cause(state)
+
+
+async def _find_cause(state: InvestigationState) -> None:
     while not await _round(state):
         pass
     if not state.team_reason:  # team mode has already done this

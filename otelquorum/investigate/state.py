@@ -61,6 +61,7 @@ class InvestigationState:
     report_progress: Callable[[str], None] = lambda _: None
     inventory: Inventory = field(default_factory=Inventory)
     hypotheses: list[Hypothesis] = field(default_factory=list)
+    ended_incident: Hypothesis | None = None  # the newest before the window, if that has no fault
     subjects: list[str] = field(default_factory=list)
     is_lookup: bool = False  # it asks for data, and not for a cause
     unread: list[str] = field(default_factory=list)  # words of the question that nothing used

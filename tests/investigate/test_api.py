@@ -79,7 +79,7 @@ def test_two_separate_faults_are_both_named(start):
     end = send_shop(daemon, {"db": "failing", "search": "slow"})
     report = ask(daemon, question="what happened?", end=end)
     assert report["cause"] == "database:db"
-    assert "Separately, service:search has been slow." in report["answer"]
+    assert "Separately, service:search has been slow since" in report["answer"]
 
     plain = ask(daemon, question="What is the p95 latency of search?")
     assert re.fullmatch(

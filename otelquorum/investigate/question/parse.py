@@ -35,6 +35,7 @@ _OTHER_TIME = re.compile(
     r"|(mon|tue|wedne|thur|fri|satur|sun)s?day)\b",
     re.I | re.A,
 )
+_PAST = re.compile(r"\b(was|were|did|earlier|outage|incident|happened|caused|broke|went)\b", re.I)
 
 
 def phrases(text: str) -> list[str]:
@@ -70,6 +71,10 @@ def without_values(text: str) -> tuple[str, list[str]]:
     text = _THRESHOLD.sub(" ", _LOOKBACK.sub(" ", unquoted(text), count=1))
     times = [found[0] for pattern in (_LOOKBACK, _OTHER_TIME) for found in pattern.finditer(text)]
     return _OTHER_TIME.sub(" ", _LOOKBACK.sub(" ", text)), times
+
+
+def is_about_the_past(text: str) -> bool:
+    return bool(_PAST.search(unquoted(text)))
 
 
 def words(text: str) -> list[str]:

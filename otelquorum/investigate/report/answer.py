@@ -14,16 +14,16 @@ _MIN_CAUSE_CONFIDENCE = 0.4
 _MAX_ROWS = 200
 _MAX_EVIDENCE = 8
 _FAULT_WORDING = {
-    "silent": ("has been silent", "Check whether {} is running, and what stopped it."),
-    "failing": ("has been failing", "Check that {} is up and reachable, and read its errors."),
-    "slow": ("has been slow", "Check the load on {}, and its latest change."),
-    "lagging": ("has been falling behind", "Check the capacity of {}, and what it waits for."),
+    "silent": ("silent", "Check whether {} is running, and what stopped it."),
+    "failing": ("failing", "Check that {} is up and reachable, and read its errors."),
+    "slow": ("slow", "Check the load on {}, and its latest change."),
+    "lagging": ("falling behind", "Check the capacity of {}, and what it waits for."),
     "bad_requests": (
-        "has been sending invalid requests",
+        "sending invalid requests",
         "Check what {} sends, and its latest change.",
     ),
-    "dropping": ("has been losing work", "Check what {} filters out or drops."),
-    "telemetry": ("has brought no spans", "Check the exporters and the Collector."),
+    "dropping": ("losing work", "Check what {} filters out or drops."),
+    "telemetry": ("bringing no spans", "Check the exporters and the Collector."),
 }
 
 
@@ -45,6 +45,7 @@ async def answer(state: InvestigationState, report: Report) -> None:
         supporting = [result for candidate in state.candidates for result in candidate.support]
         graph = [result for result in state.results if result.source == "graph"]
         evidence = [*_run_results(state), *supporting, *graph[: len(state.candidates)]]
+        evidence += graph[-1:] if state.ended_incident else []
         report.answer = _describe_no_cause(state)
     report.answer, report.unread = f"{state.preface} {report.answer}".lstrip(), state.unread
     _add_caveats(state, cause)
@@ -93,10 +94,15 @@ def _explains_subject(state: InvestigationState, cause: Candidate) -> bool:
 def _describe_cause(state: InvestigationState, cause: Candidate) -> str:
     is_strong = cause.confidence >= CONFIDENT or (cause.hypothesis and not cause.against)
     is_tied = _explains_subject(state, cause)
-    text = f"{'Likely' if is_strong and is_tied else 'Possible'} cause: {_describe_fault(cause)}"
-    text += f" since about {state.format_time(cause.hypothesis.onset)}" if cause.hypothesis else ""
+    how_sure = "Likely" if is_strong and is_tied else "Possible"
+    text = f"{how_sure} cause: {_describe_fault(state, cause)}"
     text += "" if cause.hypothesis else _error_count(state, cause.node)
-    text += ", although it is still being sent work." if cause.has_inbound_work else "."
+    has_ended = cause.hypothesis and cause.hypothesis.ended_at
+    text += (
+        ", although it is still being sent work."
+        if cause.has_inbound_work and not has_ended
+        else "."
+    )
     if (symptoms := _symptoms(state, cause)) and cause.node != TELEMETRY:
         text += f" That accounts for the trouble at {join_limited(symptoms, 6, ', ')}."
     if not is_tied:
@@ -110,7 +116,7 @@ def _describe_cause(state: InvestigationState, cause: Candidate) -> str:
         and (each.hypothesis or each.confidence >= CONFIDENT)
     ]
     if separate:
-        text += f" Separately, {' and '.join(map(_describe_fault, separate))}."
+        text += f" Separately, {' and '.join(_describe_fault(state, each) for each in separate)}."
     return " ".join([*(result.summary for result in _run_results(state)), text])
 
 
@@ -135,13 +141,20 @@ def _error_count(state: InvestigationState, node: str) -> str:
     )
 
 
-def _describe_fault(candidate: Candidate) -> str:
+def _describe_fault(state: InvestigationState, candidate: Candidate) -> str:
     has_stopped = any(
         s[:2] == (candidate.node, "stopped") for f in candidate.support for s in f.signals
     )
     is_down = has_stopped and candidate.kind in ("silent", "failing")  # a slow node is not down
-    wording = "has been down" if is_down else _FAULT_WORDING[candidate.kind or "failing"][0]
-    return f"{candidate.node} {wording}"
+    wording = "down" if is_down else _FAULT_WORDING[candidate.kind or "failing"][0]
+    hypothesis = candidate.hypothesis
+    if not hypothesis:
+        return f"{candidate.node} has been {wording}"
+    onset = state.format_time(hypothesis.onset)
+    if not hypothesis.ended_at:
+        return f"{candidate.node} has been {wording} since about {onset}"
+    end = state.format_time(hypothesis.ended_at)
+    return f"{candidate.node} was {wording} from about {onset} to {end}, when the fault ended"
 
 
 def _describe_no_cause(state: InvestigationState) -> str:
@@ -156,7 +169,11 @@ def _describe_no_cause(state: InvestigationState) -> str:
         if not state.candidates:
             return f"{text} Its missing work is no node of the graph, so nothing was examined."
         text += " No fault was found in what its missing work depends on."
-    return text + (f" Still active, with no change found: {', '.join(active)}." if active else "")
+    if active:
+        text += f" Still active, with no change found: {', '.join(active)}."
+    if ended := state.ended_incident:
+        text += f" Earlier, {_describe_fault(state, Candidate(ended.node, ended, ended.kind))}."
+    return text
 
 
 def _run_results(state: InvestigationState) -> list[QueryResult]:
@@ -180,6 +197,8 @@ def _evidence(state: InvestigationState, cause: Candidate) -> list[QueryResult]:
 
 
 def _next_step(state: InvestigationState, cause: Candidate) -> str:
+    if cause.hypothesis and cause.hypothesis.ended_at:
+        return f"The fault has ended. Check what changed at {name_of(cause.node)} just before it began."
     for result in state.results:
         if result.source == "documents" and result.about == cause.node:
             return f"{' '.join(result.samples)} ({result.query})"
@@ -213,7 +232,9 @@ def _add_caveats(state: InvestigationState, cause: Candidate | None) -> None:
         elif candidate.status == "supported" and not (
             cause and (candidate is cause or candidate.hypothesis)
         ):
-            state.add_open_question(f"There are also signs that {_describe_fault(candidate)}.")
+            state.add_open_question(
+                f"There are also signs that {_describe_fault(state, candidate)}."
+            )
     if cause and not state.subjects:
         state.add_open_question("No node was named, so this is about the whole system.")
     if cause and cause.against:

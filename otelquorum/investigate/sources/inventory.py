@@ -49,12 +49,14 @@ class Inventory:
     metrics: dict[str, str] = field(default_factory=dict)  # each one's type
     panels: dict[str, PanelQueries] = field(default_factory=dict)
     sections: dict[str, Section] = field(default_factory=dict)
+    _by_id: dict[str, list[str]] = field(default_factory=dict)
     _by_spelling: dict[str, list[str]] = field(default_factory=dict)
     _by_short_name: dict[str, set[str]] = field(default_factory=dict)
 
     def add_nodes(self, nodes: Iterable[str]) -> None:
         for node in nodes:
             self.nodes.append(node)
+            self._by_id.setdefault(_key(node), []).append(node)
             for key in {node, *map(_key, spellings(node))}:
                 self._by_spelling.setdefault(key, []).append(node)
             joined = "".join(words(name_of(node)))
@@ -101,9 +103,9 @@ class Inventory:
     def nodes_named(self, said: list[str]) -> list[str]:
         """Returns every node that the words may mean. People say "payment" or "the payment
         service" for PaymentService."""
-        return self._by_spelling.get(" ".join(said)) or sorted(
-            self._by_short_name.get("".join(said), ())
-        )
+        key = " ".join(said)
+        short = sorted(self._by_short_name.get("".join(said), ()))
+        return self._by_id.get(key) or self._by_spelling.get(key) or short
 
     def workflow_named(self, said: list[str]) -> str | None:
         return self._workflows_by_key.get(" ".join(said))

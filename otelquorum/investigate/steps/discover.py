@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from otelquorum.common.times import DAY, HOUR, SECOND
 from otelquorum.graph.query import BASELINE
+from otelquorum.graph.rca.hypotheses import TELEMETRY
 from otelquorum.investigate.sources import dashboards, runbooks
 from otelquorum.investigate.sources.replies import LabelValues, MetricMetadata, TagValues
 from otelquorum.investigate.state import InvestigationState
@@ -63,6 +64,9 @@ async def _in_graph(state: InvestigationState) -> None:
     state.node_stats = {node.id: node for node in snapshot.nodes}
     found.in_graph = set(found.nodes)
     found.add_edges((edge.source, edge.target) for edge in snapshot.edges)
+    # A node that has been down for over a day is no longer in the snapshot.
+    in_incidents = {node for each in state.hypotheses for node in (each.node, *each.explains)}
+    found.add_nodes(sorted(in_incidents - found.in_graph - {TELEMETRY}))
 
 
 def _seconds(state: InvestigationState, back: int = BASELINE) -> dict[str, int]:

@@ -7,6 +7,7 @@ from otelquorum.common.times import DAY, HOUR, MINUTE, SECOND
 from otelquorum.graph.series.measures import name_of
 from otelquorum.investigate.evidence import Period
 from otelquorum.investigate.llm.tool_selection import select_tool
+from otelquorum.investigate.question.model import MAX_WINDOW
 from otelquorum.investigate.question.parse import words
 from otelquorum.investigate.state import Candidate, InvestigationState
 from otelquorum.investigate.tools.base import Tool
@@ -82,7 +83,9 @@ def detailed_queries(state: InvestigationState, candidate: Candidate) -> list[Qu
     found, node = state.inventory, candidate.node
     kind = candidate.hypothesis.kind if candidate.hypothesis else candidate.kind
     recent, before = _periods(state, candidate)
-    since = Period(recent.end, recent.end - _onset(state, candidate) + MINUTE)
+    since = Period(
+        recent.end, min(recent.end - _fault_times(state, candidate)[0] + MINUTE, MAX_WINDOW)
+    )
     side = found.targets if kind == "bad_requests" else found.feeders
     neighbours = side.get(node, [])[:_MAX_NEIGHBOURS]
     queries = [Query(t, recent, before, n) for n in neighbours for t in _health_tools(state, n)]
@@ -124,14 +127,19 @@ def _health_tools(state: InvestigationState, node: str) -> Iterator[Tool]:
         yield Metric("up", job)
 
 
-def _onset(state: InvestigationState, candidate: Candidate | None) -> int:
+def _fault_times(state: InvestigationState, candidate: Candidate | None) -> tuple[int, int]:
+    """Returns when the fault began and ended, or the window's bounds where that is unknown."""
     hypothesis = (candidate and candidate.hypothesis) or next(iter(state.hypotheses), None)
-    return hypothesis.onset if hypothesis else state.window.start
+    if not hypothesis:
+        return state.window.start, state.window.end
+    return hypothesis.onset, min(hypothesis.ended_at or state.window.end, state.window.end)
 
 
 def _periods(state: InvestigationState, candidate: Candidate | None) -> tuple[Period, Period]:
     """Returns a period inside the fault, and a baseline of the same length before its onset."""
-    end, onset = state.window.end, _onset(state, candidate)
+    onset, end = _fault_times(state, candidate)
+    if end < state.window.end:  # the end is approximate, and what follows it shows no fault
+        end = max(end - _ONSET_SLACK, onset + SECOND)
     if state.hypotheses:
         length = min(max(end - onset - _ONSET_SLACK, _SHORTEST), _LONGEST) // SECOND * SECOND
         onset -= _ONSET_SLACK

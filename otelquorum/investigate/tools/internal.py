@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from otelquorum.common.times import SECOND, format_time
+from otelquorum.common.times import MINUTE, SECOND, format_time
 from otelquorum.graph.rca.hypotheses import Hypothesis
 from otelquorum.graph.snapshot import EdgeStats, NodeStats
 from otelquorum.investigate.evidence import (
@@ -206,8 +206,13 @@ def run_result(state: InvestigationState, run: RunRow) -> QueryResult:
 
 def hypothesis_result(state: InvestigationState, hypothesis: Hypothesis) -> QueryResult:
     onset = state.format_time(hypothesis.onset)
-    summary = f"The graph ranks {hypothesis.node} as a cause, from about {onset}:"
+    end = f" to {state.format_time(hypothesis.ended_at)}" if hypothesis.ended_at else ""
+    summary = f"The graph ranks {hypothesis.node} as a cause, from about {onset}{end}:"
     query, link = _command_and_link(state, "why", state.window)
+    if hypothesis.incident_id:
+        lasted = max((hypothesis.ended_at or state.window.end) - hypothesis.onset, MINUTE)
+        query, _ = _command_and_link(state, "incidents", Period(hypothesis.onset + lasted, lasted))
+        link = f"{state.sources.public_url}/incidents/{hypothesis.incident_id}"
     return QueryResult(
         "graph", summary, query, link, samples=hypothesis.evidence, about=hypothesis.node
     )

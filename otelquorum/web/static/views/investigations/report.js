@@ -87,7 +87,7 @@ function Fact({ source, says, samples, query, link, view, chosen_by }) {
     ${isProse && samples.length > 0 && html`<ul class="sentences">${samples.map((line) => html`<li>${line}</li>`)}</ul>`}
     ${!isProse && first.length > 0 && html`<pre>${first.join("\n")}</pre>`}
     ${!isProse && rest.length > 0 && html`<details><summary>${plural(rest.length, "more line")}</summary><pre>${rest.join("\n")}</pre></details>`}
-    ${view && html`<a class="query" href=${view}>${VIEWS[source]}</a>`}
+    ${view && html`<a class="query" href=${view}>${view.startsWith(to("/incidents/")) ? "Show the incident" : VIEWS[source]}</a>`}
     ${!view && /^https?:/.test(link) && html`<a class="query" href=${link} target="_blank" rel="noreferrer"><code>${query}</code> <${Icon} name="out" /></a>`}
   </li>`;
 }
