@@ -100,13 +100,13 @@ def test_an_open_incident_is_no_answer_to_another_question(scene, question, word
 
 def test_a_node_that_has_always_failed_is_not_cleared(start, tmp_path):
     now, url = time.time_ns(), f"sqlite:///{tmp_path}/always.db"
-    traffic = Simulation(now - 5400 * SECOND, lambda _: {"checkout": 0.2, "ledger": 0.02})
+    traffic = Simulation(now - 5400 * SECOND, lambda _: {"checkout": 0.2, "mongodb": 0.02})
     with closing(Replay(url)) as replay:
         replay.aggregator.add(traffic.spans(0, 5400), now)
         replay.detect(now)
     daemon = start(database=url)
     report = ask(daemon, question="Why is web failing?", end=format_time(now))
     assert re.match(r"Possible cause: service:checkout has been failing \(\d+ of", report["answer"])
-    report = ask(daemon, node="ledger", end=format_time(now))
-    assert re.search(r"database:ledger \(\d+ of \d+ requests failed\)", report["answer"])
+    report = ask(daemon, node="mongodb", end=format_time(now))
+    assert re.search(r"database:mongodb \(\d+ of \d+ requests failed\)", report["answer"])
     assert report["cause"] is None

@@ -198,7 +198,7 @@ def _evidence(state: InvestigationState, cause: Candidate) -> list[QueryResult]:
 
 def _next_step(state: InvestigationState, cause: Candidate) -> str:
     if cause.hypothesis and cause.hypothesis.ended_at:
-        return f"The fault has ended. Check what changed at {name_of(cause.node)} just before it began."
+        return f"The fault has ended. Check what changed at {name_of(cause.node)} before it began."
     for result in state.results:
         if result.source == "documents" and result.about == cause.node:
             return f"{' '.join(result.samples)} ({result.query})"
