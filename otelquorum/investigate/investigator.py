@@ -145,6 +145,7 @@ class Investigator:
         saving = asyncio.create_task(self._save_progress(report))
         try:
             async with asyncio.timeout(TIMEOUT / SECOND):
+                await self._context.detector.catch_up()
                 await investigate(state)
                 await answer(state, report)
             report.state, report.text = "done", as_text(report)
