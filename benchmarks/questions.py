@@ -3,7 +3,6 @@
 python -m benchmarks.questions [--model-url URL --model-name NAME]
 """
 
-import statistics
 import tempfile
 import time
 from collections import Counter
@@ -33,21 +32,19 @@ def _fault(lab: RecordedLab, daemons: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _scores(lab: RecordedLab, daemon: Any, entry: dict[str, str]) -> tuple[dict[str, bool], int]:
-    """Only a chooser's first query counts. One that both chose is the model's."""
-    report, scores = ask_reference(lab, daemon, entry), {}
-    for chooser in ("code", "model"):
-        facts = [fact for fact in report["facts"] if fact["chosen_by"] == chooser]
-        scores[chooser] = bool(facts) and matches_reference(lab, entry, facts[0])
-    click.echo(f"  {entry['question']} {scores} {[f['query'] for f in report['facts']][:2]}")
-    return scores, report["model_calls"]
+def _outcome(lab: RecordedLab, daemon: Any, entry: dict[str, str]) -> str:
+    """Only the first query counts."""
+    report = ask_reference(lab, daemon, entry)
+    if not report["facts"]:
+        return "refused"
+    return "right" if matches_reference(lab, entry, report["facts"][0]) else "WRONG"
 
 
 @click.command()
 @click.option("--model-url", help="Of an OpenAI-compatible server.")
 @click.option("--model-name", default="local")
 def main(model_url: str | None, model_name: str) -> None:
-    right, calls = Counter[str](), []
+    outcomes = Counter[str]()
     for fault in (*FAULTS, "healthy"):
         click.echo(fault)
         with tempfile.TemporaryDirectory() as folder, RecordedLab(fault, Path(folder)) as lab:
@@ -61,16 +58,12 @@ def main(model_url: str | None, model_name: str) -> None:
                 if entry["fault"] != fault:
                     continue
                 for name, each in (("", entry), (", reworded", entry | {"question": reworded})):
-                    right[f"no model{name}"] += _scores(lab, lab.full, each)[0]["code"]
-                    if model_url:
-                        scores, spent = _scores(lab, daemons["backends and model"], each)
-                        right[f"the model's own choice{name}"] += scores["model"]
-                        right[f"the model's or code's{name}"] += any(scores.values())
-                        calls.append(spent)
-    for name, count in right.items():
-        click.echo(f"{name}: {count} of {len(QUESTIONS)}")
-    if calls:
-        click.echo(f"model calls a question: {statistics.mean(calls):.1f}, at most {max(calls)}")
+                    for setup in list(daemons)[1:]:
+                        outcome = _outcome(lab, daemons[setup], each)
+                        outcomes[f"{setup}{name}: {outcome}"] += 1
+                        click.echo(f"  {each['question']} ({setup}): {outcome}")
+    for name, count in sorted(outcomes.items()):
+        click.echo(f"{name}, {count} of {len(QUESTIONS)}")
 
 
 if __name__ == "__main__":

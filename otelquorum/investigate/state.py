@@ -62,10 +62,12 @@ class InvestigationState:
     inventory: Inventory = field(default_factory=Inventory)
     hypotheses: list[Hypothesis] = field(default_factory=list)
     ended_incident: Hypothesis | None = None  # the newest before the window, if that has no fault
+    unrelated: list[Hypothesis] = field(default_factory=list)  # to what was asked
     subjects: list[str] = field(default_factory=list)
     is_lookup: bool = False  # it asks for data, and not for a cause
+    is_about_slowness: bool = False
     unread: list[str] = field(default_factory=list)  # words of the question that nothing used
-    preface: str = ""  # what the answer must say first, if it covers only part of the question
+    preface: str = ""  # what the answer must say first, about how the question was read
     refusal: str | None = None
     node_stats: dict[str, NodeStats] = field(default_factory=dict)  # over the whole window
     candidates: list[Candidate] = field(default_factory=list)
@@ -95,6 +97,9 @@ class InvestigationState:
         web UI finds these two forms, and shows them in the browser's zone."""
         text = format_time(time)[:19].replace("T", " ")
         return f"{text.removeprefix(format_time(self.now)[:10]).lstrip()} UTC"
+
+    def add_preface(self, sentence: str) -> None:
+        self.preface = f"{self.preface} {sentence}".lstrip()
 
     def add_open_question(self, what: str) -> None:
         """Records something that the report must list as unknown or doubtful."""

@@ -72,6 +72,20 @@ def test_a_healed_outage_is_told_with_its_end(scene, minute, window):
     assert report["next_step"].startswith("The fault has ended")
 
 
+def test_a_moment_in_the_past_gets_the_fault_of_that_time(scene):
+    report = scene[0](END, "What went wrong about 100 minutes ago?")
+    assert report["answer"].startswith("This is about ")
+    assert "service:normalizer was silent" in report["answer"]
+    assert scene[0](END, "Was payments failing an hour ago?")["cause"] is None
+
+
+def test_a_fault_that_is_not_the_one_asked_about_is_told_as_another(scene):
+    assert "is of another kind" in scene[0](END, "Why is checkout slow?")["answer"]
+    report = scene[0](END, "Is the gateway healthy?")
+    assert (report["cause"], len(report["hypotheses"])) == (None, 1)
+    assert "Downstream, service:normalizer has been silent" in report["answer"]
+
+
 def test_a_healed_outage_is_no_cause_of_the_present(scene):
     report = scene[0](40, "Is the store healthy?")
     assert report["cause"] is None

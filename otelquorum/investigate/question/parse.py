@@ -23,6 +23,7 @@ _LOOKBACK = re.compile(
     rf"({_UNIT}|d|days?|weeks?)\b|\btoday\b",
     re.I | re.A,
 )
+_AGO = re.compile(rf"\b(\d{{1,4}}|{'|'.join(_AMOUNTS)}|an?) ?({_UNIT}|days?) ago\b", re.I | re.A)
 _THRESHOLD = re.compile(
     r"(?:\b(?:(?:longer|slower|more) than|over|above|exceeding)|>) ?"
     rf"(\d{{1,4}}(?:\.\d{{1,6}})? ?(?:{_UNIT}))\b(?! ago)",
@@ -60,15 +61,25 @@ def lookback(text: str) -> int | None:
     return int(count * parse_duration(f"1{found[2]}")) if found[2] else DAY
 
 
+def ago(text: str) -> int | None:
+    """Returns how far back "2 hours ago" is, unless the text has a window too."""
+    found = None if lookback(text) else _AGO.search(unquoted(text))
+    if not found:
+        return None
+    count = _AMOUNTS.get(found[1].lower()) or (int(found[1]) if found[1].isdigit() else 1)
+    return int(count * parse_duration(f"1{found[2]}")) or None
+
+
 def thresholds(text: str) -> list[int]:
     """Returns durations such as that of "longer than 2 seconds"."""
     return [max(1, parse_duration(each)) for each in _THRESHOLD.findall(unquoted(text))]
 
 
 def without_values(text: str) -> tuple[str, list[str]]:
-    """Removes what `quoted`, `lookback` and `thresholds` read. Returns the rest, and separately
-    any other words about time, which nothing reads."""
-    text = _THRESHOLD.sub(" ", _LOOKBACK.sub(" ", unquoted(text), count=1))
+    """Removes the quotes, durations and time that the functions above read. Returns the rest, and
+    separately any other words about time, which nothing reads."""
+    read_time = _AGO if ago(text) else _LOOKBACK
+    text = _THRESHOLD.sub(" ", read_time.sub(" ", unquoted(text), count=1))
     times = [found[0] for pattern in (_LOOKBACK, _OTHER_TIME) for found in pattern.finditer(text)]
     return _OTHER_TIME.sub(" ", _LOOKBACK.sub(" ", text)), times
 

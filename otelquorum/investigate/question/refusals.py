@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from otelquorum.common.lookups import TOOLS, ToolName
 from otelquorum.common.sanitize import plain
-from otelquorum.graph.series.measures import name_of
+from otelquorum.graph.series.measures import kind_of, name_of
 from otelquorum.investigate.evidence import join_limited
 from otelquorum.investigate.sources.inventory import Inventory
 
@@ -56,7 +56,7 @@ def offer(tool: ToolName | None, nodes: list[str], inventory: Inventory) -> str:
     """Returns a sentence on what the closest tool can do, or else some questions that work."""
     if tool:
         return f"I can give {TOOLS[tool].returns}."
-    node = next(iter(nodes or inventory.nodes), "a service")
+    node = next(iter(nodes or [n for n in inventory.nodes if kind_of(n) == "service"]), "a service")
     return (
         "I can look for the cause of a fault, or look up requests, logs, traces, metrics and runs. "
         f'Try "What is wrong with {node}?" or "What is the error rate of {node}?"'

@@ -23,7 +23,8 @@ TERMS = {
     "well": r"up|healthy|health|ok(ay)?|fine|alive|working|doing|running|normal|status of",
     "context": r"how long (has|have|was|were)|when|start(ed)?|began|begin|end(ed)?|earlier|again"
     r"|suddenly|keeps?|users|customers|seeing|everything|system|site|pipeline"
-    r"|data|reach\w*|arriv\w+|respond\w*|consuming|processing|receiving|went|going|likely",
+    r"|data|reach\w*|arriv\w+|respond\w*|processing|receiving|went|going|likely"
+    r"|impact|blast radius",
     "not": r"not|no|never",
     # Sources
     "runbook": r"runbooks?|playbooks?|docs|documentation",
@@ -54,7 +55,7 @@ TERMS = {
     "5xx": r"5xxs?( status)?",
     "requests": r"requests?|call(s|ed|ing)?|messages?|quer(y|ies)|inserts?|traffic",
     "sends": r"sen(ds?|t|ding)|publish\w*|produce[sd]?|ma[dk]es?",
-    "edges": r"callers?|feeds?|depend\w*|talks?|upstream|downstream|consumes?|uses",
+    "edges": r"callers?|feeds?|depend\w*|talks?|upstream|downstream|consum(es?|ing|ers?)|uses",
     "show": r"show|list|find|(what|which)(?= (errors|exceptions|logs|lines|traces|spans|runs))",
     "which": r"which|who|what services?",
     "most": r"most|highest|busiest|noisiest",
@@ -74,6 +75,7 @@ FILLER = (
     "something all each every per so right now currently current recently still just service "
     "services edge edges say says shows recommend write wrote emit emitted handle handled "
     "handling serve served receive received return returned returning throw throwing answered "
+    "about gone "
 )
 _PATTERNS = {term: re.compile(rf"(?:{each})(?= |$)") for term, each in TERMS.items()}
 _PATTERNS[""] = re.compile(rf"(?:{'|'.join(FILLER.split())})(?= |$)")

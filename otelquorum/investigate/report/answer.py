@@ -105,6 +105,8 @@ def _describe_cause(state: InvestigationState, cause: Candidate) -> str:
     )
     if (symptoms := _symptoms(state, cause)) and cause.node != TELEMETRY:
         text += f" That accounts for the trouble at {join_limited(symptoms, 6, ', ')}."
+    if state.is_about_slowness and cause.kind not in ("slow", "lagging"):
+        text = f"The question is about slowness, but the fault found is of another kind. {text}"
     if not is_tied:
         subjects = join_limited(state.subjects, 6, ", ")
         text += f" It is on the path of {subjects}, but no effect there was measured."
@@ -171,6 +173,9 @@ def _describe_no_cause(state: InvestigationState) -> str:
         text += " No fault was found in what its missing work depends on."
     if active:
         text += f" Still active, with no change found: {', '.join(active)}."
+    downstream = set(walk(state.subjects, state.inventory.targets)) - set(state.subjects)
+    for each in [each for each in state.unrelated if each.node in downstream][:2]:
+        text += f" Downstream, {_describe_fault(state, Candidate(each.node, each, each.kind))}."
     if ended := state.ended_incident:
         text += f" Earlier, {_describe_fault(state, Candidate(ended.node, ended, ended.kind))}."
     return text

@@ -9,7 +9,7 @@ from otelquorum.graph.series.measures import kind_of
 from otelquorum.graph.traversal import walk
 from otelquorum.investigate.evidence import Period, join_limited
 from otelquorum.investigate.llm.tool_selection import MAX_CHOICES
-from otelquorum.investigate.question.parse import is_about_the_past, lookback
+from otelquorum.investigate.question.parse import ago, is_about_the_past, lookback
 from otelquorum.investigate.sources.inventory import closest
 from otelquorum.investigate.state import Candidate, InvestigationState
 from otelquorum.investigate.steps.execute import execute
@@ -33,6 +33,7 @@ async def hypothesize(state: InvestigationState) -> None:
     relevant = [
         each for each in _relevant(state, state.hypotheses) if not await _is_outlasted(state, each)
     ]
+    state.unrelated = [each for each in state.hypotheses if each not in relevant]
     # A node may have had several incidents. The open or worst one comes first.
     first = {each.node: each for each in reversed(relevant)}
     chosen = [each for each in relevant if first[each.node] is each][:MAX_CANDIDATES]
@@ -47,7 +48,7 @@ async def reopen_ended_incident(state: InvestigationState) -> bool:
     """Finds the newest relevant incident that ended in the day before the window. Returns whether
     to investigate it, which is when the question is about the past and gives no time."""
     asked, window, sources = state.asked, state.window, state.sources
-    if state.run or asked.alert or asked.start or lookback(asked.text):
+    if state.run or asked.alert or asked.start or lookback(asked.text) or ago(asked.text):
         return False
     incidents = await sources.reader.read(
         lambda stored: sources.graph_queries.incidents(
@@ -68,7 +69,7 @@ async def reopen_ended_incident(state: InvestigationState) -> bool:
         state.results.append(hypothesis_result(state, newest))
         return False
     note = f"No fault was found in the last {window.range}, so this is about an earlier incident."
-    state.preface = f"{state.preface} {note}".lstrip()
+    state.add_preface(note)
     state.round = 0
     for result in state.results:  # they show the present, when the fault is over
         result.signals, result.about = [], None
@@ -97,7 +98,13 @@ async def _choose_candidates(state: InvestigationState, hypotheses: list[Hypothe
             offered = closest(state.asked.text, related)[:MAX_CHOICES]
             nodes += filter(None, [await state.llm.pick(_SUSPECT, state.asked.text, offered)])
     by_node = {each.node: each for each in state.hypotheses}
-    merged = list(dict.fromkeys([*nodes, *related]))
+    # Spare places go to neighbours, but not to those in another fault: this would clear them.
+    affected = {node for each in state.unrelated for node in (each.node, *each.explains)}
+    feeders = (n for each in state.unrelated for n in state.inventory.feeders.get(each.node, ()))
+    affected |= {node for node in feeders if kind_of(node) == "queue"}
+    merged = list(
+        dict.fromkeys([*nodes, *(n for n in related if n in state.subjects or n not in affected)])
+    )
     state.candidates = [Candidate(node, by_node.get(node)) for node in merged[:MAX_CANDIDATES]]
     with_errors = [
         each.node for each in state.candidates if each.node in failing and not each.hypothesis

@@ -7,7 +7,7 @@ from otelquorum.graph.rca.for_run import uncovered_branches
 from otelquorum.investigate.llm.tool_selection import select_tool
 from otelquorum.investigate.llm.translation import is_english
 from otelquorum.investigate.question import refusals
-from otelquorum.investigate.question.parse import lookback, tokens, words
+from otelquorum.investigate.question.parse import ago, lookback, tokens, words
 from otelquorum.investigate.question.refusals import CannotAnswer, not_understood
 from otelquorum.investigate.question.router import take_cause, take_lookups
 from otelquorum.investigate.question.scan import Mention, ScannedQuestion, scan
@@ -23,7 +23,8 @@ _TRIAGE = (
     "a number, a list or a document, or `neither`."
 )
 _TIME_OFFER = (
-    'I can read a time such as "the last 2 hours". For any other, set the start and the end.'
+    'I can read a time such as "the last 2 hours" or "2 hours ago". For any other, set the start '
+    "and the end."
 )
 
 
@@ -78,10 +79,16 @@ async def _read_question(state: InvestigationState, text: str) -> list[Query]:
     state.subjects = list(dict.fromkeys(node for each in scanned.mentions for node in each.nodes))
     _check_time(state, scanned, text)
     if missing := next((each for each in scanned.mentions if not each.nodes), None):
-        where = " connected to that" if state.subjects else ""
-        raise CannotAnswer(f"I know of no {missing.said}{where}", refusals.offer(None, [], found))
+        where = f" connected to {state.subjects[0]}" if state.subjects else ""
+        raise CannotAnswer(
+            f"I know of no {missing.said}{where}", refusals.offer(None, state.subjects, found)
+        )
 
-    says_why_and_what = scanned.has("why") and scanned.has("symptom", "failing", "slow", "errors")
+    says_why_and_what = scanned.has("why") and scanned.has(
+        "symptom", "failing", "slow", "errors", "not"
+    )
+    says_slow = scanned.has("slow") or scanned.terms.get("latency") == "latency"
+    state.is_about_slowness = says_slow and not scanned.has("failing", "errors")
     if take_cause(scanned) or (state.run and not (scanned.terms or scanned.mentions)):
         is_about_runs = scanned.take("runs")
         if state.run or not scanned.unread:
@@ -89,12 +96,15 @@ async def _read_question(state: InvestigationState, text: str) -> list[Query]:
         # Extra detail does not change which fault is meant, unless it is a name or a supposition.
         is_clear = state.run or (says_why_and_what and state.subjects and not is_about_runs)
         if scanned.unread and (
-            not is_clear or scanned.has("hypothetical") or _names(state, scanned)
+            not is_clear
+            or scanned.times
+            or scanned.has("hypothetical", "unanswerable")
+            or _names(state, scanned)
         ):
             raise _refusal(state, scanned, None)
         if scanned.unread:
             state.unread = scanned.unread
-            state.preface = f"{not_understood(state.unread)}, so this answer ignores that."
+            state.add_preface(f"{not_understood(state.unread)}, so this answer ignores that.")
         return []
 
     tool, lookups = take_lookups(scanned, text, found)
@@ -111,12 +121,15 @@ async def _read_question(state: InvestigationState, text: str) -> list[Query]:
 
 def _check_time(state: InvestigationState, scanned: ScannedQuestion, text: str) -> None:
     if state.asked.start:
-        if scanned.times or lookback(text):
+        if scanned.times or lookback(text) or ago(text):
             state.add_open_question("The start that was set replaces the time in the question.")
         scanned.times = []
-    elif scanned.times:
+    elif scanned.times and not scanned.unknown:
         state.unread = scanned.times
         raise CannotAnswer(not_understood(scanned.times), _TIME_OFFER)
+    elif ago(text):
+        start, end = map(state.format_time, (state.window.start, state.window.end))
+        state.add_preface(f"This is about {start} to {end}.")
     elif "today" in words(text):
         state.add_open_question('"Today" was read as the last 24 hours.')
 
@@ -138,7 +151,7 @@ async def _find_run(
             "Choose a longer time, or give a run's id.",
         )
     if state.run and not workflow:
-        state.preface = "This is about the newest bad run."
+        state.add_preface("This is about the newest bad run.")
 
 
 async def _ask_model(
@@ -146,14 +159,14 @@ async def _ask_model(
 ) -> list[Query]:
     """Lets the model propose a reading of a question that the vocabulary does not cover."""
     text = state.asked.text
-    if not _names(state, scanned):
+    if not (scanned.times or _names(state, scanned)):
         wanted = await state.llm.pick(_TRIAGE, text, ("cause", "data", "neither"))
         if wanted == "cause" and state.subjects and not is_english(text):
             state.unread = scanned.unread
             return []
         if wanted == "data" and (chosen := await select_tool(state, text)):
             state.unread = scanned.unread
-            state.preface = (
+            state.add_preface(
                 f"{not_understood(state.unread or [text])}. The model chose this query, which may "
                 "answer another question."
             )

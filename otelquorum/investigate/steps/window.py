@@ -7,7 +7,7 @@ from otelquorum.common.times import MINUTE, SECOND
 from otelquorum.graph.rca.for_run import run_window
 from otelquorum.investigate.evidence import Period
 from otelquorum.investigate.question.model import MAX_WINDOW, Question
-from otelquorum.investigate.question.parse import lookback
+from otelquorum.investigate.question.parse import ago, lookback
 from otelquorum.quorum.states import BAD_STATES
 from otelquorum.runs.queries import no_such_run
 from otelquorum.store.rows import RunFilter, RunRow
@@ -32,6 +32,11 @@ def resolve_window(asked: Question, stored: Snapshot, now: int) -> tuple[Period,
     if (length := lookback(asked.question or "")) is not None and not asked.start:
         end = min(asked.end or now, now)
         start = end - length
+    elif (distance := ago(asked.question or "")) and not asked.start:
+        # "2 hours ago" is approximate, and more so the further back it is.
+        margin = max(_DEFAULT_WINDOW, distance // 8) // SECOND * SECOND
+        end = min(asked.end or now, now)
+        start, end = max(0, end - distance - margin), min(end, end - distance + margin)
     else:
         start = asked.since(now) or start
     if not SECOND <= end - start <= MAX_WINDOW + MINUTE:
