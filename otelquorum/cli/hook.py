@@ -71,6 +71,10 @@ def install(agent: str, check: tuple[str, ...], no_report: bool, **others: Any) 
     if settings.program() != ["otelquorum"]:
         click.echo("It names otelquorum by its path on this machine. Before you commit the file,")
         click.echo("change that to `otelquorum`, and put that on everyone's PATH.")
+    if settings.are_hooks_disabled(file):
+        click.echo(
+            "That file switches off all hooks, so this one will not run until you change it."
+        )
     click.echo(AGENTS[agent].next_step)
 
 

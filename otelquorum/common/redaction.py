@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 UNNAMED = "(unnamed)"
 
-_API_KEY = r"""
+API_KEY = r"""
     eyJ[\w-]{8,}(?:\.[\w-]*)*  # a JWT
     | [spr]k[-_](?:(?:live|test|proj|ant|svcacct)[-_][\w-]{8,} | [\w-]{0,20}[A-Za-z0-9]{16}[\w-]*)
     | (?:gh[pousr]|hf|gsk|npm|whsec)_[A-Za-z0-9+=]{16,} | (?:xai|pplx)-[A-Za-z0-9]{16,}
@@ -41,7 +41,7 @@ _SECRETS = [
         (r"(?i:(bearer)[ +]+[\w.~+/=-]{6,})", r"\1 {secret}"),
         (r"(Basic) (?![A-Za-z][a-z]+\b)[A-Za-z0-9+/]{8,}=*", r"\1 {secret}"),
         (rf"""(?i)({_SECRET_KEY})(=|["']?: +|":)(?:"[^"]*"|'[^']*'|[^\s;&]+)""", r"\1\2{secret}"),
-        (rf"(?x)(?<![A-Za-z0-9])(?:{_API_KEY})", "{secret}"),
+        (rf"(?x)(?<![A-Za-z0-9])(?:{API_KEY})", "{secret}"),
         # Neither `git@host` nor `logo@2x.png` is a person.
         (
             r"(?<![\w.+'%-])(?!git@)[\w.+'%-]+(?:@|%40)(?!\dx\.)(?:[\w-]+\.)+[^\W\d_]{2,}",
@@ -51,7 +51,7 @@ _SECRETS = [
 ]
 # Every pattern above needs one of these, and most keys have none.
 _MAY_HOLD_A_SECRET = re.compile(
-    rf"(?x)[@%=?\#\s+\"] | ://[^/]*: | {_API_KEY} | {_WEBHOOK} | telegram | {_SECRET_HOST}"
+    rf"(?x)[@%=?\#\s+\"] | ://[^/]*: | {API_KEY} | {_WEBHOOK} | telegram | {_SECRET_HOST}"
 ).search
 
 _HOME = re.compile(r"(?:\b[A-Za-z]:)?[/\\]+(?:home|Users)[/\\]+[^/\\]+(?=[/\\])")

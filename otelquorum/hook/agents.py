@@ -14,6 +14,7 @@ class Agent(NamedTuple):
     subagent_events: tuple[str, ...]  # installed only if its stop event lists no running sub-agents
     timeout_units_per_second: int
     next_step: str  # what is left to do after `hook install`
+    allows_comments: bool = False  # in its settings file
 
     @property
     def events(self) -> tuple[str, ...]:
@@ -54,5 +55,6 @@ AGENTS = {
         subagent_events=(),
         timeout_units_per_second=1000,
         next_step="Start a new session of Gemini CLI at the top of this repository, and trust it.",
+        allows_comments=True,
     ),
 }

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from otelquorum.hook import json_text
 from otelquorum.hook.agents import AGENTS
 from otelquorum.hook.errors import HookError
 from otelquorum.hook.options import parse_options
@@ -23,6 +24,8 @@ def install(file: Path, agent: str, arguments: Sequence[str]) -> None:
     """Replaces any earlier entries of the hook, so that installing twice runs it once."""
     options, about = parse_options(arguments), AGENTS[agent]
     settings = _SettingsFile(file)
+    if settings.has_comments and not about.allows_comments:
+        raise HookError(f"{file} has comments, which {agent} does not allow there; take them out")
     settings.remove_ours()
     command = shlex.join([*program(), "hook", agent, *arguments])
     for event in about.events:
@@ -32,7 +35,7 @@ def install(file: Path, agent: str, arguments: Sequence[str]) -> None:
             seconds += math.ceil(options.timeout * len(options.checks))
         timeout = seconds * about.timeout_units_per_second
         entry = {"hooks": [{"type": "command", "command": command, "timeout": timeout}]}
-        settings.content.setdefault("hooks", {}).setdefault(event, []).append(entry)
+        settings.add(event, entry)
     settings.save()
 
 
@@ -42,6 +45,14 @@ def uninstall(file: Path) -> bool:
     if was_installed := settings.remove_ours():
         settings.save()
     return was_installed
+
+
+def are_hooks_disabled(file: Path) -> bool:
+    """Whether the file itself switches off all hooks, in Claude Code's or Gemini CLI's way."""
+    content = _SettingsFile(file).content
+    config = content.get("hooksConfig")
+    is_off = isinstance(config, dict) and config.get("enabled") is False
+    return is_off or content.get("disableAllHooks") is True
 
 
 def program() -> list[str]:
@@ -55,45 +66,61 @@ def program() -> list[str]:
 
 
 class _SettingsFile:
-    """A JSON file that is written back with its own indentation, line endings and mode."""
+    """A JSON file that keeps its comments, layout and mode. A byte order mark is dropped, since
+    many JSON parsers refuse it."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
         try:
             self._text = file.read_bytes().decode("utf-8-sig") if file.exists() else ""
-            self.content: dict[str, Any] = json.loads(self._text.strip() or "{}")
-        except ValueError as error:
+            bare = json_text.without_comments(self._text)
+            self.has_comments = bare != self._text
+            if not bare.strip():
+                self._text = f"{self._text}\n{{}}\n".lstrip()
+            events = self.content.get("hooks", {}) if isinstance(self.content, dict) else None
+        except (ValueError, RecursionError) as error:
             raise HookError(
-                f"{file} is not plain JSON in UTF-8 ({error}), so it was left as it is; if it has "
-                "comments, take them out for this command"
+                f"{file} is not JSON in UTF-8 ({error}), so it was left as it is"
             ) from None
-        events = self.content.get("hooks", {}) if isinstance(self.content, dict) else None
         used = {event for agent in AGENTS.values() for event in agent.events}
         if not isinstance(events, dict) or not all(
             isinstance(events[event], list) for event in used & events.keys()
         ):
             raise HookError(f"{file} must hold an object whose `hooks` has a list for each event")
 
+    @property
+    def content(self) -> Any:
+        return json.loads(json_text.without_comments(self._text))
+
+    def add(self, event: str, entry: object) -> None:
+        if "hooks" not in self.content:
+            self._text = json_text.append(self._text, [], {}, "hooks")
+        if event not in self.content["hooks"]:
+            self._text = json_text.append(self._text, ["hooks"], [], event)
+        self._text = json_text.append(self._text, ["hooks", event], entry)
+
     def remove_ours(self) -> bool:
         """Removes our commands, and whatever held nothing else. Returns whether there were any."""
-        events, has_found = self.content.get("hooks", {}), False
-        for event, groups in list(events.items()):
-            for group in list(groups) if isinstance(groups, list) else ():
+        before = self._text
+        while path := self._next_to_remove():
+            self._text = json_text.remove(self._text, path)
+        return self._text != before
+
+    def _next_to_remove(self) -> json_text.JsonPath | None:
+        events = self.content.get("hooks", {})
+        for event, groups in events.items():
+            for number, group in enumerate(groups if isinstance(groups, list) else ()):
                 hooks = group.get("hooks") if isinstance(group, dict) else None
-                if not isinstance(hooks, list) or not any(map(_is_ours, hooks)):
+                if not isinstance(hooks, list) or not any(ours := list(map(_is_ours, hooks))):
                     continue
-                has_found, group["hooks"] = True, [each for each in hooks if not _is_ours(each)]
-                if not group["hooks"]:
-                    groups.remove(group)
-                if not groups:
-                    del events[event]
-        if has_found and not events:
-            del self.content["hooks"]
-        return has_found
+                if len(hooks) > 1:
+                    return ["hooks", event, number, "hooks", ours.index(True)]
+                if len(groups) > 1:
+                    return ["hooks", event, number]
+                return ["hooks", event] if len(events) > 1 else ["hooks"]
+        return None
 
     def save(self) -> None:
-        indented = re.search(r"^[ \t]+(?=\S)", self._text, re.MULTILINE)
-        text = json.dumps(self.content, indent=indented[0] if indented else 2, ensure_ascii=False)
         target = self._file.resolve()  # it may be a link into the user's dotfiles
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f"{target.name}.{os.getpid()}")
@@ -101,8 +128,7 @@ class _SettingsFile:
             draft.touch()
             if target.exists():
                 shutil.copymode(target, draft)
-            newline = "\r\n" if "\r\n" in self._text else "\n"
-            draft.write_text(f"{text}\n", "utf-8", "backslashreplace", newline)
+            draft.write_text(self._text, "utf-8", "backslashreplace", newline="")
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

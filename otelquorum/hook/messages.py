@@ -52,7 +52,8 @@ def _describe(name: str, turn: Turn, results: dict[str, Result]) -> str:
         items = list(turn.open_items.values())
         more = f" and {len(items) - _ITEMS_SHOWN} more" if len(items) > _ITEMS_SHOWN else ""
         return f"The plan has open items: {', '.join(map(repr, items[:_ITEMS_SHOWN]))}{more}."
+    from otelquorum.hook.masking import masked  # slow to load
+
     verb = "failed" if results[name].status == "failed" else "did not finish"
-    return (
-        f"The check {name!r} {verb}: `{plain(turn.options.checks[name])}` {results[name].detail}."
-    )
+    command = plain(masked(turn.options.checks[name]))
+    return f"The check {name!r} {verb}: `{command}` {results[name].detail}."

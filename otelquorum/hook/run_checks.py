@@ -7,6 +7,7 @@ import tempfile
 from otelquorum.checks.commands import command
 from otelquorum.checks.safe_git import environment_without_secrets
 from otelquorum.common.sanitize import plain
+from otelquorum.hook.masking import masked
 from otelquorum.hook.state import Result
 
 _TAIL_BYTES = 8192
@@ -24,7 +25,9 @@ def run_check(shell_command: str, top: str, timeout: float) -> Result:
             return Result("passed", detail)
         output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
         text = _TERMINAL_CODES.sub("", output.read(_TAIL_BYTES).decode(errors="replace"))
-    lines = [plain(line.expandtabs(4).rstrip()) for line in text.splitlines() if line.strip()]
+    lines = [
+        plain(line.expandtabs(4).rstrip()) for line in masked(text).splitlines() if line.strip()
+    ]
     tail = "\n".join(lines[-_TAIL_LINES:])[-_TAIL_CHARACTERS:]
     # Only a command that ran to its end has a digest.
     return Result("failed" if outcome.digest else "unfinished", detail, tail)

@@ -18,7 +18,7 @@ from typing import Literal, NamedTuple
 
 from otelquorum.hook.options import Options
 
-_FORMAT = 1  # raise it when a class here changes, so that older files are not read
+_FORMAT = 2  # raise it when a class here changes, so that older files are not read
 _KEPT_SECONDS = 7 * 24 * 3600
 
 
@@ -51,7 +51,7 @@ class Turn:
         self.base = base  # the commit to which fingerprints refer
         self.tree: str | None = None  # the fingerprint at the prompt, if the hook saw the prompt
         self.phase: Literal["working", "awaiting_subagent", "repairing", "ended"] = "working"
-        self.follows_unchecked_work = False  # the turn before it changed files and was interrupted
+        self.follows_unchecked_work = False  # an earlier turn changed files and was interrupted
         self.may_have_written = False
         self.open_items: dict[str, str] = {}  # of the agent's plan
         self.subagents: set[str] = set()  # still running

@@ -5,24 +5,37 @@ committing does not change it, and neither does an edit that was undone. Ignored
 """
 
 # pathlib is slow to load, and slow for each of many files.
-# ruff: noqa: PTH110, PTH113, PTH115, PTH118, PTH120, PTH123
+# ruff: noqa: PTH110, PTH112, PTH113, PTH115, PTH118, PTH120, PTH123
 
 import hashlib
 import os
+import re
 import stat
 import subprocess
+from contextlib import suppress
+from functools import cache
 
 from otelquorum.hook.errors import HookError
+
+_Change = tuple[bytes, bytes | None, bytes | None]  # a path, its state in the base, its state now
 
 # Past these limits a file is known by its size and times, which can only show more changes.
 MAX_HASHED_FILES = 2000
 MAX_HASHED_BYTES = 256 * 1024
 
+_FILE_CLOCK_LAG = 20_000_000  # nanoseconds; file times come from a coarser clock
 _GIT_SECONDS = 20
-_GIT_LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+# As in `safe_git`, which is slow to load.
+_WITHHELD_VARIABLES = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"),
+    *("OTELQUORUM_", "PGPASSWORD"),
+)
 # Running a program or answering a permission prompt writes these, and neither is the agent's work.
 _NOT_WORK = ("__pycache__/", ".DS_Store", "**/.claude/settings.local.json")
 _DELETED = b"000000"
+_SUBMODULE = b"160000"
+# A repository's own settings must not hide an edit that keeps a file's size and modification time.
+_SETTINGS = ("core.fsmonitor=false", "core.trustctime=true", "core.checkStat=default")
 
 
 def find_top(folder: str) -> str | None:
@@ -37,10 +50,18 @@ def find_top(folder: str) -> str | None:
 
 def is_linked_worktree(top: str) -> bool:
     """Whether `git worktree add` made it, in which case it is no part of a tree around it."""
+    return _git_folder_link(top).split(b"/")[-2:-1] == [b"worktrees"]
+
+
+def is_worktree_of(top: str, main: str) -> bool:
+    return _git_folder_link(top).startswith(os.fsencode(f"gitdir: {main}/.git/worktrees/"))
+
+
+def _git_folder_link(top: str) -> bytes:
     if not os.path.isfile(link := os.path.join(top, ".git")):
-        return False
+        return b""
     with open(link, "rb") as file:
-        return file.read().split(b"/")[-2:-1] == [b"worktrees"]
+        return file.read()
 
 
 def head(top: str) -> str:
@@ -51,15 +72,45 @@ def head(top: str) -> str:
 
 
 def fingerprint(top: str, base: str) -> str:
+    """Returns a digest of the changes to the base commit's files, and one of the new files."""
+    return _digests(top, base, _changes(top, base))
+
+
+def differ_only_in_new_files(one: str, other: str) -> bool:
+    return one.partition("-")[0] == other.partition("-")[0]
+
+
+def has_changed_since(top: str, base: str, nanoseconds: int) -> bool:
+    """For a tree with no earlier fingerprint: whether `base` or any change to it is that recent."""
+    commit = _output(_git(top, "rev-list", "--timestamp", "-1", base))
+    if commit and int(commit.split()[0]) >= nanoseconds // 10**9:
+        return True
+    for name, _, now in _changes(top, base):
+        path = os.path.join(os.fsencode(top), name)
+        while not os.path.lexists(path):  # deleting a file changes its folder
+            path = os.path.dirname(path)
+        is_repository = now and os.path.isdir(path)
+        if is_repository or os.lstat(path).st_ctime_ns >= nanoseconds - _FILE_CLOCK_LAG:
+            return True
+    return False
+
+
+def _digests(top: str, base: str, changes: list[_Change]) -> str:
+    parts = ([c for c in changes if c[1]], [c for c in changes if not c[1]])
+    return "-".join(hashlib.sha256(repr((top, base, p)).encode()).hexdigest() for p in parts)
+
+
+def _changes(top: str, base: str) -> list[_Change]:
     # The two scans run side by side: each reads the whole tree.
     options = ("-z", "--no-renames", "--ignore-submodules=none")
-    excluded = (f"--exclude={pattern}" for pattern in _NOT_WORK)
+    listed = ("-z", "-v", "--stage", "--others", "--exclude-standard")
     with (
         _git(top, "diff-index", *options, base, "--") as tracked,
-        _git(top, "ls-files", "-z", "--others", "--exclude-standard", *excluded) as untracked,
+        _git(top, "ls-files", *listed, *(f"--exclude={name}" for name in _NOT_WORK)) as files,
     ):
         fields = _output(tracked).split(b"\0")
-        unread: dict[bytes, bytes | None] = dict.fromkeys(_output(untracked).split(b"\0")[:-1])
+        listing = b"\0" + _output(files)
+    unread: dict[bytes, bytes | None] = dict.fromkeys(re.findall(rb"\0\? ([^\0]+)", listing))
 
     before: dict[bytes, bytes | None] = {}
     now: dict[bytes, bytes | None] = {}
@@ -68,40 +119,77 @@ def fingerprint(top: str, base: str) -> str:
         before[path] = None if old_mode == _DELETED else old_mode + old_id
         if mode == _DELETED:
             now[path] = None
-        elif blob_id.strip(b"0") and mode != b"160000":
+        elif blob_id.strip(b"0") and mode != _SUBMODULE:
             now[path] = mode + blob_id
         else:  # Git knows only that it may have changed, or it is a submodule
             unread[path] = mode
-    algorithm = None if len(unread) > MAX_HASHED_FILES else "sha1" if len(base) == 40 else "sha256"
-    for path, known_mode in unread.items():
-        now[path] = _identify(os.path.join(os.fsencode(top), path), known_mode, algorithm)
-    changes = sorted((path, state) for path, state in now.items() if state != before.get(path))
-    return hashlib.sha256(repr((top, base, changes)).encode()).hexdigest()
+    for mode, blob_id, path in _unwatched_files(top, listing):
+        before.setdefault(path, mode + blob_id)
+        unread[path] = mode
+    now |= _read(top, unread, "sha1" if len(base) == 40 else "sha256")
+    changes = ((path, before.get(path), state) for path, state in sorted(now.items()))
+    return [change for change in changes if change[1] != change[2]]
 
 
-def _identify(path: bytes, mode: bytes | None, algorithm: str | None) -> bytes | None:
-    """Returns a file's mode and blob id as Git would, or else something that changes with it."""
+def _unwatched_files(top: str, listing: bytes) -> list[tuple[bytes, bytes, bytes]]:
+    """Returns the files that Git was told not to look at, by `assume-unchanged` or `skip-worktree`.
+    It omits those that a sparse checkout leaves out."""
+    folder_exists = cache(lambda name: os.path.isdir(os.path.join(os.fsencode(top), name)))
+    return [
+        (mode, blob_id, path)
+        for tag, mode, blob_id, path in re.findall(rb"\0([hsS]) (\d+) (\w+) 0\t([^\0]+)", listing)
+        if tag == b"h"
+        or (
+            folder_exists(path.rpartition(b"/")[0])
+            and os.path.lexists(os.path.join(os.fsencode(top), path))
+        )
+    ]
+
+
+def _read(top: str, modes: dict[bytes, bytes | None], algorithm: str) -> dict[bytes, bytes | None]:
+    """Identifies each of these files, whose modes are given where Git knows them."""
+    hashed_by = algorithm if len(modes) <= MAX_HASHED_FILES else None
+    states, with_crlf = {}, {}
+    for path, mode in modes.items():
+        states[path], has_crlf = _identify(os.path.join(os.fsencode(top), path), mode, hashed_by)
+        if has_crlf:
+            with_crlf[path] = (states[path] or b"")[: len(_DELETED)]
+    if with_crlf:  # only Git knows whether it would convert their line endings
+        with suppress(HookError):
+            ids = _output(_git(top, "hash-object", "--", *map(os.fsdecode, with_crlf))).split()
+            states |= {path: with_crlf[path] + i for path, i in zip(with_crlf, ids, strict=True)}
+    return states
+
+
+def _identify(path: bytes, mode: bytes | None, algorithm: str | None) -> tuple[bytes | None, bool]:
+    """Returns a file's mode and blob id as Git would, or else something that changes with it, and
+    whether the blob has CRLF line endings."""
     try:
         found = os.lstat(path)
         if stat.S_ISDIR(found.st_mode):
-            return _identify_repository(os.fsdecode(path))
+            return _identify_repository(os.fsdecode(path)), False
         if algorithm and stat.S_ISLNK(found.st_mode):
-            return b"120000" + _blob_id(os.readlink(path), algorithm)
+            return b"120000" + _blob_id(os.readlink(path), algorithm), False
         if algorithm and stat.S_ISREG(found.st_mode) and found.st_size <= MAX_HASHED_BYTES:
             mode = mode or (b"100755" if found.st_mode & stat.S_IXUSR else b"100644")
             with open(path, "rb") as file:
-                return mode + _blob_id(file.read(), algorithm)
+                content = file.read()
+            return mode + _blob_id(content, algorithm), b"\r\n" in content and b"\0" not in content
     except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (PermissionError, HookError):  # the latter from a damaged repository inside this one
-        return b"unreadable"
-    return b"%d %d %d" % (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        return None, False
+    except PermissionError:
+        return b"unreadable", False
+    return b"%d %d %d" % (found.st_size, found.st_mtime_ns, found.st_ctime_ns), False
 
 
 def _identify_repository(folder: str) -> bytes | None:
     if not os.path.exists(os.path.join(folder, ".git")) or is_linked_worktree(folder):
         return None
-    return fingerprint(folder, head(folder)).encode()
+    try:
+        changes = _changes(folder, commit := head(folder))
+    except HookError:  # it is damaged
+        return b"unreadable"
+    return _digests(folder, commit, changes).encode() if changes else _SUBMODULE + commit.encode()
 
 
 def _blob_id(content: bytes, algorithm: str) -> bytes:
@@ -110,10 +198,10 @@ def _blob_id(content: bytes, algorithm: str) -> bytes:
 
 
 def _git(top: str, *arguments: str) -> subprocess.Popen[bytes]:
-    env = {name: v for name, v in os.environ.items() if name not in _GIT_LOCATION_VARIABLES}
+    env = {name: v for name, v in os.environ.items() if not name.startswith(_WITHHELD_VARIABLES)}
     try:
         return subprocess.Popen(
-            ["git", "-C", top, "-c", "core.fsmonitor=false", *arguments],
+            ["git", "-C", top, *(word for each in _SETTINGS for word in ("-c", each)), *arguments],
             env=env | {"GIT_OPTIONAL_LOCKS": "0"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -13,7 +13,7 @@ from typing import Any
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
 from otelquorum.checks.outcome import digest_of
-from otelquorum.client import Client, DaemonError, DaemonUnavailable
+from otelquorum.client import Client, DaemonUnavailable
 from otelquorum.hook.messages import PLAN
 from otelquorum.hook.state import Turn
 from otelquorum.quorum.facts import Claim, Freeze, Receipt, Stated
@@ -87,7 +87,7 @@ def export(turn: Turn, service: str) -> None:
     try:
         with suppress(DaemonUnavailable):
             DaemonExporter(Client(timeout=_EXPORT_SECONDS)).export(spans)
-    except DaemonError as error:
+    except Exception as error:  # a failed report must not change the reply to the agent
         print(f"otelquorum did not report this turn: {error}", file=sys.stderr)
 
 

@@ -30,7 +30,12 @@ class EventHandler:
     def handle(self) -> Reply | None:
         event, turn = self._event, self._session.turn
         if event.kind == "prompt":
-            self._on_prompt(turn)
+            try:
+                self._on_prompt(turn)
+            except HookError as error:
+                # Or the stop would use the last turn's fingerprint and count of blocks.
+                self._session.turn = None
+                return messages.error(str(error))
             return None
         # With no prompt on record, as just after installing, any change may be the agent's.
         turn = turn or self._start_turn(self._top(None))
@@ -53,8 +58,11 @@ class EventHandler:
         top = self._top(last)
         turn = self._start_turn(top)
         turn.tree = tree.fingerprint(top, turn.base)
+        if last and not any(stop.tree for stop in last.stops):
+            turn.follows_unchecked_work = last.follows_unchecked_work
         if last and last.phase != "ended":  # the user interrupted it
-            turn.follows_unchecked_work = last.may_have_written and last.tree != turn.tree
+            if last.may_have_written:
+                turn.follows_unchecked_work |= last.tree != turn.tree or last.follows_unchecked_work
             if last.stops:
                 last.phase = "ended"
                 self._report(last)
@@ -81,8 +89,10 @@ class EventHandler:
         known = tree.find_top(turn.top) if turn else None
         if top and known and top != known:
             is_inside = top.startswith(known + os.sep)
-            has_moved = tree.is_linked_worktree(top) or (
-                self._event.kind == "prompt" and not is_inside
+            has_moved = (
+                tree.is_linked_worktree(top)
+                or tree.is_worktree_of(known, top)
+                or (self._event.kind == "prompt" and not is_inside)
             )
             top = top if has_moved else known
         if not (top := top or known):
@@ -105,8 +115,14 @@ class EventHandler:
             # An agent that lists its sub-agents also starts a new turn when they end.
             return None if is_running else messages.subagent_running()
 
-        changed_tree = self._changed_tree(turn)
-        results = self._results(turn, changed_tree) if changed_tree else {}
+        changed, results = self._changed_trees(turn), dict[str, Result]()
+        for top, base, fingerprint in changed:
+            results |= {
+                name: result
+                for name, result in self._results(turn.options, top, base, fingerprint).items()
+                if name not in results or results[name].status == "passed"
+            }
+        changed_tree = " ".join(fingerprint for *_, fingerprint in changed) or None
         gaps = self._record_stop(turn, changed_tree, results)
         # The agent cannot be expected to repair a check that times out.
         can_repair = any(name == PLAN or results[name].status == "failed" for name in gaps)
@@ -120,30 +136,43 @@ class EventHandler:
         self._report(turn)
         return reply
 
-    def _changed_tree(self, turn: Turn) -> str | None:
+    def _changed_trees(self, turn: Turn) -> list[tuple[str, str, str]]:
+        """Returns the top, base commit and fingerprint of each working tree that owes checks: the
+        one at the prompt, and another worktree to which the agent has moved."""
+        top, changed = self._top(turn), []
+        if tree.find_top(turn.top) == turn.top and (now := self._change_since_prompt(turn)):
+            changed.append((turn.top, turn.base, now))
+        if top != turn.top and tree.has_changed_since(top, base := tree.head(top), turn.started_at):
+            changed.append((top, base, tree.fingerprint(top, base)))
+        return changed
+
+    def _change_since_prompt(self, turn: Turn) -> str | None:
         """Returns the working tree's fingerprint if the turn owes checks on it."""
-        if (top := self._top(turn)) != turn.top:
-            turn.top, turn.base, turn.tree = top, tree.head(top), None
-        now = tree.fingerprint(top, turn.base)
+        now = tree.fingerprint(turn.top, turn.base)
         if turn.may_have_written:
             return now if now != turn.tree or turn.follows_unchecked_work else None
         # This session only read, so a change while another session was writing is the other's.
         is_anothers = turn.tree and not turn.stops and last_write(turn.top) > turn.started_at
         return None if now == turn.tree or is_anothers else now
 
-    def _results(self, turn: Turn, fingerprint: str) -> dict[str, Result]:
+    def _results(
+        self, options: Options, top: str, base: str, fingerprint: str
+    ) -> dict[str, Result]:
         """Runs each check that has no result for this state of the tree."""
-        known, top, results = self._session.results, turn.top, {}
-        for name, command in turn.options.checks.items():
+        known, results, has_run = self._session.results, {}, False
+        for name, command in options.checks.items():
             if not (result := known.get(f"{fingerprint} {command}")):
                 from otelquorum.hook.run_checks import run_check
 
-                result, self._has_run_check = run_check(command, top, turn.options.timeout), True
+                result, has_run = run_check(command, top, options.timeout), True
             results[name] = result
-        if self._has_run_check:
-            after = tree.fingerprint(top, turn.base)  # a check may leave files of its own
-            for name, command in turn.options.checks.items():
-                known[f"{after} {command}"] = results[name]
+        self._has_run_check |= has_run
+        # A check may leave files of its own. After any other edit, as by a formatter or another
+        # session, the results are not those of the tree as it is now.
+        if has_run and tree.differ_only_in_new_files(
+            fingerprint, after := tree.fingerprint(top, base)
+        ):
+            known |= {f"{after} {options.checks[name]}": each for name, each in results.items()}
             self._session.results = dict(list(known.items())[-_RESULTS_KEPT:])
         return results
 

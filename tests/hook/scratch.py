@@ -16,6 +16,8 @@ class Repository:
         self.edit(BUG)
         self.write(".gitignore", "*.log\n")
         self.git("init", "-q")
+        with (self.path / ".git/config").open("a") as config:
+            config.write("[user]\nname = test\nemail = test@example.com\n")
         self.commit()
         self._log.touch()
         self.check = (
@@ -35,8 +37,10 @@ class Repository:
         self.write("calc.py", f"def add(a, b):\n    return {expression}\n")
 
     def git(self, *arguments):
-        identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
-        subprocess.run(["git", *identity, *arguments], cwd=self.path, check=True)
+        subprocess.run(["git", *arguments], cwd=self.path, check=True)
+
+    def shell(self, command):
+        subprocess.run(command, shell=True, cwd=self.path, check=True, capture_output=True)
 
     def commit(self):
         self.git("add", "-A")

@@ -1,9 +1,11 @@
 import json
+import random
 
 import pytest
 from click.testing import CliRunner
 
 from otelquorum.cli import main
+from otelquorum.hook import install, json_text
 from otelquorum.hook.agents import AGENTS
 from tests.hook.scratch import WRONG_FIX, Session, is_block
 from tests.support.helpers import execute
@@ -42,6 +44,39 @@ def test_install_and_uninstall_keep_the_users_settings(hook, repository, agent):
     assert "has no hook" in hook("uninstall", agent).output
 
 
+def test_comments_are_kept_where_the_agent_allows_them(hook, repository):
+    text = '{\n  // mine\n  "url": "http://a/*", "hooksConfig": {"enabled": false} // off\n}\n'
+    for agent in ("gemini", "claude"):
+        repository.write(AGENTS[agent].settings_file, text)
+    assert "switches off all hooks" in hook("install", "gemini").output
+    assert "Removed" in hook("uninstall", "gemini").output
+    assert "has comments" in hook("install", "claude").output
+    for agent in ("gemini", "claude"):
+        assert (repository.path / AGENTS[agent].settings_file).read_text() == text
+
+
+def test_any_layout_keeps_its_settings_and_comments(tmp_path):
+    choose, file = random.Random(1).choice, tmp_path / "settings.json"
+    ours, theirs = {"command": "otelquorum hook gemini"}, {"command": 'say "//,]"'}
+    layouts = [
+        ({}, {}),
+        ({"a": [1.5, {}], "hooks": {"AfterAgent": [{"hooks": [ours]}]}}, {"a": [1.5, {}]}),
+        (
+            {"hooks": {"AfterTool": [{"hooks": [ours]}, {"hooks": [ours, theirs, ours]}]}, "b": 1},
+            {"hooks": {"AfterTool": [{"hooks": [theirs]}]}, "b": 1},
+        ),
+    ]
+    for given, left in layouts * 30:
+        gaps = ["", " ", "\n", "\r\n\t", ' // a, "}\n', "/* ], */"]
+        parts = json.dumps(given, indent=0, separators=("\n,", ":\n")).split("\n")
+        file.write_bytes(f"// top\n{''.join(p + choose(gaps) for p in parts)}// end".encode())
+        install.install(file, "gemini", [])
+        assert file.read_text().count("hook gemini") == len(AGENTS["gemini"].events)
+        assert install.uninstall(file)
+        assert json.loads(json_text.without_comments(text := file.read_text())) == left
+        assert (text[:6], text[-6:]) == ("// top", "// end")
+
+
 def test_the_installed_command_works_in_a_shell(hook, repository):
     hook("install", "claude", "--check", f"tests={repository.check}", "--no-report")
     events = json.loads((repository.path / ".claude/settings.json").read_text())["hooks"]
@@ -56,7 +91,7 @@ def test_the_installed_command_works_in_a_shell(hook, repository):
 @pytest.mark.parametrize(
     ("text", "options", "problem"),
     [
-        ("{ // mine\n}", [], "not plain JSON"),
+        ("{ /* mine }", [], "not JSON"),
         ("[]", [], "must hold an object"),
         ('{"hooks": {"AfterAgent": {}}}', [], "must hold an object"),
         ("{}", ["--check", "pytest -k a=b"], "NAME=COMMAND"),

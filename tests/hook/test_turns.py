@@ -11,6 +11,10 @@ from otelquorum.hook.main import answer
 from tests.hook.scratch import BUG, FIX, WRONG_FIX, Session, is_block, is_unverified
 from tests.support.helpers import COMMAND, eventually, execute, unique
 
+SUBMODULE = (
+    "echo >>calc.py && git commit -qam more "
+    "&& git -c protocol.file.allow=always submodule add ./ sub && git commit -qm sub"
+)
 OPEN_PLAN = {"todos": [{"content": "Write the docs", "status": "pending"}]}
 
 
@@ -84,15 +88,63 @@ def test_files_that_a_check_leaves_do_not_make_it_run_again(repository):
 def test_what_counts_as_a_change(repository, command, is_change):
     repository.write("dirty", "committed\n")
     repository.commit()
-    repository.git("config", "user.name", "test")
-    repository.git("config", "user.email", "test@example.com")
     repository.git("init", "-q", "inner")
     for name in ("dirty", "loose", "inner/file"):
         repository.write(name, "before the prompt\n")
     session = Session(repository)
     session.prompt()
-    subprocess.run(command, shell=True, cwd=repository.path, check=True, capture_output=True)
+    repository.shell(command)
     assert is_block(session.stop()) == is_change
+
+
+@pytest.mark.parametrize(
+    ("before", "command", "is_change"),
+    [
+        ("git update-index --assume-unchanged calc.py", "echo >>calc.py", True),
+        ("git update-index --assume-unchanged calc.py", "rm calc.py", True),
+        ("git update-index --skip-worktree calc.py", "echo >>calc.py", True),
+        ("git update-index --skip-worktree calc.py && echo >>calc.py", "touch calc.py", False),
+        ("git sparse-checkout set --no-cone calc.py", "git sparse-checkout disable", False),
+        (
+            "git config core.trustctime false && touch -t 202001010000 calc.py && git add . "
+            "&& sleep 1.1",
+            "tr - + <calc.py >new.log && cat new.log >calc.py && touch -t 202001010000 calc.py",
+            True,
+        ),
+        ("git config core.autocrlf true && rm calc.py && git checkout .", "touch calc.py", False),
+        ("true", "sed -i 's/$/\\r/' calc.py", True),
+        (SUBMODULE, "mkdir sub/__pycache__ && echo >sub/__pycache__/calc.pyc", False),
+        (SUBMODULE, "echo >>sub/calc.py", True),
+        (SUBMODULE, "git -C sub checkout -q HEAD^", True),
+    ],
+)
+def test_gits_settings_neither_hide_a_change_nor_invent_one(repository, before, command, is_change):
+    repository.check = "false"
+    repository.shell(before)
+    session = Session(repository)
+    session.prompt()
+    repository.shell(command)
+    assert is_block(session.stop()) == is_change
+
+
+def test_a_pass_is_not_reused_for_an_edit_made_while_the_check_ran(repository):
+    repository.check += "; echo broken >calc.py"
+    session = Session(repository)
+    session.prompt()
+    repository.edit(FIX)
+    session.tool("TodoWrite", tool_input=OPEN_PLAN)
+    assert "FAILED" not in session.stop()["reason"]
+    assert "FAILED" in session.stop()["reason"]
+
+
+def test_credentials_are_masked_and_the_failure_is_not(repository, monkeypatch):
+    monkeypatch.setenv("VENDOR_API_KEY", "hidden-1234")
+    kept = "assert get('/a?b=1', token=read_token()) == 'ann@example.com'"
+    repository.write("out", f"postgres://me:hidden@db sk-ant-hidden1234 Bearer hidden1234\n{kept}")
+    repository.check = "DB_PASSWORD=hidden cat out; echo $VENDOR_API_KEY; false"
+    session = Session(repository, options=["--no-report", "--max-blocks=1"])
+    reason, message = session.stop()["reason"], session.stop()["systemMessage"]
+    assert ("hidden" in reason + message, kept in reason) == (False, True)
 
 
 def test_a_change_is_seen_among_files_that_are_too_many_to_hash(repository, monkeypatch):
@@ -132,6 +184,46 @@ def test_work_in_a_new_worktree_is_checked_there(session, repository):
     repository.write("other/calc.py", FIX)
     assert session.stop(cwd=str(repository.path / "other")) is None
     assert repository.checks_run == 1
+
+
+@pytest.mark.parametrize(
+    ("start", "command", "end", "is_owed"),
+    [
+        (".", "true", "other", False),
+        (".", "echo >>calc.py", "other", True),
+        (".", "cd other && echo >>calc.py && git commit -qam more", "other", True),
+        (".", "rm other/calc.py", "other", True),
+        ("other", "echo >>calc.py", ".", True),
+        ("other", "echo >>calc.py && git worktree remove -f other", ".", True),
+    ],
+)
+def test_a_move_between_worktrees_hides_no_edit(repository, start, command, end, is_owed):
+    repository.shell("GIT_COMMITTER_DATE=2020-01-01T00:00 git commit -q --amend --no-edit")
+    repository.shell("git worktree add -q other && echo earlier >other/notes && sleep 0.05")
+    session = Session(repository)
+    session.prompt(cwd=str(repository.path / start))
+    repository.shell(command)
+    assert is_block(session.stop(cwd=str(repository.path / end))) == is_owed
+
+
+def test_a_prompt_that_fails_does_not_revive_the_last_turn(session, repository):
+    repository.edit(WRONG_FIX)
+    assert [is_block(session.stop()) for _ in range(4)] == [True, True, True, False]
+    repository.shell("mv .git/index index.log && echo damaged >.git/index")
+    assert is_unverified(session.send("UserPromptSubmit"))
+    repository.shell("mv index.log .git/index")
+    assert is_block(session.stop())
+
+
+def test_unchecked_changes_stay_owed_through_interrupts_and_questions(session, repository):
+    repository.edit(WRONG_FIX)
+    session.tool("Edit")
+    session.prompt(), session.prompt("What does add() take?")
+    assert session.stop() is None
+    session.prompt(), session.tool()
+    assert [is_block(session.stop()) for _ in range(4)] == [True, True, True, False]
+    session.prompt(), session.tool()
+    assert session.stop() is None
 
 
 def test_a_stop_with_no_prompt_on_record_is_checked(repository):
