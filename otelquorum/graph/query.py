@@ -90,8 +90,21 @@ class GraphQueries:
         self, tables: GraphTables, start: int | None = None, end: int | None = None, *, now: int
     ) -> GraphSnapshot:
         start, end = _with_defaults(start, end, GRAPH_WINDOW, now)
+        silent = (
+            node
+            for incident in self.incidents(tables, start, end, now=now)
+            if incident.kind == "silent"
+            for node in incident.nodes
+            if incident.kind_at(node) == "silent"
+        )
         return load_snapshot(
-            tables, self.series_index(tables), self.declared, start, min(end, now + HOUR), now
+            tables,
+            self.series_index(tables),
+            self.declared,
+            start,
+            min(end, now + HOUR),
+            now,
+            silent,
         )
 
     def diagnose(

@@ -1,6 +1,6 @@
 """Loads the graph's nodes and edges for a time window, with their request metrics."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 import msgspec
@@ -65,11 +65,14 @@ def load_snapshot(
     start: int,
     end: int,
     now: int,
+    in_incidents: Iterable[str],
 ) -> GraphSnapshot:
     start, end = aligned(min(start, end), end, now)
     totals = series_index.totals(tables, cover(start, end))
     earlier = cover((start - REMEMBERED) // HOURS.width * HOURS.width, start)
-    is_known = (totals[:, COUNT] + series_index.totals(tables, earlier)[:, COUNT] > 0).tolist()
+    has_calls = totals[:, COUNT] + series_index.totals(tables, earlier)[:, COUNT] > 0
+    has_calls[series_index.rows_touching(in_incidents)] = True  # however long they have been silent
+    is_known = has_calls.tolist()
     histogram = series_index.histogram(tables, cover(*aligned(start, end, now, MINUTES.width)))
 
     edges = {e: row for e, row in series_index.edge_rows(totals[:, COUNT]).items() if is_known[row]}

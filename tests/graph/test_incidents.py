@@ -184,6 +184,12 @@ def test_a_relapse_after_a_long_fault_is_a_second_incident(scene):
     ]
 
 
+def test_a_source_stays_silent_while_its_onset_ages_into_wide_slices(scene):
+    assert scene(during((994, 1594, "gateway", "down"))).run(1800).summary() == [
+        ("service:gateway", "silent", near(994), near(1594))
+    ]
+
+
 def test_a_fault_that_eases_or_flaps_stays_one_incident(scene):
     faults = [(600, 900, "payments", 0.8), (900, 1500, "payments", 0.35)]
     flaps = [(start, start + 100, "payments", 0.8) for start in (1620, 1840)]
@@ -248,8 +254,24 @@ def test_a_restart_and_a_warm_up_open_no_incident(scene):
     assert scene(deployed(900, restart)).run(1500).incidents() == []
 
 
-def test_the_end_of_a_job_opens_no_incident(scene):
-    assert scene(during((1500, 2400, "job", 1))).run(2800).incidents() == []
+def test_a_restart_that_opened_an_incident_is_withdrawn_when_the_new_version_shows(scene):
+    shop = scene(deployed(980, during((900, 980, "payments", "down")))).run(980)
+    assert [each.node for each in shop.incidents()] == [PAYMENTS]
+    assert shop.run(1200).incidents() == []
+
+
+def test_a_service_that_has_been_down_for_days_is_still_a_cause_and_a_node(scene):
+    shop = scene(during((600, None, "store", "down"))).run(900)
+    shop.now = 50 * HOUR
+    assert shop.run(50 * HOUR + 300).causes()[0] == "service:store"
+    with shop.replay.stored(shop.clock) as tables:
+        nodes = shop.replay.graph_queries.snapshot(tables, now=shop.clock).nodes
+    assert "service:store" in [node.id for node in nodes]
+
+
+@pytest.mark.parametrize("start", [600, 1500])
+def test_the_end_of_a_job_opens_no_incident(scene, start):
+    assert scene(during((start, 2400, "job", 1))).run(2800).incidents() == []
 
 
 def test_a_steady_share_of_errors_is_no_incident(scene):

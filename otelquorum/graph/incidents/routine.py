@@ -32,8 +32,10 @@ def is_routine(
             bounds = list(range(start, then + _MARGIN + 2 * width, width))
             levels += _levels(signal, bounds, slices, in_quiet_times=True)
     if not levels and not has_failed_lately:
-        earlier = sorted(_levels(signal, _earlier_parts(signal, slices), slices, False))
-        levels = earlier[len(earlier) // 2 :][:1]
+        earlier = _levels(signal, _earlier_parts(signal, slices), slices, in_quiet_times=False)
+        levels = sorted(earlier)[len(earlier) // 2 :][:1]
+        if signal.test == "silence" and not signal.demand:
+            levels += earlier[:1]  # a job starts later than the graph, however long it runs
     return any(_is_explained_by(level, signal, observed) for level in levels)
 
 

@@ -22,6 +22,7 @@ from otelquorum.graph.series.sparse import COUNT, ERRORS, LOG, LOG_SQUARED, Floa
 _Test = Literal["errors", "latency", "flow", "silence"]
 
 _MAX_SIGNALS = 6
+_MIN_SLICES = 10
 _MIN_ERROR_RISE = 0.05
 _MIN_SLOWDOWN = 0.6  # doublings
 _MIN_VARIANCE = 0.25
@@ -148,7 +149,8 @@ def _signal(
         squares = float(window.stats[first:onset, LOG_SQUARED][:, rows].sum())
         variance = max(squares / exposure - usual**2, _MIN_VARIANCE)
     elif test != "errors" and demand:
-        variance = max(usual, 1)  # calls that one request makes come together
+        # Calls that one request makes come together.
+        variance = _dispersion(reading, slice(first, onset), usual, max(usual, 1))
         seconds = window.seconds
         inflow = later_exposure / seconds[onset:].sum() / (exposure / seconds[first:onset].sum())
         if kind == "dropping" and inflow < _MIN_INFLOW:
@@ -159,12 +161,24 @@ def _signal(
         # Traffic that tapers off is expected at its latest rate.
         recent = int(np.searchsorted(window.bounds, since - _RECENT_RATE, "right")) - 1
         calls, seconds_with_calls = reading.sums(recent, onset)
+        together = amount / float(window.expected_counts[:onset, rows].sum(axis=0).max())
+        variance = _dispersion(reading, slice(first, onset), usual, together)
         usual = min(usual, calls / seconds_with_calls)
-        variance = amount / float(window.expected_counts[:onset, rows].sum(axis=0).max())
     ids = (index.ids[list(each)].tolist() for each in (rows, demand))
     calls = amount if test in ("flow", "silence") else exposure
     signal = Signal(test, next(ids), next(ids), usual, faulty, variance, calls, since, tick)
     return signal if usual > 0 and _is_faulty_level(signal, faulty) else None
+
+
+def _dispersion(reading: Reading, baseline: slice, usual: float, prior: float) -> float:
+    """Return the counts' variance against a Poisson stream's, by Pearson's chi-squared. A gap means
+    more in a regular stream than in a bursty one."""
+    expected = usual * reading.exposure[baseline]
+    known = expected > 0
+    if known.sum() < _MIN_SLICES:
+        return prior
+    squares = (reading.amount[baseline][known] - expected[known]) ** 2 / expected[known]
+    return float(np.clip(squares.mean(), prior / 2, 3 * prior))
 
 
 def _is_faulty_level(signal: Signal, level: float) -> bool:

@@ -40,7 +40,7 @@ _MIN_WARM_UP = 200 * SECOND  # slowness after a deploy
 _NATS_TO_CONFIRM = 18  # about one in 60 million by chance
 _NATS_TO_RECOVER = 12
 _HEALTHY_FOR = MINUTE
-_IDLE_FOR = DAY  # an incident whose nodes get no calls at all closes after this
+_IDLE_FOR = DAY  # a failing or slow node that gets no more calls is let go after this
 _SAME_ONSET = 2 * MINUTE
 _SAME_INCIDENT = 3 * MINUTE  # a relapse within this time reopens it
 _FLAPPING = 10 * MINUTE  # the third brief fault in this time is confirmed
@@ -153,7 +153,8 @@ class Tracker:
     def _extent(self, incident: Incident) -> _Extent:
         bounds = self._measured.bounds
         readings = [signals.read(s, self._measured, self._slices.index) for s in incident.signals]
-        starts = [int(np.searchsorted(bounds[1:], s.since, "right")) for s in incident.signals]
+        # Skip a wide slice that began before the onset: its healthy calls are no recovery.
+        starts = np.searchsorted(bounds[:-1], [each.since for each in incident.signals]).tolist()
         last = max(map(signals.end_of_fault, incident.signals, readings, starts))
         end = int(bounds[last])
         # Older slices are wider, so the time that was noted while they were narrow is the better.
@@ -174,19 +175,25 @@ class Tracker:
             for signal, after in zip(incident.signals, extent.after, strict=True)
         )
         healthy_for = tick - extent.end
-        if (evidence >= _NATS_TO_RECOVER and healthy_for >= _HEALTHY_FOR) or (
-            healthy_for >= _IDLE_FOR
-        ):
+        is_idle = healthy_for >= _IDLE_FOR and incident.kind != "silent"
+        if is_idle or (evidence >= _NATS_TO_RECOVER and healthy_for >= _HEALTHY_FOR):
             incident.ended_at, incident.closed_at = max(extent.end, incident.started_at), tick
             incident.disturbed_until = extent.end + self._slices.step_at(tick)
             if incident.status == "pending":
                 incident.status, incident.decided_at = "brief", tick
-            elif _was_only_less_traffic(incident, extent):
+            elif _was_only_less_traffic(incident, extent) or self._was_a_deploy(incident, extent):
                 self._withdraw(incident)
         elif incident.status == "pending" and tick - incident.seen_at > 2 * _WINDOW:
             self._remove(incident)
         elif not self._is_open(incident):  # it had seemed to recover, before the late spans came
             incident.ended_at = incident.closed_at = None
+
+    def _was_a_deploy(self, incident: Incident, extent: _Extent) -> bool:
+        """Whether it was a restart. The new version shows only once that is over."""
+        incident.deploys = incident.deploys or deploys_near(
+            self._slices.tables, incident.node, (), incident.started_at
+        )
+        return bool(incident.deploys) and not _has_lasted(incident, extent)
 
     # Detection
 
@@ -245,7 +252,9 @@ class Tracker:
             return
         if hypothesis.kind == incident.kind:
             if self._tick - incident.started_at <= _WINDOW:  # its numbers still gain precision
-                incident.evidence = hypothesis.evidence
+                incident.evidence, callers = hypothesis.evidence, anomalies.upstream[incident.node]
+                tables, onset = self._slices.tables, incident.started_at
+                incident.deploys = deploys_near(tables, incident.node, callers, onset)
         elif _is_worse(hypothesis.kind, incident.kind) and (
             added := signals.signals_of(hypothesis, anomalies, self._slices.index, self._tick)
         ):

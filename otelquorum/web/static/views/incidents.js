@@ -63,7 +63,7 @@ function Incident({ id }) {
     <div class="stack">
       ${state === "withdrawn" && html`<p class="notice info" role="status"><${Icon} name="flag" /><span>${data.merged_into
         ? html`This proved to be a symptom of <a href=${to(`/incidents/${data.merged_into}`)}>another incident</a>.`
-        : "Spans that arrived later showed that this was no fault."}</span></p>`}
+        : "Later spans showed that this was no fault, but a delay, a restart or a fall in traffic."}</span></p>`}
       <${Card} title="What happened"><div class="stack">
         <dl class="facts">
           <dt>Began</dt><dd><${When} at=${started_at} /></dd>
