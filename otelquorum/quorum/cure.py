@@ -109,6 +109,7 @@ class _Planner:
                 return cure
             for gap in gaps:
                 self._add_steps(gap)
+            self._add_followers(coverage)
             try:
                 cure.order = self._order()
             except CycleError:
@@ -218,6 +219,20 @@ class _Planner:
         if is_undeclared or (stand_ins and declared is not None) or name in self._cure.declare:
             every = [*self._receipts, *self._cure.run]
             self._cure.declare[name] = {item for branch, item in every if branch == name and item}
+
+    def _add_followers(self, coverage: Coverage) -> None:
+        """Adds the required branches that must run again because of their `after`. The simulation
+        would find them too, but only one link of a chain in each round."""
+        followers = defaultdict(list)
+        for branch in coverage.branches if self._tied else ():
+            for name in self._manifest.by_id[branch.id].after:
+                if branch.required and branch.status == "covered" and not branch.items:
+                    followers[name].append(branch.id)
+        pending = [name for name, _ in self._cure.run if name in followers]
+        while pending:
+            added = followers.pop(pending.pop(), [])
+            self._cure.run.update((name, None) for name in added)
+            pending += added
 
     def _is_kept(self, receipt: Receipt) -> bool:
         return not self._cure.discard or receipt.id not in self._cure.discard

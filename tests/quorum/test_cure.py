@@ -150,3 +150,9 @@ UNREADABLE = BadFact(at=at(0), received_at=at(0), about="receipt", problem="cut"
 )
 def test_the_cure_covers_every_gap(facts, cure):
     assert judge([*facts, claim()], NOW).cure == f"{cure} would clear it"
+
+
+def test_a_long_chain_of_after_is_run_again_to_its_end():
+    chain = [{"id": f"b{n}", "after": f"b{n - 1}"} for n in range(1, 30)]
+    facts = [freeze(manifest("b0", *chain)), *(receipt(f"b{n}", n) for n in range(1, 30)), claim()]
+    assert "'b4' and 25 more, in that order" in judge(facts, NOW).cure
