@@ -203,7 +203,10 @@ def test_streamed_answers_push_out_no_message_and_a_draft_survives(tab, team):
     expect(page.get_by_label("Message to the lead")).to_have_value("half typed")
     expect(page.get_by_role("log")).to_contain_text("Filler 99")
     expect(page.get_by_role("log")).not_to_contain_text("The first question")
-    page.get_by_role("button", name="Show earlier").click()
+    while (earlier := page.get_by_role("button", name="Show earlier")).count():
+        shown = page.locator(".entry").count()
+        earlier.click()
+        expect(page.locator(".entry")).not_to_have_count(shown)
     expect(page.get_by_role("log")).to_contain_text("You said: The first question")
     expect(page.get_by_text(answer, exact=True)).to_have_count(1)
     expect(page.locator(".transcript .date").first).to_contain_text(str(time.gmtime().tm_year))

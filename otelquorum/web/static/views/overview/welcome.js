@@ -55,10 +55,8 @@ export function Welcome({ isEmpty }) {
     <${Step} title="Send the first span" code=${span(url, isProtected, isEmpty ? "my-first-run" : "hello-'$now'")}>
       This parent owes one branch and ends well without it, which is a false completion.
     <//>
-    <div class="pair">
-      <${Step} title="Then use the SDK" code=${withEnvironment(sdk, PYTHON)}>In a Python agent, say what a run owes and report each branch.<//>
-      <${Step} title="Or leave the agent alone" code=${withEnvironment(exporter, ADOPT)}>
-        Discovery drafts a policy from the agent's own spans.
-      <//>
-    </div>`;
+    <${Step} title="Then use the SDK" code=${withEnvironment(sdk, PYTHON)}>In a Python agent, say what a run owes and report each branch.<//>
+    <${Step} title="Or leave the agent alone" code=${withEnvironment(exporter, ADOPT)}>
+      Discovery drafts a policy from the agent's own spans.
+    <//>`;
 }

@@ -108,7 +108,8 @@ function VerdictNote({ run }) {
 }
 
 function Gaps({ run }) {
-  const gaps = worstFirst(run.gaps);
+  // A run that never started has no `gaps`, as no branch is to blame. It still lacks all that it owed.
+  const gaps = worstFirst(run.reason === "never_started" ? run.branches.filter((branch) => branch.required) : run.gaps);
   if (!gaps.length) {
     const covered = run.branches.filter((branch) => branch.status === "covered").length;
     return html`<span class="muted">${run.branches.length ? `${covered} of ${run.branches.length} covered` : "None known"}</span>`;
