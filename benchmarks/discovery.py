@@ -33,7 +33,8 @@ def main() -> None:
 @main.command()
 @click.option("--runs", default=20_000, show_default=True, help="Of 40 spans.")
 @click.option("--repeats", default=3, show_default=True)
-def cost(runs: int, repeats: int) -> None:
+@click.option("--only", metavar="NAME", help="A row of the table.")
+def cost(runs: int, repeats: int, only: str | None) -> None:
     """Spans per CPU second at saturation, with discovery off and on.
 
     The first 150,000 spans use up discovery's burst, and their extra CPU time is shown apart.
@@ -47,6 +48,8 @@ def cost(runs: int, repeats: int) -> None:
     }
     click.echo("| traffic | off | on | cost | the burst |\n" + "|---" * 5 + "|")
     for name, make in cases.items():
+        if only not in (None, name):
+            continue
         workload = make()
         rows = [(*_rate(workload, False), *_rate(workload, True)) for _ in range(repeats)]
         off, off_burst, on, on_burst = map(statistics.median, zip(*rows, strict=True))

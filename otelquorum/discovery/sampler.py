@@ -6,6 +6,7 @@ by a hash of their id.
 
 import logging
 import threading
+import time
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 from itertools import compress
@@ -21,9 +22,11 @@ log = logging.getLogger(__name__)
 SPANS_PER_SECOND = 2000
 BURST_SPANS = 100_000
 
+_MAX_TIME_SHARE = 0.04  # lowers the rate for large spans, and on a slow or shared core
 _MAX_LEVEL = 12  # at level N, one new trace in 2**N is read
 _SPANS_BETWEEN_LEVELS = 500
-_SPARE_TO_LOWER_LEVEL = 5 * SPANS_PER_SECOND
+_SPARE_SECONDS_TO_LOWER_LEVEL = 5
+_SPANS_TO_TIME = 20
 _MAX_TRACES = 100_000
 _MAX_UNSTORED_SPANS = 2 * BURST_SPANS
 # A trace's plain spans may arrive just before its first agent span, so the latest are kept.
@@ -42,6 +45,7 @@ class Sampled:
     skipped_at: dict[bytes, int] = field(default_factory=dict)
     stated: set[bytes] = field(default_factory=set)  # traces that turned out to have fact spans
     spans: int = 0
+    seconds: float = 0  # how long reading them took
 
 
 @dataclass(slots=True)
@@ -63,6 +67,7 @@ class Sampler:
         self._recent_spans = self._recent_bytes = 0
         self._tokens, self._refilled_at = float(BURST_SPANS), 0
         self._skipped_at = [0] * (_MAX_LEVEL + 1)  # by a trace's rank
+        self._rate = float(SPANS_PER_SECOND)
         self._has_failed = False
         self.level = 0
         self.spans_seen = 0
@@ -89,11 +94,15 @@ class Sampler:
         traces are still waiting to be analysed."""
         with self._lock:
             sampled, self._sampled = self._sampled, Sampled()
-            earned = SPANS_PER_SECOND * max(0, now - self._refilled_at) / SECOND
+            if sampled.spans >= _SPANS_TO_TIME:
+                affordable = _MAX_TIME_SHARE * sampled.spans / max(sampled.seconds, 1e-6)
+                self._rate = (self._rate + min(SPANS_PER_SECOND, affordable)) / 2
+            earned = self._rate * max(0, now - self._refilled_at) / SECOND
             self._tokens, self._refilled_at = min(BURST_SPANS, self._tokens + earned), now
+            spare = self._rate * _SPARE_SECONDS_TO_LOWER_LEVEL
             if is_behind and sampled.spans:
                 self._set_level(self.level + 1, now)
-            elif self._tokens > _SPARE_TO_LOWER_LEVEL and 2 * sampled.spans < earned:
+            elif self._tokens > spare and 2 * sampled.spans < earned:
                 self._set_level(self.level - 1, now)
             while self._recent and self._recent[0].chunk.received_at < now - _LOOKBACK_TIME:
                 self._forget_oldest()
@@ -158,8 +167,10 @@ class Sampler:
         for trace_id in trace_ids:
             self._traces.move_to_end(trace_id)
             sampled.skipped_at[trace_id] = self._traces[trace_id] or 0
+        started = time.perf_counter()
         chunk = chunk.where([each in trace_ids for each in chunk.columns.trace_ids])
         read_chunk(chunk, sampled.fragments)
+        sampled.seconds += time.perf_counter() - started
         sampled.spans += len(chunk.columns.spans)
         self._tokens -= len(chunk.columns.spans)
 

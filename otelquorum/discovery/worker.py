@@ -37,7 +37,7 @@ class Worker:
         self._unstored: list[Sampled] = []  # these wait out a database outage
         self._cpu_seconds = _CPU_BURST_SECONDS  # a token bucket
         self._reserve = 0.0  # the part of it that may not be spent for now
-        self._spans_seen = 0
+        self._spans_seen, self._is_busy = 0, False
         self._due_at: int | None = None
 
     async def run(self) -> None:
@@ -82,10 +82,8 @@ class Worker:
             self._sampler.spans_seen,
         )
         is_busy = spans > _BUSY_SPANS_PER_SECOND * elapsed
-        if is_busy and not self._reserve:
-            self._reserve = max(0.0, self._cpu_seconds)
-        elif not is_busy:
-            self._reserve = 0.0
+        if is_busy != self._is_busy:
+            self._is_busy, self._reserve = is_busy, max(0.0, self._cpu_seconds) * is_busy
         earned = elapsed * (_CPU_SHARE_WHEN_BUSY if is_busy else _CPU_SHARE)
         self._cpu_seconds = min(self._cpu_seconds + earned, _CPU_BURST_SECONDS + earned)
 
@@ -99,9 +97,11 @@ class Worker:
 
     async def _transact(self, work: Callable[[Transaction], bool | None]) -> bool | None:
         def timed(transaction: Transaction) -> bool | None:
-            started = time.thread_time()
+            # On a shared core, exports wait for longer than the CPU time shows.
+            timer = time.perf_counter if self._is_busy else time.thread_time
+            started = timer()
             result = work(transaction)
-            self._cpu_seconds -= time.thread_time() - started
+            self._cpu_seconds -= timer() - started
             return result
 
         return await self._writer.transact(timed)

@@ -126,7 +126,8 @@ def _with_other_ids(body, number):
 def test_under_a_flood_it_reads_whole_traces_and_then_all_again(replica, monkeypatch):
     monkeypatch.setattr(sampler, "BURST_SPANS", 200)
     monkeypatch.setattr(sampler, "_SPANS_BETWEEN_LEVELS", 50)
-    monkeypatch.setattr(sampler, "_SPARE_TO_LOWER_LEVEL", 100)
+    monkeypatch.setattr(sampler, "_SPARE_SECONDS_TO_LOWER_LEVEL", 0.05)
+    monkeypatch.setattr(sampler, "_MAX_TIME_SHARE", 1000)
     discovery, sent = replica(), runs(*[WHOLE] * 600)
     for start in range(0, 2400, 40):  # the first call of every run, and only later the rest
         discovery.export(sent[start : start + 40 : 4])
