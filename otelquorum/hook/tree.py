@@ -71,9 +71,10 @@ def head(top: str) -> str:
     return commit.decode().strip()
 
 
-def fingerprint(top: str, base: str) -> str:
-    """Returns a digest of the changes to the base commit's files, and one of the new files."""
-    return _digests(top, base, _changes(top, base))
+def fingerprint(top: str, base: str, prompt_at: int = 0) -> str:
+    """Returns a digest of the changes to the base commit's files, and one of the new files.
+    `prompt_at` is the time of an earlier fingerprint with which it will be compared."""
+    return _digests(top, base, _changes(top, base, prompt_at))
 
 
 def differ_only_in_new_files(one: str, other: str) -> bool:
@@ -100,7 +101,7 @@ def _digests(top: str, base: str, changes: list[_Change]) -> str:
     return "-".join(hashlib.sha256(repr((top, base, p)).encode()).hexdigest() for p in parts)
 
 
-def _changes(top: str, base: str) -> list[_Change]:
+def _changes(top: str, base: str, prompt_at: int = 0) -> list[_Change]:
     # The two scans run side by side: each reads the whole tree.
     options = ("-z", "--no-renames", "--ignore-submodules=none")
     listed = ("-z", "-v", "--stage", "--others", "--exclude-standard")
@@ -123,9 +124,11 @@ def _changes(top: str, base: str) -> list[_Change]:
             now[path] = mode + blob_id
         else:  # Git knows only that it may have changed, or it is a submodule
             unread[path] = mode
-    for mode, blob_id, path in _unwatched_files(top, listing):
+    for mode, blob_id, path in _unwatched_files(top, listing) + _racy_files(
+        top, listing, prompt_at
+    ):
         before.setdefault(path, mode + blob_id)
-        unread[path] = mode
+        unread.setdefault(path, mode)
     now |= _read(top, unread, "sha1" if len(base) == 40 else "sha256")
     changes = ((path, before.get(path), state) for path, state in sorted(now.items()))
     return [change for change in changes if change[1] != change[2]]
@@ -144,6 +147,20 @@ def _unwatched_files(top: str, listing: bytes) -> list[tuple[bytes, bytes, bytes
             and os.path.lexists(os.path.join(os.fsencode(top), path))
         )
     ]
+
+
+def _racy_files(top: str, listing: bytes, prompt_at: int) -> list[tuple[bytes, bytes, bytes]]:
+    """Returns the files that were changed in the second of the prompt. Git compares whole seconds,
+    so it misses such an edit if that keeps the size and the modification time."""
+    if not prompt_at or listing.count(b"\0") > MAX_HASHED_FILES:
+        return []
+    racy, start, end = [], prompt_at - _FILE_CLOCK_LAG, (prompt_at // 10**9 + 1) * 10**9
+    for mode, blob_id, path in re.findall(rb"\0H (100\d+) (\w+) 0\t([^\0]+)", listing):
+        with suppress(OSError):
+            found = os.lstat(os.path.join(os.fsencode(top), path))
+            if start <= found.st_ctime_ns < end and found.st_size <= MAX_HASHED_BYTES:
+                racy.append((mode, blob_id, path))
+    return racy
 
 
 def _read(top: str, modes: dict[bytes, bytes | None], algorithm: str) -> dict[bytes, bytes | None]:

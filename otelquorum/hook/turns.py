@@ -148,7 +148,7 @@ class EventHandler:
 
     def _change_since_prompt(self, turn: Turn) -> str | None:
         """Returns the working tree's fingerprint if the turn owes checks on it."""
-        now = tree.fingerprint(turn.top, turn.base)
+        now = tree.fingerprint(turn.top, turn.base, turn.started_at)
         if turn.may_have_written:
             return now if now != turn.tree or turn.follows_unchecked_work else None
         # This session only read, so a change while another session was writing is the other's.

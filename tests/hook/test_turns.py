@@ -15,6 +15,8 @@ SUBMODULE = (
     "echo >>calc.py && git commit -qam more "
     "&& git -c protocol.file.allow=always submodule add ./ sub && git commit -qm sub"
 )
+BACKDATE = "touch -t 202001010000 calc.py && git add ."
+SAME_SIZE_AND_TIME = "tr - + <calc.py >a.log && cat a.log >calc.py && touch -t 202001010000 calc.py"
 OPEN_PLAN = {"todos": [{"content": "Write the docs", "status": "pending"}]}
 
 
@@ -105,10 +107,10 @@ def test_what_counts_as_a_change(repository, command, is_change):
         ("git update-index --skip-worktree calc.py", "echo >>calc.py", True),
         ("git update-index --skip-worktree calc.py && echo >>calc.py", "touch calc.py", False),
         ("git sparse-checkout set --no-cone calc.py", "git sparse-checkout disable", False),
+        (BACKDATE, SAME_SIZE_AND_TIME, True),
         (
-            "git config core.trustctime false && touch -t 202001010000 calc.py && git add . "
-            "&& sleep 1.1",
-            "tr - + <calc.py >new.log && cat new.log >calc.py && touch -t 202001010000 calc.py",
+            f"git config core.trustctime false && {BACKDATE}",
+            f"sleep 1 && {SAME_SIZE_AND_TIME}",
             True,
         ),
         ("git config core.autocrlf true && rm calc.py && git checkout .", "touch calc.py", False),
