@@ -20,7 +20,8 @@ def _is_a_copy(connection: Connection) -> bool:
         return connection.exec_driver_sql("PRAGMA journal_mode").scalar() != "wal"
     # pg_restore gives a table another object id, which on a new server may be the same again.
     table_id = "SELECT 'runs'::regclass::oid::bigint # system_identifier FROM pg_control_system()"
-    now = int(connection.exec_driver_sql(table_id).scalar_one())
+    # Small, because a mark that looks like a time in the future would be moved back.
+    now = int(connection.exec_driver_sql(table_id).scalar_one()) % 2**56
     before = connection.scalar(select(marks.c.at).where(marks.c.name == _TABLE_ID))
     if before != now:
         _set_mark(connection, _TABLE_ID, now)

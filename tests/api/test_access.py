@@ -86,7 +86,13 @@ def test_every_route_needs_its_scope(start):
         ("get", "investigations/{id}"),
     }
     assert allowed["operate"] - allowed["investigate"] == {
-        ("post", name) for name in ("revisions", "resolutions", "acknowledgements")
+        ("post", name)
+        for name in (
+            "revisions",
+            "resolutions",
+            "acknowledgements",
+            "incidents/{incident_id}/close",
+        )
     }
 
     assert daemon.send_http(b"", PROTOBUF | bearer("operate")).status == 403

@@ -76,13 +76,19 @@ def _check(target, sent, figures):
                     continue
                 if (row.verdict.state, row.verdict.reason) != run.ending:
                     breaches["wrong verdicts"].append((run, row.verdict.explanation))
-                counted = {outcome for metric, _, outcome in row.counted if metric == "verdicts"}
+                # A later parent's alarm is stored under its own prefix.
+                counts_of_run = [
+                    s for name, _, s in row.counted if name.split("/")[-1] == "verdicts"
+                ]
+                counted = set(counts_of_run)
                 if state not in counted:
                     breaches["not counted"].append(run)
+                elif len(counts_of_run) > len(counted):
+                    breaches["miscounted"].append((run, row.counted))
                 if early := counted - {state}:
                     figures["settled before their facts, past max_hold"] += is_late
                     breaches["false alarms"] += [] if is_late else [(run, early, deliveries)]
-                counts.update(("verdicts_total", each) for each in (state, *early))
+                counts.update(("verdicts_total", each) for each in counts_of_run)
                 counts["runs", state] += 1
     for metric in ("verdicts_total", "runs"):
         counts[metric, None] = sum(n for (name, _), n in counts.items() if name == metric)

@@ -129,7 +129,8 @@ def test_the_trace_backend_gets_stripped_spans():
 def test_stripping_keeps_the_facts_and_what_the_graph_reads(tmp_path):
     in_the_graph = re.findall(r'"(\w+(?:\.\w+)+)"', (ROOT / classify.__file__).read_text())
     ours = (v for v in vars(semconv).values() if isinstance(v, str) and re.match(r"\w+\.\w", v))
-    keys = {*ours, *in_the_graph} - {semconv.__name__, semconv.__package__}
+    of_a_resource = {"service.namespace", "service.version"}
+    keys = {*ours, *in_the_graph} - {semconv.__name__, semconv.__package__, *of_a_resource}
     kept, _ = through(tmp_path, to_protobuf([span(dict.fromkeys(keys, "http://host/said"))]))
     assert kept == dict.fromkeys(keys, "http://host/said") | {
         "url.full": "//host",
