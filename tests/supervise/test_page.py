@@ -107,7 +107,9 @@ def test_a_token_that_only_reads_is_offered_no_action(browse, team):
     for path in (f"/chat#token={file.read_text().strip()}", "/tasks", f"/tasks/{key}"):
         page = tab.go(path)
         expect(page.locator(".requests")).to_be_visible()
-        expect(page.locator("main button:not(.ghost)")).to_have_count(0)
+        # Paging only reads, and is offered once other tests have filled the shared chat.
+        actions = page.locator("main button:not(.ghost)").filter(has_not_text="Show earlier")
+        expect(actions).to_have_count(0)
     team.post(f"tasks/{key}/cancel")
 
 
