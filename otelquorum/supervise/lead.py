@@ -48,6 +48,7 @@ class LeadAgent:
         while True:
             self._new_message.clear()
             while messages := await self._store.read(self._undelivered):
+                await self._end_paragraph()
                 # Marked as sent first: a message that was sent twice could file its tasks twice.
                 await self._update_session(heard=messages[-1].id, is_answering=True)
                 await self._answer(messages)
@@ -60,6 +61,14 @@ class LeadAgent:
     def _undelivered(self, stored: Snapshot) -> list[Entry]:
         heard = self._session(stored).heard
         return stored.agents.entries_after(EntryFilter(kind="person"), heard, _MESSAGES_PER_TURN)
+
+    async def _end_paragraph(self) -> None:
+        """If a message came while the lead was answering, nothing lies between that answer and the
+        next, and readers would join them as chunks of one sentence."""
+        own = EntryFilter(self.agent.name)
+        last, _ = await self._store.read(lambda stored: stored.agents.messages_before(own, None, 1))
+        if last and last[0].kind == "message":
+            self._transcript.add(self.agent.name, None, "message", "\n\n")
 
     async def _answer(self, messages: list[Entry]) -> None:
         agent = self.agent

@@ -255,6 +255,17 @@ def test_a_lead_that_gives_no_whole_answer_leaves_a_notice(team, step, notice):
     assert (last["kind"], last["text"]) == ("no_answer", f"Your message has {notice}")
 
 
+def test_the_answer_to_a_message_sent_meanwhile_starts_a_new_paragraph(team):
+    go = team.memory / "go"
+    step = json.dumps({"run": f"until [ -e {go} ]; do sleep 0.05; done", "say": "First."})
+    team.post("conversation", text=step)
+    eventually(lambda: any(step in prompt for prompt in team.prompts(None)), 60)
+    team.post("conversation", text=json.dumps({"say": "Second."}))
+    go.touch()
+    eventually(lambda: not team.get("conversation?limit=1")["is_busy"], 60)
+    assert team.get("conversation?limit=1")["entries"][0]["text"] == "First.\n\nSecond."
+
+
 def test_a_resent_message_reaches_the_lead_once(team):
     message = {"text": "Only once", "idempotency_key": "k"}
     assert team.post("conversation", **message) == team.post("conversation", **message)
