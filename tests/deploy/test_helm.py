@@ -99,6 +99,8 @@ def test_it_lints_and_fits_the_schemas(values):
         ({"replicas": 2}, "needs PostgreSQL"),
         ({"replica": 2}, "replica"),
         ({"settings": {"token": "x"}}, "would be stored in a ConfigMap"),
+        ({"settings": {"notify": [{"name": "a", "url": "x"}]}}, "the url in settings.notify"),
+        ({"settings": {"loki": {"password": "x"}}}, "the password in settings.loki"),
         ({"settings": {"database": "postgresql://a:b@c/d"}}, "postgresql.existingSecret"),
         ({"settings": {"http": "0.0.0.0:80"}}, "the chart sets the listeners"),
     ],
