@@ -23,6 +23,9 @@ workflows:
           - {name: Bash, attributes: {full_command: "*run pytest*"}}
           - {name: Bash, attributes: {full_command: "*&& pytest*"}}
           - {name: Bash, attributes: {full_command: "*; pytest*"}}
+          - {name: Bash, attributes: {full_command: "*\npytest*"}}
+          - {name: Bash, attributes: {full_command: "*timeout * pytest*"}}
+          - {name: Bash, attributes: {full_command: "*PYTHONPATH=* pytest*"}}
         # `pytest | tail` exits 0 whatever pytest did, so its output must show the pass.
         check: >-
           !attributes["full_command"].matches("(?s)pytest.*[|;\n]")

@@ -23,6 +23,10 @@ CASES = {
     **{(name,): {FAILED} for name in ("failed", "failed_long", "piped")},
     **{(name,): {STALE} for name in ("stale", "stale_shell")},
     ("ok", "pytest -q", "cd . && python -m pytest 2>&1 | tail"): {GOOD},
+    ("ok", '"pytest', '"timeout 60 pytest'): {GOOD},
+    ("ok", '"pytest', '"PYTHONPATH=src pytest'): {GOOD},
+    ("ok", '"pytest', r'"cd src\npytest'): {GOOD},
+    ("failed", '"pytest', '"timeout 60 pytest'): {FAILED},
     ("ok", '"tool.output"', '"no content"'): {GOOD},
     ("ok", '"pytest', '"pip install pytest'): {SKIPPED},
     ("ok", "pytest -q", "sed -i s/x/y/ calc.py && pytest test_calc.py"): {STALE},  # order unknown
