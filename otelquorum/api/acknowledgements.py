@@ -29,7 +29,7 @@ _IDS_SHOWN = 1000
 
 
 class Filter(StrictModel):
-    """Selects selection the runs that need a person. An empty filter selects them all."""
+    """Selects among the runs that need a person. An empty filter selects them all."""
 
     workflow: Name | None = None
     state: State | None = None

@@ -124,7 +124,8 @@ def _gaps(run: Notification) -> str:
 def _context(runs: list[Notification]) -> str:
     values: defaultdict[str, set[str]] = defaultdict(set)
     for run in runs:
-        for key, given in (run.context | {"errors": list(run.error_types)}).items():
+        errors = list(run.error_types) if run.type == "run.bad" else []
+        for key, given in (run.context | {"errors": errors}).items():
             values[key].update(filter(None, given if isinstance(given, list) else [given]))
     return "; ".join(
         f"{key} {_listed(map(inert, sorted(found)))}" for key, found in values.items() if found

@@ -153,8 +153,9 @@ def _special_gap(branch: BranchVerdict, rule: Branch, clause: str) -> str:
                 clause = f"the parent lacks the attribute that counts the items of {branch.id!r}"
     if branch.status == "out_of_order":
         return f"{branch.id!r} had not ended when {names(list(rule.before), 'or')} started"
-    if rule.required_if:
-        clause += f", though {names(list(rule.required_if), 'or')} ran"
+    triggers = names(list(rule.required_if), "or")
+    if triggers and not clause.endswith(f"after the last {triggers}"):
+        clause += f", though {triggers} ran"
     return clause
 
 

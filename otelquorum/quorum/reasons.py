@@ -40,8 +40,8 @@ def row_of(reason: Reason) -> ReasonRow:
             return ReasonRow("uncertain", say.no_manifest, cure)
         case "run_id_reused":
             cure = (
-                "run new work under a new run id, and mark a turn that repairs a run with "
-                "`otelquorum.resume`"
+                "no further turn clears this, so run the work under a new run id, and next time "
+                "mark a turn that repairs a run with `otelquorum.resume`"
             )
             return ReasonRow("uncertain", say.run_id_reused, cure)
         case "clock_untrusted":

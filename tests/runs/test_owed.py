@@ -85,6 +85,7 @@ def test_conditions_order_and_groups_apply(timeline):
     assert gaps(timeline) == {"a": "missing", "b": "missing"}
     timeline.export(span("review/a"), span("review/tests"), span("review/edit", 3, 4), seconds=5)
     assert gaps(timeline) == {"tests": "stale"}
+    assert "did not run again after the last 'edit'. Do" in str(ask(timeline))
 
 
 def test_an_edit_of_the_policy_does_not_change_a_run_in_progress(timeline):
@@ -93,11 +94,13 @@ def test_an_edit_of_the_policy_does_not_change_a_run_in_progress(timeline):
     assert gaps(timeline) == {"security": "missing"}
 
 
-def test_a_repair_turn_owes_only_what_the_run_lacked(timeline):
+@pytest.mark.parametrize(("marked", "more"), [("review", OPEN), ("review/tests", {})])
+def test_a_repair_turn_owes_only_what_the_run_lacked(timeline, marked, more):
     timeline.export(*whole(trace="first", ran=["tests"]), seconds=10)
     resumes = {"otelquorum.run.id": timeline.rows()[0].run_id, "otelquorum.resume": True}
-    timeline.export(span("review", 20, 20, resumes | OPEN), seconds=20)
+    timeline.export(span(marked, 20, 20, resumes | more), seconds=20)
     assert gaps(timeline) == {"security": "missing"}
+    assert ask(timeline).run_id == timeline.rows()[0].run_id
 
 
 def test_a_stated_run_is_found_by_its_trace_and_declined_work_is_not_owed(timeline):

@@ -51,6 +51,8 @@ def test_an_unmarked_turn_reuses_the_id_and_the_explanation_names_the_mark(timel
     endings = timeline.export(*turn("r", 6, ["security"], resume=False), seconds=11)
     assert endings == [("uncertain", "run_id_reused")]
     assert "`otelquorum.resume`" in timeline.row().verdict.explanation
+    assert timeline.export(*turn("r", 12, ["security"]), seconds=17) == endings
+    assert "no further turn clears this" in timeline.row().verdict.cure
 
 
 def test_a_parent_that_states_its_facts_is_marked_in_the_same_way(timeline):
