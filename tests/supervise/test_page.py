@@ -184,7 +184,8 @@ def test_a_task_whose_reply_was_lost_is_filed_once_and_shows_why_its_check_faile
     team.post(f"tasks/{task['id']}/cancel")
 
 
-def test_streamed_answers_push_out_no_message_and_a_draft_survives(tab, team):
+@pytest.mark.parametrize("seconds", [1.5, pytest.param(180, marks=pytest.mark.costly)])
+def test_streamed_answers_push_out_no_message_and_a_draft_survives(tab, team, seconds):
     def answered():
         return not team.get("conversation?limit=1")["is_busy"]  # each read stores a chunk
 
@@ -192,8 +193,8 @@ def test_streamed_answers_push_out_no_message_and_a_draft_survives(tab, team):
     page.get_by_label("Message to the lead").fill("half typed")
     team.post("conversation", text="The first question")
     eventually(answered, 60)
-    team.post("conversation", text=json.dumps({"stream": 300, "pace": 0.005}))
-    eventually(answered, 60)
+    team.post("conversation", text=json.dumps({"stream": 300, "pace": seconds / 300}))
+    eventually(answered, seconds + 60)
     answer = "".join(f"word{n} " for n in range(300)) + "DONE"
     expect(page.locator(".entry.message p").last).to_have_text(answer)
     for number in range(100):

@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import MARKUP
 from tests.support.helpers import execute
+from tests.web.test_run import ago, false_completion
 
 
 def test_each_count_leads_to_that_many_runs(tab):
@@ -57,3 +58,12 @@ def test_the_first_span_that_it_suggests_gives_the_first_run(browse, start):
     sent = execute("sh", "-c", page.locator("pre").first.inner_text(), no_proxy="127.0.0.1")
     assert (sent.returncode, sent.stdout) == (0, "{}")
     expect(page.locator(".tiles").get_by_role("link", name="False complete")).to_contain_text("1")
+
+
+def test_a_repair_is_counted_and_leads_to_its_run(tab, staged):
+    run_id = false_completion(staged)
+    staged.receipt(run_id, "security")
+    staged.post("claims", run_id=run_id, status="success", observed_at=ago(0))
+    page = tab.go("/")
+    page.get_by_role("link", name="1 repaired").click()
+    expect(page.locator("tbody .id")).to_have_text([run_id])
