@@ -84,6 +84,8 @@ LOOKUPS = {
     'Did inventory svc log anything containing "deadlock"?': Logs(
         "lines", INVENTORY, contains="deadlock"
     ),
+    "How many calls between payment and checkout?": Requests("count", CHECKOUT, PAYMENT),
+    "Who calls redis?": Traffic(REDIS),
     "Who depends on redis?": Traffic(REDIS),
     "Find traces in checkout-api that took longer than 2 seconds": Traces(
         node=f"service:{CHECKOUT}", longer_than="2000ms"
@@ -110,6 +112,7 @@ CAUSES = {
     "What is the blast radius of redis being down?": [REDIS],
     "Is checkout healthy?": [f"service:{CHECKOUT}"],
     "Why isn't payment responding?": [f"service:{PAYMENT}"],
+    "Why can't checkout reach redis?": [f"service:{CHECKOUT}", REDIS],
     "Which service is responsible for the errors in checkout-api?": [f"service:{CHECKOUT}"],
     "Why is the queue backing up?": [ORDERS],
     "What is wrong with the database?": [REDIS, POSTGRES],
@@ -140,6 +143,12 @@ REFUSED = {
     "How many messages are in the queue?": '"messages are in"',
     "Which users are affected?": '"which users"',
     "Who owns checkout?": '"owns"',
+    "Who is on call for checkout?": '"on call"',
+    "Who do I call about checkout?": '"i call"',
+    "Which queries does redis get?": '"queries"',
+    "How many messages are waiting in orders?": '"messages are waiting"',
+    "What is normal for checkout?": '"what is normal"',
+    "Why is memcached down for checkout?": 'no such service or node as "memcached"',
     "Restart checkout": '"restart"',
     "checkout": "could not tell what it asks for",
     "Why is shipping failing?": 'no such service or node as "shipping"',
@@ -181,6 +190,23 @@ def test_each_node_and_percentile_gets_its_own_query():
     assert tools(prepared("p50 and p99 of checkout and payment")) == [
         Requests(measure, server=name) for measure in ("p50", "p99") for name in (CHECKOUT, PAYMENT)
     ]
+
+
+@pytest.mark.parametrize(
+    ("question", "ends"),
+    [
+        ("did checkout and payment get", [{"server": CHECKOUT}, {"server": PAYMENT}]),
+        ("to checkout and payment", [{"server": CHECKOUT}, {"server": PAYMENT}]),
+        ("from checkout or payment", [{"client": CHECKOUT}, {"client": PAYMENT}]),
+        (
+            "from checkout to payment and inventory",
+            [{"client": CHECKOUT, "server": each} for each in (PAYMENT, INVENTORY)],
+        ),
+    ],
+)
+def test_a_list_of_nodes_is_not_taken_for_an_edge(question, ends):
+    asked = tools(prepared(f"How many requests {question}?"))
+    assert asked == [Requests("count", **each) for each in ends]
 
 
 @given(st.sampled_from([*LOOKUPS, *CAUSES]), st.integers(0, 12))

@@ -11,7 +11,7 @@ from otelquorum.common.lookups import ToolName
 from otelquorum.common.times import format_duration
 from otelquorum.investigate.question.model import Lookup
 from otelquorum.investigate.question.parse import phrases, words
-from otelquorum.investigate.question.scan import ScannedQuestion
+from otelquorum.investigate.question.scan import Mention, ScannedQuestion
 from otelquorum.investigate.sources.inventory import Inventory, closest
 from otelquorum.investigate.tools.traces import SLOW_SPAN
 
@@ -29,6 +29,7 @@ _FAULTS = (
     "latency",
     "take",
 )
+_SIDES = {"from": -1, "to": 1}
 
 Arguments = dict[str, Any]
 
@@ -86,12 +87,19 @@ def take_lookups(
     elif not q.has("edges") and (measures := _measures(q)):
         ends = _ends(q, inventory)
         tool, each = "requests", [{"measure": m, **end} for m in measures for end in ends]
-    elif q.take("edges", "requests"):
-        q.take("sends")
+    elif _asks_for_edges(q):
+        q.take("edges", "requests", "sends")
         tool, each = "traffic", _for_each_node(q, {})
     else:
         return None, []
     return tool, [Lookup(tool=tool, **arguments) for arguments in each]
+
+
+def _asks_for_edges(q: ScannedQuestion) -> bool:
+    """A question such as "which queries does it get?" does not: it asks for their content."""
+    said = q.terms.get("requests", "")
+    is_sent = bool(said) and q.has("sends")
+    return q.has("edges") or is_sent or said in ("call", "calls", "called", "calling", "traffic")
 
 
 def _for_each_node(q: ScannedQuestion, arguments: Arguments) -> list[Arguments]:
@@ -189,23 +197,27 @@ def _measures(q: ScannedQuestion) -> list[str]:
 
 
 def _ends(q: ScannedQuestion, inventory: Inventory) -> list[Arguments]:
-    """Decides which node is the client of the requests, and which the server."""
+    """Decides which nodes are the clients of the requests, and which the servers."""
     sends, has_requests = bool(q.mentions) and q.take("sends"), q.take("requests")
+    # "To web and cart" is one list of servers, but "between web and cart" is two ends.
+    lists: list[list[Mention]] = []
+    for mention in q.mentions:
+        if lists and mention.preposition == "and" and lists[-1][0].preposition != "between":
+            lists[-1].append(mention)
+        else:
+            lists.append([mention])
     is_directed = sends or any(mention.preposition or mention.is_kind for mention in q.mentions)
-    if len(q.mentions) == 2 and (is_directed or has_requests):
-        client, server = sorted(
-            q.mentions, key=lambda m: (m.preposition == "to") - (m.preposition == "from")
-        )
+    if len(lists) == 2 and (is_directed or has_requests):
+        clients, servers = sorted(lists, key=lambda each: _SIDES.get(each[0].preposition, 0))
+        client, server = clients[0], servers[0]
         is_stated = client.preposition == "from" or server.preposition == "to"
         if not is_stated and client.nodes[0] in inventory.targets.get(server.nodes[0], ()):
-            client, server = server, client
-        if is_stated or server.nodes[0] in inventory.targets.get(client.nodes[0], ()):
-            return [{"client": client.nodes[0], "node": server.nodes[0]}]
-    return [
-        {
-            "client"
-            if m.preposition != "to" and (sends or (has_requests and m.preposition))
-            else "node": m.nodes[0]
-        }
-        for m in q.mentions
-    ] or [{}]
+            clients, servers = servers, clients
+        if is_stated or servers[0].nodes[0] in inventory.targets.get(clients[0].nodes[0], ()):
+            return [{"client": c.nodes[0], "node": s.nodes[0]} for c in clients for s in servers]
+    ends: list[Arguments] = []
+    for each in lists:
+        side = each[0].preposition
+        is_client = side != "to" and (sends or (has_requests and side == "from"))
+        ends += [{"client" if is_client else "node": mention.nodes[0]} for mention in each]
+    return ends or [{}]

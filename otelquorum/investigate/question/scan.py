@@ -13,6 +13,8 @@ from otelquorum.quorum.states import STATES, State
 
 _STATES: dict[str, State] = {state.replace("_", " "): state for state in STATES}
 _STATES |= dict.fromkeys(("false completions", "falsely complete"), "false_complete")
+_PREPOSITIONS = {"from": "from", "to": "to", "into": "to", "between": "between"}
+_PREPOSITIONS |= dict.fromkeys(("and", "or"), "and")
 
 
 class Mention(NamedTuple):
@@ -20,7 +22,7 @@ class Mention(NamedTuple):
 
     said: str
     nodes: list[str]  # empty for a kind of which no node is known
-    preposition: str = ""  # "from", "to" or none
+    preposition: str = ""  # "from", "to", "between", or "and" for one that continues a list
     is_kind: bool = False
 
 
@@ -77,7 +79,7 @@ def scan(text: str, inventory: Inventory) -> ScannedQuestion:
             elif not said:
                 scanned.unknown.append(tokens[0])
         if said != "the":
-            preposition = {"from": "from", "to": "to", "into": "to"}.get(said, "")
+            preposition = _PREPOSITIONS.get(said, "")
         del tokens[: max(size, 1)]
     _narrow_kinds(scanned, inventory)
     return scanned

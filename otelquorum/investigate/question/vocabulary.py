@@ -10,7 +10,8 @@ import re
 TERMS = {
     # No tool answers these, although their words are known
     "unanswerable": r"(how many|number of) (services|databases|queues|agents|tools|models)"
-    r"|(which|what) (users|customers|data)|who (changed|broke)|messages (are |were )?(in|on)",
+    r"|(which|what) (users|customers|data)|who (changed|broke)|what (is|s) normal"
+    r"|messages (are |were )?(in|on|waiting)|(on|i|we|you) call",
     "hypothetical": r"will|would|if|should",
     # Questions about a fault
     "why": r"why|how come|(root )?caus(e[sd]?|ing)|investigate|diagnose|wrong|going on|broke"

@@ -11,6 +11,7 @@ from otelquorum.investigate.question.parse import ago, lookback, tokens, words
 from otelquorum.investigate.question.refusals import CannotAnswer, not_understood
 from otelquorum.investigate.question.router import take_cause, take_lookups
 from otelquorum.investigate.question.scan import Mention, ScannedQuestion, scan
+from otelquorum.investigate.question.vocabulary import first_term
 from otelquorum.investigate.state import InvestigationState
 from otelquorum.investigate.steps.plan import Query
 from otelquorum.investigate.steps.window import newest_bad_run
@@ -182,8 +183,16 @@ def _names(state: InvestigationState, scanned: ScannedQuestion) -> list[str]:
         for word in scanned.unknown[:_MAX_LOOKUPS]
         if re.search("[a-z][-_:./]", word)
         or f" {word} service " in said
+        or _is_the_subject(word, said)
         or refusals.similar(word, state.inventory.nodes, _MISSPELT)
     ]
+
+
+def _is_the_subject(word: str, said: str) -> bool:
+    """Whether the trouble is said to be the word's own, as in "why is redis down for cart?"."""
+    found = re.search(rf" (?:is|are|was|were|does|did|has)(?: the)? {re.escape(word)} (.+) ", said)
+    term = first_term(found[1]) if found else None
+    return term is not None and term[0] in ("symptom", "failing", "slow", "not")
 
 
 def _refusal(
