@@ -44,7 +44,7 @@ def draft(files: tuple[str, ...], workflow: str | None, config: Path | None) -> 
         drafts = {workflow: drafts[workflow]}
     if not drafts:
         raise NoVerdict(
-            "these spans show no parent with a branch"
+            "these spans show no workflow with a step. Model calls and requests are not steps"
             if files
             else "the daemon has discovered no workflow that lacks a policy: send it an agent's "
             "spans, or name files of them"

@@ -41,6 +41,8 @@ def draft(name: str, history: History, profile: Profile, min_runs: int) -> Draft
     needed = min_runs if profile.has_fixed_routes or min_runs == 1 else FEW_RUNS
     if runs < needed:
         note = f"Too little data: {_runs(runs)} finished, and a draft needs {needed}."
+    elif not profile.steps:
+        note = f"No steps: no tool, agent or node ran in its {_runs(runs)}, so none is owed."
     elif not (profile.usual or patterns.group or any(patterns.required_if.values())):
         note = f"No fixed shape: no step is in nearly all of its {_runs(runs)}, so none is owed."
     else:

@@ -1,5 +1,6 @@
 """Guesses which spans of a trace are workflows' parents, and which calls are their steps."""
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Container, Iterator
@@ -16,6 +17,12 @@ from otelquorum.policy.core.turns import join_turns
 _start = attrgetter("start")
 # A prebuilt agent's graph has these nodes, whatever tools they run.
 _PREBUILT_NODES = ("agent", "call_model", "model", "model_request", "should_continue", "tools")
+# The spans that ASGI and Express add to each request, and a tracing vendor's closing marker.
+_PLUMBING = re.compile(
+    r".* (http|websocket) (send|receive)|(middleware|router|request handler) - .*|\w+\.end_of_trace"
+)
+# How the semantic conventions name an HTTP or a gRPC request. Zipkin puts names in lower case.
+_REQUEST = re.compile(r"(?i)(HTTP|GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS)( .*)?|(\w+\.[\w.]+)?/.*")
 
 
 def without_covered_runs(trace: TraceFragment) -> TraceFragment:
@@ -54,15 +61,24 @@ def without_internal_names(trace: TraceFragment) -> TraceFragment:
 def _is_internal(span: Observation) -> bool:
     if not span.rule_ids or "names_parent" in span.markers or COVERED in span.rule_ids:
         return False
+    if not span.kind:
+        return bool(_PLUMBING.fullmatch(name_of(span) or ""))
     is_prebuilt = "step" in span.markers and name_of(span) in _PREBUILT_NODES
     return is_prebuilt or span.kind in ("model", "internal")
 
 
-class Outline:
-    """The guessed workflows of one trace. `known` holds the names of workflows seen before."""
+def _is_request(span: Observation) -> bool:
+    is_served = "remote" in span.markers and not span.kind
+    return is_served and bool(_REQUEST.fullmatch(name_of(span) or ""))
 
-    def __init__(self, trace: TraceFragment, known: Container[str] = ()) -> None:
+
+class Outline:
+    """The guessed workflows of one trace. `known` holds the names of workflows seen before. A web
+    endpoint with no sign of an agent is a workflow only if `is_chosen`: a user picked the trace."""
+
+    def __init__(self, trace: TraceFragment, known: Container[str], is_chosen: bool) -> None:
         self._tree, self._known = Tree(trace), known
+        self._takes_endpoints = is_chosen or any(s.kind == "model" for s in trace.observations)
         join_turns(self._tree, Policy())
         self._children = self._tree.children()
         self.parents: dict[bytes, Observation] = {}
@@ -112,7 +128,8 @@ class Outline:
             steps = self._steps_in(span, only_calls=False)
             if "remote" in span.markers and len(steps) == 1 and name_of(span) not in self._known:
                 span, steps = steps[0], self._steps_in(steps[0], only_calls=False)
-            self._add(span, steps)
+            if self._takes_endpoints or not _is_request(span) or name_of(span) in self._known:
+                self._add(span, steps)
 
     def _add(self, parent: Observation, steps: list[Observation]) -> None:
         name = name_of(parent)
@@ -128,13 +145,15 @@ class Outline:
     def _nearest(
         self, spans: list[Observation], only_calls: bool, passing: str | None = None
     ) -> Iterator[Observation]:
-        """Yields the outermost named spans at or below these, other than those named `passing`."""
+        """Yields the outermost named spans at or below these. With `passing`, the name of the
+        parent whose steps are wanted, it looks through requests and spans of that name."""
         pending = list(spans)
         while pending:
             span = pending.pop()
             name = name_of(span)
+            is_passed = passing and (name == passing or _is_request(span))
             if COVERED in span.rule_ids or (
-                name and name != passing and (span.kind or not only_calls)
+                name and not is_passed and (span.kind or not only_calls)
             ):
                 yield span
             else:

@@ -48,12 +48,16 @@ class FoundSegment(msgspec.Struct, array_like=True):
 
 
 def find_segments(
-    trace_id: str, trace: TraceFragment, known: Container[str] = (), skipped_at: int = 0
+    trace_id: str,
+    trace: TraceFragment,
+    known: Container[str] = (),
+    skipped_at: int = 0,
+    is_chosen: bool = False,
 ) -> list[FoundSegment]:
-    """Returns the trace's ended segments. `known` holds the names of workflows seen before, and
+    """Returns the trace's ended segments. `known` and `is_chosen` are as for `Outline`, and
     `skipped_at` is the last time at which a span of the trace may have been dropped."""
     trace = without_internal_names(without_covered_runs(trace))
-    outline = Outline(trace, known)
+    outline = Outline(trace, known, is_chosen)
     entries = tuple(
         (name, tuple(sorted(outline.steps[name])[:MAX_STEPS_PER_RUN]))
         for name in sorted(outline.steps)[:_MAX_WORKFLOWS_PER_TRACE]
@@ -83,7 +87,7 @@ def find_segments(
             FoundSegment(
                 name,
                 segment,
-                is_agent=has_model and bool(parent.kind),
+                is_agent=has_model and parent.kind == "agent",
                 is_partial=any(map(_raises_doubt, segment.facts)),
                 streams=parent.span_id in outlived,
                 parent_end=parent.end if parent.span_id in outlived else segment.end,

@@ -45,6 +45,6 @@ class Drafter:
     def _find(self, known: Container[str]) -> dict[str, list[FoundSegment]]:
         found = defaultdict(list)
         for trace_id, trace in self._traces.items():
-            for each in find_segments(trace_id.hex(), trace, known):
+            for each in find_segments(trace_id.hex(), trace, known, is_chosen=True):
                 found[each.workflow].append(each)
         return found

@@ -4,6 +4,7 @@ import random
 import re
 
 import pytest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from otelquorum.discovery import history, learner, sampler
 from otelquorum.otlp import decode_json
@@ -104,6 +105,26 @@ def test_plain_traffic_the_sdk_and_covered_workflows_are_not_listed(replica):
     discovery.wait(0)
     discovery.export([agent(), spans.claim("r", trace_id=runs([], name="sdk")[0].trace_id)])
     assert counts(discovery.export(runs(WHOLE, name="other")).wait()) == {"other": (1, 0)}
+
+
+def served(path, name, trace, kind=Span.SPAN_KIND_SERVER):
+    made = span(path, trace=trace, kind=kind)
+    made.name = name
+    return made
+
+
+def test_a_web_endpoint_is_a_workflow_only_if_it_calls_a_model(replica):
+    def request(name, steps):
+        plumbing = [f"{name} http send", "middleware - query", "vendor.end_of_trace"]
+        inside = enumerate([*plumbing, *steps])
+        sent = [served(f"r/{n}", each, name, Span.SPAN_KIND_INTERNAL) for n, each in inside]
+        sent += [served("r/a", "POST /pay", name), served("r/b", "shop.Stock/Get", name)]
+        return [*sent, served("r", name, name)]
+
+    discovery = replica().export(request("GET /cart", ["load", "render"]))
+    discovery.export([*request("POST /ask", ["load", "rank"]), chat("r/c", 1, trace="POST /ask")])
+    found = {name: [s["id"] for s in each["steps"]] for name, each in discovery.wait().items()}
+    assert found == {"POST /ask": ["load", "rank"]}
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
