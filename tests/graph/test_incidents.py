@@ -290,3 +290,13 @@ def test_silence_at_the_same_time_as_yesterday_is_no_incident(scene):
     shop = scene(during(), per_second=office_hours).run(2 * HOUR)
     shop.now = 24 * HOUR
     assert [each[1] for each in shop.run(26 * HOUR).summary()] == ["telemetry"]  # the first night
+
+
+@pytest.mark.parametrize(("began", "incidents"), [(20 * MINUTE, 2), (50 * MINUTE, 1)])
+def test_yesterdays_outage_hides_todays_only_if_it_began_at_the_same_time(scene, began, incidents):
+    today = 24 * HOUR + 65 * MINUTE
+    faults = during((began, 2 * HOUR, "store", "down"), (today, None, "store", "down"))
+    shop = scene(faults, per_second=lambda _: 0.3).run(130 * MINUTE)
+    shop.now = today - HOUR
+    found = [each for each in shop.run(today + 10 * MINUTE).summary() if each[1] == "silent"]
+    assert [each[0] for each in found] == ["service:store"] * incidents

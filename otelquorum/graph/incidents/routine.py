@@ -23,15 +23,20 @@ def is_routine(
     higher level was then only a burst. Errors are never routine."""
     if signal.test == "errors":
         return False
-    levels = []
+    levels, has_history = [], False
     for period in _PERIODS:
         then = signal.since - period
         if slices.tables.has_steps_between(then - DAY, then):
             width = max(_SLICE, slices.step_at(then - 2 * HOUR))
             start = (then - _MARGIN) // width * width
             bounds = list(range(start, then + _MARGIN + 2 * width, width))
-            levels += _levels(signal, bounds, slices, in_quiet_times=True)
-    if not levels and not has_failed_lately:
+            found = _levels(signal, bounds, slices, in_quiet_times=True)
+            has_history = has_history or bool(found)
+            # A pause on a schedule also began at about this time. An old outage may only span it.
+            is_fed = signal.test == "silence" and bool(signal.demand)
+            if not is_fed or any(level > signal.usual / 2 for level in found):
+                levels += found
+    if not levels and (has_history or not has_failed_lately):
         earlier = _levels(signal, _earlier_parts(signal, slices), slices, in_quiet_times=False)
         levels = sorted(earlier)[len(earlier) // 2 :][:1]
         if signal.test == "silence" and not signal.demand:
