@@ -6,17 +6,19 @@ from typing import IO, Any, get_args
 
 import click
 
+from otelquorum.cli.lookup import find_runs
 from otelquorum.cli.remote import daemon, print_json, window_options
 from otelquorum.cli.terminal import Failure, json_option
 from otelquorum.client import Client
 from otelquorum.common.lookups import TOOLS, Level, Measure, Outcome
 from otelquorum.common.sanitize import plain
-from otelquorum.quorum.states import STATES
+from otelquorum.common.semconv import trace_id_in
+from otelquorum.quorum.states import BAD_STATES, STATES
 
 
 @click.command()
 @click.argument("question", nargs=-1)
-@click.option("--run", "run_id", metavar="RUN", help="Start from this run.")
+@click.option("--run", "run_id", metavar="RUN", help="Start from this run, or this trace's.")
 @click.option(
     "--alert",
     type=click.File("rb"),
@@ -78,6 +80,10 @@ def investigate(
     }
     asked |= {"lookup": given or None, "start": start, "end": end}
     with daemon() as client:
+        if run_id and trace_id_in(run_id):
+            runs = find_runs(client, run_id, wait=0)
+            bad = [run for run in runs if run["state"] in BAD_STATES]
+            asked["run_id"] = (bad or runs)[-1]["run_id"]
         report = follow(client, asked, lambda line: click.secho(plain(line), err=True, dim=True))
     if as_json:
         print_json(report)

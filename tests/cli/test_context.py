@@ -70,6 +70,7 @@ def test_an_sdk_run_has_its_context_and_its_exceptions_class(one_daemon):
         "runs", "--model=small", "--error-type=KeyError", "--conversation-id=c7"
     )
     assert run_id in listed.stdout
+    assert run_id in one_daemon.cli("investigate", "--run", run["trace_ids"][0]).stdout
     shown = one_daemon.cli("runs", "show", run["trace_ids"][0].upper()).stdout
     assert all(text in shown for text in (run_id, "staging", "3.1", "small", "failed (KeyError)"))
 
