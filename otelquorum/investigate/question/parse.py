@@ -94,5 +94,7 @@ def words(text: str) -> list[str]:
 
 def tokens(text: str) -> list[str]:
     """Like `words`, but `checkout-v2` stays whole, so that it is not taken for `checkout`."""
-    text = re.sub(r"\bcan['\u2019]t\b|n['\u2019]t\b", " not", text.lower()).replace("%", " percent ")
+    text = re.sub(r"\bcan['\u2019]t\b|n['\u2019]t\b", " not", text.lower()).replace(
+        "%", " percent "
+    )
     return re.findall(r"[a-z0-9]+(?:[-_./:@]+[a-z0-9]+)*|[^\W_a-z0-9]+|[<>]", text)
