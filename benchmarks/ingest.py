@@ -37,6 +37,7 @@ def _cases(runs: int) -> Iterator[Case]:
     yield Case("every span a fact", Agents(runs * 3, only_facts=True).workload)
     yield Case("100 KB in each span", Agents(runs // 40, 64, padding=100_000).workload)
     yield Case("web", lambda: web_traffic.workload(runs * 3))
+    yield Case("web, two spans a trace, linked", lambda: web_traffic.linked(runs * 9))
     yield Case("frameworks' captures", lambda: captured.workload(runs // 40))
 
 

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from itertools import pairwise
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
@@ -29,6 +30,27 @@ def workload(requests: int) -> Workload:
     edges += [("service:front", f"service:{name}") for name in _BACKENDS]
     edges += [(f"service:{name}", "database:mysql/shop") for name in _BACKENDS]
     return Workload(list(batched(spans, 512)), {}, dict.fromkeys(edges, requests), Agents(0).policy)
+
+
+def linked(requests: int) -> Workload:
+    """Two spans a trace: a request sends a message, and another trace, linked to it, stores it."""
+    chance = random.Random(0)
+    spans = interleaved((_linked_pair(chance) for _ in range(requests)), chance)
+    nodes = "service:front", "queue:views", "service:stats", "database:mysql/shop"
+    edges = dict.fromkeys(pairwise(nodes), requests)
+    return Workload(list(batched(spans, 512)), {}, edges, Agents(0).policy)
+
+
+def _linked_pair(chance: random.Random) -> Iterator[Ended]:
+    sender, receiver = Trace(chance), Trace(chance)
+    route = {"http.route": "/views", "url.path": f"/views/{chance.randrange(10**6)}"}
+    root = sender.start(template("GET /views", Span.SPAN_KIND_SERVER, _HTTP | route), None)
+    yield sender.end("front", message := sender.start(_SEND, root))
+    yield sender.end("front", root)
+    work = receiver.start(_TAKE, None)
+    work.links.add(trace_id=message.trace_id, span_id=message.span_id)
+    yield receiver.end("stats", receiver.start(_QUERY, work))
+    yield receiver.end("stats", work)
 
 
 def _request(chance: random.Random) -> Iterator[Ended]:

@@ -8,7 +8,7 @@ from otelquorum.graph.build.aggregator import Aggregator
 from otelquorum.graph.incidents import detection
 from otelquorum.graph.query import GraphQueries
 from otelquorum.ingest.extract import extract
-from otelquorum.otlp.spans import Batch
+from otelquorum.otlp.columns import Batch
 from otelquorum.store.database import Database
 from otelquorum.store.graph import GraphTables
 

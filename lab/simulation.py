@@ -11,14 +11,17 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from itertools import count
 
+import numpy as np
+
 from otelquorum.common.times import SECOND
 from otelquorum.graph.build.span_batch import (
     CLIENT,
     CONSUMER,
     PASSIVE,
     SERVER,
+    GraphColumns,
+    GraphShape,
     SpanBatch,
-    SpanShape,
 )
 from otelquorum.graph.series.measures import FAILED
 
@@ -44,11 +47,11 @@ class Simulation:
         self._origin, self._conditions, self._per_second = origin, conditions, per_second
         self._errors, self._chance, self._ids = errors, random.Random(seed), count(1)
         self._backlog: deque[_Span] = deque()
-        self._batch = SpanBatch()
         self._now: Conditions = {}
 
     def spans(self, start: int, end: int) -> SpanBatch:
-        self._batch = SpanBatch()
+        self._batch, self._packed_ids = SpanBatch(), bytearray()
+        self._shapes, self._times = list[GraphShape](), list[int]()
         for second in range(start, end):
             self._now = now = self._conditions(second)
             if rate := self._per_second(second):
@@ -61,6 +64,10 @@ class Simulation:
                     self._normalize(self._backlog.popleft(), second + self._chance.random())
             if now.get("job"):
                 self._job(second)
+        if self._shapes:
+            ids = np.frombuffer(self._packed_ids, np.uint64).reshape(-1, 4)
+            starts, ends = np.array(self._times).reshape(-1, 2).T
+            self._batch.add(GraphColumns(self._shapes, np.arange(len(ids)), ids, starts, ends))
         return self._batch
 
     def _add(
@@ -73,10 +80,10 @@ class Simulation:
         own: bytes | None = None,
     ) -> _Span:
         service, role, node = shape
-        batch, own = self._batch, own or next(self._ids).to_bytes(8)
+        own = own or next(self._ids).to_bytes(8)
         trace, start = parent[0] if parent else own * 2, self._origin + int(time * SECOND)
-        batch.shapes.append(
-            SpanShape(
+        self._shapes.append(
+            GraphShape(
                 f"service:{service}",
                 role,
                 node,
@@ -85,13 +92,10 @@ class Simulation:
                 flags=FAILED * failed,
             )
         )
-        batch.trace_ids += trace
-        batch.span_ids += own
-        batch.parent_ids += parent[1] if parent else bytes(8)
-        batch.starts.append(start)
-        batch.ends.append(start + int(took * SECOND))
+        self._packed_ids += trace + own + (parent[1] if parent else bytes(8))
+        self._times += start, start + int(took * SECOND)
         if version := self._now.get(f"version:{service}"):
-            batch.versions.append((f"service:{service}", start, str(version)))
+            self._batch.versions.append((f"service:{service}", start, str(version)))
         return trace, own
 
     def _work(self, name: str) -> tuple[float, bool]:

@@ -10,7 +10,7 @@ import click
 from otelquorum.api.responses import summary
 from otelquorum.cli.terminal import NoVerdict, config_option, json_option
 from otelquorum.common.errors import DatabaseDown, StartupError
-from otelquorum.ingest.extract import ExtractResult
+from otelquorum.ingest.extract import ExportResult
 from otelquorum.offline.evaluator import OfflineEvaluator
 from otelquorum.offline.junit import write_junit
 from otelquorum.offline.trace_files import BadTraceFile, read_traces
@@ -68,7 +68,7 @@ def _ingest_files(evaluator: OfflineEvaluator, files: tuple[str, ...]) -> str:
         problem = str(error)
     evaluator.finish()
     if evaluator.problems and not problem:
-        problem = f"rejected {ExtractResult(problems=evaluator.problems).rejections().message}"
+        problem = f"rejected {ExportResult(problems=evaluator.problems).rejections().message}"
     return problem
 
 

@@ -11,7 +11,7 @@ from otelquorum.discovery.draft import document
 from otelquorum.offline.draft import Drafter
 from otelquorum.offline.matches import MatchCounter
 from otelquorum.offline.trace_files import BadTraceFile, read_traces
-from otelquorum.otlp.spans import Batch
+from otelquorum.otlp.columns import Batch
 from otelquorum.settings import Settings, load_file_settings
 
 

@@ -7,15 +7,18 @@ from functools import lru_cache
 from otelquorum.common.models import check_text
 from otelquorum.common.redaction import is_prose, without_home, without_ids, without_secrets
 from otelquorum.frameworks.classify import CallName, MergedRows
-from otelquorum.frameworks.columns import Columns
+from otelquorum.otlp.columns import Bools
+from otelquorum.otlp.shapes import Group
 from otelquorum.otlp.spans import KIND_CLIENT, KIND_PRODUCER, Attributes
 from otelquorum.otlp.values import Values
 from otelquorum.policy.core.check import Check
 from otelquorum.policy.core.model import Policy, name_rule_id
-from otelquorum.policy.core.observation import ROOT, Observation, TraceFragment
-from otelquorum.policy.reading.calls import short_digest
+from otelquorum.policy.core.observation import Observation, TraceFragment
+from otelquorum.policy.reading.blocks import Purpose, read_block
 from otelquorum.policy.reading.chunk import SpanChunk
+from otelquorum.policy.reading.content import short_digest
 from otelquorum.policy.reading.extract import ObservationReader, SpanMatcher
+from otelquorum.policy.reading.span_fields import SpanFields
 
 COVERED = "covered"  # an extra rule id on a span that is a parent in the daemon's policy
 GENERATED_ID = "{id}"  # stands for a generated id in a name
@@ -87,48 +90,36 @@ def storable_name(name: str) -> str | None:
         return None
 
 
-def read_chunk(chunk: SpanChunk, into: dict[bytes, TraceFragment]) -> None:
-    """Adds the chunk's spans to their traces' fragments."""
-    columns, resource = chunk.columns, chunk.resource
-    matcher = _name_matcher(chunk.table, chunk.matcher)
-    reader = ObservationReader(matcher, chunk.table, resource, chunk.batch, chunk.received_at)
-    # A database query or an HTTP request is part of a step, and never a step itself.
-    is_skipped = [
-        is_fact or (not found.kind and span.kind in (KIND_CLIENT, KIND_PRODUCER))
-        for span, found, is_fact in zip(
-            columns.spans, columns.classes, chunk.is_fact_span, strict=True
-        )
-    ]
-    for trace_id, span_id, parent_id, attributes, observed in zip(
-        columns.trace_ids,
-        columns.span_ids,
-        columns.parent_ids,
-        columns.attributes,
-        reader.observe(_without_model_names(columns), is_skipped),
-        strict=True,
-    ):
-        if (fragment := into.get(trace_id)) is None:
-            fragment = into[trace_id] = TraceFragment()
-        if not observed:
-            fragment.parent_edges += span_id + parent_id
-            continue
-        span = observed[0]
-        if span.kind != "model" and span.rule_ids and (keys := _fan_out_keys(tuple(attributes))):
-            values = resource.with_attributes(attributes)
-            span.items = {key: item_digest(values.match_text(key) or "") for key in keys}
-        fragment.observations += observed
+class _NameReader(ObservationReader):
+    """Reads a span as a possible parent or step of a workflow."""
+
+    def observe(self, fields: SpanFields) -> list[Observation] | None:
+        span_class, shape = fields.span_class, fields.shape
+        # A database query or an HTTP request is part of a step, and never a step itself.
+        if not span_class.kind and shape.kind in (KIND_CLIENT, KIND_PRODUCER):
+            return None
+        # A model call is never a step, and an unnamed span is far cheaper to read. A trace's root
+        # keeps its name, because it may be a parent that only looks like a model call.
+        if span_class.kind == "model" and not shape.header.is_root:
+            fields.span_class = span_class._replace(name=_NO_NAME)
+        found = super().observe(fields)
+        is_step = found and found[0].kind != "model" and found[0].rule_ids
+        if found and is_step and (keys := _fan_out_keys(tuple(shape.attributes))):
+            values = shape.group.resource.with_attributes(fields.attributes)
+            found[0].items = {key: item_digest(values.match_text(key) or "") for key in keys}
+        return found
 
 
-def _without_model_names(columns: Columns) -> Columns:
-    """A model call is never a step, and an unnamed span is far cheaper to read. A trace's root
-    keeps its name, because it may be a parent that only looks like a model call."""
-    distinct = {id(found): found for found in columns.classes if found.kind == "model"}
-    unnamed = {key: found._replace(name=_NO_NAME) for key, found in distinct.items()}
-    classes = [
-        found if parent_id == ROOT else unnamed.get(id(found), found)
-        for found, parent_id in zip(columns.classes, columns.parent_ids, strict=True)
-    ]
-    return columns._replace(classes=classes)
+def read_chunk(chunk: SpanChunk, wanted: Bools, into: dict[bytes, TraceFragment]) -> None:
+    """Adds the wanted spans to their traces' fragments."""
+
+    def reader(table: MergedRows, group: Group) -> _NameReader:
+        return _NameReader(_name_matcher(table, chunk.matcher), table, group)
+
+    block = read_block(chunk, Purpose("discovery", chunk.matcher, reader), wanted).block
+    for trace_id, fragment in block.fragments().items():
+        if (known := into.setdefault(trace_id, fragment)) is not fragment:
+            known.extend(fragment)
 
 
 def item_digest(value: str) -> str:
@@ -141,7 +132,6 @@ def is_count_key(key: str) -> bool:
 
 
 @lru_cache(1024)
-def _fan_out_keys(keys: tuple[object, ...]) -> list[str]:
-    texts = (key for key in keys if isinstance(key, str))
-    fitting = (key for key in texts if _ITEM_KEY.fullmatch(key) or is_count_key(key))
+def _fan_out_keys(keys: tuple[str, ...]) -> list[str]:
+    fitting = (key for key in keys if _ITEM_KEY.fullmatch(key) or is_count_key(key))
     return sorted(key for key in fitting if not _ABOUT_THE_CALL.search(key))[:_MAX_ITEM_KEYS]

@@ -9,11 +9,14 @@ import threading
 import time
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
-from itertools import compress
+from functools import cached_property
 from zlib import crc32
+
+import numpy as np
 
 from otelquorum.common.times import SECOND
 from otelquorum.discovery.reading import read_chunk
+from otelquorum.otlp.columns import Ints
 from otelquorum.policy.core.observation import TraceFragment
 from otelquorum.policy.reading.chunk import SpanChunk
 
@@ -48,11 +51,14 @@ class Sampled:
     seconds: float = 0  # how long reading them took
 
 
-@dataclass(slots=True)
+@dataclass
 class _Recent:
     chunk: SpanChunk
-    trace_ids: set[bytes]  # of the spans that were not read
     size: int = 0  # on an export's last chunk, the bytes that its chunks keep in memory
+
+    @cached_property
+    def trace_ids(self) -> list[bytes]:
+        return self.chunk.columns.trace_ids()
 
 
 class Sampler:
@@ -110,39 +116,33 @@ class Sampler:
 
     def _add(self, chunk: SpanChunk) -> None:
         columns, traces = chunk.columns, self._traces
-        self.spans_seen += len(columns.spans)
-        if True in chunk.is_fact_span:  # the SDK's runs already get verdicts
-            for trace_id in set(compress(columns.trace_ids, chunk.is_fact_span)):
-                if traces.get(trace_id) is not None:
-                    self._sampled.stated.add(trace_id)
-                self._remember(trace_id, None)
-        trace_ids = set(columns.trace_ids)
-        unknown = {trace_id for trace_id in trace_ids if trace_id not in traces}
-        if unknown and (admitted := self._admit(chunk, unknown)):
-            unknown -= admitted
+        self.spans_seen += len(columns)
+        for trace_id in set(columns.trace_ids(chunk.is_fact_span & chunk.has_ids)):
+            if traces.get(trace_id) is not None:  # the SDK's runs already get verdicts
+                self._sampled.stated.add(trace_id)
+            self._remember(trace_id, None)
+        work_rows = columns.rows_where([found.is_agent_work for found in chunk.classes])
+        if len(work_rows) and (admitted := self._admit(chunk, work_rows)):
             for recent in self._recent:
-                if earlier := admitted & recent.trace_ids:
-                    self._read(recent.chunk, earlier)
-        if wanted := {each for each in trace_ids - unknown if traces.get(each) is not None}:
-            self._read(chunk, wanted)
-        if unknown:
-            self._recent.append(_Recent(chunk, unknown))
-            self._recent_spans += len(columns.spans)
-            while self._recent_spans > _LOOKBACK_SPANS or len(self._recent) > _LOOKBACK_CHUNKS:
-                self._forget_oldest()
+                if earlier := admitted.intersection(recent.trace_ids):
+                    self._read(recent, earlier)
+        self._recent.append(recent := _Recent(chunk))
+        self._recent_spans += len(columns)
+        if traces and (wanted := {t for t in set(recent.trace_ids) if traces.get(t) is not None}):
+            self._read(recent, wanted)
+        while len(self._recent) > _LOOKBACK_CHUNKS or (
+            self._recent_spans - len(columns) > _LOOKBACK_SPANS
+        ):
+            self._forget_oldest()
 
-    def _admit(self, chunk: SpanChunk, unknown: set[bytes]) -> set[bytes]:
-        """Starts to read the new traces that show agent work and are in the sample. Those that are
-        not in the sample are removed from `unknown`."""
+    def _admit(self, chunk: SpanChunk, work_rows: Ints) -> set[bytes]:
+        """Starts to read the new traces that show agent work and are in the sample."""
         if self._tokens < 0 and self.level < _MAX_LEVEL:
             self._tokens = _SPANS_BETWEEN_LEVELS
             self._set_level(self.level + 1, chunk.received_at)
-        if mask := 2**self.level - 1:
-            unknown -= {trace_id for trace_id in unknown if crc32(trace_id) & mask}
-        if not unknown:
-            return set()
-        is_agent_work = [found.is_agent_work for found in chunk.columns.classes]
-        admitted = unknown.intersection(compress(chunk.columns.trace_ids, is_agent_work))
+        mask, traces = 2**self.level - 1, self._traces
+        working = set(chunk.columns.trace_ids(work_rows[chunk.has_ids[work_rows]]))
+        admitted = {each for each in working if each not in traces and not crc32(each) & mask}
         for trace_id in admitted:
             self._remember(trace_id, self._skipped_at[_rank(trace_id)])
         return admitted
@@ -157,8 +157,8 @@ class Sampler:
         if len(self._traces) > _MAX_TRACES:
             self._traces.popitem(last=False)
 
-    def _read(self, chunk: SpanChunk, trace_ids: set[bytes]) -> None:
-        sampled = self._sampled
+    def _read(self, recent: _Recent, trace_ids: set[bytes]) -> None:
+        sampled, chunk = self._sampled, recent.chunk
         if sampled.spans > _MAX_UNSTORED_SPANS:  # the database is down
             self._skipped_at = [chunk.received_at] * len(self._skipped_at)
             for trace_id in trace_ids:
@@ -168,15 +168,15 @@ class Sampler:
             self._traces.move_to_end(trace_id)
             sampled.skipped_at[trace_id] = self._traces[trace_id] or 0
         started = time.perf_counter()
-        chunk = chunk.where([each in trace_ids for each in chunk.columns.trace_ids])
-        read_chunk(chunk, sampled.fragments)
+        wanted = np.fromiter(map(trace_ids.__contains__, recent.trace_ids), bool) & chunk.has_ids
+        read_chunk(chunk, wanted, sampled.fragments)
         sampled.seconds += time.perf_counter() - started
-        sampled.spans += len(chunk.columns.spans)
-        self._tokens -= len(chunk.columns.spans)
+        sampled.spans += (count := int(wanted.sum()))
+        self._tokens -= count
 
     def _forget_oldest(self) -> None:
         oldest = self._recent.popleft()
-        self._recent_spans -= len(oldest.chunk.columns.spans)
+        self._recent_spans -= len(oldest.chunk.columns)
         self._recent_bytes -= oldest.size
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, get_args
 
-from otelquorum.common.models import MAX_NAME, as_text
+from otelquorum.common.models import as_text
 from otelquorum.frameworks.rows import (
     ANY_VALUE,
     Condition,
@@ -17,9 +17,7 @@ from otelquorum.frameworks.rows import (
     Source,
     key_pattern,
 )
-from otelquorum.otlp.spans import Value
-
-LONGEST_NAME = 5 * MAX_NAME  # bounds the caches that are keyed by names
+from otelquorum.otlp.spans import LONGEST_NAME, Value
 
 Field = Literal[
     "result",
@@ -36,6 +34,8 @@ Field = Literal[
     "max_steps",
     "steps_taken",
 ]
+_CONTENT_FIELDS: tuple[Field, ...] = ("result", "arguments", "input_messages", "output_messages")
+_SHAPE_FIELDS: tuple[Field, ...] = ("caller", "subagent", "finish_reason", "max_steps")
 Finish = Literal["cut_off", "step_limit", "tool_calls"]
 # Attribute keys, and a pattern that the value of at least one must match.
 ValueTest = tuple[tuple[str, ...], re.Pattern[str]]
@@ -151,6 +151,7 @@ class Layout:
         name_sources = (*(sources for _, _, sources in self._kinds), self._model_sources)
         naming = (source.attribute for sources in name_sources for source in sources)
         self.naming_keys = tuple(dict.fromkeys(filter(None, (*tested, *naming))))
+        self.shape_keys = tuple(dict.fromkeys((*self.naming_keys, *self._other_shape_keys())))
         self.classes: dict[tuple[object, ...], SpanClass] = {}
 
     def classify(self, span_name: str, values: Mapping[str, Value]) -> SpanClass:
@@ -172,6 +173,16 @@ class Layout:
             self._table,
             is_declared_step or kind in ("agent", "tool", "model"),
         )
+
+    def _other_shape_keys(self) -> Iterator[str]:
+        """Yields the keys of the flags and reasons that are read in most spans that have them."""
+        content = {s.attribute for name in _CONTENT_FIELDS for s in self._sources[name]}
+        for keys, pattern in (test for bound in self._rules for test in bound.attributes):
+            if pattern.pattern != ANY_VALUE and not pattern.groupindex:
+                yield from (key for key in keys if key not in content)
+        for source in (source for name in _SHAPE_FIELDS for source in self._sources[name]):
+            if source.attribute and not source.pattern:
+                yield source.attribute
 
     def _node(
         self, kind: Kind | None, name: CallName, span_name: str, values: Mapping[str, Value]

@@ -1,54 +1,33 @@
-"""Reads the span fields that both the policy and the graph need, once, as parallel lists."""
+"""Classifies the spans in columns, once for each shape."""
 
-from itertools import compress, repeat
-from typing import NamedTuple
+from dataclasses import replace
 
-from otelquorum.frameworks.classify import LONGEST_NAME, SpanClass
-from otelquorum.frameworks.table import ScopeTable
-from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Attributes, Read, Span, text_of
-from otelquorum.policy.core.observation import ROOT
+import numpy as np
 
-_UNREADABLE_ID = b"\xff" * SPAN_ID_BYTES
+from otelquorum.frameworks.classify import SpanClass
+from otelquorum.frameworks.table import FrameworkTable
+from otelquorum.otlp.columns import Columns
+from otelquorum.otlp.shapes import Shape, Varies
 
 
-class Columns(NamedTuple):
-    """A slice of one instrumentation scope's spans, with one list for each field."""
+def classify(columns: Columns, frameworks: FrameworkTable) -> tuple[Columns, list[SpanClass]]:
+    """Returns the columns, and the class of each of their shapes. A span whose name is in a value
+    too long for a shape gets a shape of its own."""
 
-    spans: list[Span]
-    attributes: list[Attributes]
-    trace_ids: list[bytes]
-    span_ids: list[bytes]
-    parent_ids: list[bytes]
-    names: list[str]
-    classes: list[SpanClass]
+    def class_of(shape: Shape) -> SpanClass:
+        table = frameworks.for_scope(shape.group.scope)
+        return table.classify(shape.name, shape.attributes, shape.group.read)
 
-    @classmethod
-    def of(cls, spans: list[Span], table: ScopeTable, read: Read) -> "Columns":
-        attributes, sent = [span.attributes for span in spans], [span.name for span in spans]
-        texts = {name: text_of(name)[:LONGEST_NAME] for name in set(sent)}
-        names = [texts[name] for name in sent]
-        return cls(
-            spans,
-            attributes,
-            [span.trace_id for span in spans],
-            [span.span_id for span in spans],
-            [
-                given
-                if len(given := span.parent_span_id or ROOT) == SPAN_ID_BYTES
-                else _UNREADABLE_ID
-                for span in spans
-            ],
-            names,
-            list(map(table.classify, names, attributes, repeat(read))),
-        )
-
-    def with_ids(self) -> list[bool] | None:
-        """Returns whether each span has ids of valid lengths, or None if they all do."""
-        traces, spans = self.trace_ids, self.span_ids
-        if {*map(len, traces)} == {TRACE_ID_BYTES} and {*map(len, spans)} == {SPAN_ID_BYTES}:
-            return None
-        pairs = zip(map(len, traces), map(len, spans), strict=True)
-        return [pair == (TRACE_ID_BYTES, SPAN_ID_BYTES) for pair in pairs]
-
-    def where(self, chosen: list[bool]) -> "Columns":
-        return Columns._make([*compress(column, chosen)] for column in self)
+    found = columns.evaluate("class", frameworks, lambda number: class_of(columns.shapes[number]))
+    classes = [each for each in found if not isinstance(each, Varies)]
+    if len(classes) == len(found):
+        return columns, classes
+    varies = np.array([isinstance(each, Varies) for each in found])
+    shapes = [shape for shape, goes in zip(columns.shapes, varies, strict=True) if not goes]
+    shape_of = ((~varies).cumsum() - 1)[columns.shape_of]
+    for row, number, span in columns.each_span(np.flatnonzero(varies[columns.shape_of])):
+        shape_of[row] = len(shapes)
+        shape, attributes = columns.shapes[number], span.attributes
+        shapes.append(shape.with_values({key: attributes[key] for key in shape.attributes}))
+        classes.append(class_of(shapes[-1]))
+    return replace(columns, shapes=shapes, shape_of=shape_of), classes

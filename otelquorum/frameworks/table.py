@@ -65,9 +65,8 @@ class ScopeTable:
         self._clear_caches()
 
     def classify(self, span_name: str, attributes: Attributes, read: Read) -> SpanClass:
-        """Classifies a span, caching by its shape: its name, attribute keys and naming values."""
-        keys = tuple(attributes)
-        layout = self._layouts.get(keys) or self._layout_of(keys)
+        """Classifies a span, caching by its name, attribute keys and naming values."""
+        layout = self.layout(tuple(attributes))
         shape = (span_name, *[read(attributes[key]) for key in layout.naming_keys])
         found = layout.classes.get(shape)
         if found is None:
@@ -76,6 +75,9 @@ class ScopeTable:
             if self._has_room(map(str, shape)):
                 layout.classes[shape] = found
         return found
+
+    def layout(self, keys: tuple[str, ...]) -> Layout:
+        return self._layouts.get(keys) or self._layout_of(keys)
 
     def _layout_of(self, keys: tuple[str, ...]) -> Layout:
         known = frozenset(filter(None, map(self._table_key, keys)))

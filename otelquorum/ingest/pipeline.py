@@ -1,20 +1,23 @@
-"""Handles one OTLP export: decodes it, extracts its data, and commits before the reply."""
+"""Handles OTLP exports: decodes them, extracts their data, and commits before the replies."""
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from otelquorum.common.clock import clock
 from otelquorum.common.errors import RequestError, Unavailable
 from otelquorum.common.times import MINUTE, SECOND
 from otelquorum.frameworks.table import FrameworkTable
 from otelquorum.graph.build.aggregator import Aggregator
-from otelquorum.ingest.extract import ExtractResult, extract
+from otelquorum.ingest.coalescer import MAX_EXPORT_BYTES, Coalescer
+from otelquorum.ingest.extract import ExportResult, ExtractResult, extract
 from otelquorum.ingest.lag import Lag
 from otelquorum.ingest.models import ModelJoiner
 from otelquorum.metrics.process import ProcessMetrics
+from otelquorum.otlp import decode_protobuf
+from otelquorum.otlp.columns import Batch, Decoder
 from otelquorum.otlp.request_body import off_loop_if_large
-from otelquorum.otlp.spans import Decoder, Rejections
+from otelquorum.otlp.spans import Rejections
 from otelquorum.policy.core.model import Policy
 from otelquorum.policy.reading.chunk import SpanListener
 from otelquorum.policy.reading.matcher import Matcher
@@ -41,6 +44,7 @@ class IngestPipeline:
         self._writer, self._metrics, self._graph = writer, metrics, graph
         self._listeners = listeners
         self._lag = Lag()
+        self._coalescer = Coalescer(self._handle)
         self._models = ModelJoiner()
         metrics.ingest_lag.set_function(lambda: self._lag.worst_seconds(clock.now()))
         self._next_warning_at = 0.0
@@ -59,39 +63,49 @@ class IngestPipeline:
         return policy
 
     async def export(self, body: bytes, decode: Decoder) -> Rejections:
-        now, extracted = await self._extract(body, decode)
+        if decode is decode_protobuf.decode and len(body) <= MAX_EXPORT_BYTES:
+            return await self._coalescer.export(body)
+        [rejections] = await self._handle([body], decode)
+        return rejections
+
+    async def _handle(
+        self, bodies: Sequence[bytes], decode: Callable[..., Batch] = decode_protobuf.decode
+    ) -> list[Rejections]:
+        now, extracted = await self._extract(bodies, decode)
         if clock.confirm_step(extracted.ends):
-            now, extracted = await self._extract(body, decode)
+            now, extracted = await self._extract(bodies, decode)
         self._models.join(extracted.model_calls, extracted.batch, now)
         if extracted.batch:
             await self._writer.record(extracted.batch)
-        if extracted.ends:
-            self._writer.note_progress(progress_of(extracted.ends, now))
-            self._lag.record(now - min(extracted.ends.values()), now)
         self._graph.add(extracted.seen, now)
         self._update_marks(extracted, now)
         self._metrics.spans_received.inc(extracted.spans)
-        if not extracted.problems:
-            return Rejections()
-        rejections = extracted.rejections()
-        self._metrics.spans_rejected.inc(rejections.spans)
-        self._warn("rejected %s", rejections.message)
-        return rejections
+        return [self._finish(extracted.exports[number], now) for number in range(len(bodies))]
 
-    async def _extract(self, body: bytes, decode: Decoder) -> tuple[int, ExtractResult]:
+    async def _extract(
+        self, bodies: Sequence[bytes], decode: Callable[..., Batch]
+    ) -> tuple[int, ExtractResult]:
         now, extracted, matcher = clock.now(), ExtractResult(), self._matcher
         extracted.batch.policy = self.version
-        names, frameworks = self._graph.names, self.frameworks
+        given = now, matcher, extracted, self._graph.names, self.frameworks
         on_chunk = [listener.add for listener in self._listeners]
         try:
             await off_loop_if_large(
-                len(body),
-                lambda: extract(decode(body), now, matcher, extracted, names, frameworks, on_chunk),
+                max(map(len, bodies)), lambda: extract(decode(*bodies), *given, on_chunk)
             )
         finally:
             for listener in self._listeners:
-                listener.end_export(len(body))
+                listener.end_export(sum(map(len, bodies)))
         return now, extracted
+
+    def _finish(self, export: ExportResult, now: int) -> Rejections:
+        if export.ends:
+            self._writer.note_progress(progress_of(export.ends, now))
+            self._lag.record(now - min(export.ends.values()), now)
+        if (rejections := export.rejections()).spans:
+            self._metrics.spans_rejected.inc(rejections.spans)
+            self._warn("rejected %s", rejections.message)
+        return rejections
 
     def on_refusal(self, refusal: RequestError) -> None:
         self._metrics.exports_refused.labels(refusal.cause).inc()
@@ -105,7 +119,7 @@ class IngestPipeline:
         if self._matcher is None and extracted.spans:
             self._last_span_without_policy = now
             self._set_mark_throttled(LAST_SPAN_WITHOUT_POLICY, now, every=SECOND)
-        for rule_id in extracted.batch.rule_ids():
+        for rule_id in extracted.rule_ids:
             self._set_mark_throttled(LAST_MATCH + rule_id, now, every=MINUTE)
 
     def _set_mark_throttled(self, mark: str, now: int, every: int) -> None:

@@ -11,7 +11,7 @@ from otelquorum.discovery.report import is_worth_listing
 from otelquorum.discovery.segments import FoundSegment, find_segments
 from otelquorum.frameworks.table import FrameworkTable
 from otelquorum.ingest.extract import extract
-from otelquorum.otlp.spans import Batch
+from otelquorum.otlp.columns import Batch
 from otelquorum.policy.core.observation import TraceFragment
 from otelquorum.policy.reading.chunk import SpanChunk
 
@@ -40,7 +40,7 @@ class Drafter:
         return {name: draft(name, each, each.profile(), min_runs=1) for name, each in histories}
 
     def _read(self, chunk: SpanChunk) -> None:
-        read_chunk(chunk, self._traces)
+        read_chunk(chunk, chunk.has_ids, self._traces)
 
     def _find(self, known: Container[str]) -> dict[str, list[FoundSegment]]:
         found = defaultdict(list)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from otelquorum.common.times import LATEST
 from otelquorum.ingest.extract import ExtractResult, extract
 from otelquorum.ingest.models import ModelJoiner
-from otelquorum.otlp.spans import Batch
+from otelquorum.otlp.columns import Batch
 from otelquorum.policy.reading.matcher import Matcher
 from otelquorum.runs.config import RunConfig, ServiceCaps
 from otelquorum.runs.service import RunService

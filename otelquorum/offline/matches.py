@@ -8,7 +8,8 @@ from typing import NamedTuple
 from otelquorum.common.models import nearest
 from otelquorum.frameworks.table import FrameworkTable
 from otelquorum.ingest.extract import extract
-from otelquorum.otlp.spans import Attributes, Batch
+from otelquorum.otlp.columns import Batch
+from otelquorum.otlp.spans import Attributes
 from otelquorum.otlp.values import Values
 from otelquorum.policy.core.check import Check
 from otelquorum.policy.core.model import Policy
@@ -40,7 +41,7 @@ class MatchCounter:
 
     def ingest(self, batch: Batch) -> None:
         extracted = extract(batch, time.time_ns(), self, frameworks=self._frameworks)
-        for trace in extracted.batch.traces.values():
+        for _, trace in extracted.batch.fragments():
             for span in trace.observations:
                 self._spans[span.rule_ids] += 1
                 self._requests.update(request.rule_ids for request in span.requests or ())

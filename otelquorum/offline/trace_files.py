@@ -17,8 +17,7 @@ from otelquorum.common.errors import Malformed, RequestError
 from otelquorum.offline.formats import detect
 from otelquorum.offline.formats.console import SPAN_START, ConsoleStream
 from otelquorum.offline.json_stream import JsonStream
-from otelquorum.otlp.decode_protobuf import decode_piece
-from otelquorum.otlp.spans import Batch
+from otelquorum.otlp.columns import Batch
 from otelquorum.otlp.split import pieces
 
 _GZIP = b"\x1f\x8b"
@@ -83,6 +82,8 @@ def _seekable(name: str, stack: ExitStack) -> BinaryIO:
 
 
 def _protobuf(file: BinaryIO, head: bytes) -> Iterator[Batch]:
+    from otelquorum.otlp.decode_protobuf import decode_piece  # Numba is slow to load
+
     size = file.seek(0, io.SEEK_END)
     if head.startswith(b"\n"):  # the tag of a request's first field
         yield from map(decode_piece, pieces(file, 0, size))

@@ -6,7 +6,7 @@ bad span.
 
 import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -14,8 +14,9 @@ import msgspec
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from otelquorum.common.errors import Malformed
+from otelquorum.otlp.parsed import ParsedBatch
 from otelquorum.otlp.request_body import check_json_density
-from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Attributes, Batch, Scalar, Value
+from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Attributes, Scalar, Value
 
 _UNREADABLE = -1
 # An enum may be sent by name or by number. _PARSER returns 2 as text, and 2.0 as a float.
@@ -40,76 +41,75 @@ class _Event(msgspec.Struct):
     attributes: Attributes
 
 
-class _Span:
-    """A JSON span. Only its ids and attributes are read up front, as most spans need no more."""
+class _Link(msgspec.Struct):
+    trace_id: bytes
+    span_id: bytes
 
-    __slots__ = ("_fields", "attributes", "span_id", "trace_id")
 
-    def __init__(self, given: Any) -> None:
-        self._fields: dict[str, Any] = given if isinstance(given, dict) else {}
-        self.attributes = _attributes(self._fields)
-        self.trace_id = decode_id(self._fields.get("traceId"), TRACE_ID_BYTES)
-        self.span_id = decode_id(self._fields.get("spanId"), SPAN_ID_BYTES)
+class _Span(msgspec.Struct):
+    trace_id: bytes
+    span_id: bytes
+    parent_span_id: bytes
+    name: str
+    kind: int
+    start_time_unix_nano: int
+    end_time_unix_nano: int
+    attributes: Attributes
+    status: _Status
+    trace_state: str = ""
+    flags: int = 0
+    dropped_attributes_count: int = 0
+    links: Sequence[_Link] = ()
+    events: Sequence[_Event] = ()
 
-    @property
-    def parent_span_id(self) -> bytes:
-        given = self._fields.get("parentSpanId")
+
+_UNSET = _Status(0)
+
+
+def _span(given: Any) -> _Span:
+    fields: dict[str, Any] = given if isinstance(given, dict) else {}
+    parent_id, status = fields.get("parentSpanId"), fields.get("status")
+    span = _Span(
+        decode_id(fields.get("traceId"), TRACE_ID_BYTES),
+        decode_id(fields.get("spanId"), SPAN_ID_BYTES),
         # An unreadable id must not make the span a root.
-        return (decode_id(given, SPAN_ID_BYTES) or b"?") if given else b""
+        (decode_id(parent_id, SPAN_ID_BYTES) or b"?") if parent_id else b"",
+        _text(fields, "name"),
+        _enum(_SPAN_KINDS, fields.get("kind"), 0),
+        _unsigned(fields.get("startTimeUnixNano")),
+        _unsigned(fields.get("endTimeUnixNano")),
+        _attributes(fields),
+        _status(status) if status else _UNSET,
+    )
+    if "traceState" in fields:
+        span.trace_state = _text(fields, "traceState")
+    if flags := fields.get("flags"):
+        span.flags = _unsigned(flags)
+    if dropped := fields.get("droppedAttributesCount"):
+        span.dropped_attributes_count = _unsigned(dropped)
+    if isinstance(links := fields.get("links"), list):
+        span.links = [_link(link if isinstance(link, dict) else {}) for link in links]
+    if isinstance(events := fields.get("events"), list):
+        span.events = [_Event(_text(event, "name"), _attributes(event)) for event in events]
+    return span
 
-    @property
-    def trace_state(self) -> str:
-        return _text(self._fields, "traceState")
 
-    @property
-    def name(self) -> str:
-        return _text(self._fields, "name")
+def _status(given: Any) -> _Status:
+    if not isinstance(given, dict):
+        return _Status(_UNREADABLE)
+    return _Status(_enum(_STATUS_CODES, given.get("code"), _UNREADABLE), _text(given, "message"))
 
-    @property
-    def kind(self) -> int:
-        return _enum(_SPAN_KINDS, self._fields.get("kind"), 0)
 
-    @property
-    def flags(self) -> int:
-        return _unsigned(self._fields.get("flags", 0))
-
-    @property
-    def dropped_attributes_count(self) -> int:
-        return _unsigned(self._fields.get("droppedAttributesCount", 0))
-
-    @property
-    def links(self) -> "list[_Span]":
-        given = self._fields.get("links")
-        return list(map(_Span, given)) if isinstance(given, list) else []
-
-    @property
-    def events(self) -> list[_Event]:
-        given = self._fields.get("events")
-        events = given if isinstance(given, list) else []
-        return [_Event(_text(event, "name"), _attributes(event)) for event in events]
-
-    @property
-    def start_time_unix_nano(self) -> int:
-        return _unsigned(self._fields.get("startTimeUnixNano"))
-
-    @property
-    def end_time_unix_nano(self) -> int:
-        return _unsigned(self._fields.get("endTimeUnixNano"))
-
-    @property
-    def status(self) -> _Status:
-        status = self._fields.get("status") or {}
-        if not isinstance(status, dict):
-            return _Status(_UNREADABLE)
-        code = _enum(_STATUS_CODES, status.get("code"), _UNREADABLE)
-        return _Status(code, _text(status, "message"))
+def _link(given: dict[str, Any]) -> _Link:
+    trace_id = decode_id(given.get("traceId"), TRACE_ID_BYTES)
+    return _Link(trace_id, decode_id(given.get("spanId"), SPAN_ID_BYTES))
 
 
 # Integers are kept as text, which OTLP allows, so a huge one cannot hit Python's digit limit.
 _PARSER = json.JSONDecoder(parse_int=str)
 
 
-def decode(body: bytes) -> Batch:
+def decode(body: bytes) -> ParsedBatch:
     check_json_density(body)
     try:
         request = _PARSER.decode(body.decode("utf-8-sig", "surrogateescape"))
@@ -120,9 +120,9 @@ def decode(body: bytes) -> Batch:
     return batch_of(request)
 
 
-def batch_of(request: Any) -> Batch:
+def batch_of(request: Any) -> ParsedBatch:
     """Wraps an export request that is already parsed."""
-    return Batch(_groups(request), _read, _read_nested)
+    return ParsedBatch(_groups(request), _read, _read_nested)
 
 
 def _groups(request: Any) -> Iterator[tuple[Attributes, str, Iterator[_Span]]]:
@@ -130,7 +130,7 @@ def _groups(request: Any) -> Iterator[tuple[Attributes, str, Iterator[_Span]]]:
         scopes = _list(resource, "scopeSpans")
         attributes = _attributes(resource.get("resource"))
         for scope in scopes:
-            spans = map(_Span, _list(scope, "spans"))
+            spans = map(_span, _list(scope, "spans"))
             yield attributes, _text(scope.get("scope"), "name"), spans
 
 
@@ -140,7 +140,7 @@ def _text(parent: Any, key: str) -> str:
 
 
 def _enum(known: dict[Any, int], given: Any, otherwise: int) -> int:
-    return otherwise if isinstance(given, bool | list | dict) else known.get(given, otherwise)
+    return otherwise if isinstance(given, (bool, list, dict)) else known.get(given, otherwise)
 
 
 def _list(parent: Any, key: str) -> list[Any]:
@@ -180,6 +180,8 @@ def decode_id(text: Any, size: int) -> bytes:
 
 
 def _unsigned(given: Any) -> int:
+    if type(given) is str and len(given) < 20 and given.isdecimal():
+        return int(given)
     try:
         number = Decimal(given)
         return int(number) if 0 <= number < 2**64 else 0
@@ -202,9 +204,9 @@ def _read_nested(value: Any) -> object:
 
 
 def _nested(value: Any) -> object:
+    if type(value) is dict and type(text := value.get("stringValue")) is str:
+        return text
     match value:
-        case {"stringValue": str(text)}:
-            return text
         case {"intValue": number}:
             return int(number)
         case {"doubleValue": number}:

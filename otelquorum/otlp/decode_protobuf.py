@@ -1,177 +1,293 @@
-"""Decodes OTLP protobuf into a span batch, through a reduced copy of the official schema.
-
-This projection has the same wire format, but declares unused fields as bytes and attributes as
-`map<string, bytes>`. Keys are then looked up in C, and values are parsed only on demand. It is
-proto2, which does not validate UTF-8, so a prompt cut inside a character cannot fail the batch.
-"""
+"""Decodes OTLP protobuf into columns. Python runs for each new shape, and not for each span."""
 
 import io
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
-from google.protobuf import descriptor_pool, message_factory
-from google.protobuf.descriptor import Descriptor
-from google.protobuf.descriptor_pb2 import (
-    DescriptorProto,
-    FieldDescriptorProto,
-    FileDescriptorProto,
-)
-from google.protobuf.message import DecodeError
-from google.protobuf.unknown_fields import UnknownFieldSet
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, InstrumentationScope
-from opentelemetry.proto.resource.v1.resource_pb2 import Resource
-from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
+import numpy as np
 
 from otelquorum.common.errors import Malformed
-from otelquorum.otlp.spans import Batch, Scalar, Value
+from otelquorum.common.models import MAX_NAME
+from otelquorum.otlp import projection
+from otelquorum.otlp.columns import MAX_ROWS, Batch, Columns, Ints, Words
+from otelquorum.otlp.kernels import BEGIN, END, PARENT
+from otelquorum.otlp.shapes import (
+    MAX_SHAPE_BYTES,
+    MAX_SHAPES,
+    MAX_VALUE_BYTES,
+    Group,
+    Header,
+    Layout,
+    Shape,
+    ShapeKeys,
+)
+from otelquorum.otlp.spans import LONGEST_NAME, SPAN_ID_BYTES, TRACE_ID_BYTES, Span, text_of
 from otelquorum.otlp.split import NOT_OTLP, PIECE_BYTES, pieces
+from otelquorum.otlp.values import Values
+from otelquorum.otlp.wire import REQUESTS, Cells, Numberer, Scanned, Table
 
-_PACKAGE = "otelquorum.projection"
-_WITH_ATTRIBUTES = tuple(message.DESCRIPTOR for message in (Resource, Span, Span.Event))
-_OTHER_MESSAGES = (
-    ExportTraceServiceRequest,
-    ResourceSpans,
-    ScopeSpans,
-    InstrumentationScope,
-    Status,
-    Span.Link,
+_RESOURCE_SPANS = REQUESTS.children["resource_spans"]
+_SCOPE_SPANS = _RESOURCE_SPANS.children["scope_spans"]
+_SCOPES, _SPANS = _SCOPE_SPANS.children["scope"], _SCOPE_SPANS.children["spans"]
+_ATTRIBUTES, _EVENTS, _LINKS, _STATUSES = (
+    _SPANS.children[name] for name in ("attributes", "events", "links", "status")
 )
-_PROJECTED = (
-    *_WITH_ATTRIBUTES,
-    *(message.DESCRIPTOR for message in (*_OTHER_MESSAGES, AnyValue, ArrayValue)),
+_RESOURCE, _SCOPE_NAME = _RESOURCE_SPANS.column("resource"), _SCOPES.column("name")
+_KEY, _VALUE = _ATTRIBUTES.column("key"), _ATTRIBUTES.column("value")
+_CODE, _MESSAGE = _STATUSES.column("code"), _STATUSES.column("message")
+_LINK_IDS = [_LINKS.column("trace_id"), _LINKS.column("span_id")]
+_TRACE_ID, _SPAN_ID, _PARENT_ID, _START, _END, _FLAGS, _NAME, _KIND, _STATE, _DROPPED = map(
+    _SPANS.column,
+    (
+        *("trace_id", "span_id", "parent_span_id", "start_time_unix_nano", "end_time_unix_nano"),
+        *("flags", "name", "kind", "trace_state", "dropped_attributes_count"),
+    ),
 )
-_MAX_CACHED_VALUE_BYTES = 64
-_MAX_CACHED_VALUES = 20_000
-_SCALARS = ("string_value", "bool_value", "int_value", "double_value")
-_Field = FieldDescriptorProto
+_WORD_COLUMNS = np.array([_TRACE_ID, _TRACE_ID, _SPAN_ID, _PARENT_ID, _START, _END, _FLAGS])
+_WORD_OFFSETS = np.array([0, 8, 0, 0, 0, 0, 0])
+_MAX_NAME_BYTES = 4 * LONGEST_NAME + 4
+_TEXT_TAG = 0x0A  # of `AnyValue.string_value`
+_BYTES_PER_KEY = 100  # in Python's objects
 
 
-def _project(source: Descriptor, as_maps: bool) -> DescriptorProto:
-    official = DescriptorProto()
-    source.CopyToProto(official)
-    message = DescriptorProto(name=source.name, oneof_decl=official.oneof_decl)
-    for field in official.field:
-        inner = source.fields_by_name[field.name].message_type
-        if field.name == "attributes" and source in _WITH_ATTRIBUTES:
-            entry = message.nested_type.add(name="AttributesEntry", options={"map_entry": as_maps})
-            entry.field.add(name="key", number=1, type=_Field.TYPE_STRING)
-            entry.field.add(name="value", number=2, type=_Field.TYPE_BYTES)
-            field.type_name = f".{_PACKAGE}.{source.name}.AttributesEntry"
-        elif inner in _PROJECTED:
-            field.type_name = f".{_PACKAGE}.{field.type_name.rpartition('.')[2]}"
-        elif field.type_name:
-            field.type = _Field.TYPE_BYTES if inner else _Field.TYPE_INT32
-            field.ClearField("type_name")
-        message.field.append(field)
-    return message
-
-
-def _message_class(source: Descriptor, as_maps: bool = True) -> Any:
-    pool = descriptor_pool.DescriptorPool()
-    messages = [_project(each, as_maps) for each in _PROJECTED]
-    pool.Add(FileDescriptorProto(name="projection.proto", package=_PACKAGE, message_type=messages))
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(f"{_PACKAGE}.{source.name}"))
-
-
-_Request = _message_class(ExportTraceServiceRequest.DESCRIPTOR)
-_RequestWithLists = _message_class(ExportTraceServiceRequest.DESCRIPTOR, as_maps=False)
-_Value = _message_class(AnyValue.DESCRIPTOR)
-
-
-def decode(body: bytes) -> Batch:
-    if body.startswith((b'{"', b"{\n", b"{ ")):
+def decode(*bodies: bytes) -> Batch:
+    """Decodes one request of any size, or several small ones together."""
+    if any(body.startswith((b'{"', b"{\n", b"{ ")) for body in bodies):
         raise Malformed(f"{NOT_OTLP} (it looks like JSON: send application/json)")
-    if len(body) <= PIECE_BYTES:
-        return decode_piece(body)
-    parts = map(decode_piece, pieces(io.BytesIO(body), 0, len(body)))
-    return Batch((group for part in parts for group in part.groups), _read, _read_nested)
+    if len(bodies) > 1 or len(bodies[0]) <= PIECE_BYTES:
+        return _Batch([Scanned(bodies)])
+    return _Batch(Scanned([piece]) for piece in pieces(io.BytesIO(bodies[0]), 0, len(bodies[0])))
 
 
 def decode_piece(body: bytes) -> Batch:
-    """Decodes a request that is small enough to parse at once; see `split.pieces`."""
-    try:
-        request = _Request.FromString(body)
-        if _has_unknown_fields(groups := _groups(request)):
-            # A protobuf map drops an entry that has an unknown field, so strip such fields first.
-            request = _RequestWithLists.FromString(body)
-            request.DiscardUnknownFields()
-            groups = _groups(_Request.FromString(request.SerializeToString()))
-    except DecodeError:
-        raise Malformed(NOT_OTLP) from None
-    unpacked = [(resource.attributes, scope, spans) for resource, scope, spans in groups]
-    return Batch(unpacked, _read, _read_nested)
+    """Decodes a request that is small enough to scan at once; see `split.pieces`."""
+    return _Batch([Scanned([body])])
 
 
-def _groups(request: Any) -> list[tuple[Any, str | bytes, list[Any]]]:
-    """Groups spans by resource and scope. Equal groups are merged, because each has a fixed cost
-    and a Collector's batch repeats them."""
-    groups: dict[object, tuple[Any, str | bytes, list[Any]]] = {}
-    for each in request.resource_spans[:]:
-        resource = each.resource
-        packed = resource.SerializeToString()
-        for scope in each.scope_spans[:]:
-            name, spans = scope.scope.name, scope.spans[:]
-            key = (packed, name) if spans else len(groups)  # empty ones count towards the limit
-            groups.setdefault(key, (resource, name, []))[2].extend(spans)
-    return list(groups.values())
+@dataclass(frozen=True)
+class _Batch:
+    parts: Iterable[Scanned]
+
+    def columns(self, shape_keys: ShapeKeys) -> Iterator[Columns]:
+        for scanned in self.parts:
+            for first in range(0, len(scanned.rows(_SPANS)), MAX_ROWS):
+                yield _Chunk(scanned, first).columns(_cache(shape_keys))
 
 
-def _has_unknown_fields(groups: list[tuple[Any, str | bytes, list[Any]]]) -> bool:
-    """Returns whether any resource, span or event has a field that the schema lacks."""
-    messages = []
-    for resource, _, spans in groups:
-        messages.append(resource)
-        messages += spans
-        messages += [event for span in spans if span.events for event in span.events[:]]
-    return any(map(UnknownFieldSet, messages))
+class _Chunk:
+    """Consecutive spans of scanned requests. It builds their columns, and then is their source."""
+
+    def __init__(self, scanned: Scanned, first: int) -> None:
+        self.scanned, self._first = scanned, first
+        self.rows = scanned.rows(_SPANS)[first : first + MAX_ROWS]
+        self.attributes, owners = self._children(_ATTRIBUTES)
+        self.counts = np.bincount(owners, minlength=len(self.rows))
+        self.bounds = np.zeros(len(self.rows) + 1, np.int64)  # of each span's attributes
+        self.counts.cumsum(out=self.bounds[1:])
+
+    def columns(self, cache: "_ShapeCache") -> Columns:
+        rows, scanned = self.rows, self.scanned
+        begins = rows[:, _WORD_COLUMNS]
+        sizes = rows[:, _WORD_COLUMNS + 1] - begins
+        words = scanned.words[begins + _WORD_OFFSETS] * (sizes > 0)
+        words[(sizes[:, 3] != 0) & (sizes[:, 3] != SPAN_ID_BYTES), 3] = -1
+        statuses, with_status = self._children(_STATUSES)
+        links, link_rows = self._children(_LINKS)
+
+        headers = np.zeros((len(Header._fields), len(rows)), np.int64)
+        header: Any = Header(*headers)
+        header.status_code[with_status] = statuses[:, _CODE]
+        header.flags[:] = words[:, 6] & 0xFFFFFFFF
+        header.link_count[:] = np.bincount(link_rows, minlength=len(rows))
+        header.has_status_message[with_status] = statuses[:, _MESSAGE] < statuses[:, _MESSAGE + 1]
+        header.has_trace_state[:] = rows[:, _STATE] < rows[:, _STATE + 1]
+        header.has_dropped_attributes[:] = rows[:, _DROPPED] != 0
+        header.has_events[self._children(_EVENTS)[1]] = True
+        header.has_ids[:] = (sizes[:, 0] == TRACE_ID_BYTES) & (sizes[:, 2] == SPAN_ID_BYTES)
+        header.is_root[:] = words[:, 3] == 0
+
+        scope_spans = rows[:, PARENT]
+        last_rows = np.append(np.flatnonzero(scope_spans[1:] != scope_spans[:-1]), len(rows) - 1)
+        return Columns(
+            *cache.shapes_of(self, headers, last_rows),
+            np.ascontiguousarray(words[:, :4]).view(np.uint64),
+            words[:, 4],
+            words[:, 5],
+            *self._links(links, link_rows),
+            last_rows if self._ends_its_scope() else last_rows[:-1],
+            rows[:, BEGIN].searchsorted(scanned.ends, "right").tolist(),
+            self,
+        )
+
+    def spans(self, rows: Ints) -> list[Span]:
+        packed = self.scanned.slices(self.rows[rows, BEGIN], self.rows[rows, END])
+        return list(map(projection.parse_span, packed))
+
+    def values(
+        self, rows: Ints, shapes: list[Shape], which: Ints, keys: Sequence[str]
+    ) -> list[Any]:
+        positions = [s.layout.positions.get(key, 0) for s, key in zip(shapes, keys, strict=True)]
+        found = self.attributes[self.bounds[rows] + np.array(positions)[which]]
+        begins, ends = found[:, _VALUE], found[:, _VALUE + 1]
+        # Most are text of under 16 KiB, with a tag and a length that show it. That needs no parser.
+        sizes, heads = ends - begins, self.scanned.words[begins]
+        is_short = heads & 0xFFFF == _TEXT_TAG | (sizes - 2 & 0x7F) << 8
+        long_head = _TEXT_TAG | (sizes - 3 & 0x7F | 0x80) << 8 | sizes - 3 >> 7 << 16
+        is_text = np.where(sizes < 130, is_short & (sizes >= 2), heads & 0xFFFFFF == long_head)
+        is_text &= sizes < 2**14
+        firsts, data = np.where(is_text, begins + 2 + (sizes >= 130), ends), self.scanned.data
+        try:
+            values: list[Any] = [
+                data[first:end].decode()
+                for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)
+            ]
+        except UnicodeDecodeError:
+            values, is_text[:] = [None] * len(rows), False
+        for at in np.flatnonzero(~is_text).tolist():
+            values[at] = projection.read_nested(data[begins[at] : ends[at]])
+        return values
+
+    def own(self, row: int, column: int) -> list[bytes]:
+        """Returns the keys or the values of one span's attributes."""
+        found = self.attributes[self.bounds[row] : self.bounds[row + 1]]
+        return self.scanned.slices(found[:, column], found[:, column + 1])
+
+    def _children(self, table: Table) -> tuple[Cells, Cells]:
+        """Returns the messages within these spans, and the row of each one's span."""
+        found = self.scanned.rows(table)
+        if len(self.rows) == len(self.scanned.rows(_SPANS)):
+            return found, found[:, PARENT]
+        found = found[slice(*found[:, PARENT].searchsorted([self._first, self._first + MAX_ROWS]))]
+        return found, found[:, PARENT] - self._first
+
+    def _ends_its_scope(self) -> bool:
+        following = self.scanned.rows(_SPANS)[self._first + MAX_ROWS :][:1, PARENT]
+        return self.rows[-1, PARENT] not in following
+
+    def _links(self, links: Cells, rows: Cells) -> tuple[Ints, Words]:
+        if not len(links):
+            return np.zeros(0, np.int64), np.zeros((0, 3), np.uint64)
+        trace, span = (links[:, column : column + 2] for column in _LINK_IDS)
+        is_valid = (np.diff(trace) == TRACE_ID_BYTES) & (np.diff(span) == SPAN_ID_BYTES)
+        begins = np.stack([trace[:, 0], trace[:, 0] + 8, span[:, 0]], 1)[is_valid[:, 0]]
+        return rows[is_valid[:, 0]].astype(np.int64), self.scanned.words[begins].view(np.uint64)
 
 
-class _ValueCache(dict[bytes, Value]):
-    """A cache of parsed attribute values. Names and flags repeat, and a hit runs no Python code."""
+class _Known(Numberer):
+    """A numberer, and the object for each of its codes."""
 
-    def __missing__(self, raw: bytes) -> Value:
-        value = _parse(raw)
-        if len(raw) <= _MAX_CACHED_VALUE_BYTES:
-            if len(self) >= _MAX_CACHED_VALUES:
-                self.clear()
-            self[raw] = value
-        return value
+    def __init__(self) -> None:
+        super().__init__(MAX_SHAPES + MAX_ROWS)
+        self.objects: list[Any] = []
 
-
-_read = _ValueCache().__getitem__
-
-
-def _parse(raw: bytes) -> Value:
-    try:
-        value = _Value.FromString(raw)
-        if (text := value.string_value) and isinstance(text, str):
-            return text
-        if value.HasField("array_value"):
-            return tuple(map(_scalar, value.array_value.values))
-        return _scalar(value)
-    except (DecodeError, UnicodeDecodeError):
-        return None
+    def first_rows(self, codes: Ints) -> list[int]:
+        """Returns the first position of each code that has no object yet, in order."""
+        if len(self) == len(self.objects):
+            return []
+        new = np.flatnonzero(codes >= len(self.objects))
+        firsts: list[int] = new[np.unique(codes[new], return_index=True)[1]].tolist()
+        return firsts
 
 
-def _read_nested(raw: bytes) -> object:
-    try:
-        value = AnyValue.FromString(raw)
-    except DecodeError:
-        return None
-    return value.string_value or _nested(value)
+class _ShapeCache:
+    """Finds each span's shape in steps: its resource, its group, its layout, its name."""
+
+    def __init__(self, shape_keys: ShapeKeys) -> None:
+        self._shape_keys, self._lock = shape_keys, threading.Lock()
+        self._forget()
+
+    def shapes_of(self, chunk: _Chunk, headers: Ints, last_rows: Ints) -> tuple[list[Shape], Ints]:
+        """Returns the chunk's distinct shapes, and each row's position in that list."""
+        with self._lock:
+            try:
+                codes = self._shape_codes(chunk, headers, last_rows)
+            except BaseException:
+                self._forget()
+                raise
+            present = np.flatnonzero(np.bincount(codes))
+            shapes = [self._shapes.objects[code] for code in present.tolist()]
+            size = sum(each.size for each in self._all) + _BYTES_PER_KEY * len(self._is_shape_key)
+            if len(self._shapes) > MAX_SHAPES or size > MAX_SHAPE_BYTES:
+                self._forget()
+        positions = np.empty(present[-1] + 1, np.int64)
+        positions[present] = np.arange(len(present))
+        return shapes, positions[codes]
+
+    def _forget(self) -> None:
+        self._all = [_Known() for _ in range(5)]
+        self._resources, self._groups, self._layouts, self._names, self._shapes = self._all
+        # For the attributes of all layouts, end to end: whether the value is part of the shape.
+        self._is_shape_key = np.zeros(0, bool)
+        self._first_key = np.zeros(0, np.int64)  # of each layout, in that array
+
+    def _shape_codes(self, chunk: _Chunk, headers: Ints, last_rows: Ints) -> Ints:
+        scanned, rows = chunk.scanned, chunk.rows
+        groups = self._group_codes(scanned, rows[last_rows, PARENT])
+        layouts = self._layout_codes(chunk, groups[last_rows.searchsorted(np.arange(len(rows)))])
+        begins = rows[:, _NAME]
+        ends = np.minimum(rows[:, _NAME + 1], begins + _MAX_NAME_BYTES)
+        names = self._names.codes(scanned, layouts[:, None], begins, ends)
+
+        offsets = (self._first_key[layouts] - chunk.bounds[:-1]).repeat(chunk.counts)
+        kept = np.flatnonzero(self._is_shape_key[offsets + np.arange(len(offsets))])
+        firsts, lasts = chunk.attributes[kept, _VALUE], chunk.attributes[kept, _VALUE + 1]
+        lasts = np.where(lasts - firsts > MAX_VALUE_BYTES, firsts - 1, lasts)
+        numbers = np.vstack([names, headers]).T
+        codes = self._shapes.codes(scanned, numbers, firsts, lasts, kept.searchsorted(chunk.bounds))
+        for row in self._shapes.first_rows(codes):
+            layout, own = self._layouts.objects[layouts[row]], chunk.own(row, _VALUE)
+            values = ((key, own[layout.positions[key]]) for key in layout.shape_keys)
+            short = {key: raw for key, raw in values if len(raw) <= MAX_VALUE_BYTES}
+            name = text_of(scanned.data[begins[row] : ends[row]])[:LONGEST_NAME]
+            self._shapes.objects.append(
+                Shape(layout, name, Header(*headers[:, row].tolist()), short)
+            )
+        return codes
+
+    def _group_codes(self, scanned: Scanned, scope_spans: Cells) -> Ints:
+        owners, owner_of = np.unique(
+            scanned.rows(_SCOPE_SPANS)[scope_spans, PARENT], return_inverse=True
+        )
+        begins, ends = scanned.rows(_RESOURCE_SPANS)[owners, _RESOURCE : _RESOURCE + 2].T
+        resources = self._resources.codes(
+            scanned, np.zeros((len(owners), 0), np.int64), begins, ends
+        )
+        for at in self._resources.first_rows(resources):
+            resource = projection.parse_resource(scanned.data[begins[at] : ends[at]])
+            self._resources.objects.append(Values(resource.attributes, projection.read))
+
+        scopes, names = scanned.rows(_SCOPES), np.zeros((len(scanned.rows(_SCOPE_SPANS)), 2), "i4")
+        names[scopes[:, PARENT]] = scopes[:, _SCOPE_NAME : _SCOPE_NAME + 2]
+        resources, (begins, ends) = resources[owner_of], names[scope_spans].T
+        codes = self._groups.codes(scanned, resources[:, None], begins, ends)
+        for at in self._groups.first_rows(codes):
+            scope = text_of(scanned.data[begins[at] : ends[at]])[:MAX_NAME]
+            values = self._resources.objects[resources[at]]
+            self._groups.objects.append(
+                Group(values, scope, projection.read, projection.read_nested)
+            )
+        return codes
+
+    def _layout_codes(self, chunk: _Chunk, groups: Ints) -> Ints:
+        numbers = np.stack([groups, chunk.rows[:, _KIND]], 1)
+        keys = chunk.attributes[:, _KEY], chunk.attributes[:, _KEY + 1]
+        codes = self._layouts.codes(chunk.scanned, numbers, *keys, chunk.bounds)
+        flags: list[bool] = []
+        firsts = []
+        for row in self._layouts.first_rows(codes):
+            group, kind = numbers[row].tolist()
+            own = [text_of(key) for key in chunk.own(row, _KEY)]
+            layout = Layout.of(self._groups.objects[group], kind, own, self._shape_keys)
+            self._layouts.objects.append(layout)
+            firsts.append(len(self._is_shape_key) + len(flags))
+            flags += map(set(layout.shape_keys).__contains__, own)
+        if firsts:
+            self._is_shape_key = np.append(self._is_shape_key, np.array(flags, bool))
+            self._first_key = np.append(self._first_key, firsts)
+        return codes
 
 
-def _nested(value: AnyValue) -> object:
-    kind = value.WhichOneof("value")
-    if kind == "array_value":
-        return list(map(_nested, value.array_value.values))
-    if kind == "kvlist_value":
-        return {pair.key: _nested(pair.value) for pair in value.kvlist_value.values}
-    return _scalar(value)
-
-
-def _scalar(value: Any) -> Scalar:
-    kind = value.WhichOneof("value")
-    found = getattr(value, kind) if kind in _SCALARS else None
-    # protobuf returns a string that is not valid UTF-8 as bytes.
-    return found if isinstance(found, Scalar) else None
+_cache = lru_cache(4)(_ShapeCache)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from otelquorum.common.errors import Overloaded, RequestError, Unavailable
+from otelquorum.otlp.columns import Export
 from otelquorum.otlp.request_body import InFlightBytes
-from otelquorum.otlp.spans import Export
 
 log = logging.getLogger(__name__)
 

@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from otelquorum.common.auth import Caller
 from otelquorum.common.errors import MethodNotAllowed, NotFound, RequestError, Unsupported
 from otelquorum.otlp import decode_json, decode_protobuf, responses
+from otelquorum.otlp.columns import Decoder
 from otelquorum.otlp.handler import ExportHandler
 from otelquorum.otlp.request_body import media_type, read_body
 
@@ -21,7 +22,7 @@ _PATH = "/v1/traces"
 _OTHER_SIGNALS = ("/v1/metrics", "/v1/logs")
 _ONLY_TRACES = f"otelquorum takes only traces, at {_PATH}"
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
-_DECODERS = {
+_DECODERS: dict[str, Decoder] = {
     _JSON: decode_json.decode,
     _PROTOBUF: decode_protobuf.decode,
     "application/protobuf": decode_protobuf.decode,

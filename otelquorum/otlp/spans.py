@@ -5,10 +5,11 @@ affect other spans.
 """
 
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from otelquorum.common.models import MAX_NAME
 from otelquorum.common.semconv import ERROR_TYPE
 from otelquorum.common.times import EARLIEST, LATEST
 
@@ -24,6 +25,7 @@ KIND_SERVER, KIND_CLIENT, KIND_PRODUCER, KIND_CONSUMER = 2, 3, 4, 5
 FLAG_PARENT_IS_REMOTE = 0x200
 TRACE_ID_BYTES = 16
 SPAN_ID_BYTES = 8
+LONGEST_NAME = 5 * MAX_NAME  # bounds the caches that are keyed by names
 # The `ot` entry of a tracestate, with a non-zero threshold (`th`) or its older form (`p`).
 _SAMPLED = re.compile(r"(?:^|,)\s*ot=(?:[^,;]*;)*(?:th:0*[1-9a-f]|p:0*[1-9])")
 
@@ -55,16 +57,10 @@ class Link(Protocol):
     def span_id(self) -> bytes: ...
 
 
-class Span(Protocol):
-    """The span fields that the daemon reads. An unreadable field holds an out-of-range value, and
-    text that is not valid UTF-8 is bytes."""
+class SpanBody(Protocol):
+    """What a span says, apart from its ids and times. An unreadable field holds an out-of-range
+    value, and text that is not valid UTF-8 is bytes."""
 
-    @property
-    def trace_id(self) -> bytes: ...
-    @property
-    def span_id(self) -> bytes: ...
-    @property
-    def parent_span_id(self) -> bytes: ...
     @property
     def trace_state(self) -> str | bytes: ...
     @property
@@ -80,23 +76,24 @@ class Span(Protocol):
     @property
     def events(self) -> Sequence[Event]: ...
     @property
-    def start_time_unix_nano(self) -> int: ...
-    @property
-    def end_time_unix_nano(self) -> int: ...
-    @property
     def status(self) -> Status: ...
     @property
     def attributes(self) -> Attributes: ...
 
 
-@dataclass(frozen=True)
-class Batch:
-    """The spans of one export request, with the functions that parse their attribute values."""
+class Span(SpanBody, Protocol):
+    """The span fields that the daemon reads."""
 
-    groups: Iterable[tuple[Attributes, str | bytes, Iterable[Span]]]  # resource, scope's name
-    read: Read
-    # Like `read`, but also returns maps and nested lists. None if the value is unreadable.
-    read_nested: Callable[[Any], object]
+    @property
+    def trace_id(self) -> bytes: ...
+    @property
+    def span_id(self) -> bytes: ...
+    @property
+    def parent_span_id(self) -> bytes: ...
+    @property
+    def start_time_unix_nano(self) -> int: ...
+    @property
+    def end_time_unix_nano(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -107,12 +104,7 @@ class Rejections:
     message: str = ""
 
 
-Decoder = Callable[[bytes], Batch]
-# Returns once the facts are committed, or raises a RequestError.
-Export = Callable[[bytes, Decoder], Awaitable[Rejections]]
-
-
-def is_sampled(span: Span) -> bool:
+def is_sampled(span: SpanBody) -> bool:
     """Returns whether the trace state shows a sampling probability below 1."""
     return bool(span.trace_state and _SAMPLED.search(text_of(span.trace_state)))
 
@@ -129,7 +121,7 @@ def start_of(span: Span) -> int | None:
     return None
 
 
-def has_failed(span: Span, attributes: Attributes) -> bool:
+def has_failed(span: SpanBody, attributes: Attributes) -> bool:
     return span.status.code == STATUS_ERROR or ERROR_TYPE in attributes
 
 

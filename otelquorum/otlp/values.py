@@ -17,7 +17,7 @@ from otelquorum.common.models import (
     parse_json,
 )
 from otelquorum.common.semconv import ENVIRONMENT_KEYS, ERROR_TYPE
-from otelquorum.otlp.spans import Attributes, Span, Value
+from otelquorum.otlp.spans import Attributes, SpanBody, Value
 from otelquorum.quorum.facts import Origin
 
 _FLAGS: dict[Value, bool] = {
@@ -74,7 +74,7 @@ class Values:
         version = self.match_text("service.version")
         return item_name(version) if version else ""
 
-    def error_type(self, span: Span) -> str | None:
+    def error_type(self, span: SpanBody) -> str | None:
         """Returns the span's `error.type`, or else the type of its last exception."""
         exceptions = (e.attributes for e in reversed(span.events) if e.name == "exception")
         types = (self.with_attributes(each).match_text("exception.type") for each in exceptions)

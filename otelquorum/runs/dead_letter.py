@@ -43,7 +43,7 @@ def bad_facts_for(unjudged: IngestBatch, transaction: Transaction) -> IngestBatc
     batch = IngestBatch()
     for run_id, (fact, *_) in unjudged.facts.items():
         batch.add(run_id, [_bad_fact(fact.at, fact.received_at)], unjudged.services[run_id])
-    traces = transaction.traces.lock(trace_id.hex() for trace_id in unjudged.traces)
+    traces = transaction.traces.lock(trace_id.hex() for trace_id, _ in unjudged.fragments())
     for row in transaction.segments.of_traces([each.id for each in traces.values()]):
         start = row.segment.start
         batch.add(row.run_id, [_bad_fact(start, start)], row.segment.service)

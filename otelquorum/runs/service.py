@@ -16,7 +16,8 @@ from otelquorum.policy.core.model import Policy
 from otelquorum.policy.core.segments import Segment
 from otelquorum.policy.core.stitch import facts_of
 from otelquorum.policy.state.derive import Derivation
-from otelquorum.policy.state.persist import store_observations
+from otelquorum.policy.state.persist import store_spans
+from otelquorum.policy.state.span_pages import SpanPages
 from otelquorum.policy.state.versions import Adopted, PolicyVersions
 from otelquorum.quorum.facts import MAX_FACTS, Fact, Freeze, Origin
 from otelquorum.runs import dead_letter
@@ -52,6 +53,7 @@ class RunService:
         self.database, self.config, self.clock = database, config, clock
         self.inbox = InboxPacer()
         self.policies = PolicyVersions(config.tolerances.max_pause)
+        self.span_pages = SpanPages()
         self._caches = Caches(SeriesLimiter(config.caps), SourceLearner())
         self._has_untried_dead_letters = True  # an upgrade may have fixed the bug
         self._failed_dead_letters: set[int] = set()
@@ -90,8 +92,8 @@ class RunService:
 
     def apply(self, batch: IngestBatch, transaction: Transaction) -> None:
         """Stores a batch's spans for the policy, and judges the runs that its facts name."""
-        if batch.traces:
-            store_observations(batch, transaction.traces, self.policies, self.clock())
+        if batch.blocks or batch.traces:
+            store_spans(batch, transaction, self.policies, self.span_pages, self.clock())
         if batch.facts:
             services = dict.fromkeys(batch.facts, "") | batch.services
             pipeline, updates = self._lock(services, transaction)
@@ -199,6 +201,7 @@ class RunService:
             raise
         except Exception:
             self._caches.clear()
+            self.span_pages.forget()
             raise
 
     def _lock(

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from otelquorum.common.times import HOUR, MINUTE, SECOND
-from otelquorum.policy.state.expiry import expire_traces
+from otelquorum.policy.state.expiry import expire_pages, expire_traces
 from otelquorum.quorum.settling import can_settle
 from otelquorum.runs.pipeline import RunUpdate
 from otelquorum.runs.retention import purge_runs, purge_services
@@ -24,7 +24,7 @@ class Sweeper:
 
     def __init__(self, service: RunService) -> None:
         self._service, self._transact, self._clock = service, service.transact, service.clock
-        self._swept_at = self._purge_runs_at = self._purge_services_at = 0
+        self._swept_at = self._expire_pages_at = self._purge_runs_at = self._purge_services_at = 0
         self.is_idle = False
 
     def sweep(self) -> bool:
@@ -35,6 +35,7 @@ class Sweeper:
             self._find_missed_runs,
             self._review_runs,
             self._expire_traces,
+            self._expire_span_pages,
             self._purge_runs,
             self._purge_services,
         )
@@ -64,7 +65,7 @@ class Sweeper:
             transaction.clamp_times(now)
             return bool(runs)
 
-        self._purge_runs_at = self._purge_services_at = 0
+        self._expire_pages_at = self._purge_runs_at = self._purge_services_at = 0
         while self._transact(work):
             pass
 
@@ -98,6 +99,14 @@ class Sweeper:
         return _is_due(due.purge, now) and self._transact(
             lambda tx: expire_traces(tx, policies, now)
         )
+
+    def _expire_span_pages(self, _: Due, now: int) -> bool:
+        if now < self._expire_pages_at:
+            return False
+        policies, pages = self._service.policies, self._service.span_pages
+        is_behind = self._transact(lambda tx: expire_pages(tx, policies, pages, now))
+        self._expire_pages_at = now if is_behind else now + _PURGE_INTERVAL
+        return is_behind
 
     def _purge_runs(self, _: Due, now: int) -> bool:
         if now < self._purge_runs_at:

@@ -1,24 +1,29 @@
 """The facts and spans extracted from exports. Inbox rows hold them, so this is a stored format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from otelquorum.policy.core.observation import TraceFragment
+from otelquorum.policy.core.span_block import SpanBlock
 from otelquorum.quorum.facts import Fact
+
+_SPANS_PER_FACT = 25
 
 
 class IngestBatch(msgspec.Struct):
-    """Facts by run id, and the spans that the policy reads by trace id."""
+    """Facts by run id, and the spans that the policy reads."""
 
     facts: dict[str, list[Fact]] = msgspec.field(default_factory=dict)
-    traces: dict[bytes, TraceFragment] = msgspec.field(default_factory=dict)
+    traces: dict[bytes, TraceFragment] = msgspec.field(default_factory=dict)  # in dead letters
     services: dict[str, str] = msgspec.field(default_factory=dict)  # each run's first sender
     policy: int = 0  # the version in force when the spans were read
+    blocks: list[SpanBlock] = msgspec.field(default_factory=list)
 
     def __len__(self) -> int:
-        """Returns the number of facts and traces, as a measure of the work to judge them."""
-        return sum(map(len, self.facts.values())) + len(self.traces)
+        """Returns the work to judge the batch, as a number of facts."""
+        spans = sum(map(len, self.blocks))
+        return sum(map(len, self.facts.values())) + len(self.traces) + -(-spans // _SPANS_PER_FACT)
 
     def add(self, run_id: str, facts: list[Fact], service: str = "") -> None:
         if run_id in self.facts:
@@ -26,21 +31,24 @@ class IngestBatch(msgspec.Struct):
         else:
             self.facts[run_id], self.services[run_id] = facts, service
 
-    def trace(self, trace_id: bytes) -> TraceFragment:
-        if (fragment := self.traces.get(trace_id)) is None:
-            fragment = self.traces[trace_id] = TraceFragment()
-        return fragment
-
-    def rule_ids(self) -> set[str]:
-        observations = (each for fragment in self.traces.values() for each in fragment.observations)
-        return {rule_id for each in observations for rule_id in each.branch_rule_ids()}
+    def fragments(self) -> Iterator[tuple[bytes, TraceFragment]]:
+        """Yields every span as a Python object, by trace id. A trace may come more than once."""
+        yield from self.traces.items()
+        for block in SpanBlock.merged(self.blocks):
+            yield from block.fragments().items()
 
     def merge(self, other: "IngestBatch") -> None:
         """Merges `other` into this batch. Do not use `other` afterwards: they share lists."""
         for run_id, facts in other.facts.items():
             self.add(run_id, facts, other.services.get(run_id, ""))
-        for trace_id, fragment in other.traces.items():
-            fragment.policy = fragment.policy or other.policy
+        for block in other.blocks:
+            block.policy = block.policy or other.policy
+        self.blocks += other.blocks
+        self._merge_fragments(other.traces.items(), other.policy)
+
+    def _merge_fragments(self, others: Iterable[tuple[bytes, TraceFragment]], policy: int) -> None:
+        for trace_id, fragment in others:
+            fragment.policy = fragment.policy or policy
             if (known := self.traces.setdefault(trace_id, fragment)) is not fragment:
                 known.extend(fragment)
                 # Spans are read for earlier versions too, so the earliest suits them all.
@@ -50,7 +58,9 @@ class IngestBatch(msgspec.Struct):
         """Yields one batch for each run and one for each trace."""
         for run_id, facts in self.facts.items():
             yield IngestBatch({run_id: facts}, services={run_id: self.services.get(run_id, "")})
-        for trace_id, fragment in self.traces.items():
+        whole = IngestBatch()
+        whole._merge_fragments(self.fragments(), self.policy)
+        for trace_id, fragment in whole.traces.items():
             yield IngestBatch(traces={trace_id: fragment}, policy=self.policy)
 
 

@@ -83,14 +83,18 @@ class RunTable:
     def update(self, old_and_new: Iterable[tuple[RunRow, RunRow]]) -> None:
         """Sets indexed columns only where one has changed: SQLite rewrites the index of any column
         that is set."""
-        small, whole = [], []
+        settled, judged, whole = [], [], []
         for old, new in old_and_new:
-            if _seldom_changed(old) == _seldom_changed(new):
-                small.append({"key": new.id, **_often_changed_columns(new)})
-            else:
+            if _seldom_changed(old) != _seldom_changed(new):
                 whole.append({"key": new.id, **_all_columns(new)})
-        execute_many(self._connection, _UPDATE, small)
-        execute_many(self._connection, _UPDATE, whole)
+            elif old.verdict is new.verdict:
+                settled.append({"key": new.id, **_settling_columns(new)})
+            else:
+                judged.append(
+                    {"key": new.id, **_settling_columns(new), "verdict": encode(new.verdict)}
+                )
+        for rows in (settled, judged, whole):
+            execute_many(self._connection, _UPDATE, rows)
 
     def insert_facts(self, added: Iterable[tuple[int, int, list[Fact]]]) -> None:
         rows = [{"run": key, "position": at, "fact": encode(new)} for key, at, new in added]
@@ -116,9 +120,8 @@ def _seldom_changed(run: RunRow) -> tuple[object, ...]:
     return indexed, facets, run.is_overflow, run.notified_state, run.series, run.created_at
 
 
-def _often_changed_columns(run: RunRow) -> dict[str, Any]:
+def _settling_columns(run: RunRow) -> dict[str, Any]:
     return {
-        "verdict": encode(run.verdict),
         "settled": run.settled,
         "standing_since": run.settling_since,
         "due_at": run.due_at,
@@ -131,7 +134,8 @@ def _often_changed_columns(run: RunRow) -> dict[str, Any]:
 def _all_columns(run: RunRow) -> dict[str, Any]:
     verdict = run.verdict
     return {
-        **_often_changed_columns(run),
+        **_settling_columns(run),
+        "verdict": encode(verdict),
         "created_at": run.created_at,
         "workflow": verdict.workflow,
         "state": verdict.state,

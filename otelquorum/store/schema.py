@@ -179,6 +179,17 @@ policies = Table(
     Column("policy", Text, nullable=False),
 )
 
+# The spans of traces that have no row, many traces to a page. Ids are never reused.
+span_pages = Table(
+    "span_pages",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("stored_at", BigInteger, nullable=False),
+    Column("trace_hashes", LargeBinary, nullable=False),
+    Column("block", LargeBinary, nullable=False),
+    sqlite_autoincrement=True,
+)
+
 # The next five are the policy's working memory. A trace's rows expire together.
 traces = Table(
     "traces",

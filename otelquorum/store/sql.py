@@ -1,7 +1,7 @@
 """SQL constructs that SQLite and PostgreSQL spell differently."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
@@ -22,6 +22,10 @@ from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.types import UserDefinedType
 
 Insert = sqlite.Insert | postgresql.Insert
+_DIALECTS: dict[str, Dialect] = {
+    "sqlite": sqlite.dialect(paramstyle="named"),
+    "postgresql": postgresql.psycopg.dialect(),
+}
 
 
 class _ValueList(UserDefinedType[Iterable[Any]]):
@@ -51,8 +55,23 @@ def is_any_of(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]
 
 
 def execute_many(connection: Connection, statement: Executable, rows: list[dict[str, Any]]) -> None:
-    if rows:
+    """Runs a statement for each row. All rows have the same keys. They go straight to the driver,
+    because SQLAlchemy's handling of each row would cost more than SQLite's."""
+    if not rows:
+        return
+    if sql := _driver_sql(connection.dialect.name, statement, tuple(rows[0])):
+        connection.exec_driver_sql(sql, rows)
+    else:
         connection.execute(statement, rows)
+
+
+@lru_cache(512)
+def _driver_sql(dialect: str, statement: Any, keys: tuple[str, ...]) -> str | None:
+    """Returns SQL with named parameters, or None if the statement has a constant or a list."""
+    compiled = statement.compile(dialect=_DIALECTS[dialect], column_keys=keys, for_executemany=True)
+    named = compiled.bind_names.items()
+    is_plain = all(name in keys and not isinstance(each.type, _ValueList) for each, name in named)
+    return str(compiled) if is_plain else None
 
 
 def upsert(

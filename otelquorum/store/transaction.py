@@ -6,23 +6,25 @@ from otelquorum.store.counters import CounterTable
 from otelquorum.store.inbox import InboxTable
 from otelquorum.store.runs import RunTable
 from otelquorum.store.schedules import ScheduleTable
-from otelquorum.store.schema import marks, notices, runs, schedules, traces
+from otelquorum.store.schema import marks, notices, runs, schedules, span_pages, traces
 from otelquorum.store.snapshot import Snapshot
 from otelquorum.store.sources import SourceTable, WatermarkTable
+from otelquorum.store.span_pages import SpanPageTable
 from otelquorum.store.tombstones import TombstoneTable
 
 
 class Transaction(Snapshot):
     """A write transaction. It can also run every query of a `Snapshot`.
 
-    To avoid deadlocks between replicas, lock tables in this order: the inbox, traces, runs,
-    tombstones, counters. In each, lock existing rows first and insert new ones after, both in key
-    order.
+    To avoid deadlocks between replicas, lock tables in this order: the inbox, span pages, traces,
+    runs, tombstones, counters. In each, lock existing rows first and insert new ones after, both in
+    key order.
     """
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self.inbox = InboxTable(connection)
+        self.span_pages = SpanPageTable(connection)
         self.runs = RunTable(connection)
         self.tombstones = TombstoneTable(connection)
         self.counters = CounterTable(connection)
@@ -40,6 +42,7 @@ class Transaction(Snapshot):
         for statement in (
             update(traces).where(traces.c.due_at > now).values(due_at=now),
             update(runs).where(runs.c.standing_since > now).values(due_at=now),
+            update(span_pages).where(span_pages.c.stored_at > now).values(stored_at=now),
             update(marks).where(marks.c.at > now).values(at=now),
             update(notices).where(notices.c.due_at > now).values(due_at=now),
             update(schedules).where(ahead > 0).values(since=now, due_at=schedules.c.due_at - ahead),

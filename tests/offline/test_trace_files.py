@@ -4,7 +4,7 @@ import json
 import pytest
 
 from otelquorum.offline.trace_files import BadTraceFile, read_traces
-from tests.support.spans import span, to_json, to_protobuf
+from tests.support.spans import shapes_in, span, to_json, to_protobuf
 
 SPANS = [span({"prompt": "é" * 50}, name=f"span-{n}") for n in range(30)]
 GROUPS = [SPANS[:1], SPANS[1:20], SPANS[20:]]
@@ -37,8 +37,7 @@ def read(request, tmp_path, monkeypatch):
         found = []
 
         def take(batch):
-            for resource, _, spans in batch.groups:
-                found.extend((batch.read(resource["service.name"]), each.name) for each in spans)
+            found.extend((shape.group.resource.service, shape.name) for shape in shapes_in(batch))
 
         read_traces(str(tmp_path / "traces.txt"), take)
         return found

@@ -184,7 +184,7 @@ def survives(decode, body):
         extracted = extract(decode(body), time.time_ns())
     except Malformed:
         return True
-    extracted.rejections().message.encode()
+    extracted.exports[0].rejections().message.encode()
     return all(
         decode_facts(encode(facts)) == facts and encode(judge(facts, 0))
         for facts in extracted.batch.facts.values()

@@ -306,5 +306,5 @@ def test_content_that_cannot_be_read_loses_no_other_span():
         decode_protobuf.decode(spans.to_protobuf(sent).replace(b"KEY__", b"KEY\xff\xfe")),
         decode_json.decode(spans.to_json(sent).replace(b'"intValue": "7"', b'"intValue": 1e999')),
     ):
-        [trace] = extract(batch, 1, matcher).batch.traces.values()
+        [(_, trace)] = extract(batch, 1, matcher).batch.fragments()
         assert len(trace.observations) == len(sent)

@@ -285,7 +285,7 @@ def test_observations_expire_and_a_replay_then_changes_nothing(ingest, timeline)
             ]
 
     ingest(*whole(), span("GET", trace="web"))
-    assert stored() == [2, 2, 1]
+    assert stored() == [1, 1, 1]
     timeline.until(3600)
     assert stored() == [1, 1, 1]
     timeline.until(2 * 86_400)
@@ -305,7 +305,8 @@ def test_a_trace_past_the_limit_is_uncertain(ingest, monkeypatch):
 def verdicts(sent, workflow=REVIEW):
     policy = Policy.model_validate({"workflows": [workflow]})
     matcher = Matcher([policy])
-    traces = extract(decode_protobuf.decode(spans.to_protobuf(sent)), at(10), matcher).batch.traces
+    batch = extract(decode_protobuf.decode(spans.to_protobuf(sent)), at(10), matcher).batch
+    traces = dict(batch.fragments())
     derived = (segments_of(key.hex(), each, policy, 0, at(20)) for key, each in traces.items())
     found = [segment for each in derived for segment in each.segments]
     return [

@@ -104,7 +104,7 @@ def verdicts(sent, *workflows, now=200, scope="", frameworks=(), as_json=False):
     assert not extracted.problems
     segments = [
         segment
-        for key, trace in extracted.batch.traces.items()
+        for key, trace in extracted.batch.fragments()
         for segment in segments_of(key.hex(), trace, policy, tolerance, at(now)).segments
     ]
     segments.sort(key=lambda segment: (segment.start, segment.own_id))

@@ -69,6 +69,16 @@ def to_protobuf(spans, resource=None, scope=""):
     return _request(spans, resource, scope).SerializeToString()
 
 
+def shapes_in(batch):
+    """Each span's shape."""
+    chunks = batch.columns(_no_keys)
+    return [columns.shapes[number] for columns in chunks for number in columns.shape_of]
+
+
+def _no_keys(*_):
+    return ()
+
+
 def to_json(spans, resource=None, edit=lambda span: None):
     request = MessageToDict(_request(spans, resource), use_integers_for_enums=True)
     for each in request["resourceSpans"][0]["scopeSpans"][0].get("spans", []):

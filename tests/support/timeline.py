@@ -48,6 +48,12 @@ class Timeline:
         self.seconds = seconds
         return self.row()
 
+    def sweep(self, seconds):
+        """Lets time pass, and then runs the jobs that no stored time makes due."""
+        self.until(seconds)
+        while self.sweeper.sweep():
+            pass
+
     def restart(self, seconds):
         self.database.close()
         self.seconds = seconds

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from otelquorum.common.times import DAY, MINUTE
-from otelquorum.graph.build.span_batch import SpanShape
+from otelquorum.graph.build.span_batch import GraphShape
 from otelquorum.graph.series.measures import Series, kind_of
 from otelquorum.runs.counters.rules import OTHER
 
@@ -83,12 +83,12 @@ class Admission:
 
     def admit(
         self,
-        shapes: list[SpanShape],
+        shapes: list[GraphShape],
         counts: list[int],
         ends: list[int],
         resolved: Container[str],
         now: int,
-    ) -> list[SpanShape]:
+    ) -> list[GraphShape]:
         """Return the shapes with each refused name replaced by `(other)`. `counts` and `ends` give
         each shape's number of spans and latest end. A call to a `resolved` address needs no
         node."""

@@ -13,7 +13,7 @@ from otelquorum.graph.build.admission import Admission
 from otelquorum.graph.build.joiner import MAX_ADDRESSES, Joiner
 from otelquorum.graph.build.node_ids import NodeNames
 from otelquorum.graph.build.samples import series_of
-from otelquorum.graph.build.span_batch import SpanBatch, SpanShape
+from otelquorum.graph.build.span_batch import GraphShape, SpanBatch
 from otelquorum.graph.build.span_buffer import Interner
 from otelquorum.graph.build.versions import VersionKey
 from otelquorum.graph.incidents import progress
@@ -107,8 +107,8 @@ class Aggregator:
         )
 
     def _admit(
-        self, shapes: list[SpanShape], counts: list[int], ends: list[int]
-    ) -> list[SpanShape]:
+        self, shapes: list[GraphShape], counts: list[int], ends: list[int]
+    ) -> list[GraphShape]:
         services = self.joiner.addresses
         resolved = {shape.address for shape in shapes if services.get(shape.address)}
         return self.admission.admit(shapes, counts, ends, resolved, self._last_received_at)

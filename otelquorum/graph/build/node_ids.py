@@ -8,7 +8,7 @@ from functools import partial
 from otelquorum.common import redaction
 from otelquorum.common.models import MAX_NAME
 from otelquorum.graph.build.scopes import Scope, Scopes
-from otelquorum.graph.build.span_batch import INNER, PASSIVE, SpanShape
+from otelquorum.graph.build.span_batch import INNER, PASSIVE, GraphShape
 from otelquorum.graph.series.measures import kind_of, name_of
 
 _MAX_NAME_READ = 5 * MAX_NAME  # a name can be megabytes
@@ -73,38 +73,43 @@ def _redacted(kind: str, name: str) -> str:
 
 
 class NodeNames:
-    """Caches span shapes, so that a name is redacted once and not for each span."""
+    """Caches graph shapes, so that a name is redacted once and not for each span."""
 
     def __init__(self, known_nodes: Container[str] = ()) -> None:
         self.scopes, self._known_nodes = Scopes(node_id), known_nodes
-        self._by_service: dict[str, dict[tuple[str, object], SpanShape]] = {}
+        self._by_service: dict[str, dict[tuple[str, object], GraphShape]] = {}
         self._databases: dict[str, str] = {}  # the id in use, by its current spelling
         self._remembered = self._scopes_version = 0
 
-    def service(self, name: str, namespace: str = "", environment: str = "") -> str:
+    def epoch(self) -> object:
+        """Return an object that stays the same for as long as the ids given so far hold."""
         if self._scopes_version != self.scopes.version:
             self._forget()
+        return self._by_service
+
+    def service(self, name: str, namespace: str = "", environment: str = "") -> str:
+        self.epoch()
         key = ("service", (name, namespace[:MAX_NAME], environment))
         if not (shape := self.shapes_of("").get(key)):
             parts = (
                 part and name_of(node_id("service", part)) for part in (namespace, environment)
             )
             scope = Scope(*(part.lower() for part in parts))
-            shape = SpanShape("", PASSIVE, self.scopes.resolve(node_id("service", name), scope))
+            shape = GraphShape("", PASSIVE, self.scopes.resolve(node_id("service", name), scope))
             self._remember("", key, shape, len(name))
         return shape.node
 
-    def shapes_of(self, service: str) -> dict[tuple[str, object], SpanShape]:
+    def shapes_of(self, service: str) -> dict[tuple[str, object], GraphShape]:
         """Return the cached shapes of a service's calls, by kind and name."""
         return self._by_service.setdefault(service, {})
 
-    def shape(self, service: str, kind: str, name: str) -> SpanShape:
+    def shape(self, service: str, kind: str, name: str) -> GraphShape:
         node = self._database_id(name) if kind == "database" else node_id(kind, name)
         if kind == "service":
             node = self.scopes.peer(node, service)
         elif kind not in ("model", "external"):  # every environment calls the same ones
             node = self.scopes.dependency(node, service)
-        shape = SpanShape(service, INNER if kind in ("agent", "tool") else PASSIVE, node)
+        shape = GraphShape(service, INNER if kind in ("agent", "tool") else PASSIVE, node)
         self._remember(service, (kind, name), shape, len(name))
         return shape
 
@@ -118,7 +123,9 @@ class NodeNames:
             self._databases.clear()
         return self._databases.setdefault(new, in_use[0] if in_use else node_id("database", name))
 
-    def _remember(self, service: str, key: tuple[str, object], shape: SpanShape, size: int) -> None:
+    def _remember(
+        self, service: str, key: tuple[str, object], shape: GraphShape, size: int
+    ) -> None:
         if size <= _MAX_NAME_READ:
             if self._remembered >= _REMEMBERED:
                 self._forget()

@@ -1,8 +1,10 @@
 """The columns that the graph keeps of an export's spans."""
 
-from array import array
+from typing import NamedTuple
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from otelquorum.graph.series.measures import CALL
 
@@ -16,7 +18,7 @@ CONSUMER = 5  # work on a message from the queue `node`, if it names one
 LINK = 6  # one message of a consumer's, tied to its producer
 
 
-class SpanShape(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+class GraphShape(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     """What the graph needs of a span apart from its ids and times. Many spans share one shape."""
 
     service: str
@@ -29,30 +31,32 @@ class SpanShape(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     flags: int = 0
 
 
-class SpanBatch(msgspec.Struct):
-    """A batch of spans as columns. Ids are concatenated, and times are as they were sent."""
+class GraphColumns(NamedTuple):
+    """Spans, or links of spans, with a row for each. Times are as they were sent."""
 
-    shapes: list[SpanShape] = msgspec.field(default_factory=list)
-    trace_ids: bytearray = msgspec.field(default_factory=bytearray)
-    span_ids: bytearray = msgspec.field(default_factory=bytearray)
-    parent_ids: bytearray = msgspec.field(default_factory=bytearray)
-    starts: "array[int]" = msgspec.field(default_factory=lambda: array("Q"))
-    ends: "array[int]" = msgspec.field(default_factory=lambda: array("Q"))
-    # Each has the position of its span, its own shape, and the trace and span id that it names.
-    links: list[tuple[int, SpanShape, bytes]] = msgspec.field(default_factory=list)
-    versions: list[tuple[str, int, str]] = msgspec.field(
-        default_factory=list
-    )  # service, start, version
+    shapes: list[GraphShape]
+    shape_of: NDArray[np.int64]
+    ids: NDArray[np.uint64]  # two words of trace id, the span id and the parent's id
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    targets: NDArray[np.uint64] | None = None  # for links: the trace id and span id that each names
+
+
+class SpanBatch(msgspec.Struct):
+    """The spans of one or more exports."""
+
+    parts: list[GraphColumns] = []
+    versions: list[tuple[str, int, str]] = []  # a service, a span's start, and its version
+    size: int = 0
 
     def __len__(self) -> int:
-        return len(self.shapes)
+        return self.size
+
+    def add(self, part: GraphColumns) -> None:
+        self.parts.append(part)
+        self.size += len(part.shape_of)
 
     def extend(self, other: "SpanBatch") -> None:
-        self.links += [(len(self) + at, shape, target) for at, shape, target in other.links]
+        self.parts += other.parts
         self.versions += other.versions
-        self.shapes += other.shapes
-        self.trace_ids += other.trace_ids
-        self.span_ids += other.span_ids
-        self.parent_ids += other.parent_ids
-        self.starts += other.starts
-        self.ends += other.ends
+        self.size += other.size

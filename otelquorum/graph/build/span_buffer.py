@@ -1,21 +1,21 @@
 """The buffer of recent spans, with a numpy column for each field. Row 0 and node 0 mean none."""
 
-from array import array
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from otelquorum.common.hashing import mixed, trace_hashes
 from otelquorum.common.times import EARLIEST, LATEST
-from otelquorum.graph.build.span_batch import SpanBatch, SpanShape
+from otelquorum.graph.build.span_batch import GraphShape, SpanBatch
 from otelquorum.graph.series.measures import KINDS, MEASURES, kind_of
 from otelquorum.graph.series.sparse import Ints
 
 Column = NDArray[Any]
 K = TypeVar("K", bound=Hashable)
 # Given distinct shapes, and each one's count of spans and latest end, returns the shapes to store.
-Admit = Callable[[list[SpanShape], list[int], list[int]], list[SpanShape]]
+Admit = Callable[[list[GraphShape], list[int], list[int]], list[GraphShape]]
 
 _SHAPE_COLUMNS = (
     "service",
@@ -83,25 +83,23 @@ class SpanBuffer:
 
     def columns_of(self, spans: SpanBatch, admit: Admit) -> dict[str, Column]:
         """Convert a batch to columns, with a row for each span and each of its links."""
-        traces = _trace_hashes(_words(spans.trace_ids, 2))
-        parents = _words(spans.parent_ids, 1)[:, 0]
-        keys = _mixed(traces ^ _words(spans.span_ids, 1)[:, 0])
-        parent_keys = _mixed(traces ^ parents) * (parents != 0)
-        start, end = _times(spans.starts), _times(spans.ends)
+        distinct = Interner[GraphShape]()
+        parts = sorted(spans.parts, key=lambda part: part.targets is not None)  # links go last
+        numbers = np.concatenate(
+            [np.array([distinct[each] for each in part.shapes])[part.shape_of] for part in parts]
+        )
+        ids = np.concatenate([part.ids for part in parts])
+        traces = trace_hashes(ids)
+        keys, parent_keys = mixed(traces ^ ids[:, 2]), mixed(traces ^ ids[:, 3]) * (ids[:, 3] != 0)
+        if linked := [part.targets for part in parts if part.targets is not None]:
+            targets = np.concatenate(linked)
+            links = slice(len(keys) - len(targets), None)
+            parent_keys[links] = mixed(trace_hashes(targets) ^ targets[:, 2])
+            keys[links] = mixed(mixed(keys[links]) ^ parent_keys[links])
+        start, end = _times([p.starts for p in parts]), _times([p.ends for p in parts])
         end = np.where(end > 0, end, start)
         start = np.where((start > 0) & (start <= end), start, end)
         columns = {"key": keys, "parent_key": parent_keys, "start": start, "end": end}
-        shapes = spans.shapes
-        if spans.links:
-            positions, more, named = zip(*spans.links, strict=True)
-            links = {name: each[list(positions)] for name, each in columns.items()}
-            ids = _words(b"".join(named), 3)
-            links["parent_key"] = _mixed(_trace_hashes(ids) ^ ids[:, 2])
-            links["key"] = _mixed(_mixed(links["key"]) ^ links["parent_key"])
-            columns = {name: np.concatenate([columns[name], links[name]]) for name in columns}
-            shapes = [*shapes, *more]
-        distinct = Interner[SpanShape]()
-        numbers = np.fromiter(map(distinct.__getitem__, shapes), np.intp, len(shapes))
         latest = np.zeros(len(distinct), np.int64)
         np.maximum.at(latest, numbers, columns["end"])
         admitted = admit(distinct.in_order, np.bincount(numbers).tolist(), latest.tolist())
@@ -141,7 +139,7 @@ class SpanBuffer:
         for values in columns:
             values[:] = moved[values]
 
-    def _fields(self, shape: SpanShape) -> tuple[int, ...]:
+    def _fields(self, shape: GraphShape) -> tuple[int, ...]:
         address = hash(shape.address) if shape.address else 0
         if len(self.addresses) >= _MAX_ADDRESS_NAMES:
             self.addresses.clear()
@@ -172,21 +170,6 @@ def matches(keys: Column, wanted: Column) -> tuple[Ints, Ints]:
     return likely[is_found], places[is_found]
 
 
-def _words(packed: bytes | bytearray, each: int) -> Column:
-    return np.frombuffer(packed, np.uint64).reshape(-1, each)
-
-
-def _trace_hashes(ids: Column) -> Column:
-    return _mixed(_mixed(ids[:, 0] + 1) ^ ids[:, 1])
-
-
-def _mixed(words: Column) -> Column:
-    """Hash with SplitMix64's finalizer: ids need not be random, but keys must be."""
-    words = (words ^ words >> 30) * 0xBF58476D1CE4E5B9
-    words = (words ^ words >> 27) * 0x94D049BB133111EB
-    return np.asarray(words ^ words >> 31)
-
-
-def _times(given: "array[int]") -> Column:
-    times = np.frombuffer(given, np.int64)
+def _times(parts: list[Column]) -> Column:
+    times = np.concatenate(parts)
     return np.where((times >= EARLIEST) & (times < LATEST), times, 0)

@@ -11,7 +11,7 @@ from otelquorum.offline.formats import jaeger, langfuse, phoenix, span_list, zip
 from otelquorum.offline.formats.scopes import infer_scopes
 from otelquorum.offline.formats.span import FileSpan, batch_of
 from otelquorum.otlp import decode_json
-from otelquorum.otlp.spans import Batch
+from otelquorum.otlp.parsed import ParsedBatch
 
 SUPPORTED = (
     "otelquorum reads OTLP, Jaeger, Zipkin v2, Tempo, Langfuse and Phoenix files, and the output "
@@ -51,7 +51,7 @@ _MAX_SPANS_PER_BATCH = 20_000
 _KEYS_SHOWN = 5
 
 
-def batches(records: Iterable[Any]) -> Iterator[Batch]:
+def batches(records: Iterable[Any]) -> Iterator[ParsedBatch]:
     """Converts a file's JSON records to span batches. Spans before a bad record are yielded."""
     pending: list[FileSpan] = []
     has_traces = has_other_signals = False
@@ -63,7 +63,7 @@ def batches(records: Iterable[Any]) -> Iterator[Batch]:
                 continue
             has_traces = True
             for found in _read(record):
-                if isinstance(found, Batch):
+                if isinstance(found, ParsedBatch):
                     yield found
                     continue
                 pending.append(found)
@@ -96,13 +96,13 @@ def _split_off_ended_traces(spans: list[FileSpan]) -> tuple[list[FileSpan], list
     ]
 
 
-def _batch(spans: list[FileSpan]) -> Batch:
+def _batch(spans: list[FileSpan]) -> ParsedBatch:
     zipkin.separate_shared_spans(spans)
     infer_scopes(spans)
     return batch_of(spans)
 
 
-def _read(record: Any) -> Iterator[Batch | FileSpan]:
+def _read(record: Any) -> Iterator[ParsedBatch | FileSpan]:
     if isinstance(record, list):
         for each in record:
             yield from _read(each)

@@ -15,7 +15,8 @@ from otelquorum.common.errors import Malformed
 from otelquorum.common.semconv import OPEN
 from otelquorum.common.times import EARLIEST, LATEST, MILLISECOND, SECOND, parse_time
 from otelquorum.otlp.decode_json import decode_id
-from otelquorum.otlp.spans import STATUS_ERROR, Batch, Scalar, Value
+from otelquorum.otlp.parsed import ParsedBatch
+from otelquorum.otlp.spans import STATUS_ERROR, Scalar, Value
 
 T = TypeVar("T")
 
@@ -72,9 +73,13 @@ class FileSpan(msgspec.Struct, kw_only=True):
         self.attributes[OPEN] = True
 
 
-def batch_of(spans: list[FileSpan]) -> Batch:
+def batch_of(spans: list[FileSpan]) -> ParsedBatch:
     groups = groupby(spans, lambda span: (span.resource, span.scope))
-    return Batch([(*owners, list(group)) for owners, group in groups], _read, lambda value: value)
+    return ParsedBatch([(*owners, list(group)) for owners, group in groups], _read, _read_nested)
+
+
+def _read_nested(value: Any) -> object:
+    return value
 
 
 def _read(value: Any) -> Value:

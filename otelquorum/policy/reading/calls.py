@@ -1,6 +1,5 @@
 """Fills in an observation from span content: a call's result, or a model turn's messages."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,12 +8,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from otelquorum.common.semconv import MAX_CONTENT
-from otelquorum.frameworks.classify import LONGEST_NAME, CallName, MergedRows
+from otelquorum.frameworks.classify import CallName, MergedRows
+from otelquorum.otlp.spans import LONGEST_NAME
 from otelquorum.policy.core.check import Check
 from otelquorum.policy.core.observation import Marker, Observation, Request, Response, ResultReading
 from otelquorum.policy.reading import messages
-from otelquorum.policy.reading.content import UNKNOWN, parse
+from otelquorum.policy.reading.content import UNKNOWN, parse, short_digest
 from otelquorum.policy.reading.results import (
     Result,
     is_step_limit_text,
@@ -33,16 +32,8 @@ _CLASS_NAME = re.compile(r"[A-Z]+[a-z][A-Za-z0-9]*")
 _BACKGROUND = "run_in_background"
 
 
-def short_digest(text: str) -> int:
-    """Returns a 56-bit digest, or 0 for no text. Ids and names are only compared, never stored."""
-    if not text:
-        return 0
-    digest = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=7).digest()
-    return int.from_bytes(digest)
-
-
 class CallReader:
-    """Reads call content for the spans of one instrumentation scope in one export."""
+    """Reads call content for the spans of one instrumentation scope."""
 
     def __init__(self, table: MergedRows, rule_ids_of: RuleIdsOf, checks_of: ChecksOf) -> None:
         self._table, self._rule_ids_of, self._checks_of = table, rule_ids_of, checks_of
@@ -58,7 +49,7 @@ class CallReader:
     def read_call(self, fields: SpanFields, observation: Observation) -> None:
         """Reads the result of a tool, an agent, or any other span that the policy matches."""
         observation.name = _digest_of(fields.span_class.name)
-        observation.call_id = short_digest(fields.text("call_id"))
+        observation.call_id = fields.digest("call_id")
         is_tool = observation.kind == "tool"
         if is_tool and not observation.rule_ids:
             return
@@ -87,10 +78,10 @@ class CallReader:
     ) -> None:
         """Reads a model span's requested calls, tool results and finish reason. If several
         attributes hold messages, the first that shows a call is used."""
-        observation.call_id = short_digest(fields.text("call_id"))
+        observation.call_id = fields.digest("call_id")
         reason = fields.text("finish_reason")
         for source in fields.sources["output_messages"]:
-            if (output := _messages(fields.at(source), or_a_reason=not reason)) is not None:
+            if (output := fields.messages(source, or_a_reason=not reason)) is not None:
                 observation.requests = ()
             if output:
                 requests, answered, given = messages.read_reply(output)
@@ -110,7 +101,7 @@ class CallReader:
             observation.stop_reason = finish
 
         for source in fields.sources["input_messages"]:
-            if (history := _messages(fields.at(source))) is not None:
+            if (history := fields.messages(source)) is not None:
                 observation.responses = ()
             if history and (answers := messages.latest_answers(history)):
                 self._read_answers(answers, observation)
@@ -142,7 +133,7 @@ class CallReader:
             fields.number("steps_taken"),
         )
         # A framework answers a structured-output call itself, and only its agent's output shows it.
-        outputs = (_messages(fields.at(source)) for source in fields.sources["output_messages"])
+        outputs = (fields.messages(source) for source in fields.sources["output_messages"])
         if history := next(filter(None, outputs), None):
             answers = (each for each in messages.latest_answers(history) if each.is_new)
             ids = (short_digest(each.response.call_id) for each in answers)
@@ -219,18 +210,6 @@ def _digest_of(name: CallName) -> int:
 
 def _reading(result: Result) -> ResultReading:
     return "unseen" if result.value is UNKNOWN else "error" if result.is_error else "ok"
-
-
-def _messages(content: Any, or_a_reason: bool = False) -> Any:
-    """Parses model messages, or returns None if they are unreadable. Text that mentions no tool
-    call is returned as an empty list, to save parsing it."""
-    if isinstance(content, str):
-        if len(content) > MAX_CONTENT or content.rstrip()[-1:] not in ("]", "}"):
-            return None
-        if not ("tool" in content or "function" in content or (or_a_reason and "eason" in content)):
-            return []
-        content = parse(content)
-    return content if isinstance(content, dict | list) else None
 
 
 def _evaluate(

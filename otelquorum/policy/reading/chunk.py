@@ -1,31 +1,21 @@
-"""The classified spans that ingest offers to other readers than the policy, such as discovery."""
+"""The classified spans that ingest gives to the policy, and to other readers such as discovery."""
 
-from itertools import compress
 from typing import NamedTuple, Protocol
 
-from otelquorum.frameworks.classify import MergedRows
-from otelquorum.frameworks.columns import Columns
-from otelquorum.otlp.spans import Batch
-from otelquorum.otlp.values import Values
+from otelquorum.frameworks.classify import SpanClass
+from otelquorum.otlp.columns import Bools, Columns
 from otelquorum.policy.reading.extract import SpanMatcher
 
 
 class SpanChunk(NamedTuple):
-    """Some spans of one instrumentation scope, with all that is needed to read them."""
+    """Some spans, with all that is needed to read them."""
 
     columns: Columns
-    is_fact_span: list[bool]
-    resource: Values
-    batch: Batch
+    classes: list[SpanClass]  # of each shape
+    has_ids: Bools  # the other spans were rejected
+    is_fact_span: Bools
     received_at: int
-    table: MergedRows
     matcher: SpanMatcher | None  # the policy's
-
-    def where(self, chosen: list[bool]) -> "SpanChunk":
-        if all(chosen):
-            return self
-        is_fact_span = [*compress(self.is_fact_span, chosen)]
-        return self._replace(columns=self.columns.where(chosen), is_fact_span=is_fact_span)
 
 
 class SpanListener(Protocol):

@@ -1,13 +1,16 @@
 """Parses the content of an attribute: a result, arguments or messages."""
 
 import ast
+import hashlib
 import json
 import math
 import re
 import warnings
 from typing import Any
 
+from otelquorum.common.models import as_text
 from otelquorum.common.semconv import MAX_CONTENT
+from otelquorum.otlp.spans import LONGEST_NAME
 
 MAX_PYTHON_LITERAL = 2**18  # Python's parser needs far more time and memory than the JSON one
 
@@ -37,6 +40,46 @@ def parse(content: object) -> Any:
         except (RecursionError, ValueError):
             return UNKNOWN if start["container"] else content
     return content
+
+
+def parse_messages(content: Any, or_a_reason: bool = False) -> Any:
+    """Parses model messages, or returns None if they are unreadable. Text that mentions no tool
+    call is returned as an empty list, to save parsing it."""
+    if mentions_no_call(content, or_a_reason):
+        return []
+    if isinstance(content, str):
+        content = parse(content) if _may_be_messages(content) else None
+    return content if isinstance(content, dict | list) else None
+
+
+def mentions_no_call(content: object, or_a_reason: bool = True) -> bool:
+    """Whether this is the text of messages with no tool call, and optionally no finish reason."""
+    return (
+        isinstance(content, str)
+        and not ("tool" in content or "function" in content or (or_a_reason and "eason" in content))
+        and _may_be_messages(content)
+    )
+
+
+def _may_be_messages(text: str) -> bool:
+    return len(text) <= MAX_CONTENT and text.rstrip()[-1:] in ("]", "}")
+
+
+def short_text(value: Any) -> str:
+    """Returns a name or an id as text. For a list, it returns the last item."""
+    if type(value) is not str or value.startswith('["'):
+        value = parse(value)
+        value = value[-1] if isinstance(value, list) and value else value
+        value = as_text(value) if isinstance(value, str | int) else ""
+    return str(value)[:LONGEST_NAME]
+
+
+def short_digest(text: str) -> int:
+    """Returns a 56-bit digest, or 0 for no text. Ids and names are only compared, never stored."""
+    if not text:
+        return 0
+    digest = hashlib.blake2b(text.encode("utf-8", "backslashreplace"), digest_size=7).digest()
+    return int.from_bytes(digest)
 
 
 def is_redacted(content: object) -> bool:

@@ -7,10 +7,9 @@ from typing import Protocol
 
 from otelquorum.common import semconv as keys
 from otelquorum.common.models import MAX_ATTEMPT, MAX_NAME, MAX_TEXT, item_name
-from otelquorum.common.times import EARLIEST, LATEST
 from otelquorum.frameworks.classify import MergedRows
-from otelquorum.frameworks.columns import Columns
 from otelquorum.frameworks.rows import Meaning
+from otelquorum.otlp.shapes import Group
 from otelquorum.otlp.spans import (
     BAD_STATUS,
     FLAG_PARENT_IS_REMOTE,
@@ -20,18 +19,15 @@ from otelquorum.otlp.spans import (
     SPAN_ID_BYTES,
     STATUS_ERROR,
     Attributes,
-    Batch,
-    Span,
-    bad_time,
     has_failed,
     is_sampled,
-    start_of,
 )
 from otelquorum.otlp.values import BadValue, Values
 from otelquorum.policy.core.check import Check
 from otelquorum.policy.core.model import Policy
 from otelquorum.policy.core.observation import Kind, Marker, Observation
-from otelquorum.policy.reading.calls import CallReader, short_digest
+from otelquorum.policy.reading.calls import CallReader
+from otelquorum.policy.reading.content import short_digest
 from otelquorum.policy.reading.results import read_result
 from otelquorum.policy.reading.span_fields import SpanFields
 
@@ -67,68 +63,31 @@ _OUTCOMES: tuple[Meaning, ...] = (
 )
 # Meanings that apply only to a span that matches a rule.
 _ABOUT_A_PARENT: tuple[Meaning, ...] = ("begins", "restarts", "same_call")
+_UNPLACED = b"", b"", 0, 0, 0  # an observation's ids and times
 _model_name = lru_cache(1024)(item_name)
 
 
 class ObservationReader:
-    """Builds observations from the spans of one instrumentation scope in one export."""
+    """Builds observations from the spans of one resource and instrumentation scope."""
 
-    def __init__(
-        self,
-        matcher: SpanMatcher,
-        table: MergedRows,
-        resource: Values,
-        batch: Batch,
-        received_at: int,
-    ) -> None:
-        self._matcher, self._resource, self._batch = matcher, resource, batch
-        self._received_at = received_at
-        self._rule_ids_of = cache(lambda names: matcher.rule_ids(names, "", {}, resource))
+    def __init__(self, matcher: SpanMatcher, table: MergedRows, group: Group) -> None:
+        self._matcher, self._resource = matcher, group.resource
+        self._rule_ids_of = cache(lambda names: matcher.rule_ids(names, "", {}, group.resource))
         self._calls = CallReader(table, self._rule_ids_of, matcher.checks)
 
-    def observe(self, columns: Columns, is_fact_span: list[bool]) -> list[list[Observation] | None]:
-        """Returns each span's observations, or None if it is irrelevant or is a fact span."""
-        rule_ids_of, resource = self._matcher.rule_ids, self._resource
-        return [
-            self._observe(
-                SpanFields(span, attributes, span_name, found, self._batch),
-                attributes,
-                parent_id,
-                rule_ids,
-            )
-            if not is_fact
-            and (
-                (rule_ids := rule_ids_of(found.name.spellings, span_name, attributes, resource))
-                or found.kind in _OBSERVED_KINDS
-                or found.rules
-                or found.sources["call_id"]
-                or span.events
-            )
-            else None
-            for span, attributes, parent_id, span_name, found, is_fact in zip(
-                columns.spans,
-                columns.attributes,
-                columns.parent_ids,
-                columns.names,
-                columns.classes,
-                is_fact_span,
-                strict=True,
-            )
-        ]
-
-    def _observe(
-        self,
-        fields: SpanFields,
-        attributes: Attributes,
-        parent_id: bytes,
-        rule_ids: tuple[str, ...],
-    ) -> list[Observation] | None:
-        span, span_class = fields.span, fields.span_class
+    def observe(self, fields: SpanFields) -> list[Observation] | None:
+        """Returns the span's observation, and one for each call that it reports and that has no
+        span. They have no ids or times yet. Returns None if the span is irrelevant."""
+        span, span_class, attributes = fields.span, fields.span_class, fields.attributes
+        span_name, resource = fields.shape.name, self._resource
+        rule_ids = self._matcher.rule_ids(
+            span_class.name.spellings, span_name, attributes, resource
+        )
         kind = _OBSERVED_KINDS.get(span_class.kind)
         markers: list[Marker] = []
         if kind == "tool" and (subagent := self._calls.subagent(fields)):
             names = (subagent, *span_class.name.spellings)
-            rule_ids = self._matcher.rule_ids(names, fields.span_name, attributes, self._resource)
+            rule_ids = self._matcher.rule_ids(names, span_name, attributes, resource)
             markers.append("delegates")
         meanings = fields.meanings()
         if meanings and not rule_ids:
@@ -139,7 +98,10 @@ class ObservationReader:
         if ("nameless", None) in meanings:
             rule_ids = ()
 
-        observation = self._basics(span, attributes, parent_id, rule_ids)
+        observation = Observation(*_UNPLACED, rule_ids, has_failed(span, attributes))
+        observation.is_open = keys.OPEN in attributes
+        if rule_ids and not 0 <= fields.shape.header.status_code <= STATUS_ERROR:
+            observation.problem = BAD_STATUS
         observation.kind = kind or ("step" if span_class.kind == "step" else "")
         if kind == "model" and span_class.node:
             observation.model = _model_name(span_class.node[1])
@@ -173,26 +135,6 @@ class ObservationReader:
         observation.markers = tuple(markers)
         return [observation, *synthetic]
 
-    def _basics(
-        self, span: Span, attributes: Attributes, parent_id: bytes, rule_ids: tuple[str, ...]
-    ) -> Observation:
-        start, end, problem = start_of(span), span.end_time_unix_nano, None
-        if not EARLIEST <= end < LATEST:
-            end, problem = start or self._received_at, bad_time("end")
-        elif rule_ids and not 0 <= span.status.code <= STATUS_ERROR:
-            problem = BAD_STATUS
-        return Observation(
-            span.span_id,
-            parent_id,
-            start if start and start < end else end,
-            end,
-            self._received_at,
-            rule_ids,
-            has_failed(span, attributes),
-            is_open=keys.OPEN in attributes,
-            problem=problem if rule_ids else None,
-        )
-
     def _read_content(
         self, fields: SpanFields, observation: Observation, markers: list[Marker]
     ) -> None:
@@ -208,7 +150,7 @@ class ObservationReader:
             if observation.kind == "tool" and fields.span_class.name.is_final:
                 markers.append("final")
         else:
-            observation.call_id = short_digest(fields.text("call_id"))
+            observation.call_id = fields.digest("call_id")
 
     def _apply_meanings(
         self,
@@ -231,7 +173,7 @@ class ObservationReader:
                 case "nameless":
                     pass
                 case "child_failed" | "child_declined":
-                    synthetic.append(self._synthetic_call(observation, subject or "", means))
+                    synthetic.append(self._synthetic_call(subject or "", means))
                 case "names_parent":
                     observation.rule_ids = self._rule_ids_of((subject or "",))
                     markers.append(means)
@@ -265,15 +207,16 @@ class ObservationReader:
             observation.verified = values.flag(keys.VERIFIED)
             observation.verifier = values.optional_text(keys.VERIFIER, MAX_TEXT)
 
-    def _synthetic_call(self, step: Observation, name: str, means: str) -> Observation:
+    def _synthetic_call(self, name: str, means: str) -> Observation:
         """Builds an observation for a failed or declined call that has no span."""
-        span_id = bytes.fromhex(_digest(f"{step.span_id.hex()} {name}"))[:SPAN_ID_BYTES]
-        times, failed = (step.start, step.end, step.received_at), means == "child_failed"
+        failed = means == "child_failed"
         markers: tuple[Marker, ...] = () if failed else ("declined",)
         rule_ids, digest = self._rule_ids_of((name,)), short_digest(name)
-        return Observation(
-            span_id, step.span_id, *times, rule_ids, failed, markers, kind="step", name=digest
-        )
+        return Observation(*_UNPLACED, rule_ids, failed, markers, kind="step", name=digest)
+
+
+def synthetic_span_id(parent_id: bytes, call: Observation) -> bytes:
+    return bytes.fromhex(_digest(f"{parent_id.hex()} {call.name}"))[:SPAN_ID_BYTES]
 
 
 def _digest(text: str) -> str:

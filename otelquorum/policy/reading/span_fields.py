@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from otelquorum.common.models import as_text
 from otelquorum.frameworks.classify import (
-    LONGEST_NAME,
     Field,
     SpanClass,
     ValueTest,
@@ -14,8 +12,15 @@ from otelquorum.frameworks.classify import (
     text_of_value,
 )
 from otelquorum.frameworks.rows import ANY_VALUE, Meaning, Rule, Source
-from otelquorum.otlp.spans import Attributes, Batch, Span, text_of
-from otelquorum.policy.reading.content import UNKNOWN, is_redacted, parse
+from otelquorum.otlp.shapes import Shape
+from otelquorum.otlp.spans import LONGEST_NAME, Attributes, SpanBody, text_of
+from otelquorum.policy.reading.content import (
+    UNKNOWN,
+    is_redacted,
+    parse_messages,
+    short_digest,
+    short_text,
+)
 from otelquorum.policy.reading.messages import unflatten, with_blocks
 
 _MAX_DIGITS = 9
@@ -24,13 +29,12 @@ _MAX_DIGITS = 9
 class SpanFields:
     """Lazy access to one span's name, result, messages and other fields."""
 
-    __slots__ = ("_attributes", "_batch", "_events", "sources", "span", "span_class", "span_name")
+    __slots__ = ("_events", "_group", "attributes", "shape", "sources", "span", "span_class")
 
-    def __init__(
-        self, span: Span, attributes: Attributes, name: str, span_class: SpanClass, batch: Batch
-    ) -> None:
-        self.span, self.span_name, self.span_class = span, name, span_class
-        self._attributes, self._events, self._batch = attributes, span.events[:], batch
+    def __init__(self, span: SpanBody, shape: Shape, span_class: SpanClass) -> None:
+        self.span, self.shape, self.span_class = span, shape, span_class
+        self.attributes, self._group = span.attributes, shape.group
+        self._events = span.events[:] if shape.header.has_events else ()
         self.sources = span_class.sources_with_events if self._events else span_class.sources
 
     def at(self, source: Source) -> Any:
@@ -39,11 +43,11 @@ class SpanFields:
             return self._in_events(source, source.event)
         if source.attribute:
             return _extract(
-                source.pattern, self._batch.read_nested(self._attributes[source.attribute])
+                source.pattern, self._group.read_nested(self.attributes[source.attribute])
             )
         if source.flattened:
             return self._flattened(f"{source.flattened}.")
-        found = source.span and source.span.fullmatch(self.span_name)
+        found = source.span and source.span.fullmatch(self.shape.name)
         return found[1] if found else None
 
     def content(self, field: Field) -> Any:
@@ -55,33 +59,34 @@ class SpanFields:
     def text(self, field: Field) -> str:
         """Returns a short field, such as a name. For a list, it returns the last item."""
         for source in self.sources[field]:
-            value = self.at(source)
-            if type(value) is not str or value.startswith('["'):
-                value = parse(value)
-                value = value[-1] if isinstance(value, list) and value else value
-                value = as_text(value) if isinstance(value, str | int) else ""
-            if value:
-                return value[:LONGEST_NAME]
+            if text := short_text(self.at(source)):
+                return text
         return ""
+
+    def digest(self, field: Field) -> int:
+        return short_digest(self.text(field))
+
+    def messages(self, source: Source, or_a_reason: bool = False) -> Any:
+        return parse_messages(self.at(source), or_a_reason)
 
     def number(self, field: Field) -> int:
         text = self.text(field)
         return int(text) if text.isdecimal() and len(text) <= _MAX_DIGITS else 0
 
     def all_attributes(self) -> dict[str, Any]:
-        return self._read_all(self._attributes)
+        return self._read_all(self.attributes)
 
     def _read_all(self, attributes: Attributes, prefix: str = "") -> dict[str, Any]:
         # protobuf hands over a key that is not UTF-8 as bytes.
         keys = (key for key in attributes if isinstance(key, str) and key.startswith(prefix))
-        return {key.removeprefix(prefix): self._batch.read_nested(attributes[key]) for key in keys}
+        return {key.removeprefix(prefix): self._group.read_nested(attributes[key]) for key in keys}
 
     def meanings(self) -> list[tuple[Meaning, str | None]]:
         """Returns the meaning of each framework rule that matches, with the call name it
         captured."""
         found: list[tuple[Meaning, str | None]] = []
         for rule, whole, parts in self.span_class.rules:
-            found += self._apply(rule, self._attributes, whole, parts)
+            found += self._apply(rule, self.attributes, whole, parts)
         for event in self._events:
             name, own = event.name, event.attributes
             for rule in self.span_class.event_rules:
@@ -94,14 +99,14 @@ class SpanFields:
     def _apply(
         self, rule: Rule, attributes: Attributes, whole: list[ValueTest], parts: list[ValueTest]
     ) -> Iterator[tuple[Meaning, str | None]]:
-        matches = [rule.span.fullmatch(self.span_name)] if rule.span else []
+        matches = [rule.span.fullmatch(self.shape.name)] if rule.span else []
         if rule.status:
             matches.append(rule.status.search(text_of(self.span.status.message)))
         for rules, is_whole in ((whole, True), (parts, False)):
             for keys, pattern in rules:
                 if pattern.pattern != ANY_VALUE:
                     find = pattern.fullmatch if is_whole else pattern.search
-                    found = (find(text_of_value(self._batch.read(attributes[key]))) for key in keys)
+                    found = (find(text_of_value(self._group.read(attributes[key]))) for key in keys)
                     matches.append(next(filter(None, found), None))
                     if not matches[-1]:
                         return
@@ -111,7 +116,7 @@ class SpanFields:
             yield rule.means, name and name[:LONGEST_NAME]
 
     def _in_events(self, source: Source, wanted: re.Pattern[str]) -> Any:
-        read, messages = self._batch.read_nested, []
+        read, messages = self._group.read_nested, []
         for event in self._events:
             if not (found := wanted.fullmatch(text_of(event.name))):
                 continue
@@ -127,7 +132,7 @@ class SpanFields:
     def _flattened(self, prefix: str) -> Any:
         if self.span.dropped_attributes_count:
             return UNKNOWN  # the SDK's limit on attributes may have taken any message
-        return unflatten(dict(sorted(self._read_all(self._attributes, prefix).items())))
+        return unflatten(dict(sorted(self._read_all(self.attributes, prefix).items())))
 
 
 def _extract(pattern: re.Pattern[str] | None, content: object) -> object:

@@ -1,7 +1,8 @@
 """Deletes the stored spans of expired traces, unless a run may still need them."""
 
 from otelquorum.policy.core.observation import ROOT, TraceFragment
-from otelquorum.policy.state.persist import UNMATCHED_RETENTION
+from otelquorum.policy.state.persist import store_fragments
+from otelquorum.policy.state.span_pages import UNMATCHED_RETENTION, SpanPages
 from otelquorum.policy.state.versions import PolicyVersions
 from otelquorum.store.rows import TraceRow
 from otelquorum.store.transaction import Transaction
@@ -27,6 +28,20 @@ def expire_traces(transaction: Transaction, policies: PolicyVersions, now: int) 
     store.update(kept, with_expiry=True)
     store.delete(sorted({trace.id for trace in expired} - resumable - unfinished))
     return len(expired) == _BATCH_SIZE
+
+
+def expire_pages(
+    transaction: Transaction, policies: PolicyVersions, pages: SpanPages, now: int
+) -> bool:
+    """Deletes one batch of span pages. A trace among them that may still matter gets a row, and
+    from then on expires as other rows do. Returns whether more may be due."""
+    if (kept := pages.expire(transaction.span_pages, now)) is None:
+        return False
+    fragments = [pair for block in kept for pair in block.fragments().items()]
+    with_rows = transaction.traces.lock({trace_id.hex() for trace_id, _ in fragments})
+    new = (pair for pair in fragments if pair[0].hex() not in with_rows)
+    store_fragments(new, {}, transaction.traces, policies, now)
+    return True
 
 
 def _resumable(transaction: Transaction, traces: list[TraceRow]) -> set[int]:

@@ -1,45 +1,90 @@
-"""Stores each batch's trace fragments, and schedules the traces for derivation and expiry."""
+"""Stores each batch's spans, and schedules the traces for derivation and expiry."""
+
+from collections.abc import Iterable, Mapping
 
 from otelquorum.common.times import LATEST, MILLISECOND, MINUTE
 from otelquorum.policy.core.model import Policy
 from otelquorum.policy.core.observation import ROOT, TraceFragment
+from otelquorum.policy.core.span_block import SpanBlock, hashes_of
+from otelquorum.policy.state.span_pages import UNMATCHED_RETENTION, SpanPages
 from otelquorum.policy.state.versions import PolicyVersions
 from otelquorum.store.batch import IngestBatch
 from otelquorum.store.rows import LoneSpan, TraceRow
 from otelquorum.store.traces import TraceTable
+from otelquorum.store.transaction import Transaction
 
-# A trace with no matching span is kept only long enough to outlast an export backlog, because
-# ancestors end after their branches.
-UNMATCHED_RETENTION = 30 * MINUTE
 # A long trace is stored as one row per span. These are the span counts at which a trace becomes
 # long: the first if one of its runs has already ended, and the second in any case.
 LONG_AFTER_A_RUN = 500
 ALWAYS_LONG = 200_000
+_MAX_PAGED_SPANS = 200  # a trace with more in one batch gets a row, as it may never end
 _EXPIRY_STEP = 5 * MINUTE  # expiry is extended in steps, so most exports need no index update
 # Deriving a trace that is not long reads all of it, so larger traces are debounced for longer.
 _DELAY_PER_SPAN = MILLISECOND // 50
 _LONGEST_DELAY = 400 * MILLISECOND
 
 
-def store_observations(
-    batch: IngestBatch, store: TraceTable, policies: PolicyVersions, now: int
+def store_spans(
+    batch: IngestBatch,
+    transaction: Transaction,
+    policies: PolicyVersions,
+    pages: SpanPages,
+    now: int,
 ) -> None:
-    """Appends the batch's fragments to their traces, and updates each trace's due and expiry
-    times."""
-    arrived = {trace_id.hex(): fragment for trace_id, fragment in batch.traces.items()}
-    known = store.lock(arrived)
-    keys = iter(store.new_keys(len(arrived) - len(known)))
-    opened: list[TraceRow] = []
-    prolonged: list[TraceRow] = []
-    lone: list[LoneSpan] = []
-    changed, fragments = [], []
-    for trace_id, fragment in arrived.items():
-        row = known.get(trace_id)
+    """Stores a batch's spans with their traces, or in pages if their traces have no row."""
+    blocks, store = SpanBlock.merged(batch.blocks), transaction.traces
+    with_rows, arrived = set(batch.traces), set(batch.traces)
+    for block in blocks:
+        block.policy = block.policy or batch.policy
+        trace_ids, counts = block.span_counts()
+        arrived.update(trace_ids)
+        with_rows |= block.matched_traces()
+        if max(counts) >= _MAX_PAGED_SPANS:
+            with_rows.update(
+                t for t, n in zip(trace_ids, counts, strict=True) if n >= _MAX_PAGED_SPANS
+            )
+    transaction.span_pages.lock(to_read=bool(with_rows))
+    known = store.lock(map(bytes.hex, arrived))
+    new = with_rows.difference(map(bytes.fromhex, known))
+    fragments = list(pages.fragments_of(new, transaction.span_pages)) if new else []
+    for trace_id, fragment in batch.traces.items():
         fragment.policy = fragment.policy or batch.policy
-        if not len(fragment):
-            continue
-        if row is None:
+        fragments.append((trace_id, fragment))
+    if new or known:
+        hashes = hashes_of([*new, *map(bytes.fromhex, known)])
+        fragments += (pair for block in blocks for pair in block.only(hashes).fragments().items())
+        blocks = [block.without(hashes) for block in blocks]
+    pages.add(blocks, transaction.span_pages, now)
+    store_fragments(fragments, known, store, policies, now)
+
+
+def store_fragments(
+    arrived: Iterable[tuple[bytes, TraceFragment]],
+    known: Mapping[str, TraceRow],
+    store: TraceTable,
+    policies: PolicyVersions,
+    now: int,
+) -> None:
+    """Appends fragments to their traces, and updates each trace's due and expiry times. `known` has
+    the rows that exist, locked."""
+    by_trace: dict[tuple[str, int], TraceFragment] = {}
+    for key, fragment in arrived:
+        if (
+            fragment
+            and (first := by_trace.setdefault((key.hex(), fragment.policy), fragment))
+            is not fragment
+        ):
+            first.extend(fragment)
+    rows = dict(known)
+    keys = iter(store.new_keys(len({trace_id for trace_id, _ in by_trace} - rows.keys())))
+    changed: set[str] = set()
+    prolonged: set[str] = set()
+    lone: list[LoneSpan] = []
+    fragments = []
+    for (trace_id, _), fragment in by_trace.items():
+        if (row := rows.get(trace_id)) is None:
             row = TraceRow(next(keys), trace_id, fragment.policy, 0, False, False, None, 0)
+            rows[trace_id] = row
         policy = policies.get(fragment.policy, store)
         fragments.append((row.id, row.spans, fragment))
 
@@ -65,14 +110,13 @@ def store_observations(
             if row.has_match
             else UNMATCHED_RETENTION
         )
-        if row.expires_at >= needed:
-            changed.append(row)
-        else:
+        changed.add(trace_id)
+        if row.expires_at < needed:
             row.expires_at = needed + _EXPIRY_STEP
-            (prolonged if trace_id in known else opened).append(row)
-    store.insert(opened)
-    store.update(changed)
-    store.update(prolonged, with_expiry=True)
+            prolonged.add(trace_id)
+    store.insert(rows[each] for each in changed - known.keys())
+    store.update(rows[each] for each in (changed - prolonged) & known.keys())
+    store.update((rows[each] for each in prolonged & known.keys()), with_expiry=True)
     store.insert_fragments(fragments)
     store.insert_lone_spans(lone)
 

@@ -1,0 +1,153 @@
+"""The two loops that run over every byte range of a request, compiled by Numba.
+
+They know nothing of OTLP. Every index is bounds-checked, so a bug raises IndexError. Keep them
+small: they are compiled at the first start, and read from Numba's cache after that.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numpy.typing import NDArray
+
+F = TypeVar("F", bound=Callable[..., Any])
+Array = NDArray[Any]
+
+VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+# A table's row holds the row of its parent, its own first and last offset, and then two cells for
+# each field number: that field's first and last offset, or for a varint its value and its end.
+PARENT, BEGIN, END = 0, 1, 2
+# The columns of `fields`, which has a row for each table and field number.
+WIRE_TYPE, CHILD_TABLE, IS_REPEATED = 0, 1, 2
+# The columns of `tables`.
+OFFSET, WIDTH, CAPACITY, COUNT, OPEN_ROW, OPEN_END, PARENT_TABLE = range(7)
+
+DONE, IRREGULAR = -1, -2
+
+_BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
+_WORDS = numba.types.Array(numba.int64, 1, "A", readonly=True)
+_i4, _i8 = cast("Any", numba.int32), cast("Any", numba.int64)
+
+
+def _compiled(*arguments: object) -> Callable[[F], F]:
+    def compile_now(function: F) -> F:
+        options: dict[str, Any] = {"boundscheck": True, "no_cfunc_wrapper": True}
+        try:
+            return cast("F", numba.njit(arguments, cache=True, **options)(function))
+        except (OSError, RuntimeError):  # there is no folder in which to write the cache
+            return cast("F", numba.njit(arguments, **options)(function))
+
+    return compile_now
+
+
+@_compiled(_BYTES, _i8[::1], _i8[:, :, ::1], _i8[:, ::1], _i4[::1])
+def scan(data: Array, ends: Array, fields: Array, tables: Array, cells: Array) -> int:
+    """Parses protobuf messages that lie end to end, into one table for each type of message.
+
+    Returns DONE, the number of a table that is full, or IRREGULAR for anything but the encoding
+    that protobuf libraries write: an error, an unknown field, or a singular field given twice.
+    """
+    at = 0
+    for number in range(len(ends)):
+        table, row, end = 0, tables[0, OFFSET], ends[number]
+        tables[0, COUNT] = number + 1
+        while at < end or table:
+            if at == end:
+                table = tables[table, PARENT_TABLE]
+                row, end = tables[table, OPEN_ROW], tables[table, OPEN_END]
+                continue
+            tag = data[at] & 0xFF
+            at += 1
+            if tag >= 0x80:
+                if data[at] != 1:
+                    return IRREGULAR
+                at += 1
+            field, wire_type = tag >> 3, tag & 7
+            if fields[table, field, WIRE_TYPE] != wire_type:
+                return IRREGULAR
+            value, shift = 8 if wire_type == FIXED64 else 4, 0
+            if wire_type in (VARINT, DELIMITED):
+                value, byte = 0, 0x80
+                while byte >= 0x80:
+                    if shift > (63 if wire_type == VARINT else 28):
+                        return IRREGULAR
+                    byte = data[at] & 0xFF
+                    value |= (byte & 0x7F) << shift
+                    at, shift = at + 1, shift + 7
+            first, after = (value, at) if wire_type == VARINT else (at, at + value)
+            if after > end:
+                return IRREGULAR
+            if not fields[table, field, IS_REPEATED]:
+                if cells[row + 2 * field + 2]:
+                    return IRREGULAR
+                cells[row + 2 * field + 1], cells[row + 2 * field + 2] = first, after
+            child = fields[table, field, CHILD_TABLE]
+            if not child:
+                at = after
+                continue
+            count, width = tables[child, COUNT], tables[child, WIDTH]
+            if count == tables[child, CAPACITY]:
+                return child  # type: ignore[no-any-return]
+            tables[child, COUNT] = count + 1
+            tables[table, OPEN_ROW], tables[table, OPEN_END] = row, end
+            row = tables[child, OFFSET] + count * width
+            for cell in range(row + END + 1, row + width):
+                cells[cell] = 0
+            cells[row + PARENT] = tables[table, COUNT] - 1
+            cells[row + BEGIN], cells[row + END] = at, after
+            table, end = child, after
+    return DONE
+
+
+@_compiled(_WORDS, _i8[:, :], _i8[::1], _i4[:], _i4[:], _i4[::1], _i8[::1], _i8[::1])
+def number(
+    words: Array,
+    numbers: Array,
+    bounds: Array,
+    begins: Array,
+    ends: Array,
+    slots: Array,
+    arena: Array,
+    codes: Array,
+) -> bool:
+    """Gives equal items the same code, counting from 0. Returns False if the arena is full.
+
+    Item i is `numbers[i]` and the byte ranges `bounds[i]:bounds[i + 1]`, and `words[n]` holds the 8
+    bytes from offset n. The arena starts with its used size, the next code and the hash's seed.
+    Items are compared in full, so a hash collision cannot merge two.
+    """
+    for item in range(len(codes)):
+        entry = arena[0]  # the item is copied here, after its code and its size
+        at = entry + 2
+        if at + numbers.shape[1] > len(arena):
+            return False
+        for column in range(numbers.shape[1]):
+            arena[at] = numbers[item, column]
+            at += 1
+        for each in range(bounds[item], bounds[item + 1]):
+            begin, end = begins[each] + 0, ends[each] + 0
+            if at + (end - begin) // 8 + 2 > len(arena):
+                return False
+            arena[at] = end - begin
+            at += 1
+            while begin < end:
+                arena[at] = words[begin] << 8 * (8 - end + begin if end - begin < 8 else 0)
+                at, begin = at + 1, begin + 8
+        arena[entry + 1], hashed = at - entry, arena[2]
+        for word in range(entry + 1, at):
+            hashed = (hashed ^ arena[word]) * 0x2545F4914F6CDD1D
+            hashed ^= hashed >> 29
+        while True:
+            slot = hashed >> 16 & len(slots) - 1
+            known, same = slots[slot] + 0, 1
+            if not known:
+                known = slots[slot] = entry
+                arena[entry], arena[0], arena[1] = arena[1], at, arena[1] + 1
+                break
+            while same < at - entry and arena[known + same] == arena[entry + same]:
+                same += 1
+            if same == at - entry:
+                break
+            hashed += 1 << 16
+        codes[item] = arena[known]
+    return True
