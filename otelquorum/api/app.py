@@ -26,7 +26,6 @@ from otelquorum.common.errors import RequestError
 from otelquorum.metrics.scrape import Scraper
 from otelquorum.otlp import http_receiver
 from otelquorum.otlp.handler import ExportHandler
-from otelquorum.runs.owed import OwedQueries
 
 _ERRORS = problems.documented(
     unauthorized="The daemon has a token, and the request lacks it.",
@@ -84,7 +83,7 @@ def _build_api(
         facts.router(health.writer, scraper.policy),
         acknowledgements.router(health.reader, health.writer),
         runs.router(health.reader, scraper.graph_queries, health.stopping),
-        owed.router(health.reader, OwedQueries(health.writer.config.tolerances)),
+        owed.router(health.reader, health.writer),
         counts.router(health.reader),
         breakdown.router(health.reader),
         policy.router(health.reader, scraper.policy),

@@ -16,6 +16,7 @@ from otelquorum.quorum.owed import Owed
 from otelquorum.quorum.states import BranchStatus
 from otelquorum.runs.owed import OwedQueries
 from otelquorum.runs.reader import Reader
+from otelquorum.runs.writer import Writer
 from otelquorum.store.snapshot import Snapshot
 
 
@@ -59,8 +60,8 @@ class OwedView(TypedDict):
     run_id: str | None  # null until the run has an id
 
 
-def router(reader: Reader, queries: OwedQueries) -> APIRouter:
-    routes = APIRouter(tags=["runs"])
+def router(reader: Reader, writer: Writer) -> APIRouter:
+    routes, queries = APIRouter(tags=["runs"]), OwedQueries(writer.config.tolerances)
 
     @routes.get(
         "/owed",
@@ -78,6 +79,10 @@ def router(reader: Reader, queries: OwedQueries) -> APIRouter:
             return queries.of_trace(stored, query.trace_id, query.workflow, span_id, clock.now())
 
         owed = await reader.read(read)
+        # The missing work may be in an earlier turn's trace, which has only just arrived.
+        if owed.gaps:
+            await writer.derive_changed_traces()
+            owed = await reader.read(read)
         gaps: list[OwedGap] = [{"id": gap.id, "status": gap.status} for gap in owed.gaps]
         return {"gaps": gaps, "message": owed.message, "run_id": owed.run_id}
 

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from otelquorum.common.errors import DatabaseDown, Overloaded, RequestError, Stopping, Unavailable
 from otelquorum.common.times import MILLISECOND, SECOND
 from otelquorum.policy.core.model import Policy
+from otelquorum.policy.state.persist import LONGEST_DELAY
 from otelquorum.policy.state.versions import Adopted
 from otelquorum.quorum.facts import Origin
 from otelquorum.runs.commands import Command
@@ -117,6 +118,11 @@ class Writer:
     async def drain_inbox(self) -> None:
         """Returns once all that any replica has acknowledged is judged."""
         await self._submit(_Job(exclusive=self._service.drain_inbox), _FACTS_OF_A_HUGE_RUN)
+
+    async def derive_changed_traces(self) -> None:
+        """Derives a batch of traces without the usual delay."""
+        job = _Job(exclusive=lambda: self._service.derive(self._service.clock() + LONGEST_DELAY))
+        await self._submit(job, _FACTS_OF_A_HUGE_RUN)
 
     async def record(self, batch: IngestBatch) -> None:
         """Returns once the facts are committed."""

@@ -24,7 +24,7 @@ from sqlalchemy.types import UserDefinedType
 Insert = sqlite.Insert | postgresql.Insert
 _DIALECTS: dict[str, Dialect] = {
     "sqlite": sqlite.dialect(paramstyle="named"),
-    "postgresql": postgresql.psycopg.dialect(),
+    "postgresql": postgresql.psycopg.dialect(),  # type: ignore[no-untyped-call]
 }
 
 

@@ -375,6 +375,7 @@ def test_a_parents_impossible_time_sets_no_deadline(ingest, timeline, field, sta
 def test_the_way_to_a_slow_branch_is_kept_for_as_long_as_its_run_may_last(ingest, timeline):
     timeline.adopt(workflow("train", timeout="4h"))
     ingest(span("review/enqueue", 0, 1), span("GET", trace="web"), seconds=1)
+    timeline.sweep(3600)
     timeline.until(3 * 3600)
     with outside_engine(timeline.url).connect() as connection:
         assert connection.exec_driver_sql("SELECT count(*) FROM traces").scalar() == 1

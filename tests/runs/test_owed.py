@@ -1,6 +1,8 @@
 """What a policy's run owes before its parent has ended."""
 
 import hashlib
+import json
+import os
 
 import pytest
 
@@ -101,6 +103,20 @@ def test_a_repair_turn_owes_only_what_the_run_lacked(timeline, marked, more):
     timeline.export(span(marked, 20, 20, resumes | more), seconds=20)
     assert gaps(timeline) == {"security": "missing"}
     assert ask(timeline).run_id == timeline.rows()[0].run_id
+
+
+def test_a_repair_turn_that_asks_at_once_is_not_told_to_redo_finished_work(start, tmp_path):
+    (tmp_path / "policy.yaml").write_text(json.dumps({"workflows": [REVIEW]}))
+    daemon = start(config=tmp_path / "policy.yaml")
+    for number in range(5):
+        named = {"otelquorum.run.id": f"r{number}"}
+        parent = spans.span(named, name="review", trace_id=os.urandom(16))
+        done = spans.span(name="tests", trace_id=parent.trace_id, parent_span_id=parent.span_id)
+        marked = named | OPEN | {"otelquorum.resume": True}
+        turn = spans.span(marked, name="review", trace_id=os.urandom(16))
+        daemon.send_grpc(spans.to_protobuf([done, parent, turn]))
+        owed = daemon.request("GET", f"/api/v1/owed?trace_id={turn.trace_id.hex()}").json()
+        assert [gap["id"] for gap in owed["gaps"]] == ["security"]
 
 
 def test_a_stated_run_is_found_by_its_trace_and_declined_work_is_not_owed(timeline):

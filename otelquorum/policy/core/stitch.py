@@ -106,7 +106,7 @@ def facts_of(segments: Iterable[Segment], frozen: str | None, tolerance: int) ->
             ending: dict[str, Any] = {"stop_reason": stop_reason, "presumed": last.streams}
             facts.append(Claim(status=last.ending, **ending, **_at_end(last)))
         if first.opening in ("resumes", "restarts") and last.ending == "success" and not resumes:
-            problem = "its parent resumes a pause that no span has shown"
+            problem = "its parent resumes a pause, or a run id, that no span has shown"
             facts += [
                 ancestry_error(first, problem, name)
                 for name in missing_branches(manifest, reports, first.start)

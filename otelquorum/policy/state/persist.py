@@ -21,7 +21,7 @@ _MAX_PAGED_SPANS = 200  # a trace with more in one batch gets a row, as it may n
 _EXPIRY_STEP = 5 * MINUTE  # expiry is extended in steps, so most exports need no index update
 # Deriving a trace that is not long reads all of it, so larger traces are debounced for longer.
 _DELAY_PER_SPAN = MILLISECOND // 50
-_LONGEST_DELAY = 400 * MILLISECOND
+LONGEST_DELAY = 400 * MILLISECOND
 
 
 def store_spans(
@@ -101,7 +101,7 @@ def store_fragments(
         due_at = 0 if is_due else _earliest_timeout(fragment, judges)
         row.has_match = bool(row.has_match or rule_ids or due_at is not None)
         if due_at is not None:
-            soonest = now + min(_to_read(row, fragment) * _DELAY_PER_SPAN, _LONGEST_DELAY)
+            soonest = now + min(_to_read(row, fragment) * _DELAY_PER_SPAN, LONGEST_DELAY)
             row.due_at = min(max(due_at, soonest), row.due_at or LATEST)
         if rule_ids and not row.has_parent:
             lone += _lone_spans(row.id, fragment, policy)
