@@ -90,8 +90,8 @@ class _Chunk:
 
     def columns(self, cache: "_ShapeCache") -> Columns:
         rows, scanned = self.rows, self.scanned
-        begins = rows[:, _WORD_COLUMNS]
-        sizes = rows[:, _WORD_COLUMNS + 1] - begins
+        begins = rows.take(_WORD_COLUMNS, 1)
+        sizes = rows.take(_WORD_COLUMNS + 1, 1) - begins
         words = scanned.words[begins + _WORD_OFFSETS] * (sizes > 0)
         words[(sizes[:, 3] != 0) & (sizes[:, 3] != SPAN_ID_BYTES), 3] = -1
         statuses, with_status = self._children(_STATUSES)
@@ -130,7 +130,7 @@ class _Chunk:
         self, rows: Ints, shapes: list[Shape], which: Ints, keys: Sequence[str]
     ) -> list[Any]:
         positions = [s.layout.positions.get(key, 0) for s, key in zip(shapes, keys, strict=True)]
-        found = self.attributes[self.bounds[rows] + np.array(positions)[which]]
+        found = self.attributes.take(self.bounds[rows] + np.array(positions)[which], 0)
         begins, ends = found[:, _VALUE], found[:, _VALUE + 1]
         # Most are text of under 16 KiB, with a tag and a length that show it. That needs no parser.
         sizes, heads = ends - begins, self.scanned.words[begins]
@@ -226,14 +226,14 @@ class _ShapeCache:
     def _shape_codes(self, chunk: _Chunk, headers: Ints, last_rows: Ints) -> Ints:
         scanned, rows = chunk.scanned, chunk.rows
         groups = self._group_codes(scanned, rows[last_rows, PARENT])
-        layouts = self._layout_codes(chunk, groups[last_rows.searchsorted(np.arange(len(rows)))])
+        layouts = self._layout_codes(chunk, groups.repeat(np.diff(last_rows, prepend=-1)))
         begins = rows[:, _NAME]
         ends = np.minimum(rows[:, _NAME + 1], begins + _MAX_NAME_BYTES)
         names = self._names.codes(scanned, layouts[:, None], begins, ends)
 
         offsets = (self._first_key[layouts] - chunk.bounds[:-1]).repeat(chunk.counts)
         kept = np.flatnonzero(self._is_shape_key[offsets + np.arange(len(offsets))])
-        firsts, lasts = chunk.attributes[kept, _VALUE], chunk.attributes[kept, _VALUE + 1]
+        firsts, lasts = chunk.attributes.take(kept, 0)[:, _VALUE : _VALUE + 2].T
         lasts = np.where(lasts - firsts > MAX_VALUE_BYTES, firsts - 1, lasts)
         numbers = np.vstack([names, headers]).T
         codes = self._shapes.codes(scanned, numbers, firsts, lasts, kept.searchsorted(chunk.bounds))
