@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 
-from otelquorum.common.errors import Malformed
+from otelquorum.common.errors import Unavailable
 from otelquorum.otlp.spans import Rejections
 
 MAX_EXPORT_BYTES = 2**20
@@ -48,19 +48,19 @@ class Coalescer:
 
     async def _linger(self) -> None:
         """Waits while small exports keep arriving, as each group has a fixed cost."""
-        count = 1
+        seen = 1
         for _ in range(_MAX_LINGERS):
-            if count == (count := len(self._waiting)):
+            size = sum(len(body) for body, _ in self._waiting)
+            if len(self._waiting) == seen or size >= _ENOUGH_BYTES:
                 return
-            if sum(len(body) for body, _ in self._waiting) >= _ENOUGH_BYTES:
-                return
+            seen = len(self._waiting)
             await asyncio.sleep(_LINGER_SECONDS)
 
     async def _reply_to(self, group: list[_Waiting]) -> None:
         try:
             results = await self._handle([body for body, _ in group])
         except Exception as error:
-            if isinstance(error, Malformed) and len(group) > 1:  # only some of them may be
+            if len(group) > 1 and not isinstance(error, Unavailable):  # one of them may be at fault
                 await asyncio.gather(*(self._reply_to([each]) for each in group))
             for _, reply in group:
                 if not reply.done():

@@ -17,6 +17,7 @@ _unpack = msgspec.msgpack.Decoder(SpanBlock).decode
 _PAGES_PER_QUERY = 64
 _c = span_pages.c
 _LOCK = select(func.pg_advisory_xact_lock(SPAN_PAGES_LOCK))
+_TRY_LOCK = select(func.pg_try_advisory_xact_lock(SPAN_PAGES_LOCK))
 _LOCK_SHARED = select(func.pg_advisory_xact_lock_shared(SPAN_PAGES_LOCK))
 _INSERT = span_pages.insert().inline()
 _OLDEST = select(_c.id, _c.stored_at).order_by(_c.id).limit(bindparam("most"))
@@ -45,6 +46,10 @@ class SpanPageTable:
         those that are not committed yet."""
         if self._connection.dialect.name != "sqlite":
             self._connection.execute(_LOCK if to_read else _LOCK_SHARED)
+
+    def try_lock_to_read(self) -> bool:
+        is_shared = self._connection.dialect.name != "sqlite"
+        return not is_shared or bool(self._connection.scalar(_TRY_LOCK))
 
     def add(self, pages: Iterable[tuple[bytes, SpanBlock]], now: int) -> None:
         rows = [{"stored_at": now, "trace_hashes": key, "block": _pack(b)} for key, b in pages]

@@ -55,9 +55,8 @@ class SpanPages:
     def expire(self, table: SpanPageTable, now: int) -> list[SpanBlock] | None:
         """Deletes the oldest traces, if any are due. Returns the spans of those among them that may
         still matter: a trace that goes on, or lacks a parent which may be a slow run's."""
-        if not table.oldest(1):
+        if not table.oldest(1) or not table.try_lock_to_read():
             return None
-        table.lock(to_read=True)
         self._refresh(table)
         oldest = table.oldest(_PAGES_EXPIRED_AT_ONCE)
         if sum(len(entries) for entries, _ in self._sorted) <= MAX_INDEXED_TRACES:
