@@ -12,6 +12,7 @@ import click
 from otelquorum.cli.terminal import Failure, config_option
 from otelquorum.common.errors import StartupError
 from otelquorum.server import logs
+from otelquorum.server.memory import tune_allocator
 from otelquorum.settings import Settings, load_settings
 from otelquorum.settings.logs import LogSettings
 
@@ -38,6 +39,7 @@ def load_for_startup(config: Path | None, flags: Mapping[str, str | None]) -> It
     """Loads the settings, configures logging, and turns a startup error into a CLI error."""
     # Imports and exports both make thousands of objects, and few cycles.
     gc.set_threshold(50_000, 20, 100)
+    tune_allocator()
     logs.configure(LogSettings())
     try:
         settings = load_settings(config, os.environ, flags)

@@ -8,7 +8,6 @@ from functools import lru_cache, partial
 import numpy as np
 
 from otelquorum.common.errors import TooLarge
-from otelquorum.common.semconv import BRANCH_ID, DOUBT, MANIFEST, PARENT, RUN_ID
 from otelquorum.common.times import EARLIEST, LATEST
 from otelquorum.frameworks.columns import classify
 from otelquorum.frameworks.table import FrameworkTable, builtin_table
@@ -16,21 +15,20 @@ from otelquorum.graph.build import classify as graph
 from otelquorum.graph.build.node_ids import NodeNames
 from otelquorum.graph.build.reading import read_spans
 from otelquorum.graph.build.span_batch import SpanBatch
-from otelquorum.ingest.fact_spans import BAD_IDS, FactSpan
-from otelquorum.ingest.models import ModelCall
-from otelquorum.otlp.columns import Batch, Bools, Columns
+from otelquorum.ingest.fact_columns import SHAPE_KEYS, read_facts
+from otelquorum.ingest.fact_spans import BAD_IDS
+from otelquorum.ingest.models import ModelCalls, model_calls
+from otelquorum.otlp.columns import Batch, Columns
 from otelquorum.otlp.shapes import ShapeKeys
-from otelquorum.otlp.spans import Rejections, Span
-from otelquorum.otlp.values import BadValue, Values
+from otelquorum.otlp.spans import Rejections
 from otelquorum.policy.reading.blocks import Purpose, read_block
 from otelquorum.policy.reading.chunk import SpanChunk
 from otelquorum.policy.reading.extract import ObservationReader, SpanMatcher
-from otelquorum.quorum.facts import BadFact, Freeze, Origin
+from otelquorum.quorum.facts import Origin
 from otelquorum.store.batch import IngestBatch
 
 MAX_SPANS = 2_000_000  # more than 64 MiB of real spans can be
 _PROBLEMS_REPORTED = 5
-_FACT_KEYS = frozenset((BRANCH_ID, PARENT, MANIFEST, DOUBT))
 
 
 @dataclass
@@ -59,7 +57,7 @@ class ExtractResult:
     spans: int = 0
     batch: IngestBatch = field(default_factory=IngestBatch)
     seen: SpanBatch = field(default_factory=SpanBatch)
-    model_calls: list[ModelCall] = field(default_factory=list)
+    model_calls: list[ModelCalls] = field(default_factory=list)
     rule_ids: set[str] = field(default_factory=set)  # the policy's rules that matched
     exports: defaultdict[int, ExportResult] = field(
         default_factory=lambda: defaultdict(ExportResult)
@@ -88,16 +86,19 @@ def extract(
     `names`."""
     extracted = into or ExtractResult()
     frameworks, count = frameworks or builtin_table(), 0
+    policy = matcher.policy if matcher else None
     for decoded in batch.columns(_shape_keys(frameworks)):
         if (count := count + len(decoded)) > MAX_SPANS:
             raise TooLarge(f"the request has over {MAX_SPANS:,} spans: send smaller batches")
         columns, classes = classify(decoded, frameworks)
         has_ids = columns.where([shape.header.has_ids for shape in columns.shapes])
-        is_fact_span = _add_facts(extracted, columns, received_at, matcher)
+        is_fact_span, problems = read_facts(columns, received_at, policy, extracted.batch)
+        for row, problem in problems:
+            extracted.exports[columns.export_of(row)].reject(problem)
         for row in np.flatnonzero(~(has_ids | is_fact_span)).tolist():
             extracted.exports[columns.export_of(row)].reject(BAD_IDS)
         chunk = SpanChunk(columns, classes, has_ids, is_fact_span, received_at, matcher)
-        _add_model_calls(extracted, chunk)
+        extracted.model_calls += model_calls(chunk)
         _add_ends(extracted, columns)
         if names:
             read_spans(columns, classes, has_ids, names, extracted.seen)
@@ -112,66 +113,10 @@ def extract(
 @lru_cache(8)
 def _shape_keys(frameworks: FrameworkTable) -> ShapeKeys:
     def keys_of(scope: str, kind: int, keys: tuple[str, ...]) -> set[str]:
-        return {*frameworks.for_scope(scope).layout(keys).shape_keys, *graph.shape_keys(kind, keys)}
+        of_framework = frameworks.for_scope(scope).layout(keys).shape_keys
+        return {*of_framework, *graph.shape_keys(kind, keys), *SHAPE_KEYS.intersection(keys)}
 
     return keys_of
-
-
-def _add_facts(
-    extracted: ExtractResult, columns: Columns, received_at: int, matcher: SpanMatcher | None
-) -> Bools:
-    """Records explicit facts, and returns which spans have any."""
-    shapes, is_fact_span = columns.shapes, np.zeros(len(columns), bool)
-    has_keys = columns.evaluate(
-        "facts", None, lambda n: not _FACT_KEYS.isdisjoint(shapes[n].attributes)
-    )
-    for row, number, span in columns.each_span(columns.rows_where(has_keys)):
-        found, problem = _add_facts_of_span(
-            extracted.batch, span, shapes[number].group.resource, received_at, matcher
-        )
-        is_fact_span[row] = found
-        if problem:
-            extracted.exports[columns.export_of(row)].reject(problem)
-    return is_fact_span
-
-
-def _add_facts_of_span(
-    batch: IngestBatch, span: Span, resource: Values, received_at: int, matcher: SpanMatcher | None
-) -> tuple[bool, str | None]:
-    """Adds the span's explicit facts. Returns whether it has any, and why it is rejected."""
-    values = resource.with_attributes(span.attributes)
-    facts = FactSpan(span, values, resource, received_at).facts()
-    if not facts:
-        return False, None
-    if matcher and isinstance(facts[0], Freeze):
-        facts[0] = matcher.policy.with_scope(facts[0], resource.match_text)
-    try:
-        run_id = (values if RUN_ID in values.attributes else resource).text(RUN_ID)
-    except BadValue as error:
-        return True, str(error)
-    batch.add(run_id, facts, resource.service)
-    for fact in facts:
-        if isinstance(fact, BadFact):
-            return True, f"bad {fact.about} for run {run_id!r}: {fact.problem}"
-    return True, None
-
-
-def _add_model_calls(extracted: ExtractResult, chunk: SpanChunk) -> None:
-    columns = chunk.columns
-    models = [
-        found.node[1] if found.kind == "model" and found.node else "" for found in chunk.classes
-    ]
-    if len(rows := columns.rows_where(models)):
-        # Only the first and last call of each shape in each trace can matter.
-        rows = rows[chunk.has_ids[rows]]
-        keys = columns.ids[rows, 0], columns.ids[rows, 1], columns.shape_of[rows]
-        order = np.lexsort((columns.ends[rows], *keys))
-        is_bound = np.ones(len(rows) + 1, bool)
-        is_bound[1:-1] = np.any([np.diff(each[order]) for each in keys], axis=0)
-        rows = rows[order[is_bound[:-1] | is_bound[1:]]]
-        names = map(models.__getitem__, columns.shape_of[rows].tolist())
-        ends = columns.ends[rows].tolist()
-        extracted.model_calls += zip(columns.trace_ids(rows), names, ends, strict=True)
 
 
 def _add_ends(extracted: ExtractResult, columns: Columns) -> None:

@@ -6,88 +6,111 @@ after them, so this joins the two in memory. A policy's runs get their models fr
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
 
 from otelquorum.common.models import item_name
 from otelquorum.common.times import LATEST, MILLISECOND
+from otelquorum.policy.reading.chunk import SpanChunk
 from otelquorum.quorum.context import MAX_VALUES
 from otelquorum.quorum.facts import Claim, Freeze, ModelUse
 from otelquorum.store.batch import IngestBatch
 
-ModelCall = tuple[bytes, str, int]  # a trace id, the model's name, and the span's end
+# A trace id in hex, a model's name, and when its first and its last call ended.
+ModelCalls = tuple[str, str, int, int]
 
 MAX_TRACES = 20_000
 _MAX_RUNS_PER_TRACE = 16
 _ROUNDING = MILLISECOND  # some SDKs date spans in whole milliseconds
 
 
-@dataclass(slots=True)
-class _Trace:
-    models: dict[str, list[int]] = field(default_factory=dict)  # each one's first and last call
-    runs: dict[str, list[int]] = field(default_factory=dict)  # each one's freeze and claim
-    reported: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each run's models
+def model_calls(chunk: SpanChunk) -> Iterable[ModelCalls]:
+    """Summarises a chunk's calls to each model in each trace. A pair may come more than once."""
+    columns = chunk.columns
+    models = [
+        item_name(each.node[1]) if each.kind == "model" and each.node and each.node[1] else ""
+        for each in chunk.classes
+    ]
+    rows = columns.rows_where(models)
+    if not len(rows := rows[chunk.has_ids[rows]]):
+        return ()
+    keys = np.stack([columns.shape_of[rows], *columns.ids.take(rows, 0)[:, :2].view(np.int64).T])
+    order = keys.sum(0).argsort()
+    keys, rows = keys.take(order, 1), rows[order]
+    firsts = np.flatnonzero(np.append(True, (keys[:, 1:] != keys[:, :-1]).any(0)))
+    ends = columns.ends[rows]
+    return zip(
+        map(bytes.hex, columns.trace_ids(rows[firsts])),
+        map(models.__getitem__, keys[0, firsts].tolist()),
+        np.minimum.reduceat(ends, firsts).tolist(),
+        np.maximum.reduceat(ends, firsts).tolist(),
+        strict=True,
+    )
+
+
+class _Run(msgspec.Struct, gc=False):
+    frozen_at: int = 0
+    claimed_at: int = 0
+    reported: ModelUse | None = None
+
+
+class _Trace(msgspec.Struct, gc=False):
+    models: dict[str, tuple[int, int]] = {}  # each one's first and last call
+    runs: dict[str, _Run] = {}
 
 
 class ModelJoiner:
     """Remembers the models and runs of the most recently active traces."""
 
     def __init__(self) -> None:
-        self._traces: OrderedDict[bytes, _Trace] = OrderedDict()
+        self._traces: OrderedDict[str, _Trace] = OrderedDict()
 
-    def join(self, calls: Iterable[ModelCall], batch: IngestBatch, now: int) -> None:
+    def join(self, calls: Iterable[ModelCalls], batch: IngestBatch, now: int) -> None:
         """Adds a fact to the batch for each run whose trace called a model while it ran."""
-        changed: dict[bytes, _Trace] = {}
-        for trace_id, model, at in calls:
+        changed: dict[str, _Trace] = {}
+        for trace_id, model, first, last in calls:
             models = (changed.get(trace_id) or self._touch(trace_id, changed)).models
-            if (times := models.get(model)) is None:
-                if len(models) < MAX_VALUES:
-                    models[model] = [at, at]
-            elif at > times[1]:
-                times[1] = at
-            elif at < times[0]:
-                times[0] = at
+            if known := models.get(model):
+                models[model] = min(known[0], first), max(known[1], last)
+            elif len(models) < MAX_VALUES:
+                models[model] = first, last
         for run_id, facts in batch.facts.items():
             for fact in facts:
-                if isinstance(fact, Freeze | Claim) and fact.trace_id:
-                    _note_run(self._touch(bytes.fromhex(fact.trace_id), changed), run_id, fact)
+                if (type(fact) is Freeze or type(fact) is Claim) and (key := fact.trace_id):
+                    _note_run(changed.get(key) or self._touch(key, changed), run_id, fact)
         for trace_id, trace in changed.items():
-            for run_id, (start, end) in trace.runs.items() if trace.models else ():
-                used = _used_between(trace, start, end or LATEST)
-                # The export that first reported them may have been refused, so they are repeated
-                # wherever the run is updated anyway.
-                if used and (used != trace.reported.get(run_id) or run_id in batch.facts):
-                    trace.reported[run_id] = used
-                    use = ModelUse(
-                        models=used, dated=False, trace_id=trace_id.hex(), at=now, received_at=now
+            for run_id, run in trace.runs.items():
+                if not (used := _used_by(run, trace)):
+                    continue
+                if not run.reported or run.reported.models != used:
+                    run.reported = ModelUse(
+                        models=used, dated=False, trace_id=trace_id, at=now, received_at=now
                     )
-                    batch.add(run_id, [use])
+                    batch.add(run_id, [run.reported])
+                elif run_id in batch.facts:  # the export that reported them may have been refused
+                    batch.facts[run_id].append(run.reported)
 
-    def _touch(self, trace_id: bytes, changed: dict[bytes, _Trace]) -> _Trace:
-        if (trace := changed.get(trace_id)) is None:
-            trace = self._traces.pop(trace_id, None) or _Trace()
-            self._traces[trace_id] = changed[trace_id] = trace
-            if len(self._traces) > MAX_TRACES:
-                self._traces.popitem(last=False)
+    def _touch(self, trace_id: str, changed: dict[str, _Trace]) -> _Trace:
+        trace = self._traces.pop(trace_id, None) or _Trace()
+        self._traces[trace_id] = changed[trace_id] = trace
+        if len(self._traces) > MAX_TRACES:
+            self._traces.popitem(last=False)
         return trace
 
 
 def _note_run(trace: _Trace, run_id: str, fact: Freeze | Claim) -> None:
-    times = trace.runs.setdefault(run_id, [0, 0])
-    if isinstance(fact, Freeze):
-        times[0] = min(times[0] or fact.at, fact.at)
+    if (run := trace.runs.get(run_id)) is None:
+        run = trace.runs[run_id] = _Run()
+        if len(trace.runs) > _MAX_RUNS_PER_TRACE:
+            del trace.runs[next(iter(trace.runs))]
+    if type(fact) is Freeze:
+        run.frozen_at = min(run.frozen_at or fact.at, fact.at)
     else:
-        times[1] = max(times[1], fact.at)
-    if len(trace.runs) > _MAX_RUNS_PER_TRACE:
-        oldest = next(iter(trace.runs))
-        del trace.runs[oldest]
-        trace.reported.pop(oldest, None)
+        run.claimed_at = max(run.claimed_at, fact.at)
 
 
-def _used_between(trace: _Trace, start: int, end: int) -> tuple[str, ...]:
-    return tuple(
-        sorted(
-            item_name(model)
-            for model, (first, last) in trace.models.items()
-            if first <= end + _ROUNDING and last >= start - _ROUNDING
-        )
-    )
+def _used_by(run: _Run, trace: _Trace) -> tuple[str, ...]:
+    start, end = run.frozen_at - _ROUNDING, (run.claimed_at or LATEST) + _ROUNDING
+    used = [name for name, (first, last) in trace.models.items() if first <= end and last >= start]
+    return tuple(sorted(used))

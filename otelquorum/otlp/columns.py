@@ -3,13 +3,14 @@
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from otelquorum.otlp.shapes import Shape, ShapeKeys, Varies
 from otelquorum.otlp.spans import TRACE_ID_BYTES, Rejections, Span
+from otelquorum.otlp.texts import Texts
 
 T = TypeVar("T")
 Ints = NDArray[np.int64]
@@ -25,11 +26,8 @@ class SpanSource(Protocol):
 
     def spans(self, rows: Ints) -> list[Span]: ...
 
-    def values(
-        self, rows: Ints, shapes: list[Shape], which: Ints, keys: Sequence[str]
-    ) -> list[Any]:
-        """Returns each row's value of an attribute, as by `read_nested`. `which` indexes `shapes`
-        and `keys`."""
+    def texts(self, rows: Ints, shapes: list[Shape], which: Ints, keys: Sequence[str]) -> Texts:
+        """Returns each row's value of an attribute. `which` indexes `shapes` and `keys`."""
 
 
 @dataclass(slots=True)
@@ -83,9 +81,9 @@ class Columns:
             rows.tolist(), self.shape_of[rows].tolist(), self.source.spans(rows), strict=True
         )
 
-    def values(self, rows: Ints, keys: Sequence[str]) -> list[Any]:
-        """Returns each row's parsed value of an attribute. `keys` names it for each shape."""
-        return self.source.values(rows, self.shapes, self.shape_of[rows], keys)
+    def texts(self, rows: Ints, keys: Sequence[str]) -> Texts:
+        """Returns each row's value of an attribute that it has. `keys` names it for each shape."""
+        return self.source.texts(rows, self.shapes, self.shape_of[rows], keys)
 
     def trace_ids(self, rows: Ints | Bools | slice = slice(None)) -> list[bytes]:
         pairs = np.ascontiguousarray(self.ids[rows, :2])

@@ -26,6 +26,7 @@ from otelquorum.otlp.shapes import (
 )
 from otelquorum.otlp.spans import LONGEST_NAME, SPAN_ID_BYTES, TRACE_ID_BYTES, Span, text_of
 from otelquorum.otlp.split import NOT_OTLP, PIECE_BYTES, pieces
+from otelquorum.otlp.texts import Texts
 from otelquorum.otlp.values import Values
 from otelquorum.otlp.wire import REQUESTS, Cells, Numberer, Scanned, Table
 
@@ -49,7 +50,10 @@ _TRACE_ID, _SPAN_ID, _PARENT_ID, _START, _END, _FLAGS, _NAME, _KIND, _STATE, _DR
 _WORD_COLUMNS = np.array([_TRACE_ID, _TRACE_ID, _SPAN_ID, _PARENT_ID, _START, _END, _FLAGS])
 _WORD_OFFSETS = np.array([0, 8, 0, 0, 0, 0, 0])
 _MAX_NAME_BYTES = 4 * LONGEST_NAME + 4
-_TEXT_TAG = 0x0A  # of `AnyValue.string_value`
+# For each width of a length: the tag of `AnyValue.string_value`, with the length's "more" bits.
+_TEXT_HEADS = np.array([0x0A, 0x800A, 0x80800A])
+_HEAD_MASKS = np.array([0xFFFF, 0xFFFFFF, 0xFFFFFFFF])
+_LENGTH_LIMITS = np.array([2**7 + 2, 2**14 + 3])
 _BYTES_PER_KEY = 100  # in Python's objects
 
 
@@ -126,29 +130,18 @@ class _Chunk:
         packed = self.scanned.slices(self.rows[rows, BEGIN], self.rows[rows, END])
         return list(map(projection.parse_span, packed))
 
-    def values(
-        self, rows: Ints, shapes: list[Shape], which: Ints, keys: Sequence[str]
-    ) -> list[Any]:
+    def texts(self, rows: Ints, shapes: list[Shape], which: Ints, keys: Sequence[str]) -> Texts:
         positions = [s.layout.positions.get(key, 0) for s, key in zip(shapes, keys, strict=True)]
         found = self.attributes.take(self.bounds[rows] + np.array(positions)[which], 0)
-        begins, ends = found[:, _VALUE], found[:, _VALUE + 1]
-        # Most are text of under 16 KiB, with a tag and a length that show it. That needs no parser.
-        sizes, heads = ends - begins, self.scanned.words[begins]
-        is_short = heads & 0xFFFF == _TEXT_TAG | (sizes - 2 & 0x7F) << 8
-        long_head = _TEXT_TAG | (sizes - 3 & 0x7F | 0x80) << 8 | sizes - 3 >> 7 << 16
-        is_text = np.where(sizes < 130, is_short & (sizes >= 2), heads & 0xFFFFFF == long_head)
-        is_text &= sizes < 2**14
-        firsts, data = np.where(is_text, begins + 2 + (sizes >= 130), ends), self.scanned.data
-        try:
-            values: list[Any] = [
-                data[first:end].decode()
-                for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)
-            ]
-        except UnicodeDecodeError:
-            values, is_text[:] = [None] * len(rows), False
-        for at in np.flatnonzero(~is_text).tolist():
-            values[at] = projection.read_nested(data[begins[at] : ends[at]])
-        return values
+        ranges = np.ascontiguousarray(found[:, _VALUE : _VALUE + 2].T, np.int64)
+        # The usual encoding of text under 2 MiB is its tag, its length in 1 to 3 bytes, and itself.
+        (begins, ends), head = ranges, self.scanned.words[ranges[0]]
+        width = _LENGTH_LIMITS.searchsorted(ends - begins, "right")
+        begins += width + 2
+        size = ends - begins
+        expected = _TEXT_HEADS[width] | (size & 0x7F) << 8 | (size & 0x3F80) << 9 | size >> 14 << 24
+        np.copyto(begins, ends, where=(head & _HEAD_MASKS[width] != expected) | (size >> 21 != 0))
+        return Texts(self.scanned.data, ranges)
 
     def own(self, row: int, column: int) -> list[bytes]:
         """Returns the keys or the values of one span's attributes."""

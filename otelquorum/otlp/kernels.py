@@ -1,7 +1,7 @@
-"""The two loops that run over every byte range of a request, compiled by Numba.
+"""The loops that run over the bytes of a request, compiled by Numba.
 
-They know nothing of OTLP. Every index is bounds-checked, so a bug raises IndexError. Keep them
-small: they are compiled at the first start, and read from Numba's cache after that.
+They know nothing of OTLP. Every index that a request can affect is bounds-checked, so a bug raises
+IndexError. Keep them small: they are compiled at the first start, and then read from a cache.
 """
 
 from collections.abc import Callable
@@ -29,9 +29,9 @@ _WORDS = numba.types.Array(numba.int64, 1, "A", readonly=True)
 _i4, _i8 = cast("Any", numba.int32), cast("Any", numba.int64)
 
 
-def _compiled(*arguments: object) -> Callable[[F], F]:
+def _compiled(*arguments: object, boundscheck: bool = True) -> Callable[[F], F]:
     def compile_now(function: F) -> F:
-        options: dict[str, Any] = {"boundscheck": True, "no_cfunc_wrapper": True}
+        options: dict[str, Any] = {"boundscheck": boundscheck, "no_cfunc_wrapper": True}
         try:
             return cast("F", numba.njit(arguments, cache=True, **options)(function))
         except (OSError, RuntimeError):  # there is no folder in which to write the cache
@@ -151,3 +151,17 @@ def number(
             hashed += 1 << 16
         codes[item] = arena[known]
     return True
+
+
+# A slice cannot leave its array, and checks would keep the inner loop from being vectorized.
+@_compiled(_BYTES, _i8[:, ::1], _BYTES, numba.boolean[::1], boundscheck=False)
+def search(data: Array, ranges: Array, needles: Array, found: Array) -> None:
+    """Sets `found[i]` to whether the bytes `ranges[0, i]:ranges[1, i]` hold any of the needles,
+    which have four bytes each."""
+    for item in range(min(len(found), ranges.shape[1])):
+        text, hit = data[ranges[0, item] : ranges[1, item]], False
+        for n in range(0, len(needles) - 3, 4):
+            a, b, c, d = needles[n], needles[n + 1], needles[n + 2], needles[n + 3]
+            for i in range(len(text) - 3):
+                hit |= (text[i] == a) & (text[i + 1] == b) & (text[i + 2] == c) & (text[i + 3] == d)
+        found[item] = hit

@@ -29,6 +29,7 @@ from otelquorum.otlp.spans import (
     Span,
     text_of,
 )
+from otelquorum.otlp.texts import Texts
 from otelquorum.otlp.values import Values
 
 _ROWS = 1024
@@ -170,8 +171,6 @@ class _Chunk:
     def spans(self, rows: Ints) -> list[Span]:
         return [self.all[row] for row in rows.tolist()]
 
-    def values(
-        self, rows: Ints, shapes: list[Shape], which: Ints, keys: Sequence[str]
-    ) -> list[Any]:
+    def texts(self, rows: Ints, shapes: list[Shape], which: Ints, keys: Sequence[str]) -> Texts:
         pairs = zip(self.spans(rows), which.tolist(), strict=True)
-        return [shapes[n].group.read_nested(span.attributes[keys[n]]) for span, n in pairs]
+        return Texts.of(shapes[n].group.read_nested(span.attributes[keys[n]]) for span, n in pairs)

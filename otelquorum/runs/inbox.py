@@ -6,7 +6,7 @@ run's facts come in many exports, so this saves most of the judging.
 
 from otelquorum.common.times import MILLISECOND
 
-FULL_SIZE = 2500  # see IngestBatch.__len__; a read may have to wait while that many are judged
+FULL_SIZE = 10_000  # see IngestBatch.__len__; a read may have to wait while that many are judged
 _SHORTEST_WAIT = 100 * MILLISECOND
 _LONGEST_WAIT = 500 * MILLISECOND
 _WAIT_PER_CPU_TIME = 10  # so that one huge run, whose facts trickle in, cannot take the core

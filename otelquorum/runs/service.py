@@ -68,7 +68,7 @@ class RunService:
         """Judges all that was accepted so far. With `waits`, that includes other replicas' rows."""
 
         def judge_some(last: int, transaction: Transaction) -> bool:
-            rows, has_more = transaction.inbox.take(last, 4 * FULL_SIZE, waits)
+            rows, has_more = transaction.inbox.take(last, 2 * FULL_SIZE, waits)
             self.apply(unpack(rows), transaction)
             return has_more
 

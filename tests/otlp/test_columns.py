@@ -14,6 +14,7 @@ from otelquorum.otlp import decode_protobuf, kernels, projection, wire
 from otelquorum.otlp.decode_protobuf import decode, decode_piece
 from otelquorum.otlp.shapes import Varies
 from otelquorum.otlp.spans import text_of
+from otelquorum.otlp.texts import Texts
 from tests.fuzz.damage import examples
 from tests.support.spans import shapes_in, span, to_protobuf
 
@@ -103,13 +104,16 @@ def by_protobuf(body):
 
 
 def _values(columns, row):
-    shape, found = columns.shapes[columns.shape_of[row]], {}
-    for key in shape.attributes:
-        [found[key]] = columns.values(np.array([row]), [key] * len(columns.shapes))
+    shape, source = columns.shapes[columns.shape_of[row]], columns.source
+    raw = source.own(row, decode_protobuf._VALUE)
+    found = {key: projection.read_nested(raw[at]) for key, at in shape.layout.positions.items()}
+    for key, value in found.items():
+        [text] = columns.texts(np.array([row]), [key] * len(columns.shapes)).decoded()
+        assert text in ("", value)
         try:
-            assert projection.read_nested(shape.attributes[key]) == found[key]
+            assert projection.read_nested(shape.attributes[key]) == value
         except Varies:
-            assert len(found[key]) > 100
+            assert len(value) > 100
     return found
 
 
@@ -185,6 +189,21 @@ def test_damaged_requests_are_refused_or_read_exactly_as_by_protobuf(tries):
     chance = random.Random(0)
     read = sum(agree(damaged(body, chance)) for _ in range(tries))
     assert 0.1 < read / tries < 0.9
+
+
+@pytest.mark.parametrize("size", [0, 1, 127, 128, 129, 2**14 - 1, 2**14, 2**14 + 1, 2**21 - 1])
+def test_a_column_of_texts_has_each_text_and_no_other_value(size):
+    values = ["x" * size, "tool" + "x" * size, "x" * size + "too", 7, ["tool"], "x" * 2**21]
+    [columns] = decode_piece(to_protobuf([span({"a": v, "l": 1}) for v in values])).columns(
+        every_key
+    )
+    texts = columns.texts(np.arange(6), ["a"] * len(columns.shapes))
+    expected = [v if isinstance(v, str) and len(v) < 2**21 else "" for v in values]
+    for each in (texts, Texts.of(expected)):
+        assert each.decoded() == expected
+        assert each.may_contain(["else", "tools"]).tolist() == ["tool" in v for v in expected]
+        assert each.start_with("t").tolist() == [v.startswith("t") for v in expected]
+        assert each.end_with("xy").tolist() == [v.endswith("x") for v in expected]
 
 
 def test_a_cut_off_request_takes_no_bytes_from_the_next():

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otelquorum.graph.build.node_ids import NodeNames
+from otelquorum.ingest import fact_columns
 from otelquorum.ingest.extract import extract
 from otelquorum.otlp import decode_json, decode_protobuf
 from otelquorum.otlp.columns import Columns
@@ -17,7 +18,7 @@ from otelquorum.policy.reading.matcher import Matcher
 from tests.fuzz.damage import examples
 from tests.support.captures import FRAMEWORKS, TELLING, WORKFLOW, body_of
 from tests.support.facts import at
-from tests.support.spans import span, to_json, to_protobuf
+from tests.support.spans import claim, receipt, span, to_json, to_protobuf
 
 MATCHER, NAMES = Matcher([Policy.model_validate({"workflows": [WORKFLOW]})]), NodeNames()
 _CALL = [{"role": "assistant", "parts": [{"type": "tool_call", "id": "1", "name": "tests"}]}]
@@ -87,3 +88,46 @@ def test_every_frameworks_spans():
         body = body_of([entry for each in captures for entry in each.spans(at(0))])
         expected = one_at_a_time(decode_json.decode(body))
         assert extracted_from(decode_json.decode(body)) == expected, framework
+
+
+_NAMES = st.sampled_from(["a", "b", "é", "", "a\0", 7, "x" * 200, "x" * 201, "x" * 5000, ["a"]])
+_FLAGS = st.sampled_from([True, False, "true", "paused", "maybe"])
+_FACTS = st.fixed_dictionaries(
+    {"otelquorum.run.id": _NAMES},
+    optional={
+        "otelquorum.branch.id": _NAMES,
+        "otelquorum.receipt.digest": _NAMES,
+        "otelquorum.receipt.verified": _FLAGS,
+        "otelquorum.receipt.attempt": st.sampled_from([1, 2, 0]),
+        "otelquorum.parent": _FLAGS,
+    },
+)
+_SELDOM = st.sampled_from(
+    [{}, {}, {}, {"otelquorum.receipt.item": "i"}, {"otelquorum.open": True}, {"error.type": "E"}]
+)
+_FIELDS = st.fixed_dictionaries(
+    {"start": st.sampled_from([at(1), at(3), 0]), "end": st.sampled_from([at(2), at(4), 0])},
+    optional={
+        "failed": st.booleans(),
+        "trace_id": st.sampled_from([b"t" * 16, bytes(16), b"?"]),
+        "trace_state": st.sampled_from(["", "ot=th:8"]),
+    },
+)
+
+
+def facts_from(batch, min_spans):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fact_columns, "MIN_SPANS_FOR_TEMPLATES", min_spans)
+        found = extract(batch, at(100))
+    facts = {run_id: Counter(own) for run_id, own in found.batch.facts.items()}
+    return facts, found.batch.services, found.problems
+
+
+@examples(300)
+@given(st.lists(st.tuples(_FACTS, _SELDOM, _FIELDS), min_size=1, max_size=8))
+def test_a_fact_from_a_template_is_the_one_that_its_span_states(given):
+    sent = [span(usual | seldom, **fields) for usual, seldom, fields in given]
+    sent += [receipt("r", "tests", start=at(1), end=at(2)), claim("r", end=at(3))]
+    expected = facts_from(decode_protobuf.decode(to_protobuf(sent)), 1000)
+    assert facts_from(decode_protobuf.decode(to_protobuf(sent)), 1) == expected
+    assert facts_from(decode_json.decode(to_json(sent)), 1) == expected

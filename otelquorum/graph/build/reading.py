@@ -76,9 +76,10 @@ def _representatives(columns: Columns, found: list[GraphShape | Varies]) -> tupl
         for key, shape in zip(keys, columns.shapes, strict=True)
     ]
     if len(requests := columns.rows_where(keys)):
-        urls = columns.values(requests, keys)
-        alike = zip(columns.shape_of[requests].tolist(), map(url_origin, urls), strict=True)
-        like[requests] = list(map(dict[object, int]().setdefault, alike, requests.tolist()))
+        origins = map(url_origin, columns.texts(requests, keys).decoded())
+        numbered = zip(columns.shape_of[requests].tolist(), origins, requests.tolist(), strict=True)
+        first = dict[object, int]().setdefault
+        like[requests] = [first((n, origin), row) if origin else row for n, origin, row in numbered]
     return rows, like[rows]
 
 

@@ -17,11 +17,12 @@ from otelquorum.frameworks.rows import Source
 from otelquorum.otlp.columns import Bools, Columns, Ints
 from otelquorum.otlp.shapes import Group, Shape, Varies
 from otelquorum.otlp.spans import bad_time
+from otelquorum.otlp.texts import Texts
 from otelquorum.policy.core import span_block
 from otelquorum.policy.core.observation import Observation
 from otelquorum.policy.core.span_block import SpanBlock, pack_template
 from otelquorum.policy.reading.chunk import SpanChunk
-from otelquorum.policy.reading.content import mentions_no_call, short_digest, short_text
+from otelquorum.policy.reading.content import mention_no_call, short_digests
 from otelquorum.policy.reading.extract import ObservationReader, synthetic_span_id
 from otelquorum.policy.reading.span_fields import SpanFields
 
@@ -174,17 +175,17 @@ def _times(columns: Columns, received_at: int) -> tuple[Ints, Ints, Bools]:
 def _check_each_span(columns: Columns, templates: list[_Template | None], numbers: Ints) -> Ints:
     """Marks the spans for which their template does not hold, and returns each span's call id."""
 
-    def contents(keys: list[str]) -> tuple[Ints, list[object]]:
+    def contents(keys: list[str]) -> tuple[Ints, Texts]:
         rows = np.flatnonzero(columns.where(keys) & (numbers >= 0))
-        return rows, columns.values(rows, keys)
+        return rows, columns.texts(rows, keys)
 
     message_keys = [each.message_keys if each else () for each in templates]
     for position in reversed(range(max(map(len, message_keys)))):
-        rows, values = contents([own[position] if own[position:] else "" for own in message_keys])
-        numbers[rows[~np.fromiter(map(mentions_no_call, values), bool, len(rows))]] = _ALONE
+        rows, texts = contents([own[position] if own[position:] else "" for own in message_keys])
+        numbers[rows[~mention_no_call(texts)]] = _ALONE
     call_ids: Ints = np.array([each.call_id if each else 0 for each in templates])[columns.shape_of]
     if any(id_keys := [each.id_key if each else "" for each in templates]):
-        rows, values = contents(id_keys)
-        call_ids[rows] = list(map(short_digest, map(short_text, values)))
+        rows, texts = contents(id_keys)
+        call_ids[rows] = short_digests(texts)
         numbers[rows[call_ids[rows] == 0]] = _ALONE  # a later source may have the id
     return call_ids

@@ -1,16 +1,20 @@
 """Parses the content of an attribute: a result, arguments or messages."""
 
 import ast
-import hashlib
 import json
 import math
 import re
 import warnings
 from typing import Any
 
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
 from otelquorum.common.models import as_text
 from otelquorum.common.semconv import MAX_CONTENT
+from otelquorum.otlp.columns import Bools, Ints
 from otelquorum.otlp.spans import LONGEST_NAME
+from otelquorum.otlp.texts import Texts
 
 MAX_PYTHON_LITERAL = 2**18  # Python's parser needs far more time and memory than the JSON one
 
@@ -20,6 +24,9 @@ UNKNOWN: Any = object()
 _JSON_START = re.compile(r'[\s\ufeff]*(?:(?P<container>(\[\s*)*\{\s*("|$)|\[\s*")|[-\d\[{"tfn])')
 _REDACTED = re.compile(r"[_\[<*]*(redacted|stripped|masked)[_\]>*]*|\[Scrubbed due to .*", re.I)
 _PYTHON_START = re.compile(r"\s*\[?\{'")
+_CALL_WORDS = ("tool", "function")
+_REASON_WORD = "eason"  # in `finish_reason` and `stopReason` alike
+_MESSAGES_END = ("]", "}")
 
 # The parser's warnings quote the text that it is given.
 warnings.filterwarnings("ignore", module="<unknown>")
@@ -45,24 +52,18 @@ def parse(content: object) -> Any:
 def parse_messages(content: Any, or_a_reason: bool = False) -> Any:
     """Parses model messages, or returns None if they are unreadable. Text that mentions no tool
     call is returned as an empty list, to save parsing it."""
-    if mentions_no_call(content, or_a_reason):
-        return []
     if isinstance(content, str):
-        content = parse(content) if _may_be_messages(content) else None
+        if len(content) > MAX_CONTENT or not content.rstrip().endswith(_MESSAGES_END):
+            return None
+        words = (*_CALL_WORDS, _REASON_WORD) if or_a_reason else _CALL_WORDS
+        content = parse(content) if any(map(content.__contains__, words)) else []
     return content if isinstance(content, dict | list) else None
 
 
-def mentions_no_call(content: object, or_a_reason: bool = True) -> bool:
-    """Whether this is the text of messages with no tool call, and optionally no finish reason."""
-    return (
-        isinstance(content, str)
-        and not ("tool" in content or "function" in content or (or_a_reason and "eason" in content))
-        and _may_be_messages(content)
-    )
-
-
-def _may_be_messages(text: str) -> bool:
-    return len(text) <= MAX_CONTENT and text.rstrip()[-1:] in ("]", "}")
+def mention_no_call(texts: Texts) -> Bools:
+    """Returns which texts `parse_messages` is sure to read as an empty list."""
+    is_whole = texts.end_with("".join(_MESSAGES_END)) & (texts.sizes <= MAX_CONTENT)
+    return is_whole & ~texts.may_contain((*_CALL_WORDS, _REASON_WORD))
 
 
 def short_text(value: Any) -> str:
@@ -76,10 +77,14 @@ def short_text(value: Any) -> str:
 
 def short_digest(text: str) -> int:
     """Returns a 56-bit digest, or 0 for no text. Ids and names are only compared, never stored."""
-    if not text:
-        return 0
-    digest = hashlib.blake2b(text.encode("utf-8", "backslashreplace"), digest_size=7).digest()
-    return int.from_bytes(digest)
+    return xxh3_64_intdigest(text.encode(errors="surrogatepass")) >> 8 if text else 0
+
+
+def short_digests(texts: Texts) -> Ints:
+    """Returns each text's `short_digest`, or 0 where `short_text` might first change it."""
+    digests = np.fromiter(map(xxh3_64_intdigest, texts.encoded()), np.uint64) >> np.uint64(8)
+    is_plain = (texts.sizes > 0) & (texts.sizes <= LONGEST_NAME) & ~texts.start_with("[")
+    return digests.view(np.int64) * is_plain
 
 
 def is_redacted(content: object) -> bool:

@@ -1,0 +1,56 @@
+"""A column of text values, which can be searched without making a Python object of each."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from otelquorum.otlp import kernels
+
+
+class Texts(NamedTuple):
+    """One attribute's value in each of some spans, as UTF-8. Any other type of value is empty."""
+
+    data: bytes  # it goes on for a byte or more after each text
+    ranges: NDArray[np.int64]  # a row of first offsets, and a row of ends
+
+    @classmethod
+    def of(cls, values: Iterable[object]) -> "Texts":
+        own = [v.encode(errors="surrogatepass") if isinstance(v, str) else b"" for v in values]
+        offsets = np.cumsum([0, *map(len, own)], dtype=np.int64)
+        return cls(b"".join([*own, b"\0"]), np.stack([offsets[:-1], offsets[1:]]))
+
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        return np.subtract(self.ranges[1], self.ranges[0])
+
+    def encoded(self) -> list[bytes]:
+        data, (begins, ends) = self.data, self.ranges.tolist()
+        return [data[begin:end] for begin, end in zip(begins, ends, strict=True)]
+
+    def decoded(self) -> list[str]:
+        """Returns the texts. If one is not valid UTF-8, all are empty."""
+        try:
+            return list(map(bytes.decode, self.encoded()))
+        except UnicodeDecodeError:
+            return [""] * self.ranges.shape[1]
+
+    def start_with(self, characters: str) -> NDArray[np.bool_]:
+        return self._have_at(self.ranges[0], characters)
+
+    def end_with(self, characters: str) -> NDArray[np.bool_]:
+        return self._have_at(self.ranges[1] - 1, characters)
+
+    def may_contain(self, words: Sequence[str]) -> NDArray[np.bool_]:
+        """Returns which texts hold the first four letters of any of the words."""
+        needles = np.frombuffer("".join(word[:4] for word in words).encode(), np.uint8)
+        found = np.empty(self.ranges.shape[1], bool)
+        kernels.search(np.frombuffer(self.data, np.uint8), self.ranges, needles, found)
+        return found
+
+    def _have_at(self, offsets: NDArray[np.int64], characters: str) -> NDArray[np.bool_]:
+        is_wanted = np.zeros(256, bool)
+        is_wanted[list(characters.encode())] = True
+        found = is_wanted.take(np.frombuffer(self.data, np.uint8).take(offsets))
+        return np.logical_and(found, self.sizes)
