@@ -23,6 +23,7 @@ WIRE_TYPE, CHILD_TABLE, IS_REPEATED = 0, 1, 2
 OFFSET, WIDTH, CAPACITY, COUNT, OPEN_ROW, OPEN_END, PARENT_TABLE = range(7)
 
 DONE, IRREGULAR = -1, -2
+_MULTIPLIER = 0x2545F4914F6CDD1D
 
 _BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
 _WORDS = numba.types.Array(numba.int64, 1, "A", readonly=True)
@@ -121,22 +122,22 @@ def number(
         at = entry + 2
         if at + numbers.shape[1] > len(arena):
             return False
+        hashed = arena[2]
         for column in range(numbers.shape[1]):
-            arena[at] = numbers[item, column]
-            at += 1
+            word = arena[at] = numbers[item, column]
+            at, hashed = at + 1, (hashed ^ word ^ hashed >> 29) * _MULTIPLIER
         for each in range(bounds[item], bounds[item + 1]):
             begin, end = begins[each] + 0, ends[each] + 0
-            if at + (end - begin) // 8 + 2 > len(arena):
+            if at + (end - begin >> 3) + 2 > len(arena):
                 return False
             arena[at] = end - begin
-            at += 1
+            at, hashed = at + 1, hashed + end - begin
             while begin < end:
-                arena[at] = words[begin] << 8 * (8 - end + begin if end - begin < 8 else 0)
-                at, begin = at + 1, begin + 8
-        arena[entry + 1], hashed = at - entry, arena[2]
-        for word in range(entry + 1, at):
-            hashed = (hashed ^ arena[word]) * 0x2545F4914F6CDD1D
-            hashed ^= hashed >> 29
+                word = arena[at] = words[begin] << 8 * max(8 - end + begin, 0)
+                at, begin, hashed = at + 1, begin + 8, (hashed ^ word ^ hashed >> 29) * _MULTIPLIER
+        arena[entry + 1] = at - entry
+        hashed = (hashed ^ hashed >> 32) * _MULTIPLIER
+        hashed ^= hashed >> 29
         while True:
             slot = hashed >> 16 & len(slots) - 1
             known, same = slots[slot] + 0, 1

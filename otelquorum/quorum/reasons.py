@@ -111,7 +111,8 @@ def row_of(reason: Reason) -> ReasonRow:
 def explain(reason: Reason, judged: Judged) -> tuple[str, str]:
     """Returns one sentence on what is wrong and what would clear it, and that cure by itself."""
     row = row_of(reason)
-    finding, cure = (t if isinstance(t, str) else t(judged) for t in (row.finding, row.cure))
+    finding = row.finding if isinstance(row.finding, str) else row.finding(judged)
+    cure = row.cure if isinstance(row.cure, str) else row.cure(judged)
     return f"{finding}; {cure}." if cure else f"{finding}.", cure
 
 

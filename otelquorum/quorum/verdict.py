@@ -159,6 +159,7 @@ def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdic
     if deadline is not None and now <= deadline:
         expiries.append(deadline)
     explanation, cure = explain(reason, Judged(run, coverage, tolerances))
+    trace_ids = {fact.trace_id for fact in run.facts}
     return Verdict(
         state=state,
         reason=reason,
@@ -174,8 +175,8 @@ def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdic
         deadline=deadline,
         optional_quorum=manifest.optional_quorum if manifest else 0,
         branches=branches,
-        trace_ids=sorted({fact.trace_id for fact in run.facts if fact.trace_id}),
-        from_spans=any(fact.trace_id is not None for fact in run.facts),
+        trace_ids=sorted(filter(None, trace_ids)),
+        from_spans=bool(trace_ids - {None}),
         valid_until=min(expiries) if expiries and not claim else None,
         alarming=not replayed and _is_alarming(reason, run, coverage),
         acknowledged=is_acknowledged(run, state, reason, branches),
@@ -196,9 +197,10 @@ def _uncertain_reason(
     run: RunFacts, branches: list[BranchVerdict], tolerances: Tolerances
 ) -> Reason | None:
     """Returns the first reason why the facts cannot be trusted, if there is one."""
-    if any(bad.about == "shed" for bad in run.bad):  # it may be why the others apply
+    flaws = {bad.about for bad in run.bad}
+    if "shed" in flaws:  # it may be why the others apply
         return "shed"
-    if any(bad.about == "manifest" for bad in run.bad) or deadline_precedes_freeze(run):
+    if "manifest" in flaws or deadline_precedes_freeze(run):
         return "invalid_manifest"
     if run.conflicting_manifests:
         return "conflicting_manifests"
@@ -212,7 +214,7 @@ def _uncertain_reason(
         return "unknown_branch"
     if any(branch.status == "conflict" for branch in branches):
         return "conflicting_receipts"
-    if any(bad.about == "ancestry" for bad in run.bad):
+    if "ancestry" in flaws:
         return "unknown_ancestry"
     if run.bad or undeclared_action(run):
         return "invalid_fact"
@@ -224,9 +226,8 @@ def _uncertain_reason(
 def _reason(run: RunFacts, coverage: Coverage, is_overdue: bool) -> Reason:
     claim = run.claim.status if run.claim else None
     gaps = {b.status for b in coverage.owed}
-    gaps.update(
-        b.status for s in coverage.shortfalls for b in s.candidates if b.status == "declined"
-    )
+    for shortfall in coverage.shortfalls:
+        gaps.update(b.status for b in shortfall.candidates if b.status == "declined")
 
     if run.missed:
         return "never_started"

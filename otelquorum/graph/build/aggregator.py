@@ -34,7 +34,8 @@ from otelquorum.graph.series.sparse import (
 )
 from otelquorum.store.graph import GraphTables
 
-_JOINED_AT_ONCE = 12_000  # enough to spread the fixed cost, and few enough to hold up no request
+# Enough to spread the fixed cost. With one more group of exports, it is about one generation.
+_JOINED_AT_ONCE = 21_000
 _MAX_ROWS_WAITING = 2_000_000
 _WITH_HISTOGRAM = (*EDGE_MEASURES, ANSWER, SERVED)
 

@@ -104,14 +104,14 @@ class SpanBuffer:
         np.maximum.at(latest, numbers, columns["end"])
         admitted = admit(distinct.in_order, np.bincount(numbers).tolist(), latest.tolist())
         fields = np.array([self._fields(shape) for shape in admitted], np.int64).T
-        return columns | {
-            name: each[numbers] for name, each in zip(_SHAPE_COLUMNS, fields, strict=True)
-        }
+        for name, each in zip(_SHAPE_COLUMNS, fields, strict=True):
+            columns[name] = each.astype(getattr(self, name).dtype).take(numbers)
+        return columns
 
     def append(self, columns: dict[str, Column], chosen: Ints) -> Ints:
         first, self.size = self.size, self.size + len(chosen)
         for name, values in columns.items():
-            getattr(self, name)[first : self.size] = values[chosen]
+            getattr(self, name)[first : self.size] = values.take(chosen)
         return np.arange(first, self.size)
 
     def marked(self, rows: Ints) -> NDArray[np.bool_]:
@@ -124,9 +124,15 @@ class SpanBuffer:
         0."""
         moved = np.zeros(self.size, np.int32)
         moved[rows] = np.arange(len(rows))
+        # Most are the newest rows, which can move as one slice.
+        newest = len(rows) - int((rows - np.arange(len(rows))).searchsorted(self.size - len(rows)))
+        older = rows[: len(rows) - newest]
         for name, values in self.columns().items():
-            values[: len(rows)] = moved.take(values[rows]) if name in _POINTERS else values[rows]
+            values[: len(older)] = values.take(older)
+            values[len(older) : len(rows)] = values[self.size - newest : self.size]
             values[len(rows) : self.size] = 0
+            if name in _POINTERS:
+                values[: len(rows)] = moved.take(values[: len(rows)])
         self.size = len(rows)
 
     def forget_unused_nodes(self) -> None:
@@ -161,7 +167,7 @@ def matches(keys: Column, wanted: Column) -> tuple[Ints, Ints]:
     """Return the positions of the keys that are in the sorted array `wanted`, and their positions
     in it."""
     # Keys are hashes, so their low bits rule out most of them without a search.
-    sieve = np.zeros(2**18, bool)
+    sieve = np.zeros(2**19 if len(wanted) > 2**12 else 2**16, bool)
     sieve[wanted.view(np.int64) & (len(sieve) - 1)] = True
     likely = np.flatnonzero(sieve.take(keys.view(np.int64) & (len(sieve) - 1)))
     likely = likely[np.argsort(keys[likely])]

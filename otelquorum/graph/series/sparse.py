@@ -42,6 +42,10 @@ def middle(bins: Ints) -> Floats:
 
 def unique_inverse(keys: Ints) -> tuple[Ints, Ints]:
     """Return the distinct keys and each key's index among them, faster than np.unique."""
+    if len(keys) and (span := int(keys.max()) - (lowest := int(keys.min()))) < 8 * len(keys):
+        is_present, offsets = np.zeros(span + 1, bool), keys - lowest
+        is_present[offsets] = True
+        return np.flatnonzero(is_present) + lowest, (is_present.cumsum() - 1).take(offsets)
     ordered = np.sort(keys)
     distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
     return distinct, np.searchsorted(distinct, keys)

@@ -9,6 +9,7 @@ _MAX_RATIO = 0.7
 _WINDOW = 100
 _MIN_DISTINCT_BYTES = 11  # of 16; an id with fewer was not drawn at random
 _MIN_RATIO = 1e-4
+_MIN_STREAK = 3  # no shorter one is significant, even at the lowest ratio
 
 
 def fraction_of(trace_id: str) -> float | None:
@@ -35,7 +36,7 @@ class RatioEstimate:
             self._streak[fraction] = None
             if len(self._streak) > _WINDOW:
                 del self._streak[next(iter(self._streak))]
-            if found := self._least_likely_bound():
+            if len(self._streak) >= _MIN_STREAK and (found := self._least_likely_bound()):
                 self.ratio = found
 
     def _least_likely_bound(self) -> float | None:
@@ -44,6 +45,8 @@ class RatioEstimate:
         best, found, lowest, highest = _SIGNIFICANCE, None, 1.0, 0.0
         for count, fraction in enumerate(reversed(self._streak), 1):
             lowest, highest = min(lowest, fraction), max(highest, fraction)
+            if highest ** len(self._streak) >= best:  # older ids can only raise the bound
+                break
             is_spread = highest > _MIN_RATIO and lowest < highest / 2
             if is_spread and highest**count < best:
                 best, found = highest**count, highest

@@ -38,10 +38,7 @@ class SourceLearner:
         if workflow not in self._counts:
             self._load(workflow, transaction)
         delays = _delays(verdict, facts, now)
-        losses = (
-            f for f in facts if isinstance(f, DataLoss) and f.trace_id and f.cause == "sampled"
-        )
-        sampled_by_state = {loss.branch_id for loss in losses} if verdict.sampled else set()
+        sampled_by_state = _sampled_by_state(facts) if verdict.sampled else ()
         fraction = fraction_of(verdict.trace_ids[0]) if len(verdict.trace_ids) == 1 else None
         changed: list[BranchSource] = []
         for (branch, origin), delay in delays.items():
@@ -108,6 +105,11 @@ def _is_new_delay(delay: int, source: BranchSource, now: int) -> bool:
     """Whether a delay exceeds the expected one, or shows again that it is nearly as long."""
     expected = expected_delay(source, now)
     return delay > expected or (delay > 0.8 * expected and now - source.delayed_at > MINUTE)
+
+
+def _sampled_by_state(facts: list[Fact]) -> set[str | None]:
+    losses = (fact for fact in facts if isinstance(fact, DataLoss) and fact.trace_id)
+    return {loss.branch_id for loss in losses if loss.cause == "sampled"}
 
 
 def _delays(verdict: Verdict, facts: list[Fact], now: int) -> dict[tuple[str, Origin], int]:
