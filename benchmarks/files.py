@@ -20,9 +20,9 @@ def main(runs: int) -> None:
         (folder / "policy").write_text(Agents(0).policy)
         # The files come first, so that no child's peak memory counts the traffic that we hold.
         spans = _write(folder / "protobuf", runs, as_json=False)
-        json_spans = _write(folder / "json", runs // 10, as_json=True)
+        json_spans = _write(folder / "json", runs // 2, as_json=True)
         rate = _check(folder, "protobuf", runs, spans)
-        _check(folder, "json", runs // 10, json_spans)
+        _check(folder, "json", runs // 2, json_spans)
 
     bodies = [export.body for export in Agents(runs, is_stated=False).exports()]
     with harness.pinned_daemon(settings=Agents(0).policy) as daemon:

@@ -15,6 +15,7 @@ from otelquorum.offline.evaluator import OfflineEvaluator
 from otelquorum.offline.junit import write_junit
 from otelquorum.offline.trace_files import BadTraceFile, read_traces
 from otelquorum.quorum.states import State
+from otelquorum.server.memory import tune_garbage_collector
 from otelquorum.settings import load_file_settings
 
 _RUNS_SHOWN = 100
@@ -32,6 +33,7 @@ def check(files: tuple[str, ...], config: Path | None, as_json: bool, junit: Pat
     The name - is standard input.
     Exits 0 if every run is complete, 1 if any is not, and 2 for bad input or no run.
     """
+    tune_garbage_collector()
     try:
         settings = load_file_settings(config)
         with OfflineEvaluator(settings) as evaluator:

@@ -1,7 +1,6 @@
 """`otelquorum serve`: runs the daemon."""
 
 import asyncio
-import gc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ import click
 from otelquorum.cli.terminal import Failure, config_option
 from otelquorum.common.errors import StartupError
 from otelquorum.server import logs
-from otelquorum.server.memory import tune_allocator
+from otelquorum.server.memory import tune_allocator, tune_garbage_collector
 from otelquorum.settings import Settings, load_settings
 from otelquorum.settings.logs import LogSettings
 
@@ -37,8 +36,7 @@ def serve(config: Path | None, **flags: str | None) -> None:
 @contextmanager
 def load_for_startup(config: Path | None, flags: Mapping[str, str | None]) -> Iterator[Settings]:
     """Loads the settings, configures logging, and turns a startup error into a CLI error."""
-    # Imports and exports both make thousands of objects, and few cycles.
-    gc.set_threshold(50_000, 20, 100)
+    tune_garbage_collector()
     tune_allocator()
     logs.configure(LogSettings())
     try:

@@ -28,7 +28,7 @@ from otelquorum.otlp.spans import LONGEST_NAME, SPAN_ID_BYTES, TRACE_ID_BYTES, S
 from otelquorum.otlp.split import NOT_OTLP, PIECE_BYTES, pieces
 from otelquorum.otlp.texts import Texts
 from otelquorum.otlp.values import Values
-from otelquorum.otlp.wire import REQUESTS, Cells, Numberer, Scanned, Table
+from otelquorum.otlp.wire import REQUESTS, Cells, Numberer, Scanned, ScannedTexts, Table
 
 _RESOURCE_SPANS = REQUESTS.children["resource_spans"]
 _SCOPE_SPANS = _RESOURCE_SPANS.children["scope_spans"]
@@ -141,7 +141,7 @@ class _Chunk:
         size = ends - begins
         expected = _TEXT_HEADS[width] | (size & 0x7F) << 8 | (size & 0x3F80) << 9 | size >> 14 << 24
         np.copyto(begins, ends, where=(head & _HEAD_MASKS[width] != expected) | (size >> 21 != 0))
-        return Texts(self.scanned.data, ranges)
+        return ScannedTexts(self.scanned.data, ranges)
 
     def own(self, row: int, column: int) -> list[bytes]:
         """Returns the keys or the values of one span's attributes."""

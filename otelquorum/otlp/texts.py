@@ -1,15 +1,14 @@
 """A column of text values, which can be searched without making a Python object of each."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from otelquorum.otlp import kernels
 
-
-class Texts(NamedTuple):
+@dataclass(frozen=True)
+class Texts:
     """One attribute's value in each of some spans, as UTF-8. Any other type of value is empty."""
 
     data: bytes  # it goes on for a byte or more after each text
@@ -23,7 +22,8 @@ class Texts(NamedTuple):
 
     @property
     def sizes(self) -> NDArray[np.int64]:
-        return np.subtract(self.ranges[1], self.ranges[0])
+        sizes: NDArray[np.int64] = self.ranges[1] - self.ranges[0]
+        return sizes
 
     def encoded(self) -> list[bytes]:
         data, (begins, ends) = self.data, self.ranges.tolist()
@@ -43,11 +43,9 @@ class Texts(NamedTuple):
         return self._have_at(self.ranges[1] - 1, characters)
 
     def may_contain(self, words: Sequence[str]) -> NDArray[np.bool_]:
-        """Returns which texts hold the first four letters of any of the words."""
-        needles = np.frombuffer("".join(word[:4] for word in words).encode(), np.uint8)
-        found = np.empty(self.ranges.shape[1], bool)
-        kernels.search(np.frombuffer(self.data, np.uint8), self.ranges, needles, found)
-        return found
+        """Returns which texts hold any of the words. Some others may be true as well."""
+        needles = [word.encode() for word in words]
+        return np.array([any(map(text.__contains__, needles)) for text in self.encoded()], bool)
 
     def _have_at(self, offsets: NDArray[np.int64], characters: str) -> NDArray[np.bool_]:
         is_wanted = np.zeros(256, bool)

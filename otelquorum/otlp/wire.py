@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from otelquorum.common.errors import TooLarge
 from otelquorum.otlp import kernels, projection
-from otelquorum.otlp.columns import Ints
+from otelquorum.otlp.columns import Bools, Ints
 from otelquorum.otlp.kernels import CAPACITY, COUNT, OFFSET, PARENT_TABLE, WIDTH
+from otelquorum.otlp.texts import Texts
 
 Cells = NDArray[np.int32]
 
@@ -108,6 +109,16 @@ class Scanned:
             if capacities[outcome] == _MAX_MESSAGES:
                 raise TooLarge(f"a span has over {_MAX_MESSAGES:,} attributes, events or links")
             capacities[outcome] = min(4 * capacities[outcome], _MAX_MESSAGES)
+
+
+class ScannedTexts(Texts):
+    """Texts within scanned requests. Numba is loaded by now, so its faster search is free."""
+
+    def may_contain(self, words: Sequence[str]) -> Bools:
+        needles = np.frombuffer("".join(word[:4] for word in words).encode(), np.uint8)
+        found = np.empty(self.ranges.shape[1], bool)
+        kernels.search(np.frombuffer(self.data, np.uint8), self.ranges, needles, found)
+        return found
 
 
 class Numberer:

@@ -1,11 +1,17 @@
-"""Tunes the memory allocator for a process that handles many large, short-lived buffers."""
+"""Tunes memory management for a process that reads many spans."""
 
 import ctypes
+import gc
 import platform
 
 _MIB = 2**20
 # glibc's `mallopt` parameters.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+def tune_garbage_collector() -> None:
+    """Imports and spans both make thousands of objects, and few cycles."""
+    gc.set_threshold(50_000, 20, 100)
 
 
 def tune_allocator() -> None:

@@ -201,7 +201,7 @@ def test_a_column_of_texts_has_each_text_and_no_other_value(size):
     expected = [v if isinstance(v, str) and len(v) < 2**21 else "" for v in values]
     for each in (texts, Texts.of(expected)):
         assert each.decoded() == expected
-        assert each.may_contain(["else", "tools"]).tolist() == ["tool" in v for v in expected]
+        assert each.may_contain(["else", "tool"]).tolist() == ["tool" in v for v in expected]
         assert each.start_with("t").tolist() == [v.startswith("t") for v in expected]
         assert each.end_with("xy").tolist() == [v.endswith("x") for v in expected]
 

@@ -24,6 +24,7 @@ UNKNOWN: Any = object()
 _JSON_START = re.compile(r'[\s\ufeff]*(?:(?P<container>(\[\s*)*\{\s*("|$)|\[\s*")|[-\d\[{"tfn])')
 _REDACTED = re.compile(r"[_\[<*]*(redacted|stripped|masked)[_\]>*]*|\[Scrubbed due to .*", re.I)
 _PYTHON_START = re.compile(r"\s*\[?\{'")
+# `Texts.may_contain` needs four letters or more.
 _CALL_WORDS = ("tool", "function")
 _REASON_WORD = "eason"  # in `finish_reason` and `stopReason` alike
 _MESSAGES_END = ("]", "}")
