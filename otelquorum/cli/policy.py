@@ -12,6 +12,7 @@ from otelquorum.offline.draft import Drafter
 from otelquorum.offline.matches import MatchCounter
 from otelquorum.offline.trace_files import BadTraceFile, read_traces
 from otelquorum.otlp.columns import Batch
+from otelquorum.server.memory import tune_garbage_collector
 from otelquorum.settings import Settings, load_file_settings
 
 
@@ -97,6 +98,7 @@ def _load(config: Path | None) -> Settings:
 
 
 def _read(files: Iterable[str], take: Callable[[Batch], None]) -> None:
+    tune_garbage_collector()
     try:
         for name in files:
             read_traces(name, take)
