@@ -36,8 +36,8 @@ def _cases(runs: int) -> Iterator[Case]:
     yield Case("the same, 1,000 workflows", _wide(runs))
     yield Case("every span a fact", Agents(runs * 3, only_facts=True).workload)
     yield Case("100 KB in each span", Agents(runs // 40, 64, padding=100_000).workload)
-    yield Case("web", lambda: web_traffic.workload(runs * 10))
-    yield Case("web, two spans a trace, linked", lambda: web_traffic.linked(runs * 30))
+    yield Case("web", lambda: web_traffic.workload(runs * 6))
+    yield Case("web, two spans a trace, linked", lambda: web_traffic.linked(runs * 18))
     yield Case("frameworks' captures", lambda: captured.workload(runs // 40))
 
 

@@ -22,6 +22,8 @@ _unpack = msgspec.msgpack.Decoder(TraceFragment).decode
 _BY_TRACE_ID = select(traces).where(is_any_of(traces.c.trace_id, "trace_ids"))
 _LOCK = _BY_TRACE_ID.order_by(traces.c.trace_id).with_for_update()
 _TRY_DERIVATION_LOCK = select(func.pg_try_advisory_xact_lock(DERIVATION_LOCK))
+_FIRST_KEY, _LAST_KEY = (select(end(traces.c.id)).scalar_subquery() for end in (func.min, func.max))
+_MOST_ROWS, _TRACE_IDS = select(_LAST_KEY - _FIRST_KEY + 1), select(traces.c.trace_id)
 _INSERT = traces.insert()
 _UPDATE = update(traces).where(traces.c.id == bindparam("key"))
 _DELETIONS = [
@@ -66,6 +68,13 @@ class TraceTable:
     def find(self, trace_id: str) -> TraceRow | None:
         found = self._connection.execute(_BY_TRACE_ID, {"trace_ids": [trace_id]}).mappings().first()
         return TraceRow(**found) if found else None
+
+    def most_rows(self) -> int:
+        """Returns an upper bound on the number of rows, without counting them."""
+        return self._connection.scalar(_MOST_ROWS) or 0
+
+    def trace_ids(self) -> Sequence[str]:
+        return self._connection.scalars(_TRACE_IDS).all()
 
     def lock(self, trace_ids: Iterable[str]) -> dict[str, TraceRow]:
         found = self._connection.execute(_LOCK, {"trace_ids": trace_ids}).mappings()

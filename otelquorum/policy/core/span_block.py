@@ -59,15 +59,15 @@ class SpanBlock(msgspec.Struct, array_like=True, gc=False):
     def ids(self) -> Words:
         return np.concatenate([self.edges, self.observed[:, :EDGE_WORDS]])
 
-    def span_counts(self) -> tuple[list[bytes], list[int]]:
-        """Returns the trace ids, and the number of spans of each."""
+    def span_counts(self) -> tuple[Words, Words]:
+        """Returns the trace ids, as rows of two words, and the number of spans of each."""
         _, trace_ids, bounds = _by_trace(self.ids())
-        return trace_ids, np.diff(bounds).tolist()
+        return trace_ids, np.diff(bounds)
 
     def matched_traces(self) -> set[bytes]:
         """Returns the traces in which a span, or a call that it reports, matches a rule."""
         observed = self.observed
-        return set(_as_bytes(observed[observed[:, IS_MATCH] != 0, :2]))
+        return set(as_bytes(observed[observed[:, IS_MATCH] != 0, :2]))
 
     def only(self, hashes: Words) -> "SpanBlock":
         """Returns the spans of the traces with these hashes, which are sorted."""
@@ -93,17 +93,17 @@ class SpanBlock(msgspec.Struct, array_like=True, gc=False):
         found = defaultdict[bytes, TraceFragment](lambda: TraceFragment(policy=self.policy))
         order, trace_ids, bounds = _by_trace(self.edges)
         packed = bytearray(self.edges[order, SPAN_ID:].tobytes())
-        for trace_id, (first, last) in zip(trace_ids, pairwise(bounds), strict=True):
+        for trace_id, (first, last) in _ranges(trace_ids, bounds):
             found[trace_id].parent_edges += packed[EDGE_BYTES * first : EDGE_BYTES * last]
         order, trace_ids, bounds = _by_trace(self.observed)
         observations = self._observations(self.observed[order])
-        for trace_id, (first, last) in zip(trace_ids, pairwise(bounds), strict=True):
+        for trace_id, (first, last) in _ranges(trace_ids, bounds):
             found[trace_id].observations += observations[first:last]
         return dict(found)
 
     def _observations(self, rows: Words) -> list[Observation]:
         templates = list(map(_unpack_template, self.templates)) if len(rows) else []
-        ids = _as_bytes(rows[:, SPAN_ID : SPAN_ID + 1]), _as_bytes(rows[:, PARENT_ID:EDGE_WORDS])
+        ids = as_bytes(rows[:, SPAN_ID : SPAN_ID + 1]), as_bytes(rows[:, PARENT_ID:EDGE_WORDS])
         replace = msgspec.structs.replace
         return [
             replace(
@@ -164,19 +164,23 @@ def _concatenated(blocks: list[SpanBlock]) -> SpanBlock:
     return SpanBlock(edges, b"".join(map(bytes, observed)), list(numbers), blocks[0].policy)
 
 
-def _by_trace(rows: Words) -> tuple[Words, list[bytes], list[int]]:
+def _by_trace(rows: Words) -> tuple[Words, Words, Words]:
     """Returns the order that groups rows by trace and otherwise keeps them in order, each group's
     trace id, and the groups' bounds. After a hash collision, a trace may have several groups."""
     if not len(rows):
-        return np.zeros(0, np.int64), [], [0]
+        return np.zeros(0, np.int64), rows[:, :2], np.zeros(1, np.int64)
     bits = len(rows).bit_length()
     keys = trace_hashes(rows) << bits | np.arange(len(rows), dtype=WORD)
     order = (np.sort(keys) & (1 << bits) - 1).astype(np.int64)
     high, low = rows[order, 0], rows[order, 1]
     firsts = np.append(0, np.flatnonzero((high[1:] != high[:-1]) | (low[1:] != low[:-1])) + 1)
-    return order, _as_bytes(rows[order[firsts], :2]), [*firsts.tolist(), len(rows)]
+    return order, rows.take(order[firsts], 0)[:, :2], np.append(firsts, len(rows))
 
 
-def _as_bytes(words: Words) -> list[bytes]:
+def _ranges(trace_ids: Words, bounds: Words) -> Iterator[tuple[bytes, tuple[int, int]]]:
+    return zip(as_bytes(trace_ids), pairwise(bounds.tolist()), strict=True)
+
+
+def as_bytes(words: Words) -> list[bytes]:
     found: list[bytes] = np.ascontiguousarray(words).view(f"V{8 * words.shape[1]}").ravel().tolist()
     return found

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
+from otelquorum.common.hashing import trace_hashes
 from otelquorum.common.times import LATEST, MILLISECOND, MINUTE
 from otelquorum.policy.core.model import Policy
 from otelquorum.policy.core.observation import ROOT, TraceFragment
-from otelquorum.policy.core.span_block import SpanBlock, hashes_of
+from otelquorum.policy.core.span_block import SpanBlock, Words, as_bytes, hashes_of
 from otelquorum.policy.state.span_pages import UNMATCHED_RETENTION, SpanPages
 from otelquorum.policy.state.versions import PolicyVersions
 from otelquorum.store.batch import IngestBatch
@@ -33,18 +36,15 @@ def store_spans(
 ) -> None:
     """Stores a batch's spans with their traces, or in pages if their traces have no row."""
     blocks, store = SpanBlock.merged(batch.blocks), transaction.traces
-    with_rows, arrived = set(batch.traces), set(batch.traces)
+    with_rows, arrived = set(batch.traces), list[Words]()
     for block in blocks:
         block.policy = block.policy or batch.policy
         trace_ids, counts = block.span_counts()
-        arrived.update(trace_ids)
+        arrived.append(trace_ids)
         with_rows |= block.matched_traces()
-        if max(counts) >= _MAX_PAGED_SPANS:
-            with_rows.update(
-                t for t, n in zip(trace_ids, counts, strict=True) if n >= _MAX_PAGED_SPANS
-            )
+        with_rows.update(as_bytes(trace_ids[counts >= _MAX_PAGED_SPANS]))
     transaction.span_pages.lock(to_read=bool(with_rows))
-    known = store.lock(map(bytes.hex, arrived))
+    known = store.lock(map(bytes.hex, {*batch.traces, *_may_have_rows(arrived, store)}))
     new = with_rows.difference(map(bytes.fromhex, known))
     fragments = list(pages.fragments_of(new, transaction.span_pages)) if new else []
     for trace_id, fragment in batch.traces.items():
@@ -56,6 +56,15 @@ def store_spans(
         blocks = [block.without(hashes) for block in blocks]
     pages.add(blocks, transaction.span_pages, now)
     store_fragments(fragments, known, store, policies, now)
+
+
+def _may_have_rows(arrived: list[Words], store: TraceTable) -> list[bytes]:
+    """Returns the trace ids to look up. Where few traces match, it is quicker to read every row's
+    id and rule out the others."""
+    if store.most_rows() < sum(map(len, arrived)):
+        stored = hashes_of(list(map(bytes.fromhex, store.trace_ids())))
+        arrived = [each[np.isin(trace_hashes(each), stored)] for each in arrived]
+    return [trace_id for each in arrived for trace_id in as_bytes(each)]
 
 
 def store_fragments(
