@@ -51,6 +51,10 @@ def _read(path: Path) -> ExportTraceServiceRequest:
 
 def _copy(body: bytes, number: int) -> bytes:
     request = ExportTraceServiceRequest.FromString(_UUID_START.sub(b"%08x" % number, body))
+    # A service's instance keeps its id, and the Collector counts for only 1,000 resources.
+    originals = ExportTraceServiceRequest.FromString(body).resource_spans
+    for copied, original in zip(request.resource_spans, originals, strict=True):
+        copied.resource.CopyFrom(original.resource)
     for span in _spans(request):
         span.trace_id = span.trace_id[:12] + number.to_bytes(4)
         for link in span.links:
