@@ -1,11 +1,12 @@
 """Worked cases for parents that share a run id, for retries, and for a verdict's other fields."""
 
+import msgspec
 import pytest
 
 from otelquorum.quorum.context import RunContext
 from otelquorum.quorum.facts import Missed, ModelUse, Origin
 from otelquorum.quorum.states import Tolerances
-from otelquorum.quorum.verdict import judge
+from otelquorum.quorum.verdict import Verdict, judge
 from tests.support.facts import at, claim, freeze, receipt
 
 LIVE, STAGING = Origin("agent", "production"), Origin("agent", "staging")
@@ -136,3 +137,32 @@ def test_a_fingerprint_ignores_only_the_progress_of_an_open_run():
 
     assert fingerprint() == fingerprint(receipt("a"))
     assert len({fingerprint(), fingerprint(claim()), fingerprint(claim(), receipt("a"))}) == 3
+
+
+def test_a_fingerprint_changes_with_the_state_the_reason_and_the_manifest():
+    verdict = judge([freeze(OWED)], at(100))
+    changes = {}, {"state": "ready_to_finalize"}, {"reason": "paused"}, {"manifest_version": 2}
+    assert len({msgspec.structs.replace(verdict, **each).fingerprint for each in changes}) == 4
+
+
+def test_a_verdict_stored_before_these_fields_existed_reads_as_an_ordinary_run():
+    verdict = judge([freeze(OWED), receipt("a"), claim()], at(100))
+    fields = msgspec.to_builtins(verdict)
+    required = (each.name for each in msgspec.structs.fields(Verdict) if each.required)
+    stored = {name: fields[name] for name in required}
+    assert msgspec.convert(stored, Verdict) == verdict
+    assert msgspec.convert(stored | {"reason": "never_started"}, Verdict).missed
+
+
+@pytest.mark.parametrize(
+    ("later", "status"),
+    [
+        ([receipt("b", 10)], "covered"),
+        ([receipt("b", 5, status="failed")], "failed"),
+        ([receipt("b", 5), receipt("b", 70)], "late"),
+    ],
+)
+def test_only_a_success_is_outdated_by_the_branch_that_it_must_follow(later, status):
+    owed = OWED | {"branches": [{"id": "a"}, {"id": "b", "after": "a"}]}
+    facts = [freeze(owed), receipt("a", 10), *later, claim()]
+    assert judge(facts, at(100)).branches[1].status == status

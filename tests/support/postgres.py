@@ -15,7 +15,8 @@ from tests.support.helpers import free_port
 from tests.support.programs import lacking
 
 _IS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
-_USER = "postgres" if _IS_ROOT else None
+# Not subprocess's `user`: that needs a full fork, whose child can deadlock while gRPC is in use.
+_AS_POSTGRES = ["setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups"] * _IS_ROOT
 
 
 def _programs():
@@ -61,10 +62,8 @@ class Postgres:
         """Until the next start."""
         main = psutil.Process(int((self._folder / "data/postmaster.pid").read_text().split()[0]))
         for process in (main, *main.children()):
-            command = ["prlimit", f"--pid={process.pid}", f"--fsize={size}"]
-            subprocess.run(
-                command, user=_USER, check=process is main, stderr=subprocess.DEVNULL, group=_USER
-            )
+            command = [*_AS_POSTGRES, "prlimit", f"--pid={process.pid}", f"--fsize={size}"]
+            subprocess.run(command, check=process is main, stderr=subprocess.DEVNULL)
 
     def new_database(self, options=""):
         name, server = f"test_{uuid.uuid4().hex}", f"postgresql://postgres@127.0.0.1:{self.port}"
@@ -74,9 +73,7 @@ class Postgres:
 
     def _run(self, program, *arguments):
         subprocess.run(
-            [self._bin / program, *arguments, "-D", self._folder / "data"],
-            user=_USER,
-            group=_USER,
+            [*_AS_POSTGRES, self._bin / program, *arguments, "-D", self._folder / "data"],
             cwd=self._folder,
             check=True,
             stdout=subprocess.DEVNULL,
