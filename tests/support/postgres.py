@@ -15,7 +15,7 @@ from tests.support.helpers import free_port
 from tests.support.programs import lacking
 
 _IS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
-# Not subprocess's `user`: that needs a full fork, whose child can deadlock while gRPC is in use.
+# Not subprocess's `user`: that needs a full fork, which can deadlock while gRPC is in use.
 _AS_POSTGRES = ["setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups"] * _IS_ROOT
 
 
