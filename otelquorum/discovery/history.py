@@ -15,6 +15,7 @@ MAX_SUSPECTS_LISTED = 20
 
 _MAX_STEPS_IN_SHAPES = 10_000  # so that runs which all differ take bounded space too
 _MAX_RESUMABLE = 100
+_MAX_POSSIBLE_RESUMES = 20
 _MAX_SERVICES = 10
 
 
@@ -101,7 +102,15 @@ class History(msgspec.Struct):
         self.shapes = [self.shapes[index] for index in indexes]
         for run in self.runs:
             run.shape = indexes[run.shape]
-        del self.resumable[:-_MAX_RESUMABLE]
+        self._trim_resumable()
+
+    def _trim_resumable(self) -> None:
+        """Most segments end well and resume nothing, and must not push out those that paused."""
+        segments = [each.segment for each in self.resumable]
+        needed = {s.thread for s in segments if s.ending != "success" or s.opening != "unknown"}
+        spare = [each for each in self.resumable if each.segment.thread not in needed]
+        kept = [each for each in self.resumable if each.segment.thread in needed]
+        self.resumable = kept[-_MAX_RESUMABLE:] + spare[-_MAX_POSSIBLE_RESUMES:]
 
     @property
     def total(self) -> int:
@@ -135,7 +144,10 @@ class History(msgspec.Struct):
             for chain in chains_of([each.segment for each in parts], TOLERANCE)
         ]
         for chain in chains:
-            if chain[0].segment.thread and (len(chain) > 1 or chain[0].segment.ending != "success"):
+            first = chain[0].segment
+            # Traces are analysed in any order, so the segment that it resumes may yet come.
+            may_resume = first.opening != "begins"
+            if first.thread and (len(chain) > 1 or first.ending != "success" or may_resume):
                 self.resumable += chain
         listed, new = {run.key for run in self.runs}, set(map(key_of, found))
         return [c for c in chains if any(key_of(s) in new or key_of(s) in listed for s in c)]

@@ -128,7 +128,8 @@ def test_a_web_endpoint_is_a_workflow_only_if_it_calls_a_model(replica):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_a_stacks_skip_is_its_only_suspect_in_any_order_of_arrival(replica, framework):
+def test_a_stacks_skip_is_its_only_suspect_in_any_order_of_arrival(replica, framework, monkeypatch):
+    monkeypatch.setattr("otelquorum.discovery.learner._SECONDS_PER_STAGE", 0)  # a trace at a time
     discovery, chance = replica(), random.Random(framework)
     paused = [c.scenario for c in TELLING if c.framework == framework and c.scenario == "paused"]
     scenarios = ["ok"] * 8 + ["retried", "skipped", *paused]
