@@ -87,8 +87,6 @@ def _sqlite(url: URL, durable: bool) -> Engine:
         # On macOS, a plain fsync leaves the commit in the drive's cache.
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA cache_size = -16000")
-        # Debian's build would write every page of the inbox again to clear it.
-        connection.execute("PRAGMA secure_delete = FAST")
         # Each checkpoint writes a page once, however many commits have changed it.
         connection.execute("PRAGMA wal_autocheckpoint = 8000")
         connection.execute("PRAGMA journal_size_limit = 67108864")
