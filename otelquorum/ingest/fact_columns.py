@@ -1,10 +1,9 @@
 """Reads the explicit facts in a chunk of spans, with one fact for each shape where it can.
 
-That fact is a *template*: each span adds only its times, its ids and its digest. Any other span is
+That fact is a *template*: each span adds only its times, ids, branch and digest. Any other span is
 read alone. `FactSpan` does the reading in both cases.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -27,6 +26,8 @@ MIN_SPANS_FOR_TEMPLATES = 40  # fewer are quicker to read alone
 _FACT_KEYS = frozenset((keys.BRANCH_ID, keys.PARENT, keys.MANIFEST, keys.DOUBT))
 _PER_SPAN = {keys.RUN_ID: MAX_NAME, keys.BRANCH_ID: MAX_NAME, keys.DIGEST: MAX_TEXT}
 
+_RunFact = tuple[str, Receipt | Claim]  # a run id, and a fact of that run
+
 
 class FactReading(NamedTuple):
     """What is known of a chunk's spans once their facts are in the batch."""
@@ -42,7 +43,7 @@ def read_facts(
     has_keys = columns.evaluate(
         "fact keys", None, lambda n: not _FACT_KEYS.isdisjoint(shapes[n].attributes)
     )
-    rows, filled = columns.rows_where(has_keys), iter(list[tuple[str, Receipt | Claim]]())
+    rows, filled = columns.rows_where(has_keys), list[_RunFact]()
     if len(rows) >= MIN_SPANS_FOR_TEMPLATES:
         fitting, filled = _from_templates(columns, received_at)
         reading.is_fact_span[fitting] = True
@@ -108,9 +109,7 @@ def _template(shape: Shape) -> Receipt | Claim | None:
     return None
 
 
-def _from_templates(
-    columns: Columns, received_at: int
-) -> tuple[Ints, Iterator[tuple[str, Receipt | Claim]]]:
+def _from_templates(columns: Columns, received_at: int) -> tuple[Ints, list[_RunFact]]:
     """Returns the rows that fit their shape's template, and the run id and fact of each."""
     found = columns.evaluate("facts", None, lambda number: _template(columns.shapes[number]))
     templates = [None if isinstance(each, Varies) else each for each in found]
@@ -120,28 +119,15 @@ def _from_templates(
     texts = [_texts(columns, rows, key, fits) for key in _PER_SPAN]
     own = columns.shape_of[rows], starts, ends, fits
     each_row = zip(*texts, columns.trace_ids(rows), *(each.tolist() for each in own), strict=True)
-
-    def filled() -> Iterator[tuple[str, Receipt | Claim]]:
-        for run_id, branch_id, digest, trace_id, number, start, end, does_fit in each_row:
-            template = templates[number] if does_fit else None
-            if type(template) is Receipt:
-                yield (
-                    run_id,
-                    replace(
-                        template,
-                        at=end,
-                        received_at=received_at,
-                        trace_id=trace_id.hex(),
-                        started_at=start,
-                        branch_id=branch_id,
-                        digest=digest or None,
-                    ),
-                )
-            elif template:
-                trace = trace_id.hex()
-                yield run_id, replace(template, at=end, received_at=received_at, trace_id=trace)
-
-    return rows[fits], filled()
+    filled: list[_RunFact] = []
+    for run_id, branch_id, digest, trace_id, number, start, end, does_fit in each_row:
+        if not does_fit or not (template := templates[number]):
+            continue
+        fact = replace(template, at=end, received_at=received_at, trace_id=trace_id.hex())
+        if type(fact) is Receipt:
+            fact = replace(fact, started_at=start, branch_id=branch_id, digest=digest or None)
+        filled.append((run_id, fact))
+    return rows[fits], filled
 
 
 def _texts(columns: Columns, rows: Ints, key: str, fits: Bools) -> list[str]:

@@ -9,7 +9,6 @@ _MAX_RATIO = 0.7
 _WINDOW = 100
 _MIN_DISTINCT_BYTES = 11  # of 16; an id with fewer was not drawn at random
 _MIN_RATIO = 1e-4
-_MIN_STREAK = 3  # no shorter one is significant, even at the lowest ratio
 
 
 def fraction_of(trace_id: str) -> float | None:
@@ -36,7 +35,7 @@ class RatioEstimate:
             self._streak[fraction] = None
             if len(self._streak) > _WINDOW:
                 del self._streak[next(iter(self._streak))]
-            if len(self._streak) >= _MIN_STREAK and (found := self._least_likely_bound()):
+            if found := self._least_likely_bound():
                 self.ratio = found
 
     def _least_likely_bound(self) -> float | None:
