@@ -113,5 +113,5 @@ def _copy(model: RunRecord, key: int, number: int, later: int, chance: random.Ra
             replace(fact, trace_id=trace_id, **moved(fact, "at", "received_at", "started_at"))
             for fact in model.facts
         ],
-        [change._replace(at=change.at + later) for change in model.history],
+        [replace(change, at=change.at + later) for change in model.history],
     )

@@ -327,8 +327,13 @@ def detail(record: RunRecord) -> Run:
             for resolution in resolutions
         ],
         "history": [
-            {"at": format_time(at), "state": state, "reason": reason, "explanation": explanation}
-            for at, state, reason, explanation in record.history
+            {
+                "at": format_time(change.at),
+                "state": change.state,
+                "reason": change.reason,
+                "explanation": change.explanation,
+            }
+            for change in record.history
         ],
     }
 

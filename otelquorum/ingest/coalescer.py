@@ -10,7 +10,6 @@ from otelquorum.otlp.spans import Rejections
 MAX_EXPORT_BYTES = 2**20
 _MAX_GROUP_BYTES = 2 * 2**20
 _MAX_GROUP_EXPORTS = 1000
-_ENOUGH_BYTES = 2**19
 _LINGER_SECONDS, _MAX_LINGERS = 0.002, 10
 _MAX_WAIT_SECONDS = 0.02  # for the last group's commit; a slow database must not hold up refusals
 
@@ -51,7 +50,7 @@ class Coalescer:
         seen = 1
         for _ in range(_MAX_LINGERS):
             size = sum(len(body) for body, _ in self._waiting)
-            if len(self._waiting) == seen or size >= _ENOUGH_BYTES:
+            if len(self._waiting) == seen or size >= _MAX_GROUP_BYTES:
                 return
             seen = len(self._waiting)
             await asyncio.sleep(_LINGER_SECONDS)

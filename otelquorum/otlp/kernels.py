@@ -17,8 +17,9 @@ VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 # A table's row holds the row of its parent, its own first and last offset, and then two cells for
 # each field number: that field's first and last offset, or for a varint its value and its end.
 PARENT, BEGIN, END = 0, 1, 2
-# The columns of `fields`, which has a row for each table and field number.
-WIRE_TYPE, CHILD_TABLE, IS_REPEATED = 0, 1, 2
+# `fields` has an entry for each table and first byte of a tag: the number of the field's own table,
+# shifted, and a flag.
+TAGS, UNKNOWN_TAG, IS_REPEATED, CHILD_TABLE_SHIFT = 256, -1, 1, 1
 # The columns of `tables`.
 OFFSET, WIDTH, CAPACITY, COUNT, OPEN_ROW, OPEN_END, PARENT_TABLE = range(7)
 
@@ -28,6 +29,7 @@ _MULTIPLIER = 0x2545F4914F6CDD1D
 _BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
 _WORDS = numba.types.Array(numba.int64, 1, "A", readonly=True)
 _i4, _i8 = cast("Any", numba.int32), cast("Any", numba.int64)
+_index = cast("Any", numba.uint64)  # with a signed index, each use first tests for a negative one
 
 
 def _compiled(*arguments: object, boundscheck: bool = True) -> Callable[[F], F]:
@@ -41,7 +43,7 @@ def _compiled(*arguments: object, boundscheck: bool = True) -> Callable[[F], F]:
     return compile_now
 
 
-@_compiled(_BYTES, _i8[::1], _i8[:, :, ::1], _i8[:, ::1], _i4[::1])
+@_compiled(_BYTES, _i8[::1], _i8[::1], _i8[:, ::1], _i4[::1])
 def scan(data: Array, ends: Array, fields: Array, tables: Array, cells: Array) -> int:
     """Parses protobuf messages that lie end to end, into one table for each type of message.
 
@@ -54,48 +56,54 @@ def scan(data: Array, ends: Array, fields: Array, tables: Array, cells: Array) -
         tables[0, COUNT] = number + 1
         while at < end or table:
             if at == end:
-                table = tables[table, PARENT_TABLE]
-                row, end = tables[table, OPEN_ROW], tables[table, OPEN_END]
+                table = tables[_index(table), PARENT_TABLE]
+                row, end = tables[_index(table), OPEN_ROW], tables[_index(table), OPEN_END]
                 continue
-            tag = data[at] & 0xFF
+
+            tag = data[_index(at)] & 0xFF
             at += 1
             if tag >= 0x80:
-                if data[at] != 1:
+                if data[_index(at)] != 1:
                     return IRREGULAR
                 at += 1
-            field, wire_type = tag >> 3, tag & 7
-            if fields[table, field, WIRE_TYPE] != wire_type:
+            field, wire_type = fields[_index(TAGS * table + tag)], tag & 7
+            if field == UNKNOWN_TAG:
                 return IRREGULAR
-            value, shift = 8 if wire_type == FIXED64 else 4, 0
-            if wire_type in (VARINT, DELIMITED):
-                value, byte = 0, 0x80
+
+            value = 8 if wire_type == FIXED64 else 4
+            if wire_type & 1 == 0:  # a varint, or a length
+                byte = data[_index(at)] & 0xFF
+                at, value, shift = at + 1, byte & 0x7F, 7
                 while byte >= 0x80:
                     if shift > (63 if wire_type == VARINT else 28):
                         return IRREGULAR
-                    byte = data[at] & 0xFF
+                    byte = data[_index(at)] & 0xFF
                     value |= (byte & 0x7F) << shift
                     at, shift = at + 1, shift + 7
             first, after = (value, at) if wire_type == VARINT else (at, at + value)
             if after > end:
                 return IRREGULAR
-            if not fields[table, field, IS_REPEATED]:
-                if cells[row + 2 * field + 2]:
+
+            if not field & IS_REPEATED:
+                cell = row + 2 * (tag >> 3) + 1
+                if cells[_index(cell + 1)]:
                     return IRREGULAR
-                cells[row + 2 * field + 1], cells[row + 2 * field + 2] = first, after
-            child = fields[table, field, CHILD_TABLE]
+                cells[_index(cell)], cells[_index(cell + 1)] = first, after
+            child = field >> CHILD_TABLE_SHIFT
             if not child:
                 at = after
                 continue
-            count, width = tables[child, COUNT], tables[child, WIDTH]
-            if count == tables[child, CAPACITY]:
+
+            count, width = tables[_index(child), COUNT], tables[_index(child), WIDTH]
+            if count == tables[_index(child), CAPACITY]:
                 return child  # type: ignore[no-any-return]
-            tables[child, COUNT] = count + 1
-            tables[table, OPEN_ROW], tables[table, OPEN_END] = row, end
-            row = tables[child, OFFSET] + count * width
+            tables[_index(child), COUNT] = count + 1
+            tables[_index(table), OPEN_ROW], tables[_index(table), OPEN_END] = row, end
+            row = tables[_index(child), OFFSET] + count * width
             for cell in range(row + END + 1, row + width):
-                cells[cell] = 0
-            cells[row + PARENT] = tables[table, COUNT] - 1
-            cells[row + BEGIN], cells[row + END] = at, after
+                cells[_index(cell)] = 0
+            cells[_index(row + PARENT)] = tables[_index(table), COUNT] - 1
+            cells[_index(row + BEGIN)], cells[_index(row + END)] = at, after
             table, end = child, after
     return DONE
 
@@ -124,16 +132,16 @@ def number(
             return False
         hashed = arena[2]
         for column in range(numbers.shape[1]):
-            word = arena[at] = numbers[item, column]
+            word = arena[_index(at)] = numbers[item, column]
             at, hashed = at + 1, (hashed ^ word ^ hashed >> 29) * _MULTIPLIER
         for each in range(bounds[item], bounds[item + 1]):
-            begin, end = begins[each] + 0, ends[each] + 0
+            begin, end = begins[_index(each)] + 0, ends[_index(each)] + 0
             if at + (end - begin >> 3) + 2 > len(arena):
                 return False
-            arena[at] = end - begin
+            arena[_index(at)] = end - begin
             at, hashed = at + 1, hashed + end - begin
             while begin < end:
-                word = arena[at] = words[begin] << 8 * max(8 - end + begin, 0)
+                word = arena[_index(at)] = words[_index(begin)] << 8 * max(8 - end + begin, 0)
                 at, begin, hashed = at + 1, begin + 8, (hashed ^ word ^ hashed >> 29) * _MULTIPLIER
         arena[entry + 1] = at - entry
         hashed = (hashed ^ hashed >> 32) * _MULTIPLIER
@@ -145,7 +153,7 @@ def number(
                 known = slots[slot] = entry
                 arena[entry], arena[0], arena[1] = arena[1], at, arena[1] + 1
                 break
-            while same < at - entry and arena[known + same] == arena[entry + same]:
+            while same < at - entry and arena[_index(known + same)] == arena[_index(entry + same)]:
                 same += 1
             if same == at - entry:
                 break
@@ -166,3 +174,15 @@ def search(data: Array, ranges: Array, needles: Array, found: Array) -> None:
             for i in range(len(text) - 3):
                 hit |= (text[i] == a) & (text[i + 1] == b) & (text[i + 2] == c) & (text[i + 3] == d)
         found[item] = hit
+
+
+@_compiled(_BYTES, _i8[:, ::1], numba.uint8[::1], boundscheck=False)
+def gather(data: Array, ranges: Array, joined: Array) -> None:
+    """Copies the bytes `ranges[0, i]:ranges[1, i]` into `joined`, skipping a byte after each."""
+    at = 0
+    for item in range(ranges.shape[1]):
+        text = data[ranges[0, item] : ranges[1, item]]
+        room = joined[at : at + len(text)]
+        for i in range(len(room)):
+            room[i] = text[i]
+        at += len(text) + 1

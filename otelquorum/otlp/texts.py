@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import AnyStr
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,13 +27,13 @@ class Texts:
         return sizes
 
     def encoded(self) -> list[bytes]:
-        data, (begins, ends) = self.data, self.ranges.tolist()
-        return [data[begin:end] for begin, end in zip(begins, ends, strict=True)]
+        """Returns the texts. If one holds a NUL, all are empty."""
+        return self._unless_split_wrongly(self._separated().split(b"\0"))
 
     def decoded(self) -> list[str]:
-        """Returns the texts. If one is not valid UTF-8, all are empty."""
+        """Returns the texts. If one holds a NUL or is not valid UTF-8, all are empty."""
         try:
-            return list(map(bytes.decode, self.encoded()))
+            return self._unless_split_wrongly(self._separated().decode().split("\0"))
         except UnicodeDecodeError:
             return [""] * self.ranges.shape[1]
 
@@ -45,7 +46,19 @@ class Texts:
     def may_contain(self, words: Sequence[str]) -> NDArray[np.bool_]:
         """Returns which texts hold any of the words. Some others may be true as well."""
         needles = [word.encode() for word in words]
-        return np.array([any(map(text.__contains__, needles)) for text in self.encoded()], bool)
+        return np.array([any(map(text.__contains__, needles)) for text in self._each()], bool)
+
+    def _each(self) -> list[bytes]:
+        data, (begins, ends) = self.data, self.ranges.tolist()
+        return [data[begin:end] for begin, end in zip(begins, ends, strict=True)]
+
+    def _separated(self) -> bytes:
+        """Returns the texts with a NUL after each. Splitting that is quicker than slicing."""
+        return b"\0".join([*self._each(), b""])
+
+    def _unless_split_wrongly(self, parts: list[AnyStr]) -> list[AnyStr]:
+        empty, count = parts.pop(), self.ranges.shape[1]
+        return parts if len(parts) == count else [empty] * count
 
     def _have_at(self, offsets: NDArray[np.int64], characters: str) -> NDArray[np.bool_]:
         is_wanted = np.zeros(256, bool)

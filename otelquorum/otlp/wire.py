@@ -18,7 +18,6 @@ from otelquorum.otlp.texts import Texts
 Cells = NDArray[np.int32]
 
 _PADDING = bytes(32)  # so that a word, or an id that is cut off, can be read at any offset
-_FIELD_NUMBERS = 32
 _MAX_MESSAGES = 4_200_000  # of one type; only a single huge span can have more in one piece
 _WIRE_TYPES = {
     FieldDescriptor.TYPE_FIXED64: kernels.FIXED64,
@@ -29,8 +28,8 @@ _WIRE_TYPES = {
     FieldDescriptor.TYPE_STRING: kernels.DELIMITED,
     FieldDescriptor.TYPE_MESSAGE: kernels.DELIMITED,
 }
-# The first guess at a table's size. One that fills up is enlarged, and the scan starts again.
-_BYTES_PER_ATTRIBUTE, _BYTES_PER_MESSAGE = 24, 96
+_SPARE_ROWS, _SPARE_SHARE = 64, 0.5
+_DENSITY_KEPT = 0.98  # from one scan to the next
 
 
 class Table:
@@ -57,7 +56,7 @@ REQUESTS = Table(projection.REQUEST, 0, _ALL)
 
 
 def _schema() -> tuple[Ints, Ints]:
-    fields = np.full((len(_ALL), _FIELD_NUMBERS, 3), -1, np.int64)
+    fields = np.full((len(_ALL), kernels.TAGS), kernels.UNKNOWN_TAG, np.int64)
     tables = np.zeros((len(_ALL), PARENT_TABLE + 1), np.int64)
     for table in _ALL:
         tables[table.number, [WIDTH, PARENT_TABLE]] = table.width, table.parent
@@ -65,14 +64,15 @@ def _schema() -> tuple[Ints, Ints]:
         for field in table.message.fields:
             child = table.children[field.name].number if field.message_type else 0
             is_repeated = hasattr(getattr(empty, field.name), "extend")
-            fields[table.number, field.number] = _WIRE_TYPES[field.type], child, is_repeated
-    return fields, tables
+            tag = field.number << 3 | _WIRE_TYPES[field.type]
+            fields[table.number, tag] = child << kernels.CHILD_TABLE_SHIFT | is_repeated
+    return fields.ravel(), tables
 
 
 _FIELDS, _TABLES = _schema()
-_BYTES_PER_ROW = np.array(
-    [_BYTES_PER_MESSAGE if table.width > 7 else _BYTES_PER_ATTRIBUTE for table in _ALL]
-)
+# The most rows for each byte that recent requests had, which is the guess at the next one's tables.
+# A table that fills up is enlarged, and the scan starts again.
+_densities = np.zeros(len(_ALL))
 
 
 class Scanned:
@@ -96,7 +96,8 @@ class Scanned:
         self.data = b"".join([*bodies, _PADDING])
         self.ends = np.array([*accumulate(map(len, bodies))])  # of each request
         data = np.frombuffer(self.data, np.uint8)
-        capacities = 16 + min(len(data), 2**22) // _BYTES_PER_ROW
+        likely = _densities * (min(len(data), 2**22) * (1 + _SPARE_SHARE))
+        capacities = likely.astype(np.int64) + _SPARE_ROWS
         while True:
             tables = _TABLES.copy()
             sizes = capacities * tables[:, WIDTH]
@@ -104,6 +105,7 @@ class Scanned:
             self._cells = np.empty(sizes.sum(), np.int32)
             outcome = kernels.scan(data, self.ends, _FIELDS, tables, self._cells)
             if outcome < 0:
+                np.maximum(_densities * _DENSITY_KEPT, tables[:, COUNT] / len(data), out=_densities)
                 self._tables: list[list[int]] = tables.tolist()
                 return outcome == kernels.DONE
             if capacities[outcome] == _MAX_MESSAGES:
@@ -112,13 +114,18 @@ class Scanned:
 
 
 class ScannedTexts(Texts):
-    """Texts within scanned requests. Numba is loaded by now, so its faster search is free."""
+    """Texts within scanned requests. Numba is loaded by now, so its faster loops are free."""
 
     def may_contain(self, words: Sequence[str]) -> Bools:
         needles = np.frombuffer("".join(word[:4] for word in words).encode(), np.uint8)
         found = np.empty(self.ranges.shape[1], bool)
         kernels.search(np.frombuffer(self.data, np.uint8), self.ranges, needles, found)
         return found
+
+    def _separated(self) -> bytes:
+        joined = np.zeros(self.sizes.sum() + self.ranges.shape[1], np.uint8)
+        kernels.gather(np.frombuffer(self.data, np.uint8), self.ranges, joined)
+        return joined.tobytes()
 
 
 class Numberer:

@@ -1,7 +1,8 @@
 """Computes one branch's status. The numbered steps are those of docs/verdicts.md."""
 
 from math import inf
-from typing import NamedTuple
+
+import msgspec
 
 from otelquorum.common.times import SECOND
 from otelquorum.quorum.facts import Claim, Origin, Receipt
@@ -13,7 +14,7 @@ _REMOTE_TOLERANCE_FACTOR = 4  # another service has another clock
 _EXPORT_DELAY = 5 * SECOND  # of OpenTelemetry's batch span processor
 
 
-class BranchContext(NamedTuple):
+class BranchContext(msgspec.Struct, frozen=True, gc=False):
     """What a branch's status depends on, apart from its own receipts."""
 
     frozen_at: int
@@ -23,7 +24,7 @@ class BranchContext(NamedTuple):
     tolerance: int
 
 
-class Order(NamedTuple):
+class Order(msgspec.Struct, frozen=True, gc=False):
     """The attempts at other branches that a branch's `after` and `before` name."""
 
     predecessor: Receipt | None = None  # the last to end, of those that it must follow
@@ -34,20 +35,21 @@ def judge_branch(
     branch: Branch, receipts: list[Receipt], context: BranchContext, order: Order
 ) -> tuple[BranchStatus, list[Receipt]]:
     """Returns a branch's status, and the successful receipts that support it."""
-    _, _, claim, now, tolerance = context
-    predecessor, successor = order
+    claim, tolerance = context.claim, context.tolerance
+    predecessor, successor = order.predecessor, order.successor
     decided, counted = _select_receipts(branch, receipts, context, predecessor)  # steps 1 to 3
     if decided:
         return decided, []
 
     if branch.max_age is not None:  # step 4
-        oldest = (claim.at if claim else now) - branch.max_age
+        oldest = (claim.at if claim else context.now) - branch.max_age
         counted = [r for r in counted if r.at >= oldest]
         if not counted:
             return "stale", []
 
-    if [r for r in counted if r.inconclusive]:  # step 5
-        return "not_verified", counted
+    for receipt in counted:  # step 5
+        if receipt.inconclusive:
+            return "not_verified", counted
     if branch.evidence != "span" and not is_proven(counted):
         return "not_verified" if any(r.digest for r in counted) else "no_digest", counted
 
@@ -57,7 +59,10 @@ def judge_branch(
             return "out_of_order", counted
 
     if claim and claim.status == "success":  # step 7
-        in_time = [r for r in receipts if _is_in_time(r, claim, tolerance)]
+        in_time = []
+        for receipt in receipts:
+            if receipt.at <= claim.at + tolerance or _is_remote_in_time(receipt, claim, tolerance):
+                in_time.append(receipt)
         if len(in_time) < len(receipts) and not _is_done(branch, in_time, context, predecessor):
             return "late", counted
 
@@ -74,10 +79,11 @@ def is_current(receipt: Receipt, context: BranchContext) -> bool:
     return early <= allowed and _is_remote(receipt, context.origin)
 
 
-def _is_in_time(receipt: Receipt, claim: Claim, tolerance: int) -> bool:
+def _is_remote_in_time(receipt: Receipt, claim: Claim, tolerance: int) -> bool:
+    """Whether another service's clock can explain why a receipt is dated after the claim."""
+    if not _is_remote(receipt, claim.origin):
+        return False
     late = receipt.at - claim.at
-    if late <= tolerance or not _is_remote(receipt, claim.origin):
-        return late <= tolerance
     # A receipt that arrived before its own date has a clock that is ahead, so its arrival counts.
     claim_ahead = max(0, claim.at - claim.received_at)
     if receipt.at - receipt.received_at > claim_ahead + tolerance:
@@ -113,14 +119,20 @@ def _ends_before(receipt: Receipt, successor: Receipt, tolerance: int) -> bool:
 
 
 def is_proven(receipts: list[Receipt]) -> bool:
-    return bool([r for r in receipts if r.verified and r.digest])
+    for receipt in receipts:
+        if receipt.verified and receipt.digest:
+            return True
+    return False
 
 
 def _select_receipts(
     branch: Branch, receipts: list[Receipt], context: BranchContext, predecessor: Receipt | None
 ) -> tuple[BranchStatus | None, list[Receipt]]:
     """Steps 1 to 3. Returns a status if they decide one, or else the successes that count."""
-    current = [r for r in receipts if is_current(r, context)]
+    current = []
+    for receipt in receipts:
+        if is_current(receipt, context):
+            current.append(receipt)
     if not current:
         return "stale" if any(r.status == "succeeded" for r in receipts) else "missing", []
 
@@ -134,13 +146,13 @@ def _select_receipts(
         ]
         if not current:
             return "stale", []
-    counted = _by_authority(branch, current) if len(current) > 1 else current
-
+    if len(current) == 1:
+        return (None, current) if current[0].status == "succeeded" else ("failed", [])
+    counted = _by_authority(branch, current)
     successes = [r for r in counted if r.status == "succeeded"]
-    has_failure = len(successes) < len(counted)
-    if len(successes) > 1 and len({r.digest for r in successes if r.digest}) > 1:
+    if len({r.digest for r in successes if r.digest}) > 1:
         return "conflict", []
-    if has_failure:
+    if len(successes) < len(counted):
         is_disputed = branch.evidence != "span" and any(not r.checked for r in successes)
         return "conflict" if is_disputed else "failed", []
     return None, successes

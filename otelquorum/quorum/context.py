@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import msgspec
 
-from otelquorum.quorum.facts import Claim, Freeze, Origin
+from otelquorum.quorum.facts import Freeze, Origin
 from otelquorum.quorum.run_facts import RunFacts
 
 MAX_VALUES = 20  # of a run's models, and of its error types
@@ -52,14 +52,20 @@ NO_CONTEXT = RunContext()
 def context_of(run: RunFacts) -> RunContext:
     """Returns the parent's context. If several versions worked on the run, the first one counts."""
     origin = run.origin or Origin()
-    of_parent: list[Freeze | Claim] = [*run.freezes, *run.claims]
-    versions = [(fact.at, fact.service_version) for fact in of_parent if fact.service_version]
-    error_types = {r.error_type for r in run.receipts if r.error_type}
+    versions, conversation_ids, error_types = [], [], set()
+    for fact in run.freezes + run.claims:
+        if fact.service_version:
+            versions.append((fact.at, fact.service_version))
+        if type(fact) is Freeze and fact.conversation_id:
+            conversation_ids.append(fact.conversation_id)
+    for receipt in run.receipts:
+        if receipt.error_type:
+            error_types.add(receipt.error_type)
     return RunContext(
         origin.service or None,
         origin.environment or None,
         min(versions)[1] if versions else None,
         tuple(sorted(run.models)[:MAX_VALUES]),
-        min((f.conversation_id for f in run.freezes if f.conversation_id), default=None),
-        tuple(sorted(error_types)[:MAX_VALUES]),
+        min(conversation_ids) if conversation_ids else None,
+        tuple(sorted(error_types)[:MAX_VALUES]) if error_types else (),
     )

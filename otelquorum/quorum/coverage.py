@@ -32,6 +32,8 @@ class Coverage:
 
     def __init__(self, run: RunFacts, now: int, tolerance: int) -> None:
         self.branches: list[BranchVerdict] = []
+        self.owed: list[BranchVerdict] = []  # the required branches that are not covered
+        self.covered_without_result: list[str] = []  # a policy saw the calls, but not their results
         self.shortfalls: list[Shortfall] = []
         self.assurance: Assurance = "outcome"
         # A step ran although a branch that must come `before` it is not covered.
@@ -46,19 +48,21 @@ class Coverage:
         self._receipts: defaultdict[str, list[Receipt]] = defaultdict(list)
         for receipt in run.receipts:
             self._receipts[receipt.branch_id].append(receipt)
-        self._seen: defaultdict[str, list[Receipt]] = defaultdict(list)
         if run.manifest.can_grow:
+            self._seen: defaultdict[str, list[Receipt]] = defaultdict(list)
             for fact in run.facts:
                 if isinstance(fact, Receipt) and is_current(fact, self._context):
                     self._seen[fact.branch_id].append(fact)
-        self.branches = [self._judge(branch) for branch in run.manifest.branches]
+        for branch in run.manifest.branches:
+            self.branches.append(self._judge(branch))
         if run.manifest.optional_quorum or run.manifest.groups:
             self._find_shortfalls(run.manifest)
-
-    @property
-    def owed(self) -> list[BranchVerdict]:
-        """The required branches that are not covered."""
-        return [branch for branch in self.branches if branch.required and branch.is_gap]
+        for each in self.branches:
+            if each.status != "covered":
+                if each.required:
+                    self.owed.append(each)
+            elif not each.result_visible:
+                self.covered_without_result.append(each.id)
 
     @property
     def gaps(self) -> list[BranchVerdict]:
@@ -89,12 +93,13 @@ class Coverage:
             regardless, _ = judge_branch(branch, receipts, self._context, _ANY_ORDER)
             if regardless != "stale":
                 self.outdated.add(branch.id)
-        if [r for r in evidence if not r.result_visible]:
-            self._without_visible_result.add(branch.id)
+        for receipt in evidence:
+            if not receipt.result_visible:
+                self._without_visible_result.add(branch.id)
         if branch.evidence == "span" and status == "covered" and not is_proven(evidence):
             self.assurance = "activity"
         if branch.max_age is not None and evidence:
-            self.expiries.append(min(receipt.at for receipt in evidence) + branch.max_age)
+            self.expiries.append(min(r.at for r in evidence) + branch.max_age)
         return status
 
     def _judge_items(

@@ -15,7 +15,7 @@ def cure_text(judged: Judged) -> str:
     run = judged.run
     if run.manifest is None:
         return "a revision that says what is owed would have it judged"
-    if not (cure := find_cure(*judged)):
+    if not (cure := find_cure(run, judged.coverage, judged.tolerances)):
         return _NEW_RUN
     text = ", then ".join(_steps(cure, judged)) + " would clear it"
     if cure.claim and (expiring := _expiring(cure, judged)):

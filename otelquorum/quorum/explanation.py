@@ -1,7 +1,8 @@
 """Writes the first half of a verdict's explanation: what is wrong. `reasons.py` adds the cure."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+
+import msgspec
 
 from otelquorum.common.times import format_duration
 from otelquorum.quorum import integrity
@@ -13,7 +14,7 @@ from otelquorum.quorum.run_facts import RunFacts
 from otelquorum.quorum.states import BranchVerdict, Tolerances
 
 
-class Judged(NamedTuple):
+class Judged(msgspec.Struct, frozen=True, gc=False):
     """The inputs from which a run's explanation is written."""
 
     run: RunFacts
@@ -32,13 +33,14 @@ def for_origin(explanation: str, origin: Origin, parents: int) -> str:
 
 
 def quorum_met(judged: Judged) -> str:
-    covered = covered_text(judged.branches)
-    if not judged.run.claim:
+    run, coverage = judged.run, judged.coverage
+    covered = covered_text(coverage.branches)
+    if not run.claim:
         return f"So far {covered}"
     text = f"The parent claimed success, and {covered}"
-    if unseen := [b.id for b in judged.branches if b.status == "covered" and not b.result_visible]:
+    if unseen := coverage.covered_without_result:
         text += f"; the results of {names(unseen)} were not visible in the spans"
-    if any(loss.cause == "sampled" for loss in judged.run.losses):
+    if run.is_sampled:
         text += "; the workflow's spans are sampled, so other runs go unjudged"
     return text
 

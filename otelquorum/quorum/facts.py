@@ -28,7 +28,13 @@ MAX_ITEMS = 100_000
 
 
 class Origin(
-    msgspec.Struct, frozen=True, order=True, array_like=True, omit_defaults=True, gc=False
+    msgspec.Struct,
+    frozen=True,
+    order=True,
+    array_like=True,
+    omit_defaults=True,
+    gc=False,
+    cache_hash=True,
 ):
     """Who sent a fact: its resource's `service.name` and `deployment.environment.name`."""
 

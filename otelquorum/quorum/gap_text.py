@@ -41,7 +41,7 @@ _LOST = "the work never ran, or its spans were lost or never flushed"
 
 def names(ids: list[str], joint: str = "and") -> str:
     """Lists ids in a sentence. Each is quoted, so that none can pass for a part of the sentence."""
-    shown = [repr(name) for name in ids[:_NAMES_SHOWN]]
+    shown = list(map(repr, ids[:_NAMES_SHOWN]))
     if len(ids) > _NAMES_SHOWN:
         shown.append(f"{len(ids) - _NAMES_SHOWN} more")
     return f"{', '.join(shown[:-1])} {joint} {shown[-1]}" if len(shown) > 1 else "".join(shown)
@@ -49,14 +49,18 @@ def names(ids: list[str], joint: str = "and") -> str:
 
 def covered_text(branches: list[BranchVerdict]) -> str:
     """Says which branches are covered."""
-    covered = names([b.id for b in branches if b.status == "covered"])
-    for branch in branches[:_NAMES_SHOWN]:
-        if branch.status == "covered" and branch.items and not branch.items.declared:
-            seen = f"the {branch.items.total:,} seen, as no total was declared"
-            covered += f" (of the items of {branch.id!r}, {seen})"
-    if unnamed := [b.id for b in branches if b.items and b.items.some_unnamed]:
-        covered += f" (but for the reports of {names(unnamed)} that name no item)" * bool(covered)
-    return f"the evidence covers {covered}" if covered else "nothing became due"
+    ids, unnamed, notes = [], [], ""
+    for position, branch in enumerate(branches):
+        if branch.status == "covered":
+            ids.append(branch.id)
+            if branch.items and not branch.items.declared and position < _NAMES_SHOWN:
+                seen = f"the {branch.items.total:,} seen, as no total was declared"
+                notes += f" (of the items of {branch.id!r}, {seen})"
+        if branch.items and branch.items.some_unnamed:
+            unnamed.append(branch.id)
+    if unnamed:
+        notes += f" (but for the reports of {names(unnamed)} that name no item)"
+    return f"the evidence covers {names(ids)}{notes}" if ids else "nothing became due"
 
 
 def wanted_text(coverage: Coverage) -> str:

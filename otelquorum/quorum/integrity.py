@@ -1,6 +1,7 @@
 """Checks for signs that a run's facts cannot be trusted, for the verdict and for the API."""
 
 from collections import Counter
+from math import inf
 
 from otelquorum.common.times import DAY, MINUTE
 from otelquorum.quorum.facts import MAX_FACTS, MAX_ITEMS, Claim, DataLoss, Freeze, Receipt
@@ -21,11 +22,14 @@ def deadline_precedes_freeze(run: RunFacts) -> bool:
 def is_reused(run: RunFacts, tolerances: Tolerances) -> bool:
     """Whether the run was frozen again after a claim of success, so that old work could cover for
     new."""
-    successes = [claim.at for claim in run.claims if claim.status == "success"]
-    if not successes:
-        return False
-    latest_allowed = min(successes) + tolerances.clock_tolerance
-    return any(freeze.at > latest_allowed and not freeze.resumes for freeze in run.freezes)
+    latest_allowed = inf
+    for claim in run.claims:
+        if claim.status == "success":
+            latest_allowed = min(latest_allowed, claim.at + tolerances.clock_tolerance)
+    for freeze in run.freezes:
+        if freeze.at > latest_allowed and not freeze.resumes:
+            return True
+    return False
 
 
 def future_facts(

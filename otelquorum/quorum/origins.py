@@ -21,7 +21,7 @@ def environments_differ(one: Origin | None, other: Origin | None) -> bool:
 def split_by_parent(facts: list[Fact]) -> list[tuple[Origin | None, list[Fact]]]:
     """Groups a run's facts by the parent that they belong to. The origin is None if there is only
     one."""
-    if len({fact.origin for fact in facts} - {None}) <= 1:
+    if _have_one_origin(facts):
         return [(None, facts)]
     parent_facts: list[Fact] = [f for f in facts if isinstance(f, Freeze) and f.origin]
     parent_facts = parent_facts or [f for f in facts if isinstance(f, Claim) and f.origin]
@@ -34,6 +34,16 @@ def split_by_parent(facts: list[Fact]) -> list[tuple[Origin | None, list[Fact]]]
     if any(_are_independent(one, other, claims) for one, other in permutations(first.values(), 2)):
         return [(each, _facts_for(each, set(first) - {each}, facts)) for each in sorted(first)]
     return [(None, _facts_for(max(first, key=environment_of), set(), facts))]
+
+
+def _have_one_origin(facts: list[Fact]) -> bool:
+    first = None
+    for fact in facts:
+        if first is None:
+            first = fact.origin
+        elif fact.origin is not first and fact.origin is not None and fact.origin != first:
+            return False
+    return True
 
 
 def facts_for(origin: Origin | None, facts: list[Fact]) -> list[Fact]:

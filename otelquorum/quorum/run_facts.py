@@ -1,6 +1,7 @@
 """A run's facts, sorted by kind: the manifest in force, the claim, and the receipts that count."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 from otelquorum.common.models import item_name
 from otelquorum.common.times import SECOND
@@ -29,6 +30,7 @@ from otelquorum.quorum.manifest import Manifest, parse_manifest
 
 PAUSE_FOLLOWS_WITHIN = 10 * SECOND
 _NO_ORIGIN = Origin()
+_FREEZE_ORDER = attrgetter("at", "manifest")
 
 
 class RunFacts:
@@ -48,6 +50,7 @@ class RunFacts:
         self.started: dict[str, set[str]] = {}  # items that the policy saw, with no receipt yet
         self.counts: dict[str, list[int | None]] = {}
         self.losses: list[DataLoss] = []
+        self.is_sampled = False
         self.declines: list[Decline] = []
         self.sightings: list[Sighting] = []
         self.models: set[str] = set()
@@ -55,13 +58,13 @@ class RunFacts:
         self.acknowledgements: list[Acknowledgement] = []
         self.lapsed: set[str] = set()  # ids of acknowledgements
         for fact in self.facts:
-            if isinstance(fact, Receipt):
+            if type(fact) is Receipt:
                 self.receipts.append(fact)
-            elif isinstance(fact, Freeze):
+            elif type(fact) is Freeze:
                 self.freezes.append(fact)
-            elif isinstance(fact, Claim):
+            elif type(fact) is Claim:
                 self.claims.append(fact)
-            elif isinstance(fact, ModelUse):
+            elif type(fact) is ModelUse:
                 self.models.update(fact.models)
             elif isinstance(fact, Resolution):
                 self.discarded.update(fact.discard)
@@ -73,12 +76,15 @@ class RunFacts:
                 self.sightings.append(fact)
             elif isinstance(fact, DataLoss):
                 self.losses.append(fact)
+                self.is_sampled |= fact.cause == "sampled"
             elif isinstance(fact, ItemCount):
                 self.counts.setdefault(fact.branch_id, []).append(fact.count)
             else:
                 self._add_other(fact)
 
-        self.claim = max(self.claims, key=_claim_order) if self.claims else None
+        self.claim = self.claims[0] if self.claims else None
+        if len(self.claims) > 1:
+            self.claim = max(self.claims, key=_claim_order)
         if self.claim and self.pauses and self._is_voided_by_pause(self.claim.at):
             self.claim = None
         self.manifest: Manifest | None = None
@@ -93,9 +99,14 @@ class RunFacts:
         if self.revisions:
             self._follow_revisions()
         elif self.freezes:
-            first = min(self.freezes, key=lambda freeze: (freeze.at, freeze.manifest))
+            first = min(self.freezes, key=_FREEZE_ORDER)
             manifest = parse_manifest(first.manifest)
             self._put_in_force(manifest, 1, first.at, {manifest.digest})
+
+        self.origin = self.claim.origin if self.claim else None  # the parent's
+        if self.origin is None:
+            senders = ((f.at, f.origin) for f in self.freezes if f.origin)
+            self.origin = max(senders, default=(0, None))[1]
 
     def _is_voided_by_pause(self, claimed_at: int) -> bool:
         """Whether a claim was really a pause: one was reported just after it, or the run was
@@ -104,9 +115,7 @@ class RunFacts:
             return True
         return any(claimed_at < at <= max(self.pauses) for at in self.resumes)
 
-    def _add_other(
-        self, fact: Pause | Resume | Expansion | Decline | Missed | Acknowledgement | Relapse
-    ) -> None:
+    def _add_other(self, fact: Fact) -> None:
         if isinstance(fact, Pause | Resume):
             (self.pauses if isinstance(fact, Pause) else self.resumes).append(fact.at)
         elif isinstance(fact, Expansion):
@@ -119,15 +128,14 @@ class RunFacts:
             self.missed = fact
         elif isinstance(fact, Relapse):
             self.lapsed.update(fact.ends)
-        else:
+        elif isinstance(fact, Acknowledgement):
             self.acknowledgements.append(fact)
 
     def _put_in_force(self, manifest: Manifest, version: int, at: int, accepted: set[str]) -> None:
         self.manifest, self.version, self.accepted = manifest, version, accepted
         self.frozen_at = at
-        self.conflicting_manifests = [
-            frozen for frozen in self.frozen() if frozen.digest not in accepted
-        ]
+        if len(self.freezes) > 1 or self.revisions:
+            self.conflicting_manifests = [m for m in self.frozen() if m.digest not in accepted]
 
     def _follow_revisions(self) -> None:
         latest = max(self.revisions, key=lambda revision: revision.version)
@@ -151,13 +159,6 @@ class RunFacts:
         bad = [f.at for f in self.facts if isinstance(f, BadFact) and f.about == "manifest"]
         starts = (f.started_at if isinstance(f, Receipt) else f.at for f in self.facts)
         return min([freeze.at for freeze in self.freezes] + bad or starts)
-
-    @property
-    def origin(self) -> Origin | None:
-        """The service and environment of the parent."""
-        if self.claim and self.claim.origin:
-            return self.claim.origin
-        return max(((f.at, f.origin) for f in self.freezes if f.origin), default=(0, None))[1]
 
     @property
     def workflow(self) -> str | None:

@@ -1,6 +1,7 @@
 """The verdict: a pure function of a run's facts and the time. docs/verdicts.md has the table."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 import msgspec
 
@@ -37,8 +38,10 @@ from otelquorum.quorum.states import (
     Tolerances,
 )
 
+_OUT_OF_SCOPE, _STATUS = attrgetter("out_of_scope"), attrgetter("status")
 
-class Verdict(msgspec.Struct, frozen=True, kw_only=True):
+
+class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """The result of judging a run. It is stored as JSON, so a new field needs a default."""
 
     state: State
@@ -149,7 +152,7 @@ def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdic
     is_overdue = now > (deadline or now)
     reason = _uncertain_reason(run, branches, tolerances) or _reason(run, coverage, is_overdue)
     never_finalized = reason == "quorum_met" and not claim and is_overdue
-    if row_of(reason).rests_on_absence or never_finalized:
+    if run.losses and (row_of(reason).rests_on_absence or never_finalized):
         loss = None if is_paused(run) else explaining_loss(run, coverage.gaps)
         reason = loss.cause if loss else reason
     state: State = row_of(reason).state
@@ -159,7 +162,7 @@ def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdic
     if deadline is not None and now <= deadline:
         expiries.append(deadline)
     explanation, cure = explain(reason, Judged(run, coverage, tolerances))
-    trace_ids = {fact.trace_id for fact in run.facts}
+    trace_ids = {fact.trace_id for fact in run.facts if fact.trace_id is not None}
     return Verdict(
         state=state,
         reason=reason,
@@ -176,15 +179,15 @@ def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdic
         optional_quorum=manifest.optional_quorum if manifest else 0,
         branches=branches,
         trace_ids=sorted(filter(None, trace_ids)),
-        from_spans=bool(trace_ids - {None}),
+        from_spans=bool(trace_ids),
         valid_until=min(expiries) if expiries and not claim else None,
         alarming=not replayed and _is_alarming(reason, run, coverage),
         acknowledged=is_acknowledged(run, state, reason, branches),
         mode=manifest.mode if manifest else "alert",
         labels=manifest.labels if manifest else {},
         origin=run.origin,
-        out_of_scope=bool(run.freezes) and all(f.out_of_scope for f in run.freezes),
-        sampled=any(loss.cause == "sampled" for loss in run.losses),
+        out_of_scope=bool(run.freezes) and all(map(_OUT_OF_SCOPE, run.freezes)),
+        sampled=run.is_sampled,
         replayed=replayed,
         context=context_of(run),
         repaired=state == "complete" and was_repaired(run, tolerances.clock_tolerance),
@@ -197,7 +200,7 @@ def _uncertain_reason(
     run: RunFacts, branches: list[BranchVerdict], tolerances: Tolerances
 ) -> Reason | None:
     """Returns the first reason why the facts cannot be trusted, if there is one."""
-    flaws = {bad.about for bad in run.bad}
+    flaws = {bad.about for bad in run.bad} if run.bad else ()
     if "shed" in flaws:  # it may be why the others apply
         return "shed"
     if "manifest" in flaws or deadline_precedes_freeze(run):
@@ -212,7 +215,7 @@ def _uncertain_reason(
         return "clock_untrusted"
     if unknown_branches(run):
         return "unknown_branch"
-    if any(branch.status == "conflict" for branch in branches):
+    if "conflict" in map(_STATUS, branches):
         return "conflicting_receipts"
     if "ancestry" in flaws:
         return "unknown_ancestry"
@@ -225,7 +228,7 @@ def _uncertain_reason(
 
 def _reason(run: RunFacts, coverage: Coverage, is_overdue: bool) -> Reason:
     claim = run.claim.status if run.claim else None
-    gaps = {b.status for b in coverage.owed}
+    gaps = set(map(_STATUS, coverage.owed))
     for shortfall in coverage.shortfalls:
         gaps.update(b.status for b in shortfall.candidates if b.status == "declined")
 
@@ -269,7 +272,10 @@ def _is_open_ended(state: State, run: RunFacts, branches: list[BranchVerdict]) -
     fan-out with no total may yet have a failure."""
     if state != "complete":
         return bool(run.claim and run.claim.presumed)
-    return any(branch.items and not branch.items.declared for branch in branches)
+    for branch in branches:
+        if branch.items and not branch.items.declared:
+            return True
+    return False
 
 
 def _parent_never_ended(run: RunFacts) -> bool:

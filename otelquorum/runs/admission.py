@@ -14,6 +14,7 @@ from otelquorum.store.rows import CounterKey, RunRow, Tombstone
 from otelquorum.store.transaction import Transaction
 
 TOMBSTONE_TTL = 30 * DAY  # after a run is purged or shed
+_ONLY_MODELS = frozenset([ModelUse])
 
 
 class Admission:
@@ -46,7 +47,7 @@ class Admission:
         if facts and self._may_predate_tombstones(facts):
             self._drop_replays(service, len(facts))
             return []
-        if all(isinstance(fact, ModelUse) for fact in facts):  # these open no run
+        if _ONLY_MODELS.issuperset(map(type, facts)):  # these open no run
             return []
         cap = self._exceeded_cap(service)
         if cap and not any(isinstance(fact, Claim) for fact in facts):  # a claim closes the run

@@ -1,15 +1,39 @@
-"""Decides when to drain the inbox.
+"""Decides when to drain the inbox, and remembers what this daemon put there.
 
 An export is committed as one inbox row and judged later, with the other exports of that moment. A
 run's facts come in many exports, so this saves most of the judging.
 """
 
 from otelquorum.common.times import MILLISECOND
+from otelquorum.store.batch import IngestBatch
 
 FULL_SIZE = 10_000  # see IngestBatch.__len__; a read may have to wait while that many are judged
+_MAX_OWN_BYTES = 8 * 2**20
 _SHORTEST_WAIT = 100 * MILLISECOND
 _LONGEST_WAIT = 500 * MILLISECOND
 _WAIT_PER_CPU_TIME = 10  # so that one huge run, whose facts trickle in, cannot take the core
+
+
+class OwnRows:
+    """The rows that this daemon has added since it last drained the inbox, still decoded."""
+
+    def __init__(self) -> None:
+        self._by_length: dict[int, tuple[bytes, list[IngestBatch]]] = {}  # a hash reads every byte
+        self._bytes = 0
+
+    def add(self, packed: bytes, batches: list[IngestBatch]) -> None:
+        if self._bytes + len(packed) > _MAX_OWN_BYTES:  # another replica may do all the draining
+            self.clear()
+        self._by_length[len(packed)] = packed, batches
+        self._bytes += len(packed)
+
+    def take(self, row: bytes) -> list[IngestBatch] | None:
+        """Returns a row's batches only once, because merging them changes them."""
+        packed, batches = self._by_length.pop(len(row), (None, None))
+        return batches if packed == row else None
+
+    def clear(self) -> None:
+        self._by_length, self._bytes = {}, 0
 
 
 class InboxPacer:

@@ -1,6 +1,6 @@
 """Merges incoming facts into a run's stored ones."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 from otelquorum.common.times import LATEST
 from otelquorum.quorum.facts import MAX_FACTS, BadFact, Fact, Freeze
@@ -8,13 +8,17 @@ from otelquorum.quorum.manifest import parse_manifest
 from otelquorum.store.rows import RunRow
 
 
-def unseen_facts(stored: list[Fact], incoming: Iterable[Fact]) -> list[Fact]:
+def unseen_facts(stored: list[Fact], incoming: Sequence[Fact]) -> list[Fact]:
     """Returns the incoming facts that are not duplicates, up to the run's limit of facts."""
+    room, facts = max(0, MAX_FACTS - len(stored)), [*stored, *incoming]
+    # An identity starts with these two, and they are far quicker to compare.
+    if len({(type(fact), fact.dated and fact.at) for fact in facts}) == len(facts):
+        return facts[len(stored) :][:room]
     known, new = {fact.identity() for fact in stored}, dict[Hashable, Fact]()
     for fact in incoming:
         if (identity := fact.identity()) not in known:
             new.setdefault(identity, fact)
-    return list(new.values())[: max(0, MAX_FACTS - len(stored))]
+    return list(new.values())[:room]
 
 
 def without_retracted(

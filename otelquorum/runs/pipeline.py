@@ -1,6 +1,6 @@
 """The stages through which every change to a run passes, within one transaction."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -146,8 +146,12 @@ class RunPipeline:
         """Decides whether the verdict has settled, and builds the run's new row."""
         before, settlement = update.before, self._settlement(update)
         if before and update.facts is None:
-            settled, since, due_at = settlement
-            update.row = replace(before, settled=settled, settling_since=since, due_at=due_at)
+            update.row = replace(
+                before,
+                settled=settlement.settled,
+                settling_since=settlement.since,
+                due_at=settlement.due_at,
+            )
             return True
         if settlement.settled and not (before and before.has_ever_settled):
             losses = self.delivery.losses(update.verdict, before.created_at if before else self.now)
@@ -197,7 +201,7 @@ class RunPipeline:
             self._writes.opened.append(row)
         return True
 
-    def _add_facts(self, update: RunUpdate, facts: Iterable[Fact]) -> bool:
+    def _add_facts(self, update: RunUpdate, facts: Sequence[Fact]) -> bool:
         stored = update.facts or []
         if new := unseen_facts(stored, facts):
             self._writes.facts.append((update.key, len(stored), new))

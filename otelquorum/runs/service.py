@@ -26,7 +26,7 @@ from otelquorum.runs.config import RunConfig
 from otelquorum.runs.counters.cardinality import SeriesLimiter
 from otelquorum.runs.delivery.sources import SourceLearner
 from otelquorum.runs.delivery.watermarks import Progress, advance
-from otelquorum.runs.inbox import FULL_SIZE, InboxPacer
+from otelquorum.runs.inbox import FULL_SIZE, InboxPacer, OwnRows
 from otelquorum.runs.merge import unseen_facts
 from otelquorum.runs.pipeline import Caches, RunPipeline, RunUpdate
 from otelquorum.runs.queries import RunRecord, read_run
@@ -51,7 +51,7 @@ class RunService:
         self, database: Database, config: RunConfig, clock: Callable[[], int] = daemon_clock.now
     ) -> None:
         self.database, self.config, self.clock = database, config, clock
-        self.inbox = InboxPacer()
+        self.inbox, self._own_rows = InboxPacer(), OwnRows()
         self.policies = PolicyVersions(config.tolerances.max_pause)
         self.span_pages = SpanPages()
         self._caches = Caches(SeriesLimiter(config.caps), SourceLearner())
@@ -63,13 +63,14 @@ class RunService:
         packed, size = pack(exports), sum(map(len, exports))
         self.transact(lambda transaction: transaction.inbox.add(packed, size, self.clock()))
         self.inbox.note_added(size)
+        self._own_rows.add(packed, exports)
 
     def drain_inbox(self, waits: bool = True) -> None:
         """Judges all that was accepted so far. With `waits`, that includes other replicas' rows."""
 
         def judge_some(last: int, transaction: Transaction) -> bool:
             rows, has_more = transaction.inbox.take(last, 2 * FULL_SIZE, waits)
-            self.apply(unpack(rows), transaction)
+            self.apply(unpack(rows, self._own_rows.take), transaction)
             return has_more
 
         started = time.thread_time_ns()
@@ -84,6 +85,7 @@ class RunService:
             self.transact(partial(dead_letter.from_inbox, last or 0))
             self._has_untried_dead_letters = True
             self.retry_dead_letters()
+        self._own_rows.clear()
         self.inbox.note_drained(time.thread_time_ns() - started)
 
     def record(self, batch: IngestBatch) -> None:

@@ -1,7 +1,8 @@
 """Decides whether a run's verdict has settled, and when the sweeper must look at it again."""
 
 from operator import attrgetter
-from typing import NamedTuple
+
+import msgspec
 
 from otelquorum.quorum.settling import SettleConfig, can_settle, settles_at
 from otelquorum.quorum.verdict import Verdict
@@ -11,7 +12,7 @@ from otelquorum.store.rows import RunRow
 _OUTCOME = attrgetter("state", "claim", "claimed_at", "later_parent")
 
 
-class Settlement(NamedTuple):
+class Settlement(msgspec.Struct, frozen=True, gc=False):
     """Whether a run has settled, since when its verdict is unchanged, and when it is next due."""
 
     settled: bool
@@ -48,4 +49,4 @@ def next_settlement(
 
 
 def _is_unchanged(old: Verdict, new: Verdict) -> bool:
-    return _OUTCOME(old) == _OUTCOME(new)
+    return old is new or _OUTCOME(old) == _OUTCOME(new)

@@ -1,6 +1,6 @@
 """The facts and spans extracted from exports. Inbox rows hold them, so this is a stored format."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
@@ -68,10 +68,13 @@ pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(list[IngestBatch]).decode
 
 
-def unpack(rows: list[bytes]) -> IngestBatch:
-    """Decodes inbox rows, each a packed list of batches, and merges them into one batch."""
+def unpack(
+    rows: list[bytes], known: Callable[[bytes], list[IngestBatch] | None] | None = None
+) -> IngestBatch:
+    """Decodes inbox rows, each a packed list of batches, and merges them into one batch. `known`
+    may return a row's batches, which are then not decoded."""
     merged = IngestBatch()
     for row in rows:
-        for batch in _unpack(row):
+        for batch in (known and known(row)) or _unpack(row):
             merged.merge(batch)
     return merged

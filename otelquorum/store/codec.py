@@ -1,9 +1,10 @@
 """Encodes facts and verdicts as JSON text, so that they are readable in `sqlite3` and `psql`."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
-from sqlalchemy import Row
 
 from otelquorum.quorum.facts import Fact
 from otelquorum.quorum.verdict import Verdict
@@ -25,22 +26,30 @@ def encode(value: object) -> str:
     return _encode(value).decode()
 
 
-def decode_run(row: Row[Any]) -> RunRow:
+@lru_cache(1024)  # most runs are counted alike
+def encode_counted(counted: frozenset[Counted]) -> str:
+    return encode(counted)
+
+
+def decode_run(row: Sequence[Any]) -> RunRow:
+    """Takes a row of `RUN_COLUMNS`. Reading its columns by name would take as long as the rest."""
+    key, run_id, created_at, verdict, settled, since, due_at, changes, counted, *others = row
+    service, open_facts, is_overflow, kept_from, notified_state, series, backdated = others
     return RunRow(
-        id=row.id,
-        run_id=row.run_id,
-        created_at=row.created_at,
-        verdict=_decode_verdict(row.verdict),
-        settled=row.settled,
-        settling_since=row.standing_since,
-        due_at=row.due_at,
-        changes=row.changes,
-        counted=_decode_counted(row.counted),
-        service=row.service,
-        open_facts=row.open_facts,
-        is_overflow=row.is_folded,
-        kept_from=row.kept_from,
-        notified_state=row.announced,
-        series=row.series,
-        backdated=bool(row.backdated),
+        id=key,
+        run_id=run_id,
+        created_at=created_at,
+        verdict=_decode_verdict(verdict),
+        settled=settled,
+        settling_since=since,
+        due_at=due_at,
+        changes=changes,
+        counted=_decode_counted(counted),
+        service=service,
+        open_facts=open_facts,
+        is_overflow=is_overflow,
+        kept_from=kept_from,
+        notified_state=notified_state,
+        series=series,
+        backdated=bool(backdated),
     )

@@ -18,6 +18,11 @@ _URL_FORMS = "use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME"
 _OWNER_ONLY = 0o600
 _SET_EACH_TIME = "settings"  # the key in `connection.info` of the SQL that starts a transaction
 
+# These change no value. Without them, the driver looks for each such value's adapter methods, and
+# binding it takes ten times as long.
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(type(None), dict[None, None]().get)
+
 
 def create(database: str, durable: bool) -> Engine:
     try:

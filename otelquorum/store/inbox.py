@@ -12,7 +12,10 @@ _WAITING = (
     .order_by(inbox.c.id)
 )
 _LOCK, _LOCK_UNLESS_LOCKED = _WAITING.with_for_update(), _WAITING.with_for_update(skip_locked=True)
-_DELETE = delete(inbox).where(is_any_of(inbox.c.id, "keys")).returning(inbox.c.id, inbox.c.arrivals)
+_HAS_KEY = is_any_of(inbox.c.id, "keys")
+# Not DELETE with RETURNING, for which SQLite would copy the rows to a temporary file.
+_READ_AND_LOCK = select(inbox.c.arrivals).where(_HAS_KEY).order_by(inbox.c.id).with_for_update()
+_DELETE = delete(inbox).where(_HAS_KEY)
 
 
 class InboxTable:
@@ -47,5 +50,6 @@ class InboxTable:
         return list(self._connection.scalars(select(inbox.c.arrivals).where(inbox.c.id == key)))
 
     def remove(self, keys: list[int]) -> list[bytes]:
-        found = self._connection.execute(_DELETE, {"keys": keys})
-        return [row.arrivals for row in sorted(found, key=lambda row: row.id)]
+        rows = list(self._connection.scalars(_READ_AND_LOCK, {"keys": keys}))
+        self._connection.execute(_DELETE, {"keys": keys})
+        return rows

@@ -27,7 +27,7 @@ class CounterKey(NamedTuple):
 Counted = tuple[str, str, str]
 
 
-class RunRow(msgspec.Struct, kw_only=True):
+class RunRow(msgspec.Struct, kw_only=True, gc=False):
     """A stored run: its current verdict, and the state needed to settle, count and notify it."""
 
     id: int
@@ -57,7 +57,7 @@ class RunRow(msgspec.Struct, kw_only=True):
         return self.settled or bool(self.counted)
 
 
-class Transition(NamedTuple):
+class Transition(msgspec.Struct, frozen=True, gc=False):
     """One entry of a run's history: a change of its state or reason."""
 
     at: int

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
+from msgspec.structs import asdict
 from sqlalchemy import Connection, bindparam, delete, select, update
 
 from otelquorum.quorum.facts import Fact
@@ -14,12 +16,14 @@ from otelquorum.store.codec import (
     decode_facts,
     decode_run,
     encode,
+    encode_counted,
 )
 from otelquorum.store.facets import facets_text
 from otelquorum.store.rows import RunRow, Transition
 from otelquorum.store.schema import facts, history, runs
 from otelquorum.store.sql import execute_many, is_any_of, new_keys
 
+_ID = attrgetter("run_id")
 _RUNS = select(*RUN_COLUMNS)
 _LOCK = _RUNS.where(is_any_of(runs.c.run_id, "run_ids")).order_by(runs.c.run_id).with_for_update()
 _LOCK_DUE = (
@@ -74,10 +78,7 @@ class RunTable:
 
     def insert(self, rows: Iterable[RunRow]) -> None:
         """Raises WriteConflict if another replica has just inserted one of the runs."""
-        values = [
-            {"id": run.id, "run_id": run.run_id, **_all_columns(run)}
-            for run in sorted(rows, key=lambda run: run.run_id)
-        ]
+        values = [_all_columns(run, id=run.id, run_id=run.run_id) for run in sorted(rows, key=_ID)]
         execute_many(self._connection, _INSERT_RUN, values)
 
     def update(self, old_and_new: Iterable[tuple[RunRow, RunRow]]) -> None:
@@ -86,13 +87,11 @@ class RunTable:
         settled, judged, whole = [], [], []
         for old, new in old_and_new:
             if _seldom_changed(old) != _seldom_changed(new):
-                whole.append({"key": new.id, **_all_columns(new)})
+                whole.append(_all_columns(new, key=new.id))
             elif old.verdict is new.verdict:
-                settled.append({"key": new.id, **_settling_columns(new)})
+                settled.append(_settling_columns(new, key=new.id))
             else:
-                judged.append(
-                    {"key": new.id, **_settling_columns(new), "verdict": encode(new.verdict)}
-                )
+                judged.append(_settling_columns(new, key=new.id, verdict=encode(new.verdict)))
         for rows in (settled, judged, whole):
             execute_many(self._connection, _UPDATE, rows)
 
@@ -101,7 +100,7 @@ class RunTable:
         execute_many(self._connection, _INSERT_FACTS, rows)
 
     def insert_history(self, changes: Iterable[tuple[int, int, Transition]]) -> None:
-        rows = [{"run": key, "position": at, **change._asdict()} for key, at, change in changes]
+        rows = [{"run": key, "position": at, **asdict(change)} for key, at, change in changes]
         execute_many(self._connection, _INSERT_HISTORY, rows)
 
     def delete_facts(self, keys: Sequence[int]) -> None:
@@ -120,21 +119,20 @@ def _seldom_changed(run: RunRow) -> tuple[object, ...]:
     return indexed, facets, run.is_overflow, run.notified_state, run.series, run.created_at
 
 
-def _settling_columns(run: RunRow) -> dict[str, Any]:
-    return {
-        "settled": run.settled,
-        "standing_since": run.settling_since,
-        "due_at": run.due_at,
-        "changes": run.changes,
-        "counted": encode(run.counted),
-        "open_facts": run.open_facts,
-    }
+def _settling_columns(run: RunRow, **row: Any) -> dict[str, Any]:
+    row["settled"] = run.settled
+    row["standing_since"] = run.settling_since
+    row["due_at"] = run.due_at
+    row["changes"] = run.changes
+    row["counted"] = encode_counted(run.counted)
+    row["open_facts"] = run.open_facts
+    return row
 
 
-def _all_columns(run: RunRow) -> dict[str, Any]:
+def _all_columns(run: RunRow, **keys: Any) -> dict[str, Any]:
     verdict = run.verdict
     return {
-        **_settling_columns(run),
+        **_settling_columns(run, **keys),
         "verdict": encode(verdict),
         "created_at": run.created_at,
         "workflow": verdict.workflow,

@@ -244,7 +244,7 @@ class Snapshot:
 
 
 def _holds(**fields: object) -> ColumnElement[bool]:
-    """Whether the verdict's JSON has these fields in a row."""
+    """Whether the verdict's JSON has these fields in a row. It omits a field with its default."""
     # Not LIKE, which ignores letter case in SQLite. No name can imitate these keys in JSON.
     return func.replace(runs.c.verdict, encode(fields)[1:-1], "") != runs.c.verdict
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -23,8 +24,8 @@ from sqlalchemy.types import UserDefinedType
 
 Insert = sqlite.Insert | postgresql.Insert
 _DIALECTS: dict[str, Dialect] = {
-    "sqlite": sqlite.dialect(paramstyle="named"),
-    "postgresql": postgresql.psycopg.dialect(),  # type: ignore[no-untyped-call]
+    "sqlite": sqlite.dialect(paramstyle="qmark"),
+    "postgresql": postgresql.psycopg.dialect(paramstyle="format"),  # type: ignore[no-untyped-call]
 }
 
 
@@ -56,22 +57,26 @@ def is_any_of(column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]
 
 def execute_many(connection: Connection, statement: Executable, rows: list[dict[str, Any]]) -> None:
     """Runs a statement for each row. All rows have the same keys. They go straight to the driver,
-    because SQLAlchemy's handling of each row would cost more than SQLite's."""
+    as tuples, because SQLAlchemy's handling of each row would cost more than SQLite's."""
     if not rows:
         return
-    if sql := _driver_sql(connection.dialect.name, statement, tuple(rows[0])):
-        connection.exec_driver_sql(sql, rows)
+    if compiled := _for_driver(connection.dialect.name, statement, tuple(rows[0])):
+        sql, in_order = compiled
+        connection.exec_driver_sql(sql, list(map(in_order, rows)))
     else:
         connection.execute(statement, rows)
 
 
 @lru_cache(512)
-def _driver_sql(dialect: str, statement: Any, keys: tuple[str, ...]) -> str | None:
-    """Returns SQL with named parameters, or None if the statement has a constant or a list."""
+def _for_driver(
+    dialect: str, statement: Any, keys: tuple[str, ...]
+) -> tuple[str, Callable[[dict[str, Any]], Any]] | None:
+    """Returns SQL, and a function that puts a row's values in its order. Returns None if the
+    statement has a constant or a list, or only one parameter."""
     compiled = statement.compile(dialect=_DIALECTS[dialect], column_keys=keys, for_executemany=True)
-    named = compiled.bind_names.items()
+    named, order = compiled.bind_names.items(), compiled.positiontup
     is_plain = all(name in keys and not isinstance(each.type, _ValueList) for each, name in named)
-    return str(compiled) if is_plain else None
+    return (str(compiled), itemgetter(*order)) if is_plain and len(order) > 1 else None
 
 
 def upsert(

@@ -206,6 +206,14 @@ def test_a_column_of_texts_has_each_text_and_no_other_value(size):
         assert each.end_with("xy").tolist() == [v.endswith("x") for v in expected]
 
 
+@pytest.mark.parametrize("bad", ["a\0b", "\0"])
+def test_a_nul_in_one_text_does_not_shift_the_others(bad):
+    values = ["first", bad, "last"]
+    [columns] = decode_piece(to_protobuf([span({"a": v}) for v in values])).columns(every_key)
+    for texts in (columns.texts(np.arange(3), ["a"] * len(columns.shapes)), Texts.of(values)):
+        assert (texts.decoded(), texts.encoded()) == ([""] * 3, [b""] * 3)
+
+
 def test_a_cut_off_request_takes_no_bytes_from_the_next():
     body = to_protobuf([span({"a": "b"})])
     for cut in range(1, len(body)):

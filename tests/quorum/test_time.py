@@ -54,7 +54,7 @@ def test_a_stored_verdict_may_lack_the_fields_that_have_defaults():
     verdict = judge([OWED], at(100))
     stored = msgspec.to_builtins(verdict)
     for name in ("alarming", "acknowledged", "mode", "labels"):
-        del stored[name]
+        stored.pop(name, None)
     assert msgspec.convert(stored, Verdict) == verdict
 
 

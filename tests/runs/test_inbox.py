@@ -27,6 +27,16 @@ def test_what_was_accepted_before_a_restart_is_judged_before_its_run_settles(tim
     assert timeline.count("false_complete") == 0
 
 
+def test_another_replicas_row_is_not_taken_for_our_own_of_the_same_length(timeline):
+    theirs = IngestBatch({"b": [freeze()]}, services={"b": "agent"})
+    with timeline.database.write() as transaction:
+        transaction.inbox.add(pack([theirs]), 1, at(0))
+    accept(timeline, "a", freeze())
+    accept(timeline, "c", freeze())
+    timeline.runs.drain_inbox()
+    assert {row.run_id for row in timeline.rows()} == {"a", "b", "c"}
+
+
 def test_facts_that_meet_a_fault_of_ours_are_kept_and_hold_up_no_other_run(timeline, monkeypatch):
     def judge_all_but_failures(facts, *rest):
         assert not any(getattr(fact, "status", "") == "failed" for fact in facts)
@@ -85,7 +95,7 @@ import time
 from otelquorum.runs import service, writer
 writer._QUEUE_TIMEOUT = writer._COMMIT_TIMEOUT = 0.2
 unpack = service.unpack
-service.unpack = lambda rows: time.sleep(1) or unpack(rows)
+service.unpack = lambda *given: time.sleep(1) or unpack(*given)
 from otelquorum.cli import main
 main()
 """

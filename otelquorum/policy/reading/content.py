@@ -28,6 +28,7 @@ _PYTHON_START = re.compile(r"\s*\[?\{'")
 _CALL_WORDS = ("tool", "function")
 _REASON_WORD = "eason"  # in `finish_reason` and `stopReason` alike
 _MESSAGES_END = ("]", "}")
+_DIGEST_OF_NOTHING = xxh3_64_intdigest(b"") >> 8
 
 # The parser's warnings quote the text that it is given.
 warnings.filterwarnings("ignore", module="<unknown>")
@@ -84,8 +85,8 @@ def short_digest(text: str) -> int:
 def short_digests(texts: Texts) -> Ints:
     """Returns each text's `short_digest`, or 0 where `short_text` might first change it."""
     digests = np.fromiter(map(xxh3_64_intdigest, texts.encoded()), np.uint64) >> np.uint64(8)
-    is_plain = (texts.sizes > 0) & (texts.sizes <= LONGEST_NAME) & ~texts.start_with("[")
-    return digests.view(np.int64) * is_plain
+    is_plain = (digests != _DIGEST_OF_NOTHING) & (texts.sizes <= LONGEST_NAME)
+    return np.where(is_plain & ~texts.start_with("["), digests.view(np.int64), 0)
 
 
 def is_redacted(content: object) -> bool:

@@ -9,7 +9,7 @@ from otelquorum.runs.config import ServiceCaps
 from otelquorum.runs.counters import rules
 from otelquorum.runs.counters.buffer import CounterBuffer
 from otelquorum.runs.counters.rules import FIRST_LABEL_SET, OTHER
-from otelquorum.store.rows import CounterKey, LabelSet
+from otelquorum.store.rows import CounterKey
 from otelquorum.store.transaction import Transaction
 
 MAX_BRANCH_LABELS = 200  # for each workflow
@@ -32,11 +32,14 @@ class SeriesLimiter:
         self._label_sets: dict[str, dict[str, dict[str, str]]] = {}  # by workflow, then by key
 
     def key_for(
-        self, wanted: LabelSet, transaction: Transaction, counters: CounterBuffer
+        self,
+        workflow: str,
+        labels: dict[str, str],
+        transaction: Transaction,
+        counters: CounterBuffer,
     ) -> tuple[str, bool]:
         """Returns the counters' key for a workflow with these labels, and whether the labels are
         new. Each label set has its own key, so staging cannot relabel production."""
-        workflow, labels = wanted
         if key := _key_with(labels, self._label_sets.get(workflow, {})):
             return key, False
         stored = {key: each.labels for key, each in transaction.label_sets(workflow).items()}

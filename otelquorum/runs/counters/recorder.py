@@ -1,5 +1,8 @@
 """Records runs in the stored metrics: chooses each run's series, and increments its counters."""
 
+from functools import lru_cache
+from operator import attrgetter
+
 from otelquorum.quorum.facts import Fact
 from otelquorum.quorum.manifest import Manifest
 from otelquorum.runs.counters.buffer import CounterBuffer
@@ -14,6 +17,9 @@ from otelquorum.runs.counters.rules import (
 )
 from otelquorum.store.rows import CounterKey, LabelSet, RunRow
 from otelquorum.store.transaction import Transaction
+
+_IS_DERIVED = attrgetter("derived")
+_counter_key = lru_cache(4096)(CounterKey)
 
 
 class CounterRecorder:
@@ -60,28 +66,27 @@ class CounterRecorder:
 
     def _choose_series(self, run: RunRow, facts: list[Fact]) -> None:
         workflow = run.verdict.workflow or ""
-        key, is_new, wanted = workflow, False, LabelSet(workflow, run.verdict.labels)
+        key, is_new, labels = workflow, False, run.verdict.labels
         # A policy's runs have its current labels, even if an older version judges them.
         is_policy_run = workflow in self._limiter.in_policy and not run.verdict.out_of_scope
-        if not is_policy_run and not any(fact.derived for fact in facts):
-            key, is_new = self._limiter.key_for(wanted, self._transaction, self.buffer)
+        if not is_policy_run and not any(map(_IS_DERIVED, facts)):
+            key, is_new = self._limiter.key_for(workflow, labels, self._transaction, self.buffer)
         run.is_overflow = not self._limiter.admits(key, run.service, self.buffer)
         if run.is_overflow:
             self._limiter.forget_label_sets(workflow)
         elif key != workflow:
             run.series = key
             if is_new:
-                self._label_sets[key] = wanted
+                self._label_sets[key] = LabelSet(workflow, labels)
 
     def _increment(self, run: RunRow) -> None:
         workflow = workflow_label(run)
         new = newly_counted(run.verdict, counted_for(run.verdict, run.counted))
-        label = self._limiter.branch
-        # A set, because the branches that share the overflow label still count their run once.
-        for series in {
-            CounterKey(metric, workflow, branch and label(workflow, branch, self.buffer), outcome)
-            for metric, branch, outcome in new
-        }:
+        labelled = set()  # the branches that share the overflow label still count their run once
+        for metric, branch, outcome in new:
+            label = branch and self._limiter.branch(workflow, branch, self.buffer)
+            labelled.add(_counter_key(metric, workflow, label, outcome))
+        for series in labelled:
             if series.metric == LAST_ALARM:
                 self.buffer.set_time(series, self._now)
             else:

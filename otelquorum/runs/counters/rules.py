@@ -1,7 +1,5 @@
 """What a settled run adds to the counters. A run is counted at most once in each series."""
 
-from collections.abc import Iterator
-
 from otelquorum.quorum.reasons import row_of
 from otelquorum.quorum.states import OPEN_STATES
 from otelquorum.quorum.verdict import Verdict
@@ -30,6 +28,11 @@ SERVICES = "services"
 
 MISSED_REASONS = ("deadline_expired", "never_started")
 BLIND_CAUSES = ("sampled", "broken_trace", "restored", "shared_task")
+_BLIND_REASONS = {
+    "unknown_ancestry": "broken_trace",
+    "restored": "restored",
+    "shared_task": "shared_task",
+}
 FIRST_LABEL_SET = " #00-"  # in the key of a label set that is older than the workflow's plain key
 OTHER = "(other)"  # the label of every name past a cap
 
@@ -46,15 +49,6 @@ def breakdown_outcome(run: RunRow) -> Outcome:
     return "bad" if row_of(run.verdict.reason).alerts else "good"
 
 
-def _blind_causes(verdict: Verdict) -> Iterator[str]:
-    if verdict.sampled:
-        yield "sampled"
-    if verdict.reason == "unknown_ancestry":
-        yield "broken_trace"
-    if verdict.reason in ("restored", "shared_task"):
-        yield verdict.reason
-
-
 def counted_for(verdict: Verdict, counted: frozenset[Counted]) -> frozenset[Counted]:
     """Returns the series already counted for the verdict's parent. Each parent that shares a run id
     raises its own alarm, so that staging's cannot swallow production's."""
@@ -66,7 +60,8 @@ def counted_for(verdict: Verdict, counted: frozenset[Counted]) -> frozenset[Coun
 
 def to_store(verdict: Verdict, new: set[Counted]) -> set[Counted]:
     """The inverse of `counted_for`."""
-    prefix = _prefix(verdict)
+    if not (prefix := _prefix(verdict)):
+        return new
     return {(prefix + metric, branch, outcome) for metric, branch, outcome in new}
 
 
@@ -87,7 +82,10 @@ def newly_counted(settled: Verdict, counted: frozenset[Counted]) -> set[Counted]
         return set()
     series: set[Counted] = {(SHADOW_VERDICTS if settled.mode == "shadow" else VERDICTS, "", state)}
     if settled.mode != "shadow" and not settled.replayed:
-        series.update((BLIND_RUNS, "", cause) for cause in _blind_causes(settled))
+        if settled.sampled:
+            series.add((BLIND_RUNS, "", "sampled"))
+        if cause := _BLIND_REASONS.get(settled.reason):
+            series.add((BLIND_RUNS, "", cause))
         if settled.repaired:
             series.add((REPAIRED_RUNS, "", ""))
     if not settled.alarming:

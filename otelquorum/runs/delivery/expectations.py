@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from otelquorum.common.times import DAY, MINUTE
-from otelquorum.quorum.facts import DataLoss
+from otelquorum.quorum.facts import DataLoss, Origin
 from otelquorum.quorum.origins import environments_differ
 from otelquorum.quorum.settling import SettleConfig
 from otelquorum.quorum.verdict import Verdict
@@ -25,11 +25,13 @@ class DeliveryExpectations:
 
     def __init__(self, transaction: Transaction, settling: SettleConfig, now: int) -> None:
         self._settling, self._now = settling, now
+        self._undated: dict[str, Any] = {"at": now, "received_at": now, "dated": False}
         marks = transaction.marks.named(LAST_DISRUPTION, LAST_RESTORE)
         disrupted_at, self._restored_at = marks.get(LAST_DISRUPTION, 0), marks.get(LAST_RESTORE, 0)
         is_credible = disrupted_at < now + MINUTE  # else another replica's clock is wrong
         self._resent_by = disrupted_at + settling.resend if is_credible else 0
         self._sources = cache(lambda name: current_sources(transaction.sources.of(name)))
+        self._parent_ratio = cache(self._find_parent_ratio)
         self._watermark = cache(lambda origin: transaction.watermarks.of([origin]).get(origin))
 
     def expected_until(self, verdict: Verdict) -> int:
@@ -58,15 +60,13 @@ class DeliveryExpectations:
 
     def losses(self, verdict: Verdict, created_at: int) -> list[DataLoss]:
         """Returns the known causes of lost spans, for a run that is about to first settle."""
-        when: dict[str, Any] = {"at": self._now, "received_at": self._now}
-        found = [
-            DataLoss(dated=False, cause="sampled", branch_id=name, whole_traces=not name, **when)
-            for name in self._sampled(verdict)
-        ]
+        when, found = self._undated, []
+        for name in self._sampled(verdict):
+            found.append(DataLoss(cause="sampled", branch_id=name, whole_traces=not name, **when))
         started_at = verdict.frozen_at or created_at - DAY
         ended_at = verdict.claim_received_at or self._now
         if started_at < self._restored_at < ended_at and verdict.state != "complete":
-            found.append(DataLoss(dated=False, cause="restored", **when))
+            found.append(DataLoss(cause="restored", **when))
         return found
 
     def _sampled(self, verdict: Verdict) -> Iterator[str | None]:
@@ -74,11 +74,11 @@ class DeliveryExpectations:
         dropped."""
         if verdict.origin is None or len(verdict.trace_ids) != 1:
             return
-        parents = self._sources(verdict.workflow or "").get(PARENT, ())
-        own = next((row.ratio for row in parents if row.origin == verdict.origin), None)
-        if own:
+        if own := self._parent_ratio(verdict.workflow or "", verdict.origin):
             yield None
-        for branch in (each for each in verdict.branches if each.status == "missing"):
+        for branch in verdict.branches:
+            if branch.status != "missing":
+                continue
             sources = self._sources_of(branch.id, verdict)
             ratios = [row.ratio for row in sources if self._now - row.seen_at < _SAMPLING_MEMORY]
             fraction = fraction_of(verdict.trace_ids[0]) or 0
@@ -87,6 +87,10 @@ class DeliveryExpectations:
                 r == BY_TRACE_STATE or (r and r < fraction and 2 * r < (own or 2)) for r in ratios
             ):
                 yield branch.id
+
+    def _find_parent_ratio(self, workflow: str, origin: Origin) -> float | None:
+        parents = self._sources(workflow).get(PARENT, ())
+        return next((row.ratio for row in parents if row.origin == origin), None)
 
     def _sources_of(self, branch_id: str, verdict: Verdict) -> list[BranchSource]:
         rows = self._sources(verdict.workflow or "").get(branch_id, [])

@@ -28,15 +28,16 @@ class RatioEstimate:
         self._streak: dict[float, None] = {}  # the latest fractions, all of them low
 
     def add(self, fraction: float) -> None:
-        if fraction > min(_MAX_RATIO, 3 * (self.ratio or 1)):
-            self._streak.clear()
+        streak = self._streak
+        if fraction > _MAX_RATIO or (self.ratio and fraction > 3 * self.ratio):
+            streak.clear()
             self.ratio = None
-        elif fraction not in self._streak:
-            self._streak[fraction] = None
-            if len(self._streak) > _WINDOW:
-                del self._streak[next(iter(self._streak))]
-            if found := self._least_likely_bound():
-                self.ratio = found
+        elif fraction not in streak:
+            streak[fraction] = None
+            if len(streak) > _WINDOW:
+                del streak[next(iter(streak))]
+            if fraction ** len(streak) < _SIGNIFICANCE:  # every bound is at least this fraction
+                self.ratio = self._least_likely_bound() or self.ratio
 
     def _least_likely_bound(self) -> float | None:
         """Returns an upper bound on the latest ids that is too low to be chance, if there is

@@ -41,8 +41,8 @@ class SourceLearner:
         sampled_by_state = _sampled_by_state(facts) if verdict.sampled else ()
         fraction = fraction_of(verdict.trace_ids[0]) if len(verdict.trace_ids) == 1 else None
         changed: list[BranchSource] = []
-        for (branch, origin), delay in delays.items():
-            key = workflow, branch, origin
+        for key, delay in delays.items():
+            _, branch, origin = key
             known = self._stored.get(key)
             if known is None and self._counts[workflow] >= _MAX_PER_WORKFLOW:
                 continue
@@ -112,17 +112,19 @@ def _sampled_by_state(facts: list[Fact]) -> set[str | None]:
     return {loss.branch_id for loss in losses if loss.cause == "sampled"}
 
 
-def _delays(verdict: Verdict, facts: list[Fact], now: int) -> dict[tuple[str, Origin], int]:
+def _delays(verdict: Verdict, facts: list[Fact], now: int) -> dict[_Key, int]:
     """Returns the run's senders by branch, each with the whole seconds by which a receipt that has
     just arrived was overtaken by the claim."""
-    delays = {(PARENT, verdict.origin): 0} if verdict.origin else {}
+    workflow = verdict.workflow or ""
+    delays = {(workflow, PARENT, verdict.origin): 0} if verdict.origin else {}
     claimed_at, claim_received_at = verdict.claimed_at or 0, verdict.claim_received_at or now
     for fact in facts:
         if type(fact) is Receipt and fact.origin:
-            key, delay = (fact.branch_id, fact.origin), 0
-            if fact.trace_id and fact.at <= claimed_at and now - fact.received_at < MINUTE:
-                delay = (fact.received_at - claim_received_at) // SECOND * SECOND
-            delays[key] = max(delay, delays.get(key, 0))
+            key = workflow, fact.branch_id, fact.origin
+            known, delay = delays.setdefault(key, 0), fact.received_at - claim_received_at
+            is_overtaken = delay > known and fact.trace_id and fact.at <= claimed_at
+            if is_overtaken and now - fact.received_at < MINUTE:
+                delays[key] = delay // SECOND * SECOND
     return delays
 
 
