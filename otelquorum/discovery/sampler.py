@@ -57,8 +57,8 @@ class _Recent:
     size: int = 0  # on an export's last chunk, the bytes that its chunks keep in memory
 
     @cached_property
-    def trace_ids(self) -> list[bytes]:
-        return self.chunk.columns.trace_ids()
+    def trace_ids(self) -> set[bytes]:
+        return self.chunk.columns.distinct_trace_ids(np.flatnonzero(self.chunk.has_ids))
 
 
 class Sampler:
@@ -117,18 +117,20 @@ class Sampler:
     def _add(self, chunk: SpanChunk) -> None:
         columns, traces = chunk.columns, self._traces
         self.spans_seen += len(columns)
-        for trace_id in set(columns.trace_ids(chunk.is_fact_span & chunk.has_ids)):
+        for trace_id in columns.distinct_trace_ids(
+            np.flatnonzero(chunk.is_fact_span & chunk.has_ids)
+        ):
             if traces.get(trace_id) is not None:  # the SDK's runs already get verdicts
                 self._sampled.stated.add(trace_id)
             self._remember(trace_id, None)
         work_rows = columns.rows_where([found.is_agent_work for found in chunk.classes])
         if len(work_rows) and (admitted := self._admit(chunk, work_rows)):
             for recent in self._recent:
-                if earlier := admitted.intersection(recent.trace_ids):
+                if earlier := admitted & recent.trace_ids:
                     self._read(recent, earlier)
         self._recent.append(recent := _Recent(chunk))
         self._recent_spans += len(columns)
-        if traces and (wanted := {t for t in set(recent.trace_ids) if traces.get(t) is not None}):
+        if traces and (wanted := {t for t in recent.trace_ids if traces.get(t) is not None}):
             self._read(recent, wanted)
         while len(self._recent) > _LOOKBACK_CHUNKS or (
             self._recent_spans - len(columns) > _LOOKBACK_SPANS
@@ -141,7 +143,7 @@ class Sampler:
             self._tokens = _SPANS_BETWEEN_LEVELS
             self._set_level(self.level + 1, chunk.received_at)
         mask, traces = 2**self.level - 1, self._traces
-        working = set(chunk.columns.trace_ids(work_rows[chunk.has_ids[work_rows]]))
+        working = chunk.columns.distinct_trace_ids(work_rows[chunk.has_ids[work_rows]])
         admitted = {each for each in working if each not in traces and not crc32(each) & mask}
         for trace_id in admitted:
             self._remember(trace_id, self._skipped_at[_rank(trace_id)])
@@ -168,7 +170,8 @@ class Sampler:
             self._traces.move_to_end(trace_id)
             sampled.skipped_at[trace_id] = self._traces[trace_id] or 0
         started = time.perf_counter()
-        wanted = np.fromiter(map(trace_ids.__contains__, recent.trace_ids), bool) & chunk.has_ids
+        wanted = np.fromiter(map(trace_ids.__contains__, chunk.columns.trace_ids()), bool)
+        wanted &= chunk.has_ids
         read_chunk(chunk, wanted, sampled.fragments)
         sampled.seconds += time.perf_counter() - started
         sampled.spans += (count := int(wanted.sum()))

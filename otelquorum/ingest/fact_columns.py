@@ -1,9 +1,10 @@
 """Reads the explicit facts in a chunk of spans, with one fact for each shape where it can.
 
-That fact is a *template*: each span adds only its times, ids, branch and digest. Any other span is
-read alone. `FactSpan` does the reading in both cases.
+That fact is a *template*: each span adds only its times, ids, branch, digest and manifest. Any
+other span is read alone. `FactSpan` does the reading in both cases.
 """
 
+from itertools import compress
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -14,19 +15,27 @@ from otelquorum.common.models import MAX_NAME, MAX_TEXT
 from otelquorum.common.times import EARLIEST, LATEST
 from otelquorum.ingest.fact_spans import FactSpan
 from otelquorum.otlp.columns import Bools, Columns, Ints
+from otelquorum.otlp.request_body import MAX_REQUEST_BYTES
 from otelquorum.otlp.shapes import Shape, Varies
 from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Span
 from otelquorum.otlp.values import BadValue, Values
 from otelquorum.policy.core.model import Policy
 from otelquorum.quorum.facts import BadFact, Claim, Freeze, Receipt
+from otelquorum.quorum.manifest import InvalidManifest, parse_manifest
 from otelquorum.store.batch import IngestBatch
 
-SHAPE_KEYS = frozenset((keys.PARENT, keys.ATTEMPT, keys.VERIFIED, keys.VERIFIER))
+SHAPE_KEYS = frozenset((keys.PARENT, keys.ATTEMPT, keys.VERIFIED, keys.VERIFIER, keys.RESUME))
 MIN_SPANS_FOR_TEMPLATES = 40  # fewer are quicker to read alone
 _FACT_KEYS = frozenset((keys.BRANCH_ID, keys.PARENT, keys.MANIFEST, keys.DOUBT))
-_PER_SPAN = {keys.RUN_ID: MAX_NAME, keys.BRANCH_ID: MAX_NAME, keys.DIGEST: MAX_TEXT}
+_PER_SPAN = {
+    keys.RUN_ID: MAX_NAME,
+    keys.BRANCH_ID: MAX_NAME,
+    keys.DIGEST: MAX_TEXT,
+    keys.MANIFEST: MAX_REQUEST_BYTES,
+}
+_ANY_MANIFEST = '{"workflow": "any", "timeout": 1, "branches": [{"id": "any"}]}'
 
-_RunFact = tuple[str, Receipt | Claim]  # a run id, and a fact of that run
+_Template = Freeze | Receipt | Claim
 
 
 class FactReading(NamedTuple):
@@ -43,18 +52,15 @@ def read_facts(
     has_keys = columns.evaluate(
         "fact keys", None, lambda n: not _FACT_KEYS.isdisjoint(shapes[n].attributes)
     )
-    rows, filled = columns.rows_where(has_keys), list[_RunFact]()
+    rows = columns.rows_where(has_keys)
     if len(rows) >= MIN_SPANS_FOR_TEMPLATES:
-        fitting, filled = _from_templates(columns, received_at)
-        reading.is_fact_span[fitting] = True
+        reading.is_fact_span[_from_templates(columns, received_at, policy, into)] = True
         rows = rows[~reading.is_fact_span[rows]]
     for row, number, span in columns.each_span(rows):
         found, problem = _read_alone(span, shapes[number].group.resource, received_at, policy, into)
         reading.is_fact_span[row] = found
         if problem:
             reading.problems.append((row, problem))
-    for run_id, fact in filled:
-        into.add(run_id, [fact], fact.origin.service if fact.origin else "")
     return reading
 
 
@@ -96,46 +102,72 @@ class _ShapeValues(Values):
     """A shape's values, with placeholders for those that each span adds."""
 
     def optional_text(self, key: str, longest: int) -> str | None:
-        return key if key in _PER_SPAN and key in self else super().optional_text(key, longest)
+        if key in _PER_SPAN and key in self:
+            return _ANY_MANIFEST if key == keys.MANIFEST else key
+        return super().optional_text(key, longest)
 
 
-def _template(shape: Shape) -> Receipt | Claim | None:
+def _template(shape: Shape) -> _Template | None:
     if keys.RUN_ID not in shape.attributes or not shape.header.has_ids:
         return None
     span, values = cast("Span", _ShapeSpan(shape)), _ShapeValues(shape.attributes, shape.group.read)
     match FactSpan(span, values, shape.group.resource, 0).facts():
-        case [Receipt() | Claim() as fact]:
+        case [Freeze() | Receipt() | Claim() as fact]:
             return fact
     return None
 
 
-def _from_templates(columns: Columns, received_at: int) -> tuple[Ints, list[_RunFact]]:
-    """Returns the rows that fit their shape's template, and the run id and fact of each."""
+def _from_templates(
+    columns: Columns, received_at: int, policy: Policy | None, into: IngestBatch
+) -> Ints:
+    """Adds the facts of the spans that fit their shape's template, and returns their rows."""
     found = columns.evaluate("facts", None, lambda number: _template(columns.shapes[number]))
     templates = [None if isinstance(each, Varies) else each for each in found]
     rows = columns.rows_where(templates)
     starts, ends = columns.starts[rows], columns.ends[rows]
     fits = (starts >= EARLIEST) & (starts <= ends) & (ends < LATEST) & columns.ids[rows, :2].any(1)
     texts = [_texts(columns, rows, key, fits) for key in _PER_SPAN]
-    own = columns.shape_of[rows], starts, ends, fits
-    each_row = zip(*texts, columns.trace_ids(rows), *(each.tolist() for each in own), strict=True)
-    filled: list[_RunFact] = []
-    for run_id, branch_id, digest, trace_id, number, start, end, does_fit in each_row:
-        if not does_fit or not (template := templates[number]):
-            continue
-        fact = replace(template, at=end, received_at=received_at, trace_id=trace_id.hex())
+    own = np.arange(len(rows)), columns.shape_of[rows], starts, ends
+    each_row = zip(*texts, columns.hex_trace_ids(rows), *(a.tolist() for a in own), strict=True)
+    for run_id, branch_id, digest, manifest, trace_id, at, number, start, end in compress(
+        each_row, fits.tolist()
+    ):
+        fact: Any = templates[number]
         if type(fact) is Receipt:
-            fact = replace(fact, started_at=start, branch_id=branch_id, digest=digest or None)
-        filled.append((run_id, fact))
-    return rows[fits], filled
+            fact = replace(
+                fact,
+                at=end,
+                received_at=received_at,
+                trace_id=trace_id,
+                branch_id=branch_id,
+                started_at=start,
+                digest=digest,
+            )
+        elif type(fact) is Claim:
+            fact = replace(fact, at=end, received_at=received_at, trace_id=trace_id)
+        else:
+            try:
+                text = parse_manifest(manifest).text
+            except InvalidManifest:
+                fits[at] = False
+                continue
+            fact = replace(
+                fact, at=start, received_at=received_at, trace_id=trace_id, manifest=text
+            )
+            if policy:
+                fact = policy.with_scope(fact, columns.shapes[number].group.resource.match_text)
+        into.add(run_id, [fact], fact.origin.service)
+    return rows[fits]
 
 
-def _texts(columns: Columns, rows: Ints, key: str, fits: Bools) -> list[str]:
-    """Returns each row's value, or "" if it has none. It clears `fits` where the value is not plain
-    text of a valid length."""
-    has_key = columns.where([key in shape.attributes for shape in columns.shapes])[rows]
-    values = columns.texts(rows[has_key], [key] * len(columns.shapes)).decoded()
-    longest = _PER_SPAN[key]
-    fits[has_key] &= np.array([0 < len(v) <= longest and "\0" not in v for v in values], bool)
-    following = iter(values).__next__
-    return [following() if has else "" for has in has_key.tolist()]
+def _texts(columns: Columns, rows: Ints, key: str, fits: Bools) -> list[Any]:
+    """Returns each row's value, or None if it has none. It clears `fits` where the value may not be
+    plain text of a valid length."""
+    values = np.full(len(rows), None)
+    has_key = np.array([key in shape.layout.positions for shape in columns.shapes])
+    if len(places := np.flatnonzero(has_key[columns.shape_of[rows]])):
+        texts = columns.texts(rows[places], [key] * len(columns.shapes))
+        values[places] = np.fromiter(decoded := texts.decoded(), object)
+        fits[places] &= (texts.sizes > 0) & (texts.sizes <= _PER_SPAN[key]) & any(decoded)
+    found: list[Any] = values.tolist()
+    return found

@@ -41,7 +41,7 @@ def model_calls(chunk: SpanChunk) -> Iterable[ModelCalls]:
     firsts = np.flatnonzero(np.append(True, (keys[:, 1:] != keys[:, :-1]).any(0)))
     ends = columns.ends[rows]
     return zip(
-        map(bytes.hex, columns.trace_ids(rows[firsts])),
+        columns.hex_trace_ids(rows[firsts]),
         map(models.__getitem__, keys[0, firsts].tolist()),
         np.minimum.reduceat(ends, firsts).tolist(),
         np.maximum.reduceat(ends, firsts).tolist(),

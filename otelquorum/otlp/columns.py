@@ -18,6 +18,7 @@ Bools = NDArray[np.bool_]
 Words = NDArray[np.uint64]
 
 MAX_ROWS = 8192
+_SLOTS = 4096
 _NOTHING = (object(), None)
 
 
@@ -89,6 +90,20 @@ class Columns:
         pairs = np.ascontiguousarray(self.ids[rows, :2])
         found: list[bytes] = pairs.view(f"V{TRACE_ID_BYTES}").ravel().tolist()
         return found
+
+    def hex_trace_ids(self, rows: Ints) -> list[str]:
+        return self.ids[rows, :2].tobytes().hex(" ", TRACE_ID_BYTES).split()
+
+    def distinct_trace_ids(self, rows: Ints) -> set[bytes]:
+        # Most repeats are dropped before they become objects: a row stands for those in its slot.
+        high, low = self.ids[rows, 0], self.ids[rows, 1]
+        slots, own = (low % _SLOTS).view(np.int64), np.arange(len(rows))
+        in_slot = np.empty(_SLOTS, np.int64)
+        in_slot[slots] = own
+        other = in_slot[slots]
+        return set(
+            self.trace_ids(rows[(other == own) | (high[other] != high) | (low[other] != low)])
+        )
 
 
 class Batch(Protocol):

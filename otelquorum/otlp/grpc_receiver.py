@@ -3,14 +3,14 @@
 import asyncio
 
 import grpc
-from grpc_health.v1 import health, health_pb2_grpc
-from grpc_health.v1.health_pb2 import HealthCheckResponse
+from grpc_health.v1 import health
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from otelquorum.common.auth import Keyring
 from otelquorum.common.errors import Overloaded, RequestError, Unavailable, UnreadableMessage
 from otelquorum.otlp import decode_protobuf, responses
 from otelquorum.otlp.handler import ExportHandler
-from otelquorum.otlp.request_body import MAX_REQUEST_BYTES, MIB
+from otelquorum.otlp.request_body import MAX_REQUEST_BYTES, MIB, decompress, decompressed
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 _OTHER_SIGNALS = (
@@ -21,9 +21,12 @@ _OTHER_SIGNALS = (
 _MAX_CONCURRENT_READS = 3
 _READ_SLOT_SECONDS = 0.5  # a slower read continues, but frees its slot
 _DEADLINE_SLACK_SECONDS = 1  # the sender's deadline expires slightly before ours
+# grpcio does not pass on how a message is compressed, but no request starts as these formats do.
+_ENCODINGS = {b"\x1f\x8b": "gzip"} | {b"x%c" % level: "deflate" for level in b"\x01\x5e\x9c\xda"}
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second daemon would silently share the port
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.per_message_decompression", 0),  # ours is three times as fast
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),  # let exporters keep alive
     ("grpc.keepalive_permit_without_calls", 1),
     # Keep flow-control windows small, or waiting calls would be buffered in full.
@@ -43,7 +46,14 @@ class GrpcReceiver:
         self._receiving = asyncio.Semaphore(_MAX_CONCURRENT_READS)
         self._server = grpc.aio.server(options=_OPTIONS)
         self._health = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        coding = _parse_health_check, HealthCheckResponse.SerializeToString
+        checks = {
+            "Check": grpc.unary_unary_rpc_method_handler(self._health.Check, *coding),
+            "Watch": grpc.unary_stream_rpc_method_handler(self._health.Watch, *coding),
+        }
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(health.SERVICE_NAME, checks)]
+        )
 
     def bind(self, address: str, credentials: grpc.ServerCredentials | None) -> int:
         if credentials:
@@ -85,6 +95,8 @@ class GrpcReceiver:
                     self._keyring.identify(metadata.get("authorization")).require_scope("ingest")
                 body = await self._receive(context)
                 reserve(len(body))
+                if encoding := _ENCODINGS.get(body[:2]):
+                    body = await decompressed(body, encoding, reserve)
                 rejections = await self._handler.export(body, decode_protobuf.decode)
         except RequestError as error:
             # The Collector looks for the retry delay in the status; Python's SDK in its own key.
@@ -119,6 +131,11 @@ class GrpcReceiver:
         if not isinstance(body, bytes):
             raise _read_error(context.time_remaining())
         return body
+
+
+def _parse_health_check(body: bytes) -> HealthCheckRequest:
+    encoding = _ENCODINGS.get(body[:2])
+    return HealthCheckRequest.FromString(decompress(body, encoding) if encoding else body)
 
 
 async def _refuse_other_signal(

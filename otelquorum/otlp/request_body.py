@@ -73,9 +73,11 @@ async def read_body(request: Request, reserve: Callable[[int], None]) -> bytes:
     if encoding not in ("identity", "gzip", "deflate"):
         raise Unsupported(f"Content-Encoding {encoding[:40]!r} is not supported: use gzip or none")
     sent = await _receive(request, reserve)
-    if encoding == "identity":
-        return sent
-    body = await off_loop_if_large(len(sent) * 8, lambda: _decompress(sent, encoding))
+    return sent if encoding == "identity" else await decompressed(sent, encoding, reserve)
+
+
+async def decompressed(sent: bytes, encoding: str, reserve: Callable[[int], None]) -> bytes:
+    body = await off_loop_if_large(len(sent) * 8, lambda: decompress(sent, encoding))
     reserve(max(0, len(body) - len(sent)))
     return body
 
@@ -98,11 +100,15 @@ async def _receive(request: Request, reserve: Callable[[int], None]) -> bytes:
     return b"".join(chunks)
 
 
-def _decompress(sent: bytes, encoding: str) -> bytes:
+def decompress(sent: bytes, encoding: str) -> bytes:
     try:
         if encoding == "gzip":
             with igzip.GzipFile(fileobj=io.BytesIO(sent)) as stream:  # type: ignore[no-untyped-call]
-                body: bytes = stream.read(MAX_REQUEST_BYTES + 1)
+                # A read allocates all that it asks for, so it starts with the size in the trailer.
+                likely = min(int.from_bytes(sent[-4:], "little"), MAX_REQUEST_BYTES)
+                body: bytes = stream.read(likely + 1)
+                if len(body) > likely:
+                    body += stream.read(MAX_REQUEST_BYTES - likely)
             _check_size(len(body))
         else:
             inflater = isal_zlib.decompressobj()

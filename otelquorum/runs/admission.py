@@ -41,6 +41,15 @@ class Admission:
         self._tombstones = self._transaction.tombstones.of(run_ids)
         return self._tombstones.keys()
 
+    def has_room(self, services: Collection[str], runs: int, facts: int) -> bool:
+        """Whether each service would stay under its caps with that many more runs and facts."""
+        total, caps = self._counters.total, self._caps
+        return not services or all(
+            total(rules.OPEN_RUNS, each) + runs < caps.open_runs
+            and total(rules.OPEN_FACTS, each) + facts < caps.receipts
+            for each in (*services, rules.OTHER)
+        )
+
     def for_new(self, run_id: str, service: str, facts: list[Fact]) -> list[Fact]:
         """Returns the facts to keep for a run that is not stored yet."""
         facts = self._without_replays(run_id, service, facts)

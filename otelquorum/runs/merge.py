@@ -1,6 +1,6 @@
 """Merges incoming facts into a run's stored ones."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from otelquorum.common.times import LATEST
 from otelquorum.quorum.facts import MAX_FACTS, BadFact, Fact, Freeze
@@ -10,15 +10,20 @@ from otelquorum.store.rows import RunRow
 
 def unseen_facts(stored: list[Fact], incoming: Sequence[Fact]) -> list[Fact]:
     """Returns the incoming facts that are not duplicates, up to the run's limit of facts."""
-    room, facts = max(0, MAX_FACTS - len(stored)), [*stored, *incoming]
-    # An identity starts with these two, and they are far quicker to compare.
-    if len({(type(fact), fact.dated and fact.at) for fact in facts}) == len(facts):
-        return facts[len(stored) :][:room]
-    known, new = {fact.identity() for fact in stored}, dict[Hashable, Fact]()
+    # Duplicates have the same time, which is far quicker to compare than an identity.
+    seen, shared = set[int](), set[int]()
+    for fact in (*stored, *incoming):
+        at = fact.dated and fact.at
+        (shared if at in seen else seen).add(at)
+    known = {fact.identity() for fact in stored if (fact.dated and fact.at) in shared}
+    new = []
     for fact in incoming:
-        if (identity := fact.identity()) not in known:
-            new.setdefault(identity, fact)
-    return list(new.values())[:room]
+        if (fact.dated and fact.at) in shared:
+            if (identity := fact.identity()) in known:
+                continue
+            known.add(identity)
+        new.append(fact)
+    return new[: max(0, MAX_FACTS - len(stored))]
 
 
 def without_retracted(

@@ -1,6 +1,6 @@
 """The stages through which every change to a run passes, within one transaction."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -22,6 +22,8 @@ from otelquorum.runs.settlement import Settlement, next_settlement
 from otelquorum.store.codec import encode
 from otelquorum.store.rows import RunRow, Transition
 from otelquorum.store.transaction import Transaction
+
+_GROUP_SIZE = 64
 
 
 @dataclass(slots=True)
@@ -69,7 +71,7 @@ class RunPipeline:
         self.delivery = DeliveryExpectations(transaction, config.settling, now)
         self._writes = PendingWrites()
 
-    def apply(self, updates: Iterable[RunUpdate]) -> None:
+    def apply(self, updates: list[RunUpdate]) -> None:
         """Passes each update through the stages, then writes them all. A stage that returns False
         ends that run's update."""
         stages: list[Callable[[RunUpdate], bool]] = [
@@ -83,10 +85,9 @@ class RunPipeline:
             self._count,
             self._queue_write,
         ]
-        for update in updates:
+        for group in self._groups(updates):
             for stage in stages:
-                if not stage(update):
-                    break
+                group = list(filter(stage, group))
         self.admission.write()
         self._writes.write(self._transaction, self.now)
         self.counters.write()
@@ -95,6 +96,18 @@ class RunPipeline:
         """Deletes a run that later spans show was never a run of its own."""
         self._writes.withdrawn.append(run.id)
         self.counters.buffer.move(run, -1)
+
+    def _groups(self, updates: list[RunUpdate]) -> Iterator[list[RunUpdate]]:
+        """Yields the updates that pass each stage together, which keeps its code in the CPU's
+        caches. Near a cap each goes alone, as its admission depends on those before it."""
+        for first in range(0, len(updates), _GROUP_SIZE):
+            group = updates[first : first + _GROUP_SIZE]
+            services = {each.service for each in group if each.incoming}
+            facts = sum([len(each.incoming) + len(each.facts or ()) for each in group])
+            if len(group) == 1 or self.admission.has_room(services, len(group), facts):
+                yield group
+            else:
+                yield from ([each] for each in group)
 
     def _admit(self, update: RunUpdate) -> bool:
         """Drops replays of purged runs, and the facts of a service that is over its cap."""

@@ -88,12 +88,14 @@ def _sqlite(url: URL, durable: bool) -> Engine:
 
     @event.listens_for(engine, "connect")
     def _configure(connection: Any, _: object) -> None:
+        # For a new file. A run's row and its facts each fill a third to a half of a 4 KB page.
+        connection.execute("PRAGMA page_size = 8192")
         connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
         # On macOS, a plain fsync leaves the commit in the drive's cache.
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA cache_size = -16000")
         # Each checkpoint writes a page once, however many commits have changed it.
-        connection.execute("PRAGMA wal_autocheckpoint = 8000")
+        connection.execute("PRAGMA wal_autocheckpoint = 6000")
         connection.execute("PRAGMA journal_size_limit = 67108864")
 
     return engine
