@@ -2,6 +2,7 @@
 
 import io
 import threading
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -153,7 +154,10 @@ class _Chunk:
         found = self.scanned.rows(table)
         if len(self.rows) == len(self.scanned.rows(_SPANS)):
             return found, found[:, PARENT]
-        found = found[slice(*found[:, PARENT].searchsorted([self._first, self._first + MAX_ROWS]))]
+        owners = found[:, PARENT]  # `searchsorted` would copy it
+        found = found[
+            bisect_left(owners, self._first) : bisect_left(owners, self._first + MAX_ROWS)
+        ]
         return found, found[:, PARENT] - self._first
 
     def _ends_its_scope(self) -> bool:

@@ -4,13 +4,13 @@ They know nothing of OTLP. Every index that a request can affect is bounds-check
 IndexError. Keep them small: they are compiled at the first start, and then read from a cache.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numba
 from numpy.typing import NDArray
 
-F = TypeVar("F", bound=Callable[..., Any])
+from otelquorum.common.compiled import compiled, int32, int64, unsigned
+
 Array = NDArray[Any]
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
@@ -28,22 +28,9 @@ _MULTIPLIER = 0x2545F4914F6CDD1D
 
 _BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
 _WORDS = numba.types.Array(numba.int64, 1, "A", readonly=True)
-_i4, _i8 = cast("Any", numba.int32), cast("Any", numba.int64)
-_index = cast("Any", numba.uint64)  # with a signed index, each use first tests for a negative one
 
 
-def _compiled(*arguments: object, boundscheck: bool = True) -> Callable[[F], F]:
-    def compile_now(function: F) -> F:
-        options: dict[str, Any] = {"boundscheck": boundscheck, "no_cfunc_wrapper": True}
-        try:
-            return cast("F", numba.njit(arguments, cache=True, **options)(function))
-        except (OSError, RuntimeError):  # there is no folder in which to write the cache
-            return cast("F", numba.njit(arguments, **options)(function))
-
-    return compile_now
-
-
-@_compiled(_BYTES, _i8[::1], _i8[::1], _i8[:, ::1], _i4[::1])
+@compiled(_BYTES, int64[::1], int64[::1], int64[:, ::1], int32[::1])
 def scan(data: Array, ends: Array, fields: Array, tables: Array, cells: Array) -> int:
     """Parses protobuf messages that lie end to end, into one table for each type of message.
 
@@ -56,28 +43,28 @@ def scan(data: Array, ends: Array, fields: Array, tables: Array, cells: Array) -
         tables[0, COUNT] = number + 1
         while at < end or table:
             if at == end:
-                table = tables[_index(table), PARENT_TABLE]
-                row, end = tables[_index(table), OPEN_ROW], tables[_index(table), OPEN_END]
+                table = tables[unsigned(table), PARENT_TABLE]
+                row, end = tables[unsigned(table), OPEN_ROW], tables[unsigned(table), OPEN_END]
                 continue
 
-            tag = data[_index(at)] & 0xFF
+            tag = data[unsigned(at)] & 0xFF
             at += 1
             if tag >= 0x80:
-                if data[_index(at)] != 1:
+                if data[unsigned(at)] != 1:
                     return IRREGULAR
                 at += 1
-            field, wire_type = fields[_index(TAGS * table + tag)], tag & 7
+            field, wire_type = fields[unsigned(TAGS * table + tag)], tag & 7
             if field == UNKNOWN_TAG:
                 return IRREGULAR
 
             value = 8 if wire_type == FIXED64 else 4
             if wire_type & 1 == 0:  # a varint, or a length
-                byte = data[_index(at)] & 0xFF
+                byte = data[unsigned(at)] & 0xFF
                 at, value, shift = at + 1, byte & 0x7F, 7
                 while byte >= 0x80:
                     if shift > (63 if wire_type == VARINT else 28):
                         return IRREGULAR
-                    byte = data[_index(at)] & 0xFF
+                    byte = data[unsigned(at)] & 0xFF
                     value |= (byte & 0x7F) << shift
                     at, shift = at + 1, shift + 7
             first, after = (value, at) if wire_type == VARINT else (at, at + value)
@@ -86,29 +73,29 @@ def scan(data: Array, ends: Array, fields: Array, tables: Array, cells: Array) -
 
             if not field & IS_REPEATED:
                 cell = row + 2 * (tag >> 3) + 1
-                if cells[_index(cell + 1)]:
+                if cells[unsigned(cell + 1)]:
                     return IRREGULAR
-                cells[_index(cell)], cells[_index(cell + 1)] = first, after
+                cells[unsigned(cell)], cells[unsigned(cell + 1)] = first, after
             child = field >> CHILD_TABLE_SHIFT
             if not child:
                 at = after
                 continue
 
-            count, width = tables[_index(child), COUNT], tables[_index(child), WIDTH]
-            if count == tables[_index(child), CAPACITY]:
+            count, width = tables[unsigned(child), COUNT], tables[unsigned(child), WIDTH]
+            if count == tables[unsigned(child), CAPACITY]:
                 return child  # type: ignore[no-any-return]
-            tables[_index(child), COUNT] = count + 1
-            tables[_index(table), OPEN_ROW], tables[_index(table), OPEN_END] = row, end
-            row = tables[_index(child), OFFSET] + count * width
+            tables[unsigned(child), COUNT] = count + 1
+            tables[unsigned(table), OPEN_ROW], tables[unsigned(table), OPEN_END] = row, end
+            row = tables[unsigned(child), OFFSET] + count * width
             for cell in range(row + END + 1, row + width):
-                cells[_index(cell)] = 0
-            cells[_index(row + PARENT)] = tables[_index(table), COUNT] - 1
-            cells[_index(row + BEGIN)], cells[_index(row + END)] = at, after
+                cells[unsigned(cell)] = 0
+            cells[unsigned(row + PARENT)] = tables[unsigned(table), COUNT] - 1
+            cells[unsigned(row + BEGIN)], cells[unsigned(row + END)] = at, after
             table, end = child, after
     return DONE
 
 
-@_compiled(_WORDS, _i8[:, :], _i8[::1], _i4[:], _i4[:], _i4[::1], _i8[::1], _i8[::1])
+@compiled(_WORDS, int64[:, :], int64[::1], int32[:], int32[:], int32[::1], int64[::1], int64[::1])
 def number(
     words: Array,
     numbers: Array,
@@ -132,16 +119,16 @@ def number(
             return False
         hashed = arena[2]
         for column in range(numbers.shape[1]):
-            word = arena[_index(at)] = numbers[item, column]
+            word = arena[unsigned(at)] = numbers[item, column]
             at, hashed = at + 1, (hashed ^ word ^ hashed >> 29) * _MULTIPLIER
         for each in range(bounds[item], bounds[item + 1]):
-            begin, end = begins[_index(each)] + 0, ends[_index(each)] + 0
+            begin, end = begins[unsigned(each)] + 0, ends[unsigned(each)] + 0
             if at + (end - begin >> 3) + 2 > len(arena):
                 return False
-            arena[_index(at)] = end - begin
+            arena[unsigned(at)] = end - begin
             at, hashed = at + 1, hashed + end - begin
             while begin < end:
-                word = arena[_index(at)] = words[_index(begin)] << 8 * max(8 - end + begin, 0)
+                word = arena[unsigned(at)] = words[unsigned(begin)] << 8 * max(8 - end + begin, 0)
                 at, begin, hashed = at + 1, begin + 8, (hashed ^ word ^ hashed >> 29) * _MULTIPLIER
         arena[entry + 1] = at - entry
         hashed = (hashed ^ hashed >> 32) * _MULTIPLIER
@@ -153,7 +140,9 @@ def number(
                 known = slots[slot] = entry
                 arena[entry], arena[0], arena[1] = arena[1], at, arena[1] + 1
                 break
-            while same < at - entry and arena[_index(known + same)] == arena[_index(entry + same)]:
+            while (
+                same < at - entry and arena[unsigned(known + same)] == arena[unsigned(entry + same)]
+            ):
                 same += 1
             if same == at - entry:
                 break
@@ -163,7 +152,7 @@ def number(
 
 
 # A slice cannot leave its array, and checks would keep the inner loop from being vectorized.
-@_compiled(_BYTES, _i8[:, ::1], _BYTES, numba.boolean[::1], boundscheck=False)
+@compiled(_BYTES, int64[:, ::1], _BYTES, numba.boolean[::1], boundscheck=False)
 def search(data: Array, ranges: Array, needles: Array, found: Array) -> None:
     """Sets `found[i]` to whether the bytes `ranges[0, i]:ranges[1, i]` hold any of the needles,
     which have four bytes each."""
@@ -176,7 +165,7 @@ def search(data: Array, ranges: Array, needles: Array, found: Array) -> None:
         found[item] = hit
 
 
-@_compiled(_BYTES, _i8[:, ::1], numba.uint8[::1], boundscheck=False)
+@compiled(_BYTES, int64[:, ::1], numba.uint8[::1], boundscheck=False)
 def gather(data: Array, ranges: Array, joined: Array) -> None:
     """Copies the bytes `ranges[0, i]:ranges[1, i]` into `joined`, skipping a byte after each."""
     at = 0

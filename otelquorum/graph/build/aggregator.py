@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from otelquorum.common.arrays import sorted_unique
 from otelquorum.common.times import DAY
 from otelquorum.graph.build import eviction, rewrite, versions
 from otelquorum.graph.build.admission import Admission
@@ -236,4 +237,4 @@ def _note_progress(
         for (measure, node, _), time in zip(series, newest.tolist(), strict=True)
         if measure == SERVED and time
     }
-    progress.note_samples(tables, (np.unique(steps) * STEP).tolist(), by_service, now)
+    progress.note_samples(tables, (sorted_unique(steps) * STEP).tolist(), by_service, now)

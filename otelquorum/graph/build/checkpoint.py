@@ -5,6 +5,7 @@ import zlib
 import msgspec
 import numpy as np
 
+from otelquorum.common.arrays import sorted_unique
 from otelquorum.graph.build.span_buffer import SpanBuffer
 
 
@@ -20,7 +21,7 @@ def _layout(buffer: SpanBuffer) -> list[tuple[str, str]]:
 
 
 def dump(buffer: SpanBuffer) -> bytes:
-    in_use = np.unique(buffer.address[: buffer.size]).tolist()
+    in_use = sorted_unique(buffer.address[: buffer.size]).tolist()
     saved = _Saved(
         _layout(buffer),
         [values[: buffer.size].tobytes() for values in buffer.columns().values()],

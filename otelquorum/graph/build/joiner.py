@@ -8,10 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from otelquorum.common.arrays import sorted_unique
 from otelquorum.graph.build import ancestry, checkpoint
+from otelquorum.graph.build.matching import matches
 from otelquorum.graph.build.samples import names_its_queue, samples_of
 from otelquorum.graph.build.span_batch import CLIENT, SpanBatch
-from otelquorum.graph.build.span_buffer import Admit, Column, SpanBuffer, matches
+from otelquorum.graph.build.span_buffer import Admit, Column, SpanBuffer
 from otelquorum.graph.series.measures import name_of
 from otelquorum.graph.series.sparse import Ints, Samples
 from otelquorum.runs.counters.rules import OTHER
@@ -72,13 +74,11 @@ class Joiner:
 
     def _unknown(self, keys: Column) -> Ints:
         """Return the positions of the keys that are not duplicates."""
-        order = np.argsort(keys)
-        keys = keys[order]
-        is_new = np.ones(len(keys), bool)
-        is_new[1:] = keys[1:] != keys[:-1]
+        rows, firsts = matches(keys, keys)
+        is_new = rows == firsts
         for known in (self.buffer.key[: self.buffer.size], self._forgotten):
             is_new[matches(known, keys)[1]] = False
-        return np.sort(order[is_new])
+        return np.flatnonzero(is_new)
 
     def _join_rows(self, new: Ints) -> Samples:
         t, retracted = self.buffer, list[Samples]()
@@ -86,7 +86,7 @@ class Joiner:
 
         def change(rows: Ints) -> Ints:
             """Retract the rows' samples. Call it before changing them."""
-            if len(counted := np.unique(rows[~is_changed[rows]])):
+            if len(counted := sorted_unique(rows[~is_changed[rows]])):
                 is_changed[counted] = True
                 retracted.extend(e._replace(weight=-e.weight) for e in samples_of(t, counted))
             return rows
@@ -116,16 +116,15 @@ class Joiner:
         t, first = self.buffer, int(new[0])
         t.waits[new] = t.parent_key[new] != 0
         waiting = np.flatnonzero(t.waits[: t.size])
-        by_key = new[np.argsort(t.key[new])]
-        found, places = matches(t.parent_key[waiting], t.key[by_key])
-        t.parent[waiting[found]] = by_key[places]
+        found, places = matches(t.parent_key[waiting], t.key[first : t.size])
+        t.parent[waiting[found]] = first + places
 
         orphans = new[t.waits[new] & (t.parent[new] == 0)]
-        wanted, which = np.unique(t.parent_key[orphans], return_inverse=True)
+        wanted = t.parent_key[orphans]
         rows, places = matches(t.key[:first], wanted)
         parents = np.zeros(len(wanted), np.int32)
         parents[places] = rows
-        t.parent[orphans] = parents[which]
+        t.parent[orphans] = parents[matches(wanted, wanted)[1]]
 
         children = waiting[t.parent[waiting] > 0]
         t.waits[children] = False

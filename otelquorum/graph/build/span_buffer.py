@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from otelquorum.common.arrays import sorted_unique
 from otelquorum.common.hashing import mixed, trace_hashes
 from otelquorum.common.times import EARLIEST, LATEST
 from otelquorum.graph.build.span_batch import GraphShape, SpanBatch
@@ -140,7 +141,7 @@ class SpanBuffer:
         columns = [getattr(self, name)[: self.size] for name in _NODE_COLUMNS]
         names, self.nodes = self.nodes.in_order, Interner[str]()
         moved = np.zeros(len(names), np.int32)
-        for number in np.unique(np.concatenate(columns)).tolist():
+        for number in sorted_unique(np.concatenate(columns)).tolist():
             moved[number] = self.nodes[names[number]]
         for values in columns:
             values[:] = moved[values]
@@ -161,19 +162,6 @@ class SpanBuffer:
             address,
             shape.flags,
         )
-
-
-def matches(keys: Column, wanted: Column) -> tuple[Ints, Ints]:
-    """Return the positions of the keys that are in the sorted array `wanted`, and their positions
-    in it."""
-    # Keys are hashes, so their low bits rule out most of them without a search.
-    sieve = np.zeros(2**19 if len(wanted) > 2**12 else 2**16, bool)
-    sieve[wanted.view(np.int64) & (len(sieve) - 1)] = True
-    likely = np.flatnonzero(sieve.take(keys.view(np.int64) & (len(sieve) - 1)))
-    likely = likely[np.argsort(keys[likely])]
-    places = np.minimum(np.searchsorted(wanted, keys[likely]), len(wanted) - 1)
-    is_found = wanted[places] == keys[likely]
-    return likely[is_found], places[is_found]
 
 
 def _times(parts: list[Column]) -> Column:

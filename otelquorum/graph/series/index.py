@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from otelquorum.common.arrays import sorted_unique
 from otelquorum.graph.series.measures import CREATE, EDGE_MEASURES, RECEIVE, Edge, Series
 from otelquorum.graph.series.resolutions import is_exact
 from otelquorum.graph.series.sparse import BINS, COLUMNS, Floats, Ints, SparseRows
@@ -53,7 +54,7 @@ class SeriesIndex:
     def rows_touching(self, nodes: Iterable[str]) -> Ints:
         """Return the rows of the nodes' own series and of their edges."""
         rows = [row for node in nodes for row in self._rows_by_node.get(node, ())]
-        return np.unique(np.array(rows, np.int64))
+        return sorted_unique(np.array(rows, np.int64))
 
     def __len__(self) -> int:
         return len(self.series)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from otelquorum.common.arrays import sorted_unique
 from otelquorum.common.times import HOUR
 from otelquorum.graph.series.dedupe import MeasureDeduplicator
 from otelquorum.graph.series.resolutions import (
@@ -77,7 +78,7 @@ class Rollup:
         times, end = np.union1d(*self._times), self._now + _AHEAD
         for width, retention in RESOLUTIONS:
             first = self._now - retention
-            starts = np.unique(times[(times >= first) & (times < end)] // width * width)
+            starts = sorted_unique(times[(times >= first) & (times < end)] // width * width)
             for start in starts.tolist():
                 yield (width, start), self._within(max(start, first), min(start + width, end))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from otelquorum.common.arrays import sorted_unique
 from otelquorum.common.times import MILLISECOND, SECOND
 from otelquorum.graph.series.measures import FAILED, REJECTED
 
@@ -46,8 +47,7 @@ def unique_inverse(keys: Ints) -> tuple[Ints, Ints]:
         is_present, offsets = np.zeros(span + 1, bool), keys - lowest
         is_present[offsets] = True
         return np.flatnonzero(is_present) + lowest, (is_present.cumsum() - 1).take(offsets)
-    ordered = np.sort(keys)
-    distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+    distinct = sorted_unique(keys)
     return distinct, np.searchsorted(distinct, keys)
 
 

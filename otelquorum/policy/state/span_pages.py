@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
+from otelquorum.common.arrays import sorted_unique
 from otelquorum.common.hashing import trace_hashes
 from otelquorum.common.times import MINUTE
 from otelquorum.policy.core.observation import TraceFragment
@@ -68,14 +69,14 @@ class SpanPages:
         table.delete(keys)
         if not blocks:
             return None
-        hashes, active = np.unique(trace_hashes(_ids(blocks))), list[Words]()
+        hashes, active = sorted_unique(trace_hashes(_ids(blocks))), list[Words]()
         for page in table.read(self._pages_of(hashes)):
             if theirs := page.block.only(hashes):
                 blocks.append(theirs)
                 table.replace(page.id, page.block.without(hashes))
                 if page.stored_at > oldest[-1][1] + _STILL_ACTIVE_AFTER:
                     active.append(trace_hashes(theirs.ids()))
-        kept = np.unique(np.concatenate([traces_lacking_a_parent(_ids(blocks)), *active]))
+        kept = sorted_unique(np.concatenate([traces_lacking_a_parent(_ids(blocks)), *active]))
         return [block.only(kept) for block in SpanBlock.merged(blocks)]
 
     def _refresh(self, table: SpanPageTable) -> None:
@@ -107,13 +108,13 @@ class SpanPages:
             firsts = entries.searchsorted(lowest)
             counts = entries.searchsorted(lowest | 2**_ID_BITS - 1, "right") - firsts
             positions = (firsts - counts.cumsum() + counts).repeat(counts) + np.arange(counts.sum())
-            low_bits = np.unique(entries[positions] % 2**_ID_BITS).tolist()
+            low_bits = sorted_unique(entries[positions] % 2**_ID_BITS).tolist()
             found.update(last_id - (last_id - each) % 2**_ID_BITS for each in low_bits)
         return sorted(found)
 
 
 def _short(hashes: Words) -> Words:
-    return np.unique((hashes >> 32).astype(_HASH))
+    return sorted_unique((hashes >> 32).astype(_HASH))
 
 
 def _ids(blocks: list[SpanBlock]) -> Words:
