@@ -117,7 +117,7 @@ def read_chunk(chunk: SpanChunk, wanted: Bools, into: dict[bytes, TraceFragment]
         return _NameReader(_name_matcher(table, chunk.matcher), table, group)
 
     block = read_block(chunk, Purpose("discovery", chunk.matcher, reader), wanted).block
-    for trace_id, fragment in block.fragments().items():
+    for trace_id, fragment in block.fragments():
         if (known := into.setdefault(trace_id, fragment)) is not fragment:
             known.extend(fragment)
 

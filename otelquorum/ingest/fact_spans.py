@@ -172,7 +172,7 @@ class FactSpan:
             raise BadValue(bad_time("end"))
         if not 0 <= code <= STATUS_ERROR:
             raise BadValue(BAD_STATUS)
-        return end, has_failed(self._span, self._values.attributes)
+        return end, has_failed(self._span.status.code, self._values.attributes)
 
     def _bad_fact(
         self,

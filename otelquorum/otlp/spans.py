@@ -121,8 +121,8 @@ def start_of(span: Span) -> int | None:
     return None
 
 
-def has_failed(span: SpanBody, attributes: Attributes) -> bool:
-    return span.status.code == STATUS_ERROR or ERROR_TYPE in attributes
+def has_failed(status_code: int, attributes: Attributes) -> bool:
+    return status_code == STATUS_ERROR or ERROR_TYPE in attributes
 
 
 def bad_time(which: str) -> str:

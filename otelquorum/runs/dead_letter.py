@@ -30,7 +30,7 @@ def from_trace(trace_id: str, transaction: Transaction) -> IngestBatch:
     for trace in transaction.traces.lock([trace_id]).values():
         trace.due_at = None
         transaction.traces.update([trace])
-        fragments = transaction.traces.fragments_of([trace.id])[trace.id]
+        [fragments] = transaction.traces.fragments_of([trace.id])
         first = [span for fragment in fragments for span in fragment.observations][:1]
         repeat.policy = trace.policy
         repeat.traces[bytes.fromhex(trace_id)] = TraceFragment(observations=first)

@@ -11,7 +11,8 @@ from otelquorum.store.rows import RunRow
 def unseen_facts(stored: list[Fact], incoming: Sequence[Fact]) -> list[Fact]:
     """Returns the incoming facts that are not duplicates, up to the run's limit of facts."""
     # Duplicates have the same time, which is far quicker to compare than an identity.
-    seen, shared = set[int](), set[int]()
+    seen: set[int] = set()
+    shared: set[int] = set()
     for fact in (*stored, *incoming):
         at = fact.dated and fact.at
         (shared if at in seen else seen).add(at)

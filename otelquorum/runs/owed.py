@@ -141,7 +141,7 @@ def _only_workflow(policy: Policy, fragments: list[TraceFragment]) -> str | None
 
 def _fragments(stored: Snapshot, trace: TraceRow, policy: Policy) -> list[TraceFragment]:
     """Reads a trace's spans. Of a long trace, it reads those that a run in progress can have."""
-    fragments = stored.traces.fragments_of([trace.id])[trace.id]
+    [fragments] = stored.traces.fragments_of([trace.id])
     if trace.is_long:
         spans, last = (
             stored.traces.long_trace(trace.id),

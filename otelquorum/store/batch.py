@@ -35,7 +35,7 @@ class IngestBatch(msgspec.Struct):
         """Yields every span as a Python object, by trace id. A trace may come more than once."""
         yield from self.traces.items()
         for block in SpanBlock.merged(self.blocks):
-            yield from block.fragments().items()
+            yield from block.fragments()
 
     def merge(self, other: "IngestBatch") -> None:
         """Merges `other` into this batch. Do not use `other` afterwards: they share lists."""

@@ -87,6 +87,6 @@ class SegmentTable:
 
     def _rows(self, query: Executable, **parameters: object) -> list[SegmentRow]:
         return [
-            SegmentRow(row.trace, row.policy, row.run_id, _unpack(row.segment))
-            for row in self._connection.execute(query, parameters)
+            SegmentRow(key, policy, run_id, _unpack(packed))
+            for key, policy, run_id, packed in self._connection.execute(query, parameters).all()
         ]

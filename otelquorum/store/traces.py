@@ -1,7 +1,8 @@
 """Queries on the policy's working state: its versions, and the traces that it is following."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -16,10 +17,11 @@ from otelquorum.store.rows import LoneSpan, PolicyRow, TraceRow
 from otelquorum.store.schema import chunks, lone_spans, policies, segments, trace_spans, traces
 from otelquorum.store.sql import execute_many, is_any_of, keep_stored, new_keys, upsert
 
-_pack = msgspec.msgpack.Encoder().encode
+pack_fragment = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(TraceFragment).decode
 
-_BY_TRACE_ID = select(traces).where(is_any_of(traces.c.trace_id, "trace_ids"))
+_TRACES = select(*(traces.c[name] for name in TraceRow.__struct_fields__))
+_BY_TRACE_ID = _TRACES.where(is_any_of(traces.c.trace_id, "trace_ids"))
 _LOCK = _BY_TRACE_ID.order_by(traces.c.trace_id).with_for_update()
 _TRY_DERIVATION_LOCK = select(func.pg_try_advisory_xact_lock(DERIVATION_LOCK))
 _FIRST_KEY, _LAST_KEY = (select(end(traces.c.id)).scalar_subquery() for end in (func.min, func.max))
@@ -66,8 +68,8 @@ class TraceTable:
         self._connection.execute(policies.insert(), row._asdict())
 
     def find(self, trace_id: str) -> TraceRow | None:
-        found = self._connection.execute(_BY_TRACE_ID, {"trace_ids": [trace_id]}).mappings().first()
-        return TraceRow(**found) if found else None
+        found = self._connection.execute(_BY_TRACE_ID, {"trace_ids": [trace_id]}).first()
+        return TraceRow(*found) if found else None
 
     def most_rows(self) -> int:
         """Returns an upper bound on the number of rows, without counting them."""
@@ -77,8 +79,8 @@ class TraceTable:
         return self._connection.scalars(_TRACE_IDS).all()
 
     def lock(self, trace_ids: Iterable[str]) -> dict[str, TraceRow]:
-        found = self._connection.execute(_LOCK, {"trace_ids": trace_ids}).mappings()
-        return {row["trace_id"]: TraceRow(**row) for row in found}
+        found = self._connection.execute(_LOCK, {"trace_ids": trace_ids}).all()
+        return {row.trace_id: row for row in starmap(TraceRow, found)}
 
     def lock_due(self, now: int, most: int) -> list[TraceRow]:
         """Locks the traces to derive. Only one replica gets any, because a run may span traces."""
@@ -126,15 +128,17 @@ class TraceTable:
         for deletion in _DELETIONS if keys else ():
             self._connection.execute(deletion, {"keys": keys})
 
-    def insert_fragments(self, fragments: Iterable[tuple[int, int, TraceFragment]]) -> None:
-        rows = [{"trace": key, "position": at, "chunk": _pack(each)} for key, at, each in fragments]
+    def insert_fragments(self, fragments: Iterable[tuple[int, int, bytes]]) -> None:
+        """Takes each one's trace, its position in that, and what `pack_fragment` returned."""
+        rows = [{"trace": key, "position": at, "chunk": packed} for key, at, packed in fragments]
         execute_many(self._connection, _INSERT_FRAGMENT, rows)
 
-    def fragments_of(self, keys: Sequence[int]) -> Mapping[int, list[TraceFragment]]:
-        found: defaultdict[int, list[TraceFragment]] = defaultdict(list)
-        for key, packed in self._connection.execute(_FRAGMENTS, {"keys": keys}):
-            found[key].append(_unpack(packed))
-        return found
+    def fragments_of(self, keys: Sequence[int]) -> Iterator[list[TraceFragment]]:
+        """Returns each trace's fragments in turn. They are decoded only then, to save memory."""
+        found: defaultdict[int, list[bytes]] = defaultdict(list)
+        for key, packed in self._connection.execute(_FRAGMENTS, {"keys": keys}).all():
+            found[key].append(packed)
+        return (list(map(_unpack, found[key])) for key in keys)
 
     def insert_lone_spans(self, rows: Sequence[LoneSpan]) -> None:
         upsert(self._connection, lone_spans, [row._asdict() for row in rows], keep_stored)
@@ -146,6 +150,6 @@ class TraceTable:
         return trace_id
 
     def _lock_oldest(self, time: ColumnElement[Any], now: int, most: int) -> list[TraceRow]:
-        query = select(traces).where(time <= now).order_by(time).limit(most)
+        query = _TRACES.where(time <= now).order_by(time).limit(most)
         found = self._connection.execute(query.with_for_update(skip_locked=True))
-        return [TraceRow(**row) for row in found.mappings()]
+        return list(starmap(TraceRow, found.all()))

@@ -132,6 +132,16 @@ def test_another_compression_is_refused_with_its_cause(one_daemon, tmp_path, com
         eventually(lambda: re.search("Dropping data.*415.*gzip", collector.log))
 
 
+@pytest.mark.parametrize("compression", ["zstd", "snappy"])
+def test_another_compression_is_refused_over_grpc_too(one_daemon, tmp_path, compression):
+    changes = by_way_of(
+        "otlp_grpc", endpoint=one_daemon.grpc, tls={"insecure": True}, compression=compression
+    )
+    with Collector(tmp_path, one_daemon.url, "minimal", changes) as collector:
+        collector.send(spans.to_protobuf(whole_run(unique())))
+        eventually(lambda: re.search("Dropping data.*Internal.*grpc-encoding", collector.log))
+
+
 @pytest.mark.parametrize("config", ["minimal", "production"])
 def test_the_token_comes_from_the_environment(start, tmp_path, config):
     token = "0123456789" * 4  # which YAML would read as a number

@@ -31,6 +31,9 @@ EXPORTERS = {
     "grpc-gzip": lambda d: over_grpc.OTLPSpanExporter(
         d.grpc, insecure=True, compression=grpc.Compression.Gzip
     ),
+    "grpc-deflate": lambda d: over_grpc.OTLPSpanExporter(
+        d.grpc, insecure=True, compression=grpc.Compression.Deflate
+    ),
     "http": lambda d: over_http.OTLPSpanExporter(f"{d.url}/v1/traces"),
     "http-gzip": lambda d: over_http.OTLPSpanExporter(
         f"{d.url}/v1/traces", compression=Compression.Gzip
@@ -203,9 +206,12 @@ def test_grpc_refuses_what_it_cannot_decode_for_good(one_daemon):
     assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
 
 
-def test_the_grpc_health_service(one_daemon):
-    with grpc.insecure_channel(one_daemon.grpc) as channel:
-        reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+@pytest.mark.parametrize("compression", [None, grpc.Compression.Gzip])
+def test_the_grpc_health_service(one_daemon, compression):
+    request = health_pb2.HealthCheckRequest()
+    request.MergeFromString(b"\x12\x64" + bytes(100))  # an unknown field, worth compressing
+    with grpc.insecure_channel(one_daemon.grpc, compression=compression) as channel:
+        reply = health_pb2_grpc.HealthStub(channel).Check(request)
     assert reply.status == health_pb2.HealthCheckResponse.SERVING
 
 
@@ -242,7 +248,7 @@ def test_millions_of_empty_things_are_refused(one_daemon):
 
 
 def refusals(daemon):
-    causes = ("malformed", "overload")
+    causes = ("malformed", "overload", "too_large")
     return {c: n for c in causes if (n := daemon.metric("exports_refused_total", cause=c))}
 
 
@@ -264,12 +270,15 @@ def test_a_grpc_call_that_is_given_up_is_not_a_lost_export(start):
     assert eventually(lambda: refusals(daemon)) == {"overload": 1}
 
 
-def test_a_grpc_message_over_the_limit_is_a_lost_export(start):
+@pytest.mark.parametrize(
+    ("compression", "cause"), [(None, "malformed"), (grpc.Compression.Gzip, "too_large")]
+)
+def test_a_grpc_message_over_the_limit_is_a_lost_export(start, compression, cause):
     daemon = start()
     with pytest.raises(grpc.RpcError):
-        daemon.send_grpc(bytes(LIMIT + 1), compression=grpc.Compression.Gzip)
-    assert eventually(lambda: refusals(daemon)) == {"malformed": 1}
-    eventually(lambda: "over 64 MiB" in daemon.log)
+        daemon.send_grpc(bytes(LIMIT + 1), compression=compression)
+    assert eventually(lambda: refusals(daemon)) == {cause: 1}
+    eventually(lambda: "64 MiB" in daemon.log)
 
 
 def test_metrics_and_logs_are_not_lost_exports_but_traces_at_a_wrong_path_are(start):

@@ -18,7 +18,7 @@ from otelquorum.policy.reading.matcher import Matcher
 from tests.fuzz.damage import examples
 from tests.support.captures import FRAMEWORKS, TELLING, WORKFLOW, body_of
 from tests.support.facts import at
-from tests.support.spans import claim, receipt, span, to_json, to_protobuf
+from tests.support.spans import claim, freeze, receipt, span, to_json, to_protobuf
 
 MATCHER, NAMES = Matcher([Policy.model_validate({"workflows": [WORKFLOW]})]), NodeNames()
 _CALL = [{"role": "assistant", "parts": [{"type": "tool_call", "id": "1", "name": "tests"}]}]
@@ -92,6 +92,7 @@ def test_every_frameworks_spans():
 
 _NAMES = st.sampled_from(["a", "b", "é", "", "a\0", 7, "x" * 200, "x" * 201, "x" * 5000, ["a"]])
 _FLAGS = st.sampled_from([True, False, "true", "paused", "maybe"])
+_OWED = {"workflow": WORKFLOW["name"], "timeout": "1m", "branches": [{"id": "a"}]}
 _FACTS = st.fixed_dictionaries(
     {"otelquorum.run.id": _NAMES},
     optional={
@@ -100,6 +101,7 @@ _FACTS = st.fixed_dictionaries(
         "otelquorum.receipt.verified": _FLAGS,
         "otelquorum.receipt.attempt": st.sampled_from([1, 2, 0]),
         "otelquorum.parent": _FLAGS,
+        "otelquorum.manifest": st.sampled_from([json.dumps(_OWED), json.dumps([_OWED]), "{", 7]),
     },
 )
 _SELDOM = st.sampled_from(
@@ -115,10 +117,15 @@ _FIELDS = st.fixed_dictionaries(
 )
 
 
+_ONLY_STAGING = Matcher(
+    [Policy.model_validate({"workflows": [WORKFLOW | {"resource": {"service.name": "staging"}}]})]
+)
+
+
 def facts_from(batch, min_spans):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fact_columns, "MIN_SPANS_FOR_TEMPLATES", min_spans)
-        found = extract(batch, at(100))
+        found = extract(batch, at(100), _ONLY_STAGING)
     facts = {run_id: Counter(own) for run_id, own in found.batch.facts.items()}
     return facts, found.batch.services, found.problems
 
@@ -128,6 +135,7 @@ def facts_from(batch, min_spans):
 def test_a_fact_from_a_template_is_the_one_that_its_span_states(given):
     sent = [span(usual | seldom, **fields) for usual, seldom, fields in given]
     sent += [receipt("r", "tests", start=at(1), end=at(2)), claim("r", end=at(3))]
+    sent.append(freeze("r", _OWED))
     expected = facts_from(decode_protobuf.decode(to_protobuf(sent)), 1000)
     assert facts_from(decode_protobuf.decode(to_protobuf(sent)), 1) == expected
     assert facts_from(decode_json.decode(to_json(sent)), 1) == expected

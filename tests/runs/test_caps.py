@@ -6,6 +6,7 @@ from otelquorum.otlp.decode_protobuf import decode
 from otelquorum.runs import commands
 from otelquorum.runs.config import ServiceCaps
 from otelquorum.runs.counters import cardinality
+from otelquorum.store.batch import IngestBatch
 from tests.support import spans
 from tests.support.facts import at, claim, freeze, receipt
 from tests.support.helpers import manifest
@@ -30,6 +31,14 @@ def test_a_runaway_is_shed_alone_and_visibly(timeline_with):
     assert timeline.send(60, freeze(ONE), run_id="r5", service="runaway").verdict.state == "waiting"
     timeline.until(901)
     assert timeline.count("open_runs", workflow="runaway") == 0
+
+
+def test_a_cap_is_exact_within_one_batch(timeline_with):
+    timeline = timeline_with(caps=ServiceCaps(open_runs=100))
+    facts = {f"r{number}": [freeze(ONE)] for number in range(150)}
+    timeline.runs.record(IngestBatch(facts, services=dict.fromkeys(facts, "runaway")))
+    assert timeline.count("open_runs", workflow="runaway") == 100
+    assert dropped(timeline, "open_runs") == 50
 
 
 def test_a_shed_failure_cannot_be_outvoted_until_a_person_says_so(timeline_with):

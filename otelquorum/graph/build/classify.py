@@ -84,7 +84,7 @@ class NodeClassifier:
     def classify(self, span: SpanBody, span_class: SpanClass) -> GraphShape:
         attributes = span.attributes
         shape = self._shape(span, attributes, span_class)
-        if not has_failed(span, attributes):
+        if not has_failed(span.status.code, attributes):
             return shape
         status = self._first(attributes, _STATUS) if span.kind == KIND_CLIENT else ""
         flags = measures.FAILED | (measures.REJECTED if _REJECTION.fullmatch(status) else 0)

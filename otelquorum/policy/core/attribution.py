@@ -1,7 +1,9 @@
 """Walks a trace's tree to find the parent spans, and assigns each branch call to its parent."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from otelquorum.policy.core.model import Policy, Workflow
 from otelquorum.policy.core.observation import Observation
@@ -9,14 +11,13 @@ from otelquorum.policy.core.stop_reasons import Activity
 from otelquorum.policy.core.tree import Tree
 
 
-@dataclass(slots=True)
-class PauseTimes:
+class PauseTimes(Struct):
     """When the steps inside a span paused for a person, and when they resumed."""
 
-    held_at: list[int] = field(default_factory=list)
+    held_at: list[int] = []
     # An agent's own pause does not pause its caller.
-    paused_at: list[int] = field(default_factory=list)
-    resumed_at: list[int] = field(default_factory=list)
+    paused_at: list[int] = []
+    resumed_at: list[int] = []
 
     @property
     def is_held(self) -> bool:
@@ -28,8 +29,7 @@ class PauseTimes:
         return bool(self.resumed_at) and not any(at <= min(self.resumed_at) for at in stops)
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     """One attempt at a branch: its outermost span, then those of the same name inside it."""
 
     branch_id: str
@@ -38,8 +38,7 @@ class Call:
     activity: Activity = field(default_factory=Activity)
 
 
-@dataclass(slots=True)
-class Parent:
+class Parent(Struct):
     """A span that matches a workflow's `parent`, with everything that ran inside it."""
 
     workflow: Workflow
@@ -47,11 +46,12 @@ class Parent:
     outer: "Parent | None"
     # The outermost span first, then handoff targets and nested spans of the same workflow.
     spans: list[Observation]
-    absorbed: list[bytes] = field(default_factory=list)  # nested spans that also match `parent`
-    calls: list[Call] = field(default_factory=list)
+    streams: bool  # as its workflow says
+    absorbed: list[bytes] = []  # nested spans that also match `parent`
+    calls: list[Call] = []
     holds: PauseTimes = field(default_factory=PauseTimes)
     activity: Activity = field(default_factory=Activity)
-    turns: list[Observation] = field(default_factory=list)  # every model call inside it
+    turns: list[Observation] = []  # every model call inside it
     has_tool_spans: bool = False
     last_descendant: Observation | None = None  # by its end; only for a parent that streams
     has_open_descendant: bool = False
@@ -64,7 +64,7 @@ class Unattributed(NamedTuple):
     top: bytes  # ROOT, or its first ancestor that has not arrived
 
 
-class _Frame(NamedTuple):
+class _Frame(Struct):
     parent: Parent
     calls: dict[str, Call]  # the calls that enclose the current span, by branch id
 
@@ -74,36 +74,42 @@ def attribute_spans(tree: Tree, policy: Policy) -> tuple[list[Parent], list[Unat
     parents: list[Parent] = []
     unattributed: list[Unattributed] = []
     children = tree.children()
-    # Each entry: a span, its `top`, the enclosing parents, and the activities that it belongs to.
-    pending: list[tuple[Observation, bytes, tuple[_Frame, ...], list[Activity]]] = [
-        (span, top, (), []) for top in children if top not in tree.spans for span in children[top]
+    # Each entry: siblings, their `top`, the enclosing parents, and the activities that they are in.
+    pending: list[tuple[Iterator[Observation], bytes, tuple[_Frame, ...], list[Activity]]] = [
+        (reversed(children[top]), top, (), []) for top in children if top not in tree.spans
     ]
     while pending:
-        span, top, frames, owners = pending.pop()
-        for frame in frames:
-            _note_descendant(span, frame.parent)
-        if span.span_id in tree.handed_to and frames:
-            _join_handoff(span, tree, frames[-1].parent)
+        siblings, top, outer_frames, outer_owners = pending[-1]
+        for span in siblings:
+            frames, owners, kind = outer_frames, outer_owners, span.kind
+            for frame in frames:
+                _note_descendant(span, frame.parent)
+            if span.span_id in tree.handed_to and frames:
+                _join_handoff(span, tree, frames[-1].parent)
 
-        entered: list[Activity] = []
-        if span.rule_ids:
-            inside = _enter_branch(span, frames, entered)
-            if inside is None:
-                unattributed.append(Unattributed(span, top))
-            frames = _enter_parent(span, top, frames, inside or frames, policy, parents, entered)
-        if entered or span.kind == "tool":
-            for activity in owners:
-                if not any(activity is each for each in entered):
-                    activity.last_call_at = max(activity.last_call_at, span.start)
-            owners = entered
-        if span.kind in ("model", "agent") or span.stop_reason or "delegates" in span.markers:
-            for activity in owners:
-                activity.add(span)
+            entered: list[Activity] = []
+            if span.rule_ids:
+                inside = _enter_branch(span, frames, entered)
+                if inside is None:
+                    unattributed.append(Unattributed(span, top))
+                inside = inside or frames
+                frames = _enter_parent(span, top, frames, inside, policy, parents, entered)
+            if entered or kind == "tool":
+                for activity in owners:
+                    if span.start > activity.last_call_at and activity not in entered:
+                        activity.last_call_at = span.start
+                owners = entered
+            if kind in ("model", "agent") or span.stop_reason or "delegates" in span.markers:
+                for activity in owners:
+                    activity.add(span)
 
-        if span.markers and frames:
-            _note_holds(span, tree, frames)
-        if below := children.get(span.span_id):
-            pending += [(child, top, frames, owners) for child in below]
+            if span.markers and frames:
+                _note_holds(span, tree, frames)
+            if below := children.get(span.span_id):
+                pending.append((reversed(below), top, frames, owners))
+                break
+        else:
+            pending.pop()
     return parents, unattributed
 
 
@@ -112,7 +118,7 @@ def _note_descendant(span: Observation, parent: Parent) -> None:
         parent.turns.append(span)
     elif span.kind == "tool" and "from_messages" not in span.markers:
         parent.has_tool_spans = True
-    if parent.workflow.streams:
+    if parent.streams:
         last = parent.last_descendant or span
         parent.last_descendant = max(last, span, key=lambda each: (each.end, each.span_id))
         parent.has_open_descendant |= span.is_open
@@ -138,7 +144,8 @@ def _enter_parent(
             if span is not same.parent.spans[-1]:
                 same.parent.spans.append(span)
         return inside
-    parents.append(Parent(workflow, top, inside[-1].parent if inside else None, [span]))
+    outer = inside[-1].parent if inside else None
+    parents.append(Parent(workflow, top, outer, [span], workflow.streams))
     entered.append(parents[-1].activity)
     return (*inside, _Frame(parents[-1], {}))
 
@@ -148,9 +155,9 @@ def _enter_branch(
 ) -> tuple[_Frame, ...] | None:
     """Adds the span to the nearest enclosing parent that has a matching branch, if any."""
     for depth in reversed(range(len(frames))):
-        parent, calls = frames[depth]
+        parent = frames[depth].parent
         if branch_ids := parent.workflow.branches_of(span.rule_ids):
-            calls = dict(calls)
+            calls = frames[depth].calls.copy()
             for branch_id in branch_ids:
                 if branch_id not in calls:
                     calls[branch_id] = Call(branch_id, [])
@@ -174,8 +181,8 @@ def _note_holds(span: Observation, tree: Tree, frames: tuple[_Frame, ...]) -> No
     if "pauses" in span.markers:
         frames[-1].parent.holds.paused_at.append(span.end)
     if is_held or resumes:
-        for parent, calls in frames:
-            for holds in (parent.holds, *(call.holds for call in calls.values())):
+        for frame in frames:
+            for holds in (frame.parent.holds, *(call.holds for call in frame.calls.values())):
                 if is_held:
                     holds.held_at.append(span.end)
                 if resumes:

@@ -220,7 +220,11 @@ class Workflow(StrictModel):
         return found
 
     def branches_of(self, rule_ids: Iterable[str]) -> set[str]:
-        return {name for rule_id in rule_ids for name in self.branches_by_rule_id.get(rule_id, ())}
+        found: set[str] = set()
+        branches = self.branches_by_rule_id
+        for rule_id in rule_ids:
+            found.update(branches.get(rule_id, ()))
+        return found
 
 
 def _validate_distinct(workflows: list[Workflow]) -> list[Workflow]:
@@ -339,8 +343,15 @@ class Policy(StrictModel):
             scopes.setdefault(workflow.name, []).append(workflow.resource)
         return {name: each for name, each in scopes.items() if all(each)}
 
-    def workflow_of(self, rule_ids: tuple[str, ...]) -> Workflow | None:
+    @cached_property
+    def workflow_of(self) -> Callable[[tuple[str, ...]], Workflow | None]:
         """Returns the workflow whose parent matches these rules. The entry with the most `resource`
         conditions wins, and then the first in the file."""
-        found = [self.parents[rule_id] for rule_id in rule_ids if rule_id in self.parents]
-        return min(found, key=lambda each: (-len(each[1].resource), each[0]))[1] if found else None
+        parents = self.parents
+
+        @lru_cache(4096)
+        def find(rule_ids: tuple[str, ...]) -> Workflow | None:
+            found = [parents[rule_id] for rule_id in rule_ids if rule_id in parents]
+            return min(found, key=lambda e: (-len(e[1].resource), e[0]))[1] if found else None
+
+        return find

@@ -88,7 +88,6 @@ def _outermost(tree: Tree, policy: Policy) -> tuple[list[_Loose], list[_Candidat
     loose: list[_Loose] = []
     agents: list[_Candidate] = []
     pending = [_Loose(span, span.parent_id) for span in tree.tops()]
-    children = None
     while pending:
         span, anchor = pending.pop()
         if workflow := policy.workflow_of(span.rule_ids):
@@ -101,12 +100,11 @@ def _outermost(tree: Tree, policy: Policy) -> tuple[list[_Loose], list[_Candidat
         else:
             # Any other span may be the root of somebody else's work.
             is_own = span.kind == "internal" or "step" in span.markers
-            children = children or tree.children()
             pending += [
                 _Loose(
                     child, anchor if is_own and child.parent_id == span.span_id else child.parent_id
                 )
-                for child in children.get(span.span_id, ())
+                for child in tree.children().get(span.span_id, ())
             ]
     loose.sort(key=lambda each: (each.span.start, each.span.span_id))
     agents.sort(key=lambda each: (each.span.start, each.span.span_id))
@@ -141,7 +139,7 @@ def _place_strays(
         tried = owners[:_MAX_OWNERS_TRIED]
         able = [owner for _, _, owner in tried if _can_own(owner, span, with_turns)]
         if len(able) == 1 and able[0].workflow and len(tried) == len(owners):
-            tree.above[span.span_id] = able[0].span.span_id
+            tree.move(span, under=able[0].span.span_id)
         elif able or len(tried) < len(owners):
             contested[anchor].append(span)
     for anchor, spans in contested.items():
@@ -227,7 +225,7 @@ def _presume_parents(
             continue
         tree.add(_placeholder_parent(workflow, anchors[0], orphans), beside=None)
         for span in orphans:
-            tree.above[span.span_id] = anchors[0]
+            tree.move(span, under=anchors[0])
 
 
 def _identify(orphans: list[Observation], policy: Policy) -> Workflow | None:

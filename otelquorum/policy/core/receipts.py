@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from otelquorum.policy.core.attribution import Call, Parent
 from otelquorum.policy.core.check import Check
 from otelquorum.policy.core.model import Workflow
@@ -37,13 +39,13 @@ def facts_of_call(call: Call, workflow: Workflow, trace_id: str) -> Iterator[Bra
     if call.holds.is_held:
         return
     check = workflow.by_id[call.branch_id].compiled_check
-    items = {_item(span, branch) for span in spans} - {None}
+    items = {_item(span, branch) for span in spans} - {None} if branch.each else ()
     if len(items) <= 1:
-        yield from _receipts(call, branch, check, next(iter(items), None), trace_id)
+        yield from _receipts(call, check, next(iter(items), None), trace_id)
         return
     for span in spans:  # one span of the branch's name wraps the calls of several items
         if (item := _item(span, branch)) or span.has_failed:
-            yield from _receipts(Call(branch.id, [span]), branch, check, item, trace_id)
+            yield from _receipts(Call(branch.id, [span]), check, item, trace_id)
 
 
 def started_items(parent: Parent, trace_id: str) -> Iterator[Expansion]:
@@ -103,18 +105,18 @@ def _item(span: Observation, branch: Branch) -> str | None:
     return span.items.get(branch.each) if span.items else None
 
 
-def _receipts(
-    call: Call, branch: Branch, check: Check | None, item: str | None, trace_id: str
-) -> Iterator[Receipt]:
+def _receipts(call: Call, check: Check | None, item: str | None, trace_id: str) -> list[Receipt]:
     outermost = call.spans[0]
     spans = _without_inner_retries(call.spans) if len(call.spans) > 1 else call.spans
     passed = _check_outcome(spans, check) if check else None
-    failed = any(span.failed if check else span.has_failed for span in spans)
-    latest = max(spans, key=lambda span: span.start)
-    if outermost.is_open:
-        return
-    if not failed and ("pauses" in latest.markers or any(span.is_open for span in spans)):
-        return
+    failed, is_open, is_visible, latest = False, False, passed is not None, outermost
+    for span in spans:
+        failed |= span.failed if check else span.has_failed
+        is_open |= span.is_open
+        is_visible |= span.result != "unseen" or bool(span.digest)
+        latest = span if span.start > latest.start else latest
+    if outermost.is_open or (not failed and (is_open or "pauses" in latest.markers)):
+        return []
     stop_reason: StopReason | None = None if failed else call.activity.stop_reason
     is_answered = outermost.result == "ok" or passed
     if outermost.kind == "tool" and is_answered and not call.activity.is_an_agent:
@@ -124,43 +126,38 @@ def _receipts(
     last, last_turn = outermost, call.activity.last_turn
     if "delegates" in outermost.markers and last_turn and last_turn.end > outermost.end:
         last = last_turn  # its sub-agent ran in the background
-    fields: dict[str, Any] = {
-        "at": last.end,
-        "received_at": last.received_at,
-        "trace_id": trace_id,
-        "derived": True,
-        "origin": outermost.origin,
-        "branch_id": branch.id,
-        "item": item,
-        "status": "succeeded" if succeeded else "failed",
-        "started_at": outermost.start,
-        "turn": outermost.turn and outermost.turn.hex(),
-        "inconclusive": succeeded and (is_unshown or (check is not None and passed is None)),
-        "result_visible": passed is not None
-        or any(s.result != "unseen" or s.digest for s in spans),
-        "stop_reason": stop_reason,
-        "error_type": None if succeeded else stop_reason or _error_type(spans, check),
-    }
+    receipt = Receipt(
+        at=last.end,
+        received_at=last.received_at,
+        trace_id=trace_id,
+        derived=True,
+        origin=outermost.origin,
+        branch_id=call.branch_id,
+        status="succeeded" if succeeded else "failed",
+        started_at=outermost.start,
+        attempt=outermost.attempt,
+        verified=outermost.verified,
+        verifier=outermost.verifier,
+        item=item,
+        error_type=None if succeeded else stop_reason or _error_type(spans, check),
+        turn=outermost.turn.hex() if outermost.turn else None,
+        inconclusive=succeeded and (is_unshown or (check is not None and passed is None)),
+        result_visible=is_visible,
+        stop_reason=stop_reason,
+    )
     if check:
         # The digest is the check's, so that two results that both pass it do not conflict.
-        digest = f"check:{check.id}" if passed else None
-        yield Receipt(
-            attempt=outermost.attempt,
-            digest=digest,
-            verified=succeeded and bool(passed),
-            verifier="check",
-            checked=not failed,
-            **fields,
+        digest, verified = f"check:{check.id}" if passed else None, succeeded and bool(passed)
+        return [
+            replace(receipt, digest=digest, verified=verified, verifier="check", checked=not failed)
+        ]
+    return [
+        replace(
+            receipt, attempt=s.attempt, digest=s.digest, verified=s.verified, verifier=s.verifier
         )
-        return
-    for evidence in [span for span in spans if span.digest] or [outermost]:
-        yield Receipt(
-            attempt=evidence.attempt,
-            digest=evidence.digest,
-            verified=evidence.verified,
-            verifier=evidence.verifier,
-            **fields,
-        )
+        for s in spans
+        if s.digest
+    ] or [receipt]
 
 
 def _error_type(spans: list[Observation], check: Check | None) -> str | None:

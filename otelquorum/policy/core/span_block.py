@@ -3,6 +3,7 @@
 A span becomes a Python object only once its trace matters to a run. This is a stored format.
 """
 
+import struct
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
@@ -21,6 +22,7 @@ Words = NDArray[Any]
 WORD = np.dtype("<u8")
 SPAN_ID, PARENT_ID, EDGE_WORDS = 2, 3, 4
 START, END, RECEIVED_AT, CALL_ID, TEMPLATE, IS_MATCH, OBSERVED_WORDS = range(4, 11)
+_OBSERVED_ROW = struct.Struct("<16x8s8s5Q8x")  # from the span id to the template
 
 pack_template = msgspec.msgpack.Encoder().encode
 _unpack_template = msgspec.msgpack.Decoder(Observation).decode
@@ -89,36 +91,38 @@ class SpanBlock(msgspec.Struct, array_like=True, gc=False):
             parts.append(np.split(order, page_of[order].searchsorted(np.arange(1, count))))
         yield from filter(None, map(self._take, *parts))
 
-    def fragments(self) -> dict[bytes, TraceFragment]:
-        found = defaultdict[bytes, TraceFragment](lambda: TraceFragment(policy=self.policy))
-        order, trace_ids, bounds = _by_trace(self.edges)
-        packed = bytearray(self.edges[order, SPAN_ID:].tobytes())
-        for trace_id, (first, last) in _ranges(trace_ids, bounds):
-            found[trace_id].parent_edges += packed[EDGE_BYTES * first : EDGE_BYTES * last]
-        order, trace_ids, bounds = _by_trace(self.observed)
-        observations = self._observations(self.observed[order])
-        for trace_id, (first, last) in _ranges(trace_ids, bounds):
-            found[trace_id].observations += observations[first:last]
-        return dict(found)
+    def fragments(self) -> Iterator[tuple[bytes, TraceFragment]]:
+        """Yields each trace's spans. After a hash collision, a trace may come more than once.
 
-    def _observations(self, rows: Words) -> list[Observation]:
+        They are built one trace at a time: a whole block's would not fit in the CPU's cache.
+        """
+        edges = defaultdict[bytes, bytearray](bytearray)
+        order, trace_ids, bounds = _by_trace(self.edges)
+        packed = self.edges[order, SPAN_ID:].tobytes()
+        for trace_id, (first, last) in _ranges(trace_ids, bounds):
+            edges[trace_id] += packed[EDGE_BYTES * first : EDGE_BYTES * last]
+        order, trace_ids, bounds = _by_trace(self.observed)
+        rows, replace = self.observed.take(order, 0), msgspec.structs.replace
         templates = list(map(_unpack_template, self.templates)) if len(rows) else []
-        ids = as_bytes(rows[:, SPAN_ID : SPAN_ID + 1]), as_bytes(rows[:, PARENT_ID:EDGE_WORDS])
-        replace = msgspec.structs.replace
-        return [
-            replace(
-                templates[template],
-                span_id=span_id,
-                parent_id=parent_id,
-                start=start,
-                end=end,
-                received_at=received_at,
-                call_id=call_id,
-            )
-            for span_id, parent_id, start, end, received_at, call_id, template in zip(
-                *ids, *rows[:, START:IS_MATCH].T.tolist(), strict=True
-            )
-        ]
+        for trace_id, (first, last) in _ranges(trace_ids, bounds):
+            observations = [
+                replace(
+                    templates[template],
+                    span_id=span_id,
+                    parent_id=parent_id,
+                    start=start,
+                    end=end,
+                    received_at=received_at,
+                    call_id=call_id,
+                )
+                for span_id, parent_id, start, end, received_at, call_id, template in (
+                    _OBSERVED_ROW.iter_unpack(rows[first:last].data)
+                )
+            ]
+            own = edges.pop(trace_id, None) or bytearray()
+            yield trace_id, TraceFragment(own, observations, self.policy)
+        for trace_id, own in edges.items():
+            yield trace_id, TraceFragment(own, [], self.policy)
 
     def _are_of(self, hashes: Words) -> list[Words]:
         own = trace_hashes(self.ids())

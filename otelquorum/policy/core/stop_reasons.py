@@ -1,13 +1,12 @@
 """Decides whether an agent stopped early, from its model calls and its own spans."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from otelquorum.policy.core.observation import Observation
 from otelquorum.quorum.facts import StopReason
 
 
-@dataclass(slots=True)
-class Activity:
+class Activity(Struct, eq=False):
     """The latest model calls of one parent or branch call, excluding those inside its tools and
     branches."""
 
@@ -70,6 +69,7 @@ class Activity:
 
 
 def _later(known: Observation | None, span: Observation) -> Observation:
-    if known and (known.end, known.start, known.span_id) >= (span.end, span.start, span.span_id):
-        return known
-    return span
+    if known is None or known.end < span.end:
+        return span
+    is_known = known.end > span.end or (known.start, known.span_id) >= (span.start, span.span_id)
+    return known if is_known else span

@@ -16,12 +16,14 @@ class Tree:
     """A trace's observations and their ancestry. Arrival order and duplicates do not affect it."""
 
     def __init__(self, trace: TraceFragment) -> None:
-        self.spans: dict[bytes, Observation] = {}
-        for each in trace.observations:
-            known = self.spans.get(each.span_id)
-            self.spans[each.span_id] = _merge(known, each) if known else each
-        self._copy_names_to_parents()
-        self._copy_failures_to_tools()
+        self._children: dict[bytes, list[Observation]] | None = None
+        self.spans = {each.span_id: each for each in trace.observations}
+        if len(self.spans) < len(trace.observations):
+            self.spans = _merged(trace.observations)
+        marked = [each for each in self.spans.values() if each.markers or each.failed]
+        if marked:
+            self._copy_names_to_parents(marked)
+            self._copy_failures_to_tools(marked)
 
         self._parent_edges: dict[bytes, bytes] = dict(trace.each_edge())
         self._parents = dict(self._parent_edges)  # path-compressed by `_nearest_observed`
@@ -38,20 +40,23 @@ class Tree:
         self.handed_to: set[bytes] = set()
         self.handing_off: set[bytes] = set()  # agents whose target has not arrived
         self._last_turns: dict[bytes | None, int] = {}
-        if any("agent" in each.markers for each in self.spans.values()):
+        if marked and any("agent" in each.markers for each in marked):
             self._link_handoffs()
 
     def children(self) -> dict[bytes, list[Observation]]:
         """Returns each span's children in start order. Keys not in `spans` are ROOT or missing
         spans."""
-        below, above = defaultdict(list), self.above
-        for each in sorted(self.spans.values(), key=_IN_ORDER):
-            below[above[each.span_id]].append(each)
-        return below
+        if self._children is None:
+            below, above = defaultdict(list), self.above
+            for each in sorted(self.spans.values(), key=_IN_ORDER):
+                below[above[each.span_id]].append(each)
+            self._children = below
+        return self._children
 
     def tops(self) -> list[Observation]:
         """The spans that have no observed ancestor."""
-        return [span for key, span in self.spans.items() if self.above[key] not in self.spans]
+        spans = self.spans
+        return [spans[key] for key, above in self.above.items() if above not in spans]
 
     def is_missing(self, span_id: bytes) -> bool:
         return span_id != ROOT and span_id not in self.spans and span_id not in self._parent_edges
@@ -82,11 +87,16 @@ class Tree:
     def update(self, span_id: bytes, **changes: Any) -> None:
         """Replaces fields of a span in this tree, without changing the stored observation."""
         self.spans[span_id] = replace(self.spans[span_id], **changes)
+        self._children = None
 
     def add(self, span: Observation, beside: Observation | None) -> None:
         """Adds a synthetic span, as a sibling of `beside` or else as a root."""
         self.spans[span.span_id] = span
-        self.above[span.span_id] = self.above[beside.span_id] if beside else ROOT
+        self.move(span, under=self.above[beside.span_id] if beside else ROOT)
+
+    def move(self, span: Observation, under: bytes) -> None:
+        self.above[span.span_id] = under
+        self._children = None
 
     def is_held(self, span: Observation) -> bool:
         """Whether the span was held for a person's approval."""
@@ -94,17 +104,17 @@ class Tree:
             return self._last_turns.get(self._agent_of(span), 0) < span.end
         return "holds" in span.markers
 
-    def _copy_names_to_parents(self) -> None:
-        for child in [each for each in self.spans.values() if "names_parent" in each.markers]:
+    def _copy_names_to_parents(self, marked: list[Observation]) -> None:
+        for child in [each for each in marked if "names_parent" in each.markers]:
             self.spans[child.span_id] = replace(child, rule_ids=())
             if parent := self.spans.get(child.parent_id):
                 rule_ids = tuple(sorted({*parent.rule_ids, *child.rule_ids}))
                 self.update(parent.span_id, rule_ids=rule_ids)
 
-    def _copy_failures_to_tools(self) -> None:
+    def _copy_failures_to_tools(self, marked: list[Observation]) -> None:
         """Fails a tool whose own span succeeded but whose last execution span failed."""
         executions: dict[bytes, Observation] = {}
-        for child in [each for each in self.spans.values() if each.markers or each.failed]:
+        for child in marked:
             tool = self.spans.get(child.parent_id)
             if tool is None or not (tool.kind == "tool" or tool.rule_ids):
                 continue
@@ -129,8 +139,8 @@ class Tree:
         return at
 
     def _cut_cycles(self) -> None:
-        acyclic: set[bytes] = set()
-        for start in sorted(self.spans):
+        acyclic = {ROOT} - self.spans.keys()
+        for start in sorted(self.spans.keys() & self.above.values()):  # a leaf is in no cycle
             if self.above[start] in acyclic:
                 acyclic.add(start)
                 continue
@@ -172,6 +182,14 @@ class Tree:
             if key in handoffs:
                 awaited[agent.parent_id, handoffs[key]] = key
                 self.handing_off.add(key)
+
+
+def _merged(observations: list[Observation]) -> dict[bytes, Observation]:
+    spans: dict[bytes, Observation] = {}
+    for each in observations:
+        known = spans.get(each.span_id)
+        spans[each.span_id] = _merge(known, each) if known else each
+    return spans
 
 
 def _merge(one: Observation, other: Observation) -> Observation:

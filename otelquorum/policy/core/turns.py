@@ -5,13 +5,13 @@ from the messages.
 """
 
 import hashlib
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from otelquorum.policy.core.model import Policy
@@ -22,13 +22,12 @@ _MAX_REQUESTS_PER_ID = 64
 _by_start = attrgetter("start", "end", "span_id")
 
 
-@dataclass(slots=True, eq=False)
-class _Requested:
+class _Requested(Struct, eq=False):
     """One call that a model asked for."""
 
     turn: Observation
     request: Request
-    spans: list[Observation] = field(default_factory=list)  # more than one if it was retried
+    spans: list[Observation] = []  # more than one if it was retried
     response: Response | None = None
     next_turn: Observation | None = None  # the turn whose input has, or should have, its result
 
@@ -37,17 +36,16 @@ class _Requested:
         return self.spans[0].rule_ids if self.spans else self.request.rule_ids
 
 
-@dataclass(slots=True)
-class _Conversation:
+class _Conversation(Struct):
     """The model turns and calls directly inside one agent, tool or parent span."""
 
     owner: Observation | None
-    turns: list[Observation] = field(default_factory=list)
-    calls: list[Observation] = field(default_factory=list)
+    turns: list[Observation] = []
+    calls: list[Observation] = []
     # By a model span's id, the calls inside it: a client library may run the loop itself.
-    inner_calls: dict[bytes, list[Observation]] = field(default_factory=dict)
+    inner_calls: dict[bytes, list[Observation]] = {}
     steps: int = 0
-    answered: set[int] = field(default_factory=set)  # the ids that an agent's own output answers
+    answered: set[int] = set()  # the ids that an agent's own output answers
 
 
 def join_turns(tree: Tree, policy: Policy) -> None:
@@ -57,6 +55,7 @@ def join_turns(tree: Tree, policy: Policy) -> None:
     ):
         return
     for conversation in _conversations(tree, policy):
+        owner = conversation.owner
         if any(turn.requests != () or turn.responses for turn in conversation.turns):
             by_turn = _match_responses(conversation.turns)
             _record_calls(tree, list(_approved_calls(conversation)), conversation.turns[0])
@@ -65,82 +64,88 @@ def join_turns(tree: Tree, policy: Policy) -> None:
             for turn, requested in zip(conversation.turns, by_turn, strict=True):
                 _record_calls(tree, requested, turn)
             _mark_calls_never_run(tree, conversation, by_turn, unrequested)
-        elif conversation.owner and conversation.owner.requests and not conversation.turns:
-            _mark_siblings(tree, conversation.owner, conversation.calls)
-        if conversation.owner and _is_at_step_limit(conversation.owner, conversation):
-            tree.update(conversation.owner.span_id, stop_reason="step_limit")
+        elif owner and owner.requests and not conversation.turns:
+            _mark_siblings(tree, owner, conversation.calls)
+        if owner and owner.max_steps and _is_at_step_limit(owner, conversation):
+            tree.update(owner.span_id, stop_reason="step_limit")
 
 
 def _conversations(tree: Tree, policy: Policy) -> list[_Conversation]:
     children = tree.children()
     found: list[_Conversation] = []
     wrapped: defaultdict[bytes, list[Observation]] = defaultdict(list)
-    # Each span, with its conversation, and the nearest call and model span around it in that.
-    pending: list[tuple[Observation, _Conversation, Observation | None, Observation | None]] = []
+    # Siblings, with their conversation, and the nearest call and model span around them in that.
+    pending: list[tuple[list[Observation], _Conversation, Observation | None, Observation | None]]
+    pending = []
     for top in children.keys() - tree.spans.keys():
         found.append(_Conversation(None))
-        pending += [(span, found[-1], None, None) for span in children[top]]
+        pending.append((children[top], found[-1], None, None))
     while pending:
-        span, own, call, model = pending.pop()
-        is_node = "step" in span.markers
-        if (
-            span.kind == "model"
-            and span.rule_ids
-            and _is_caller_with_model_attributes(span, children, policy)
-        ):
-            tree.update(span.span_id, kind="", stop_reason=None, requests=None, responses=None)
-            span = tree.spans[span.span_id]
-        if span.kind == "model":
-            if model:
-                wrapped[model.span_id].append(span)
-            own.turns.append(model := span)
-        elif span.kind == "tool" or (span.kind == "agent" and not is_node) or span.rule_ids:
-            if not (call and set(call.rule_ids) & set(span.rule_ids)):
-                own.calls.append(call := span)
+        siblings, around, outer_call, outer_model = pending.pop()
+        for span in siblings:
+            own, call, model, below = around, outer_call, outer_model, children.get(span.span_id)
+            if span.rule_ids and _is_caller_with_model_attributes(span, below, policy):
+                tree.update(span.span_id, kind="", stop_reason=None, requests=None, responses=None)
+                span = tree.spans[span.span_id]
+            if (kind := span.kind) == "model":
                 if model:
-                    own.inner_calls.setdefault(model.span_id, []).append(span)
-            if (
-                span.kind == "tool"
-                or (span.kind == "agent" and not is_node)
-                or policy.workflow_of(span.rule_ids)
-            ):
-                found.append(own := _Conversation(span))
-                call = model = None
-        own.steps += "turn" in span.markers and span.kind != "model"
-        if span.kind != "model" and span.responses:
-            own.answered.update(response.call_id for response in span.responses)
-        if below := children.get(span.span_id):
-            pending += [(child, own, call, model) for child in below]
+                    wrapped[model.span_id].append(span)
+                own.turns.append(model := span)
+            else:
+                is_owner = kind == "tool" or (kind == "agent" and "step" not in span.markers)
+                if is_owner or span.rule_ids:
+                    if not call or set(call.rule_ids).isdisjoint(span.rule_ids):
+                        own.calls.append(call := span)
+                        if model:
+                            own.inner_calls.setdefault(model.span_id, []).append(span)
+                    if is_owner or policy.workflow_of(span.rule_ids):
+                        if not (below or span.markers):  # its conversation would be empty
+                            continue
+                        found.append(own := _Conversation(span))
+                        call = model = None
+                own.steps += "turn" in span.markers
+                if span.responses:
+                    own.answered.update(response.call_id for response in span.responses)
+            if below:
+                pending.append((below, own, call, model))
 
     found = [each for each in found if each.turns or each.calls or each.steps]
     for each in found:
-        each.turns.sort(key=lambda turn: (turn.start, -turn.end, turn.span_id))
-        for outer, inner in pairwise(turn for turn in each.turns if turn.span_id not in wrapped):
-            if _is_duplicate_turn(outer, inner):
-                wrapped[outer.span_id].append(inner)
+        if len(each.turns) > 1:
+            _find_duplicate_turns(each.turns, wrapped)
     _unwrap_turns(tree, wrapped)
     for each in found:
-        turns = (tree.spans[turn.span_id] for turn in each.turns if turn.span_id not in wrapped)
-        each.turns = sorted((turn for turn in turns if not turn.is_open), key=_by_start)
+        if wrapped:
+            each.turns = [tree.spans[t.span_id] for t in each.turns if t.span_id not in wrapped]
+        each.turns = sorted([turn for turn in each.turns if not turn.is_open], key=_by_start)
         each.calls.sort(key=_by_start)
     return found
 
 
-def _is_caller_with_model_attributes(
-    span: Observation, children: dict[bytes, list[Observation]], policy: Policy
-) -> bool:
-    """Whether this is a parent span onto which an instrumentation copied model attributes."""
-    has_turns = any(child.kind == "model" for child in children.get(span.span_id, ()))
-    return has_turns and policy.workflow_of(span.rule_ids) is not None
+def _find_duplicate_turns(
+    turns: list[Observation], wrapped: defaultdict[bytes, list[Observation]]
+) -> None:
+    """Adds to `wrapped` the sibling spans that are one model call, from two instrumentations."""
+    in_order = sorted(turns, key=lambda turn: (turn.start, -turn.end, turn.span_id))
+    for outer, inner in pairwise([turn for turn in in_order if turn.span_id not in wrapped]):
+        if inner.end <= outer.end and _is_same_call(outer, inner):
+            wrapped[outer.span_id].append(inner)
 
 
-def _is_duplicate_turn(outer: Observation, inner: Observation) -> bool:
-    """Whether two sibling spans are one model call, traced by two instrumentations."""
-    if inner.end > outer.end or inner.parent_id != outer.parent_id:
+def _is_same_call(outer: Observation, inner: Observation) -> bool:
+    if inner.parent_id != outer.parent_id:
         return False
     if outer.call_id and inner.call_id:
         return outer.call_id == inner.call_id
     return outer.responses is not None and inner.responses is None
+
+
+def _is_caller_with_model_attributes(
+    span: Observation, children: list[Observation] | None, policy: Policy
+) -> bool:
+    """Whether this is a parent span onto which an instrumentation copied model attributes."""
+    has_turns = span.kind == "model" and any(child.kind == "model" for child in children or ())
+    return has_turns and policy.workflow_of(span.rule_ids) is not None
 
 
 def _unwrap_turns(tree: Tree, wrapped: dict[bytes, list[Observation]]) -> None:
@@ -305,7 +310,10 @@ def _fail_refused_calls(by_turn: list[list[_Requested]]) -> None:
 
 
 def _record_calls(tree: Tree, of_one_turn: list[_Requested], beside: Observation) -> None:
-    shared = Counter(rule_id for each in of_one_turn for rule_id in each.rule_ids)
+    shared: dict[str, int] = defaultdict(int)
+    for each in of_one_turn:
+        for rule_id in each.rule_ids:
+            shared[rule_id] += 1
     for number, requested in enumerate(of_one_turn):
         if not requested.rule_ids:
             continue

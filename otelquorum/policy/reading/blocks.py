@@ -10,6 +10,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from otelquorum.common.times import EARLIEST, LATEST
 from otelquorum.frameworks.classify import Field, MergedRows, SpanClass
@@ -46,11 +48,11 @@ class Reading:
     rule_ids: set[str] = field(default_factory=set)
 
 
-class _Template(NamedTuple):
+class _Template(Struct, gc=False):
     packed: bytes
     call_id: int
     is_match: bool
-    rule_ids: frozenset[str]
+    rule_ids: tuple[str, ...]
     id_key: str = ""  # the attribute with each span's call id
     message_keys: tuple[str, ...] = ()  # it holds only for spans where these mention no call
 
@@ -58,7 +60,7 @@ class _Template(NamedTuple):
     def of(cls, observation: Observation) -> "_Template":
         call_id, observation.call_id = observation.call_id, 0
         is_match = bool(observation.rule_ids or observation.service)
-        rule_ids = frozenset(observation.branch_rule_ids())
+        rule_ids = (*observation.branch_rule_ids(),)
         return cls(pack_template(observation), call_id, is_match, rule_ids)
 
 
@@ -102,7 +104,7 @@ def read_block(chunk: SpanChunk, purpose: Purpose, wanted: Bools) -> Reading:
         if len(found) > 1 or found[0].problem:
             raise Varies
         keys = tuple(dict.fromkeys(fields.message_keys))
-        return _Template.of(found[0])._replace(id_key=fields.id_key, message_keys=keys)
+        return replace(_Template.of(found[0]), id_key=fields.id_key, message_keys=keys)
 
     of_shapes = columns.evaluate(purpose.name, purpose.owner, template_of)
     if not any(of_shapes):
@@ -120,7 +122,10 @@ def read_block(chunk: SpanChunk, purpose: Purpose, wanted: Bools) -> Reading:
     call_ids = _check_each_span(columns, templates, numbers)
 
     reading, synthetic = Reading(), list[tuple[int, bytes, int]]()
-    for row, number, span in columns.each_span(np.flatnonzero(numbers == _ALONE)):
+    alone = np.flatnonzero(numbers == _ALONE)
+    # Spans of one shape take the same path, which the CPU then predicts.
+    alone = alone[columns.shape_of[alone].argsort(kind="stable")]
+    for row, number, span in columns.each_span(alone):
         shape, span_class = columns.shapes[number], classes[number]
         fields = SpanFields(span, shape, span_class)
         if not (found := reader_of(span_class.table, shape.group).observe(fields)):

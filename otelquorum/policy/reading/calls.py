@@ -121,7 +121,7 @@ class CallReader:
         """Reads the stop reason and step counts from an agent's own span."""
         reasons = [fields.text("finish_reason")]
         if isinstance(output, dict):
-            reasons += (reason for key in _STOP_KEYS if isinstance(reason := output.get(key), str))
+            reasons += [reason for key in _STOP_KEYS if isinstance(reason := output.get(key), str)]
         for reason in filter(None, reasons):
             finish = self._table.finish(reason[:LONGEST_NAME])
             if finish == "cut_off" or finish == "step_limit":
@@ -167,17 +167,20 @@ class CallReader:
 
     def _response(self, answer: messages.Answer) -> Response | None:
         """Reduces a result message to a Response, or returns None if no rule matches its tool."""
-        response, request, is_new = answer
+        response, request, is_new = answer.response, answer.request, answer.is_new
         name = self._table.name((request.name if request else response.name)[:LONGEST_NAME])
         arguments = request.arguments if request else UNKNOWN
         rule_ids = self._rule_ids(name, arguments) if name.text else ()
         if name.text and not rule_ids:
             return None
         result = read_result(response.content, self._table)
-        given = {
-            "result": lambda: result.value,
-            "arguments": lambda: read_arguments(arguments, self._table),
-        }
+        outcomes = None
+        if checks := self._checks_of(rule_ids or None):
+            given = {
+                "result": lambda: result.value,
+                "arguments": lambda: read_arguments(arguments, self._table),
+            }
+            outcomes = _evaluate(checks, given)
         return Response(
             short_digest(response.call_id),
             _digest_of(name),
@@ -186,7 +189,7 @@ class CallReader:
             _reading(result),
             failed=response.is_flagged or result.is_flagged,
             is_empty=response.content is UNKNOWN,
-            checks=_evaluate(self._checks_of(rule_ids or None), given),
+            checks=outcomes,
             may_be_a_refusal=result.may_be_a_refusal,
         )
 
@@ -212,11 +215,7 @@ def _reading(result: Result) -> ResultReading:
     return "unseen" if result.value is UNKNOWN else "error" if result.is_error else "ok"
 
 
-def _evaluate(
-    checks: Sequence[Check], given: dict[str, Callable[[], Any]]
-) -> dict[str, bool] | None:
-    if not checks:
-        return None
+def _evaluate(checks: Sequence[Check], given: dict[str, Callable[[], Any]]) -> dict[str, bool]:
     wanted = frozenset[str]().union(*(check.variables for check in checks))
     values = {
         name: value for name in wanted & given.keys() if (value := given[name]()) is not UNKNOWN

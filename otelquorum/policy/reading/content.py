@@ -28,6 +28,7 @@ _PYTHON_START = re.compile(r"\s*\[?\{'")
 _CALL_WORDS = ("tool", "function")
 _REASON_WORD = "eason"  # in `finish_reason` and `stopReason` alike
 _MESSAGES_END = ("]", "}")
+_decode_json = json.JSONDecoder(strict=False).decode
 _DIGEST_OF_NOTHING = xxh3_64_intdigest(b"") >> 8
 
 # The parser's warnings quote the text that it is given.
@@ -45,7 +46,7 @@ def parse(content: object) -> Any:
         return _python_literal(content)
     if start := _JSON_START.match(content):
         try:
-            return json.loads(content.lstrip("\ufeff"), strict=False)
+            return _decode_json(content.lstrip("\ufeff"))
         except (RecursionError, ValueError):
             return UNKNOWN if start["container"] else content
     return content

@@ -98,9 +98,10 @@ class ObservationReader:
         if ("nameless", None) in meanings:
             rule_ids = ()
 
-        observation = Observation(*_UNPLACED, rule_ids, has_failed(span, attributes))
+        status = fields.shape.header.status_code
+        observation = Observation(*_UNPLACED, rule_ids, has_failed(status, attributes))
         observation.is_open = keys.OPEN in attributes
-        if rule_ids and not 0 <= fields.shape.header.status_code <= STATUS_ERROR:
+        if rule_ids and not 0 <= status <= STATUS_ERROR:
             observation.problem = BAD_STATUS
         observation.kind = kind or ("step" if span_class.kind == "step" else "")
         if kind == "model" and span_class.node:
@@ -119,7 +120,7 @@ class ObservationReader:
             origin = self._resource.origin
             observation.service, observation.environment = origin.service, origin.environment
             observation.version = self._resource.version
-            if is_sampled(span):
+            if fields.shape.header.has_trace_state and is_sampled(span):
                 markers.append("sampled")
             is_served = span.kind in (KIND_SERVER, KIND_CONSUMER)
             is_plain_request = span.kind == KIND_CLIENT and not observation.kind

@@ -6,7 +6,9 @@ It never looks inside a call's arguments, a result or a text.
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from otelquorum.policy.reading.content import UNKNOWN, parse_again
 from otelquorum.policy.reading.results import says_failed
@@ -14,6 +16,7 @@ from otelquorum.policy.reading.results import says_failed
 # A loop may append each call of one turn with its result, so a turn can span several messages.
 MAX_EARLIER_RESULTS = 16
 _MAX_DEPTH = 12
+_NESTED = (dict, list)
 
 _CONTAINERS = frozenset(
     """
@@ -46,7 +49,7 @@ _TOOL_ROLES = ("tool", "function")
 _MODEL_ROLES = ("assistant", "model", "ai")
 
 
-class Request(NamedTuple):
+class Request(Struct, gc=False):
     """A tool call found in messages."""
 
     call_id: str
@@ -54,7 +57,7 @@ class Request(NamedTuple):
     arguments: Any
 
 
-class Response(NamedTuple):
+class Response(Struct, gc=False):
     """A tool result found in messages. `is_flagged` means that the message marks it as an error."""
 
     call_id: str
@@ -63,13 +66,13 @@ class Response(NamedTuple):
     is_flagged: bool
 
 
-class Speaker(NamedTuple):
+class Speaker(Struct, gc=False):
     """The start of a message that holds no tool call and no result."""
 
     is_model: bool
 
 
-class Finish(NamedTuple):
+class Finish(Struct, gc=False):
     """A finish reason found in messages."""
 
     reason: str
@@ -78,7 +81,7 @@ class Finish(NamedTuple):
 Part = Request | Response | Speaker | Finish
 
 
-class Answer(NamedTuple):
+class Answer(Struct, gc=False):
     """A result, with its request if the messages hold that too."""
 
     response: Response
@@ -86,20 +89,18 @@ class Answer(NamedTuple):
     is_new: bool  # the model had not seen it before
 
 
-class Reply(NamedTuple):
-    """The parts of a model's output that the policy needs."""
-
-    requests: list[Request]
-    answered: dict[str, Response]  # by id, the results of those that the provider ran itself
-    finish_reason: str | None
-
-
-def read_reply(output: Any) -> Reply:
-    """Returns the tool calls that a model's output requests, and its finish reason."""
-    parts = list(_parts(output, "", 0))
-    reasons = (part.reason for part in parts if isinstance(part, Finish))
-    answered = {part.call_id: part for part in parts if isinstance(part, Response)}
-    return Reply(_distinct(parts), answered, next(reasons, None))
+def read_reply(output: Any) -> tuple[list[Request], dict[str, Response], str | None]:
+    """Returns the tool calls that a model's output requests, the results (by id) of those that the
+    provider ran itself, and its finish reason."""
+    requests, answered, reason = [], {}, None
+    for part in _parts(output, "", 0):
+        if isinstance(part, Request):
+            requests.append(part)
+        elif isinstance(part, Response):
+            answered[part.call_id] = part
+        elif isinstance(part, Finish):
+            reason = reason or part.reason
+    return _distinct(requests) if len(requests) > 1 else requests, answered, reason
 
 
 def final_text(transcript: Any) -> Any:
@@ -192,7 +193,8 @@ def _parts(node: Any, parent_key: str, depth: int) -> Iterator[Part]:
         return
     if not isinstance(node, dict):
         return
-    kind, role = _text(node, ("type",)), _text(node, ("role",))
+    kind, role = node.get("type"), node.get("role")
+    kind, role = kind if type(kind) is str else "", role if type(role) is str else ""
     if not role and (request := _as_request(node, kind in _REQUESTS or parent_key in _REQUESTS)):
         yield request
         return
@@ -204,10 +206,10 @@ def _parts(node: Any, parent_key: str, depth: int) -> Iterator[Part]:
     is_from_tool = role in _TOOL_ROLES or (not role and "tool_call_id" in node)
     has_calls = False
     for key in reversed(node):
-        if key in _WALKED and isinstance(child := node[key], dict | list):
+        if key in _WALKED and isinstance(child := node[key], _NESTED):
             for part in _parts(child, key, depth + 1):
                 if isinstance(part, Response) or not is_from_tool:
-                    has_calls = has_calls or isinstance(part, Request | Response)
+                    has_calls = has_calls or type(part) in (Request, Response)
                     yield part
     if not has_calls:
         if is_from_tool:
@@ -241,11 +243,14 @@ def _as_response(node: dict[str, Any]) -> Response:
 
 
 def _first(node: dict[str, Any], keys: tuple[str, ...], otherwise: Any = UNKNOWN) -> Any:
-    return next((node[key] for key in keys if key in node), otherwise)
+    for key in keys:
+        if key in node:
+            return node[key]
+    return otherwise
 
 
 def _text(node: dict[str, Any], keys: tuple[str, ...]) -> str:
     for key in keys:
-        if (value := node.get(key)) and isinstance(value, str):
+        if key in node and (value := node[key]) and isinstance(value, str):
             return value
     return ""

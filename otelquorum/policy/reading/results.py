@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import Any
+
+from msgspec import Struct
 
 from otelquorum.common.models import as_text
 from otelquorum.frameworks.classify import MergedRows
@@ -24,7 +27,7 @@ class _Blocks(list[Any]):
     """Several blocks of content, as opposed to a list that the tool returned."""
 
 
-class Result(NamedTuple):
+class Result(Struct, gc=False):
     """A call's result without its wrappers."""
 
     value: Any = UNKNOWN  # what the tool itself returned
@@ -62,9 +65,11 @@ def says_failed(result: dict[str, Any]) -> bool:
 
 
 def read_result(content: object, table: MergedRows) -> Result:
+    if content is UNKNOWN:
+        return Result()
     value, is_flagged = _unwrap(content, table.result_envelopes)
     if isinstance(value, str) and not is_flagged:
-        is_flagged = any(pattern.match(value) for pattern in table.error_texts)
+        is_flagged = _starts_with_any(value, table.error_texts)
     if isinstance(value, _Blocks):
         return Result(list(value), is_flagged, _is_error(value[0]))
     return Result(value, is_flagged)
@@ -72,7 +77,11 @@ def read_result(content: object, table: MergedRows) -> Result:
 
 def is_step_limit_text(content: object, table: MergedRows) -> bool:
     """Whether this is the text that a framework returns instead of a result at a step limit."""
-    return isinstance(content, str) and any(each.match(content) for each in table.step_limit_texts)
+    return isinstance(content, str) and _starts_with_any(content, table.step_limit_texts)
+
+
+def _starts_with_any(text: str, patterns: list[re.Pattern[str]]) -> bool:
+    return any(map(re.Pattern.match, patterns, repeat(text)))
 
 
 def read_arguments(content: object, table: MergedRows) -> Any:

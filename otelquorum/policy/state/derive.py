@@ -55,8 +55,9 @@ class Derivation:
         sizes = list(accumulate(trace.spans for trace in traces))
         traces = traces[: bisect_left(sizes, _MAX_SPANS_PER_PASS) + 1]
         old, new = self._derive(traces, until)
-        self._keep_settled_ids(old, new)
-        new = [row._replace(run_id=row.segment.own_id) for row in new]
+        if old:
+            self._keep_settled_ids(old, new)
+        new = [SegmentRow(key, policy, each.own_id, each) for key, policy, _, each in new]
         self._stored.replace(old, new, {trace.id for trace in traces if trace.is_long})
         self._store.update(traces)
 
@@ -86,8 +87,8 @@ class Derivation:
         # Skip a parent that ran while there was no policy: some of its branches were not stored.
         last_without_policy = self._transaction.marks.get(LAST_SPAN_WITHOUT_POLICY)
         old, new = [], []
-        for trace in traces:
-            own, before = fragments[trace.id], stored[trace.id]
+        for trace, own in zip(traces, fragments, strict=True):
+            before = stored[trace.id]
             for fragment in own:
                 fragment.policy = fragment.policy or trace.policy
             if trace.is_long or trace.spans >= (

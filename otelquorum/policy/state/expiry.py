@@ -20,7 +20,8 @@ def expire_traces(transaction: Transaction, policies: PolicyVersions, now: int) 
         for trace in expired
         if not trace.has_match and policies.longest_run(trace.policy, store) > UNMATCHED_RETENTION
     }
-    unfinished = {key for key, own in store.fragments_of([*slow]).items() if _lacks_a_parent(own)}
+    of_slow = zip(slow, store.fragments_of([*slow]), strict=True)
+    unfinished = {key for key, own in of_slow if _lacks_a_parent(own)}
     kept = [trace for trace in expired if trace.id in resumable or trace.id in unfinished]
     for trace in kept:
         longer = policies.longest_run if trace.id in unfinished else policies.horizon
@@ -37,7 +38,7 @@ def expire_pages(
     from then on expires as other rows do. Returns whether more may be due."""
     if (kept := pages.expire(transaction.span_pages, now)) is None:
         return False
-    fragments = [pair for block in kept for pair in block.fragments().items()]
+    fragments = [pair for block in kept for pair in block.fragments()]
     with_rows = transaction.traces.lock({trace_id.hex() for trace_id, _ in fragments})
     new = (pair for pair in fragments if pair[0].hex() not in with_rows)
     store_fragments(new, {}, transaction.traces, policies, now)

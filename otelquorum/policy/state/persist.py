@@ -1,19 +1,20 @@
 """Stores each batch's spans, and schedules the traces for derivation and expiry."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 
 import numpy as np
 
 from otelquorum.common.hashing import trace_hashes
 from otelquorum.common.times import LATEST, MILLISECOND, MINUTE
 from otelquorum.policy.core.model import Policy
-from otelquorum.policy.core.observation import ROOT, TraceFragment
+from otelquorum.policy.core.observation import ROOT, Observation, TraceFragment
 from otelquorum.policy.core.span_block import SpanBlock, Words, as_bytes, hashes_of
 from otelquorum.policy.state.span_pages import UNMATCHED_RETENTION, SpanPages
 from otelquorum.policy.state.versions import PolicyVersions
 from otelquorum.store.batch import IngestBatch
 from otelquorum.store.rows import LoneSpan, TraceRow
-from otelquorum.store.traces import TraceTable
+from otelquorum.store.traces import TraceTable, pack_fragment
 from otelquorum.store.transaction import Transaction
 
 # A long trace is stored as one row per span. These are the span counts at which a trace becomes
@@ -46,16 +47,18 @@ def store_spans(
     transaction.span_pages.lock(to_read=bool(with_rows))
     known = store.lock(map(bytes.hex, {*batch.traces, *_may_have_rows(arrived, store)}))
     new = with_rows.difference(map(bytes.fromhex, known))
-    fragments = list(pages.fragments_of(new, transaction.span_pages)) if new else []
-    for trace_id, fragment in batch.traces.items():
+    fragments: list[Iterable[tuple[bytes, TraceFragment]]] = []
+    if new:
+        fragments.append(pages.fragments_of(new, transaction.span_pages))
+    for fragment in batch.traces.values():
         fragment.policy = fragment.policy or batch.policy
-        fragments.append((trace_id, fragment))
+    fragments.append(batch.traces.items())
     if new or known:
         hashes = hashes_of([*new, *map(bytes.fromhex, known)])
-        fragments += (pair for block in blocks for pair in block.only(hashes).fragments().items())
+        fragments += [block.only(hashes).fragments() for block in blocks]
         blocks = [block.without(hashes) for block in blocks]
     pages.add(blocks, transaction.span_pages, now)
-    store_fragments(fragments, known, store, policies, now)
+    store_fragments(chain(*fragments), known, store, policies, now)
 
 
 def _may_have_rows(arrived: list[Words], store: TraceTable) -> list[bytes]:
@@ -76,32 +79,27 @@ def store_fragments(
 ) -> None:
     """Appends fragments to their traces, and updates each trace's due and expiry times. `known` has
     the rows that exist, locked."""
-    by_trace: dict[tuple[str, int], TraceFragment] = {}
-    for key, fragment in arrived:
-        if (
-            fragment
-            and (first := by_trace.setdefault((key.hex(), fragment.policy), fragment))
-            is not fragment
-        ):
-            first.extend(fragment)
-    rows = dict(known)
-    keys = iter(store.new_keys(len({trace_id for trace_id, _ in by_trace} - rows.keys())))
-    changed: set[str] = set()
+    rows: dict[str, TraceRow] = {}
     prolonged: set[str] = set()
-    lone: list[LoneSpan] = []
-    fragments = []
-    for (trace_id, _), fragment in by_trace.items():
-        if (row := rows.get(trace_id)) is None:
-            row = TraceRow(next(keys), trace_id, fragment.policy, 0, False, False, None, 0)
-            rows[trace_id] = row
-        policy = policies.get(fragment.policy, store)
-        fragments.append((row.id, row.spans, fragment))
+    lone: list[tuple[TraceRow, str, Observation]] = []
+    packed: list[tuple[TraceRow, int, bytes]] = []
+    for key, fragment in arrived:
+        if not (size := len(fragment)):
+            continue
+        row = rows.get(trace_id := key.hex()) or known.get(trace_id)
+        rows[trace_id] = row = row or TraceRow(
+            0, trace_id, fragment.policy, 0, False, False, None, 0
+        )
+        packed.append((row, row.spans, pack_fragment(fragment)))
+        row.spans += size
 
-        rule_ids = {rule_id for each in fragment.observations for rule_id in each.rule_ids}
-        row.spans += len(fragment)
-        named = (span for span in fragment.observations if span.service)
-        versions = {policies.at_start(span, fragment.policy, store) for span in named}
-        versions |= {row.policy, fragment.policy}
+        rule_ids: set[str] = set()
+        versions = {row.policy, fragment.policy}
+        for span in fragment.observations:
+            if span.rule_ids:
+                rule_ids.update(span.rule_ids)
+            if span.service:
+                versions.add(policies.at_start(span, fragment.policy, store))
         judges = [policies.get(version, store) for version in versions]
         row.has_parent = bool(row.has_parent) or not all(
             each.parents.keys().isdisjoint(rule_ids) for each in judges
@@ -113,21 +111,27 @@ def store_fragments(
             soonest = now + min(_to_read(row, fragment) * _DELAY_PER_SPAN, LONGEST_DELAY)
             row.due_at = min(max(due_at, soonest), row.due_at or LATEST)
         if rule_ids and not row.has_parent:
-            lone += _lone_spans(row.id, fragment, policy)
+            policy = policies.get(fragment.policy, store)
+            lone += [(row, *found) for found in _lone_spans(fragment, policy)]
         needed = now + (
-            max(policies.horizon(version, store) for version in versions)
+            max([policies.horizon(version, store) for version in versions])
             if row.has_match
             else UNMATCHED_RETENTION
         )
-        changed.add(trace_id)
         if row.expires_at < needed:
             row.expires_at = needed + _EXPIRY_STEP
             prolonged.add(trace_id)
-    store.insert(rows[each] for each in changed - known.keys())
-    store.update(rows[each] for each in (changed - prolonged) & known.keys())
+
+    new = [row for trace_id, row in rows.items() if trace_id not in known]
+    for row, number in zip(new, store.new_keys(len(new)), strict=True):
+        row.id = number
+    store.insert(new)
+    store.update(rows[each] for each in (rows.keys() - prolonged) & known.keys())
     store.update((rows[each] for each in prolonged & known.keys()), with_expiry=True)
-    store.insert_fragments(fragments)
-    store.insert_lone_spans(lone)
+    store.insert_fragments((row.id, position, each) for row, position, each in packed)
+    store.insert_lone_spans(
+        [LoneSpan(row.id, rule_id, span.service, span.start) for row, rule_id, span in lone]
+    )
 
 
 def _to_read(trace: TraceRow, fragment: TraceFragment) -> int:
@@ -146,11 +150,11 @@ def _earliest_timeout(fragment: TraceFragment, policies: list[Policy]) -> int | 
     return min(times, default=None)
 
 
-def _lone_spans(trace: int, fragment: TraceFragment, policy: Policy) -> list[LoneSpan]:
-    """Returns branch spans that are trace roots: calls that lost their context, as in a thread
-    pool."""
+def _lone_spans(fragment: TraceFragment, policy: Policy) -> list[tuple[str, Observation]]:
+    """Returns branch spans that are trace roots, with their rules: calls that lost their context,
+    as in a thread pool."""
     return [
-        LoneSpan(trace, rule_id, span.service, span.start)
+        (rule_id, span)
         for span in fragment.observations
         if span.parent_id == ROOT
         for rule_id in span.rule_ids

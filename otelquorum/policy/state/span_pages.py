@@ -46,12 +46,12 @@ class SpanPages:
     def fragments_of(
         self, trace_ids: Collection[bytes], table: SpanPageTable
     ) -> Iterator[tuple[bytes, TraceFragment]]:
-        """Yields the stored spans of these traces. Lock the table for reading first."""
+        """Returns the stored spans of these traces. Lock the table for reading first."""
         self._refresh(table)
         hashes = hashes_of(trace_ids)
         found = (page.block.only(hashes) for page in table.read(self._pages_of(hashes)))
-        for block in SpanBlock.merged(found):
-            yield from (pair for pair in block.fragments().items() if pair[0] in trace_ids)
+        blocks = SpanBlock.merged(found)
+        return (pair for block in blocks for pair in block.fragments() if pair[0] in trace_ids)
 
     def expire(self, table: SpanPageTable, now: int) -> list[SpanBlock] | None:
         """Deletes the oldest traces, if any are due. Returns the spans of those among them that may
