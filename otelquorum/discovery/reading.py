@@ -4,6 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+import numpy as np
+
+from otelquorum.common.hashing import mixed, trace_hashes
 from otelquorum.common.models import check_text
 from otelquorum.common.redaction import is_prose, without_home, without_ids, without_secrets
 from otelquorum.frameworks.classify import CallName, MergedRows
@@ -14,6 +17,7 @@ from otelquorum.otlp.values import Values
 from otelquorum.policy.core.check import Check
 from otelquorum.policy.core.model import Policy, name_rule_id
 from otelquorum.policy.core.observation import Observation, TraceFragment
+from otelquorum.policy.core.span_block import PARENT_ID, SPAN_ID, Words
 from otelquorum.policy.reading.blocks import Purpose, read_block
 from otelquorum.policy.reading.chunk import SpanChunk
 from otelquorum.policy.reading.content import short_digest
@@ -25,6 +29,7 @@ GENERATED_ID = "{id}"  # stands for a generated id in a name
 
 _NO_NAME = CallName("", ("",), is_internal=True, is_final=False, delegates=False)
 _MAX_ITEM_KEYS = 8
+_MAX_DEPTH = 16
 _MIN_FIXED_CHARACTERS = 3  # a name with an id needs this many others, or it would match anything
 # Attribute keys that may name a fan-out's item, and those that may count its items.
 _ITEM_KEY = re.compile(r"(?:[a-z_.]{0,60}[._])?(?:id|item|key|name|index|url|uri|path|file|shard)")
@@ -116,10 +121,35 @@ def read_chunk(chunk: SpanChunk, wanted: Bools, into: dict[bytes, TraceFragment]
     def reader(table: MergedRows, group: Group) -> _NameReader:
         return _NameReader(_name_matcher(table, chunk.matcher), table, group)
 
-    block = read_block(chunk, Purpose("discovery", chunk.matcher, reader), wanted).block
+    purpose = Purpose("discovery", chunk.matcher, reader)
+    block = read_block(chunk, purpose, wanted, chunk.is_fact_span | _in_covered_runs(chunk)).block
     for trace_id, fragment in block.fragments():
         if (known := into.setdefault(trace_id, fragment)) is not fragment:
             known.extend(fragment)
+
+
+def _in_covered_runs(chunk: SpanChunk) -> Bools:
+    """Returns the spans that came with a parent of the policy's above them. `without_covered_runs`
+    would drop their observations, so their messages need not be parsed again."""
+    ids, is_inside = chunk.columns.ids, np.zeros(len(chunk.columns), bool)
+    if not chunk.matcher or not chunk.block:
+        return is_inside
+    policy = chunk.matcher.policy
+    parents = chunk.block.matches(lambda span: policy.workflow_of(span.rule_ids))
+    level = _keys(parents, SPAN_ID)
+    own, above = _keys(ids, SPAN_ID), _keys(ids, PARENT_ID)
+    for _ in range(_MAX_DEPTH):
+        if not len(level):
+            break
+        children = np.isin(above, level) & ~is_inside
+        is_inside |= children
+        level = own[children]
+    names_parent = [any(r.rule.means == "names_parent" for r in c.rules) for c in chunk.classes]
+    return is_inside & ~chunk.columns.where(names_parent)
+
+
+def _keys(ids: Words, column: int) -> Words:
+    return mixed(trace_hashes(ids) ^ ids[:, column])
 
 
 def item_digest(value: str) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from otelquorum.common.errors import Unavailable
@@ -16,7 +16,7 @@ _LINGER_SECONDS = 0.05
 _WINDOW_SECONDS, _BUSY_EXPORTS_PER_WINDOW = 0.5, 16
 _MAX_WAIT_SECONDS = 0.02  # for the last group's commit; a slow database must not hold up refusals
 
-Handle = Callable[[Sequence[bytes]], Awaitable[list[Rejections]]]
+Handle = Callable[[list[bytes]], Awaitable[list[Rejections]]]
 _Waiting = tuple[bytes, "asyncio.Future[Rejections]"]
 
 

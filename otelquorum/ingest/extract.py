@@ -21,6 +21,7 @@ from otelquorum.ingest.models import ModelCalls, model_calls
 from otelquorum.otlp.columns import Batch, Columns
 from otelquorum.otlp.shapes import ShapeKeys
 from otelquorum.otlp.spans import Rejections
+from otelquorum.policy.core.span_block import SpanBlock
 from otelquorum.policy.reading.blocks import Purpose, read_block
 from otelquorum.policy.reading.chunk import SpanChunk
 from otelquorum.policy.reading.extract import ObservationReader, SpanMatcher
@@ -103,7 +104,7 @@ def extract(
         if names:
             read_spans(columns, classes, has_ids, names, extracted.seen)
         if matcher:
-            _add_observations(extracted, chunk, matcher)
+            chunk = chunk._replace(block=_add_observations(extracted, chunk, matcher))
         for listen in on_chunk:
             listen(chunk)
     extracted.spans += count
@@ -130,11 +131,14 @@ def _add_ends(extracted: ExtractResult, columns: Columns) -> None:
             ends[origin] = max(end, ends.get(origin, 0))
 
 
-def _add_observations(extracted: ExtractResult, chunk: SpanChunk, matcher: SpanMatcher) -> None:
+def _add_observations(
+    extracted: ExtractResult, chunk: SpanChunk, matcher: SpanMatcher
+) -> SpanBlock:
     purpose = Purpose("policy", matcher, partial(ObservationReader, matcher))
-    reading = read_block(chunk, purpose, chunk.has_ids)
+    reading = read_block(chunk, purpose, chunk.has_ids, chunk.is_fact_span)
     if reading.block:
         extracted.batch.blocks.append(reading.block)
     extracted.rule_ids |= reading.rule_ids
     for row, problem in reading.problems:
         extracted.exports[chunk.columns.export_of(row)].reject(problem)
+    return reading.block

@@ -55,9 +55,15 @@ class _Run(msgspec.Struct, gc=False):
     reported: ModelUse | None = None
 
 
+class _Calls(msgspec.Struct, gc=False):
+    first: int
+    last: int
+
+
 class _Trace(msgspec.Struct, gc=False):
-    models: dict[str, tuple[int, int]] = {}  # each one's first and last call
+    models: dict[str, _Calls] = {}
     runs: dict[str, _Run] = {}
+    is_reported: bool = False  # each run has every model, so another call to one adds nothing
 
 
 class ModelJoiner:
@@ -70,33 +76,49 @@ class ModelJoiner:
         """Adds a fact to the batch for each run whose trace called a model while it ran."""
         changed: dict[str, _Trace] = {}
         for trace_id, model, first, last in calls:
-            models = (changed.get(trace_id) or self._touch(trace_id, changed)).models
-            if known := models.get(model):
-                models[model] = min(known[0], first), max(known[1], last)
-            elif len(models) < MAX_VALUES:
-                models[model] = first, last
+            trace = self._touch(trace_id)
+            if (known := trace.models.get(model)) is not None:
+                if first < known.first:
+                    known.first = first
+                if last > known.last:
+                    known.last = last
+            elif len(trace.models) < MAX_VALUES:
+                trace.models[model] = _Calls(first, last)
+            if known is None or not trace.is_reported:
+                changed[trace_id] = trace
         for run_id, facts in batch.facts.items():
             for fact in facts:
                 if (type(fact) is Freeze or type(fact) is Claim) and (key := fact.trace_id):
-                    _note_run(changed.get(key) or self._touch(key, changed), run_id, fact)
+                    trace = changed[key] = changed.get(key) or self._touch(key)
+                    _note_run(trace, run_id, fact)
         for trace_id, trace in changed.items():
-            for run_id, run in trace.runs.items():
-                if not (used := _used_by(run, trace)):
-                    continue
-                if not run.reported or run.reported.models != used:
-                    run.reported = ModelUse(
-                        models=used, dated=False, trace_id=trace_id, at=now, received_at=now
-                    )
-                    batch.add(run_id, [run.reported])
-                elif run_id in batch.facts:  # the export that reported them may have been refused
-                    batch.facts[run_id].append(run.reported)
+            if trace.models:
+                _report(trace_id, trace, batch, now)
 
-    def _touch(self, trace_id: str, changed: dict[str, _Trace]) -> _Trace:
-        trace = self._traces.pop(trace_id, None) or _Trace()
-        self._traces[trace_id] = changed[trace_id] = trace
+    def _touch(self, trace_id: str) -> _Trace:
+        if (trace := self._traces.get(trace_id)) is not None:
+            self._traces.move_to_end(trace_id)
+            return trace
+        trace = self._traces[trace_id] = _Trace()
         if len(self._traces) > MAX_TRACES:
             self._traces.popitem(last=False)
         return trace
+
+
+def _report(trace_id: str, trace: _Trace, batch: IngestBatch, now: int) -> None:
+    trace.is_reported = True
+    for run_id, run in trace.runs.items():
+        used = _used_by(run, trace)
+        trace.is_reported &= len(used) == len(trace.models)
+        if not used:
+            continue
+        if not run.reported or run.reported.models != used:
+            run.reported = ModelUse(
+                models=used, dated=False, trace_id=trace_id, at=now, received_at=now
+            )
+            batch.add(run_id, [run.reported])
+        elif run_id in batch.facts:  # the export that reported them may have been refused
+            batch.facts[run_id].append(run.reported)
 
 
 def _note_run(trace: _Trace, run_id: str, fact: Freeze | Claim) -> None:
@@ -112,5 +134,5 @@ def _note_run(trace: _Trace, run_id: str, fact: Freeze | Claim) -> None:
 
 def _used_by(run: _Run, trace: _Trace) -> tuple[str, ...]:
     start, end = run.frozen_at - _ROUNDING, (run.claimed_at or LATEST) + _ROUNDING
-    used = [name for name, (first, last) in trace.models.items() if first <= end and last >= start]
+    used = [name for name, own in trace.models.items() if own.first <= end and own.last >= start]
     return tuple(sorted(used))

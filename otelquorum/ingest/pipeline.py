@@ -65,22 +65,27 @@ class IngestPipeline:
     async def export(self, body: bytes, decode: Decoder) -> Rejections:
         if decode is decode_protobuf.decode and len(body) <= MAX_EXPORT_BYTES:
             return await self._coalescer.export(body)
-        [rejections] = await self._handle([body], decode)
+        bodies = [body]
+        del body
+        [rejections] = await self._handle(bodies, decode)
         return rejections
 
     async def _handle(
-        self, bodies: Sequence[bytes], decode: Callable[..., Batch] = decode_protobuf.decode
+        self, bodies: list[bytes], decode: Callable[..., Batch] = decode_protobuf.decode
     ) -> list[Rejections]:
+        """Empties `bodies` once they are decoded, so that they are freed before the commit."""
         now, extracted = await self._extract(bodies, decode)
         if clock.confirm_step(extracted.ends):
             now, extracted = await self._extract(bodies, decode)
+        count = len(bodies)
+        bodies.clear()
         self._models.join(extracted.model_calls, extracted.batch, now)
         if extracted.batch:
             await self._writer.record(extracted.batch)
         self._graph.add(extracted.seen, now)
         self._update_marks(extracted, now)
         self._metrics.spans_received.inc(extracted.spans)
-        return [self._finish(extracted.exports[number], now) for number in range(len(bodies))]
+        return [self._finish(extracted.exports[number], now) for number in range(count)]
 
     async def _extract(
         self, bodies: Sequence[bytes], decode: Callable[..., Batch]

@@ -1,6 +1,7 @@
 """The OTLP/gRPC receiver, with the standard gRPC health service."""
 
 import asyncio
+from collections.abc import Callable
 
 import grpc
 from grpc_health.v1 import health
@@ -10,7 +11,13 @@ from otelquorum.common.auth import Keyring
 from otelquorum.common.errors import Overloaded, RequestError, Unavailable, UnreadableMessage
 from otelquorum.otlp import decode_protobuf, responses
 from otelquorum.otlp.handler import ExportHandler
-from otelquorum.otlp.request_body import MAX_REQUEST_BYTES, MIB, decompress, decompressed
+from otelquorum.otlp.request_body import (
+    MAX_REQUEST_BYTES,
+    MIB,
+    decompress,
+    decompressed,
+    wait_for_turn,
+)
 
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 _OTHER_SIGNALS = (
@@ -18,7 +25,7 @@ _OTHER_SIGNALS = (
     "opentelemetry.proto.collector.logs.v1.LogsService",
 )
 # A message's size is unknown until it is fully read, so the byte budget cannot limit reads.
-_MAX_CONCURRENT_READS = 3
+_MAX_CONCURRENT_READS = 2
 _READ_SLOT_SECONDS = 0.5  # a slower read continues, but frees its slot
 _DEADLINE_SLACK_SECONDS = 1  # the sender's deadline expires slightly before ours
 # grpcio does not pass on how a message is compressed, but no request starts as these formats do.
@@ -93,11 +100,10 @@ class GrpcReceiver:
                 if self._keyring.is_protected:
                     metadata = dict(context.invocation_metadata() or ())
                     self._keyring.identify(metadata.get("authorization")).require_scope("ingest")
-                body = await self._receive(context)
-                reserve(len(body))
-                if encoding := _ENCODINGS.get(body[:2]):
-                    body = await decompressed(body, encoding, reserve)
-                rejections = await self._handler.export(body, decode_protobuf.decode)
+                # No name holds the body, so that it is freed before the commit.
+                rejections = await self._handler.export(
+                    await self._receive(context, reserve), decode_protobuf.decode
+                )
         except RequestError as error:
             # The Collector looks for the retry delay in the status; Python's SDK in its own key.
             trailers = [("grpc-status-details-bin", responses.refused(error).SerializeToString())]
@@ -109,8 +115,10 @@ class GrpcReceiver:
             return b""
         return responses.accepted(rejections).SerializeToString()
 
-    async def _receive(self, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
-        """Reads the request message, limiting how many are read at the same time."""
+    async def _receive(
+        self, context: "grpc.aio.ServicerContext[bytes, bytes]", reserve: Callable[[int], None]
+    ) -> bytes:
+        """Returns the decompressed message, limiting how many are read at the same time."""
         await self._receiving.acquire()
         loop = asyncio.get_running_loop()
         due = loop.time() + _READ_SLOT_SECONDS
@@ -125,12 +133,16 @@ class GrpcReceiver:
         timer = loop.call_at(due, release)
         try:
             body = await context.read()
+            if not isinstance(body, bytes):
+                raise _read_error(context.time_remaining())
+            reserve(len(body))
+            if encoding := _ENCODINGS.get(body[:2]):
+                body = await decompressed(body, encoding, reserve)
+            await wait_for_turn(len(body))  # meanwhile, later messages stay with their senders
+            return body
         finally:
             timer.cancel()
             release()
-        if not isinstance(body, bytes):
-            raise _read_error(context.time_remaining())
-        return body
 
 
 def _parse_health_check(body: bytes) -> HealthCheckRequest:

@@ -53,8 +53,10 @@ class HttpReceiver:
                     raise MethodNotAllowed(f"{_PATH} takes POST")
                 if encoding not in _DECODERS:
                     raise Unsupported(f"Content-Type must be {_PROTOBUF} or {_JSON}")
-                body = await read_body(request, reserve)
-                rejections = await self._handler.export(body, _DECODERS[encoding])
+                # No name holds the body, so that it is freed before the commit.
+                rejections = await self._handler.export(
+                    await read_body(request, reserve), _DECODERS[encoding]
+                )
         except RequestError as error:
             return _encode(responses.refused(error), encoding, error.status, error.headers)
         return _encode(responses.accepted(rejections), encoding, 200, {})

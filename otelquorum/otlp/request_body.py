@@ -33,6 +33,11 @@ async def off_loop_if_large(size: int, work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_large_request_executor, work)
 
 
+async def wait_for_turn(size: int) -> None:
+    """Waits, if `size` is large, until the large requests before it have been decoded."""
+    await off_loop_if_large(size, lambda: None)
+
+
 class InFlightBytes:
     """The memory budget for all requests in progress. A request that exceeds it is refused with a
     retryable error."""

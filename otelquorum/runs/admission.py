@@ -1,6 +1,6 @@
 """Admission control: drops facts that replay a purged run, or whose service is over its cap."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from otelquorum.common.errors import Gone, OverCap
 from otelquorum.common.times import DAY
@@ -36,7 +36,7 @@ class Admission:
         self._tombstones: dict[str, Tombstone] = {}
         self._shed: dict[str, Tombstone] = {}
 
-    def read_tombstones(self, run_ids: Iterable[str]) -> Collection[str]:
+    def read_tombstones(self, run_ids: Collection[str]) -> Collection[str]:
         """Loads the tombstones of these runs, and returns the ids that have one. Call it first."""
         self._tombstones = self._transaction.tombstones.of(run_ids)
         return self._tombstones.keys()

@@ -5,10 +5,12 @@ run's facts come in many exports, so this saves most of the judging.
 """
 
 from otelquorum.common.times import MILLISECOND
+from otelquorum.quorum.facts import Claim
 from otelquorum.store.batch import IngestBatch
 
 FULL_SIZE = 10_000  # see IngestBatch.__len__; a read may have to wait while that many are judged
-_MAX_OWN_BYTES = 8 * 2**20
+_MAX_OWN_BYTES = 16 * 2**20
+_MANY_OPEN_RUNS = 400
 _SHORTEST_WAIT = 100 * MILLISECOND
 _LONGEST_WAIT = 500 * MILLISECOND
 _WAIT_PER_CPU_TIME = 10  # so that one huge run, whose facts trickle in, cannot take the core
@@ -29,8 +31,17 @@ class OwnRows:
 
     def take(self, row: bytes) -> list[IngestBatch] | None:
         """Returns a row's batches only once, because merging them changes them."""
-        packed, batches = self._by_length.pop(len(row), (None, None))
+        packed, batches = self._by_length.pop(len(row), (b"", None))
+        self._bytes -= len(packed)
         return batches if packed == row else None
+
+    def look_ahead(self, batch: IngestBatch) -> None:
+        """Moves the facts of the batch's runs from the rows that still wait into the batch. The
+        stored rows keep them, as duplicates. Call `clear` if the batch is not committed."""
+        for _, batches in self._by_length.values():
+            for later in batches:
+                for run_id in later.facts.keys() & batch.facts.keys():
+                    batch.facts[run_id] += later.facts.pop(run_id)
 
     def clear(self) -> None:
         self._by_length, self._bytes = {}, 0
@@ -41,6 +52,9 @@ class InboxPacer:
 
     def __init__(self) -> None:
         self._size, self._wait = 0, _SHORTEST_WAIT
+        self._has_many_open_runs = False
+        self._held_at = 0
+        self._last_held: int | None = None  # the key of the newest row that was held back
 
     @property
     def is_full(self) -> bool:
@@ -49,12 +63,26 @@ class InboxPacer:
     def note_added(self, size: int) -> None:
         self._size += size
 
+    def note_taken(self, batch: IngestBatch) -> None:
+        still_open = sum([Claim not in map(type, facts) for facts in batch.facts.values()])
+        self._has_many_open_runs = still_open >= _MANY_OPEN_RUNS
+
+    def last_to_take(self, newest: int | None, now: int, may_hold: bool) -> int | None:
+        """Returns the key of the last row to drain now. In a flood of runs that each span several
+        drains, the newest rows are held back until the next, so that it can look ahead in them."""
+        if may_hold and self._has_many_open_runs and self._size >= FULL_SIZE // 2:
+            last, self._last_held, self._held_at = self._last_held, newest, now
+            return last
+        self._last_held, self._held_at = None, 0
+        return newest
+
     def note_drained(self, cpu_time: int) -> None:
         self._size = 0
-        self._wait = min(max(_WAIT_PER_CPU_TIME * cpu_time, _SHORTEST_WAIT), _LONGEST_WAIT)
+        shortest = _LONGEST_WAIT if self._held_at else _SHORTEST_WAIT
+        self._wait = min(max(_WAIT_PER_CPU_TIME * cpu_time, shortest), _LONGEST_WAIT)
 
     def should_drain(self, oldest_row_at: int | None, now: int) -> bool:
         if oldest_row_at is None:  # another replica may have drained it
             self._size = 0
             return False
-        return self.is_full or not 0 <= now - oldest_row_at < self._wait
+        return self.is_full or not 0 <= now - max(oldest_row_at, self._held_at) < self._wait

@@ -11,10 +11,12 @@ from otelquorum.store.rows import RunRow
 def unseen_facts(stored: list[Fact], incoming: Sequence[Fact]) -> list[Fact]:
     """Returns the incoming facts that are not duplicates, up to the run's limit of facts."""
     # Duplicates have the same time, which is far quicker to compare than an identity.
+    times, room = [fact.dated and fact.at for fact in (*stored, *incoming)], MAX_FACTS - len(stored)
+    if len(set(times)) == len(times):
+        return list(incoming[: max(0, room)])
     seen: set[int] = set()
     shared: set[int] = set()
-    for fact in (*stored, *incoming):
-        at = fact.dated and fact.at
+    for at in times:
         (shared if at in seen else seen).add(at)
     known = {fact.identity() for fact in stored if (fact.dated and fact.at) in shared}
     new = []
@@ -24,7 +26,7 @@ def unseen_facts(stored: list[Fact], incoming: Sequence[Fact]) -> list[Fact]:
                 continue
             known.add(identity)
         new.append(fact)
-    return new[: max(0, MAX_FACTS - len(stored))]
+    return new[: max(0, room)]
 
 
 def without_retracted(

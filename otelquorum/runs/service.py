@@ -65,16 +65,21 @@ class RunService:
         self.inbox.note_added(size)
         self._own_rows.add(packed, exports)
 
-    def drain_inbox(self, waits: bool = True) -> None:
-        """Judges all that was accepted so far. With `waits`, that includes other replicas' rows."""
+    def drain_inbox(self, waits: bool = True, may_hold: bool = False) -> None:
+        """Judges all that was accepted so far. With `waits`, that includes other replicas' rows.
+        With `may_hold`, the newest rows may be left for the next call."""
 
         def judge_some(last: int, transaction: Transaction) -> bool:
             rows, has_more = transaction.inbox.take(last, 2 * FULL_SIZE, waits)
-            self.apply(unpack(rows, self._own_rows.take), transaction)
+            batch = unpack(rows, self._own_rows.take)
+            self.inbox.note_taken(batch)
+            self._own_rows.look_ahead(batch)
+            self.apply(batch, transaction)
             return has_more
 
         started = time.thread_time_ns()
-        last = self.transact(Transaction.newest_in_inbox)
+        newest = self.transact(Transaction.newest_in_inbox)
+        last = self.inbox.last_to_take(newest, self.clock(), may_hold)
         try:
             while last is not None and self.transact(partial(judge_some, last)):
                 pass
@@ -85,7 +90,8 @@ class RunService:
             self.transact(partial(dead_letter.from_inbox, last or 0))
             self._has_untried_dead_letters = True
             self.retry_dead_letters()
-        self._own_rows.clear()
+        if last == newest:
+            self._own_rows.clear()
         self.inbox.note_drained(time.thread_time_ns() - started)
 
     def record(self, batch: IngestBatch) -> None:
@@ -199,11 +205,11 @@ class RunService:
     def _transact_once(self, work: Callable[[Transaction], T]) -> T:
         try:
             return self.database.transact(work)
-        except (Conflict, Invalid, NotFound):  # a rejected command has cached nothing
-            raise
-        except Exception:
-            self._caches.clear()
-            self.span_pages.forget()
+        except Exception as error:
+            self._own_rows.clear()
+            if not isinstance(error, Conflict | Invalid | NotFound):  # these have cached nothing
+                self._caches.clear()
+                self.span_pages.forget()
             raise
 
     def _lock(

@@ -71,7 +71,7 @@ class Sweeper:
 
     def _drain_inbox(self, due: Due, now: int) -> bool:
         if self._service.inbox.should_drain(due.inbox, now):
-            self._service.drain_inbox(waits=False)
+            self._service.drain_inbox(waits=False, may_hold=True)
         self._service.retry_dead_letters()
         return False
 
@@ -129,7 +129,7 @@ class Sweeper:
         runs = transaction.runs.lock_due(until, _BATCH_SIZE)
         pipeline = self._service.pipeline(transaction)
         # One replica may have shed a run's facts while another opened it.
-        with_tombstones = pipeline.admission.read_tombstones(run.run_id for run in runs)
+        with_tombstones = pipeline.admission.read_tombstones([run.run_id for run in runs])
         stale = {
             run.id: run
             for run in runs

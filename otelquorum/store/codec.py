@@ -13,7 +13,7 @@ from otelquorum.store.schema import runs
 
 _encode = msgspec.json.Encoder().encode
 _decode_verdict = msgspec.json.Decoder(Verdict).decode
-_decode_counted = msgspec.json.Decoder(frozenset[Counted]).decode
+_decode_counted = lru_cache(1024)(msgspec.json.Decoder(frozenset[Counted]).decode)
 decode_facts = msgspec.json.Decoder(list[Fact]).decode
 TRACE_PREFIX = 12  # hex digits of a trace id that the search index holds
 TRACES_INDEXED = 100

@@ -13,7 +13,12 @@ from otelquorum.common.errors import StartupError
 
 # A Collector gives a gRPC export 5 s, so a wait for a lock ends in a reply before that.
 _LOCK_WAIT_SECONDS = 3
-_POOL = {"pool_size": 6, "max_overflow": 6, "pool_timeout": _LOCK_WAIT_SECONDS}
+_POOL = {
+    "pool_size": 6,
+    "max_overflow": 6,
+    "pool_timeout": _LOCK_WAIT_SECONDS,
+    "pool_use_lifo": True,  # a SQLite connection drops its cache whenever another one writes
+}
 _URL_FORMS = "use sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME"
 _OWNER_ONLY = 0o600
 _SET_EACH_TIME = "settings"  # the key in `connection.info` of the SQL that starts a transaction

@@ -1,6 +1,8 @@
 """Queries on a long trace. It has a row for each span, so that a part of it can be read."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import count
 from operator import itemgetter
 from typing import Any
 
@@ -28,11 +30,17 @@ _NEXT_DUE = select(func.min(_span.due_at)).where(_OF_TRACE, _span.due_at.is_not(
 _SET_DUE = update(trace_spans).where(_OF_TRACE, is_any_of(_span.span_id, "ids"))
 _INSERT = trace_spans.insert()
 _DELETE_FRAGMENTS = delete(chunks).where(chunks.c.trace == bindparam("key"))
+_ROWS_PER_INSERT = 20_000  # as dicts, each takes a kilobyte
 _NOT_OBSERVED = {"started_at": None, "ended_at": None, "observation": None}
 
 
 def _number(span_id: bytes) -> int:
     return int.from_bytes(span_id, signed=True)
+
+
+def _is_resent(span: Observation, first: Observation) -> bool:
+    is_later = span.received_at >= first.received_at
+    return is_later and msgspec.structs.replace(span, received_at=first.received_at) == first
 
 
 class LongTraceTable:
@@ -44,21 +52,37 @@ class LongTraceTable:
     def convert_fragments(
         self, fragments: Sequence[TraceFragment], last_position: int, now: int
     ) -> None:
-        """Replaces the trace's fragments with rows. Positions tell apart the copies of a span."""
+        """Replaces the trace's fragments with rows. Positions tell apart the copies of a span, and
+        a copy that only repeats an earlier one gets no row."""
+        positions = count(last_position, -1)
         rows: list[dict[str, Any]] = []
+
+        def insert() -> None:
+            execute_many(self._connection, _INSERT, sorted(rows, key=itemgetter("span_id")))
+            rows.clear()
 
         def add(span_id: bytes, parent_id: bytes, policy: int, seen: dict[str, Any]) -> None:
             ids = {"span_id": _number(span_id), "parent_id": _number(parent_id)}
-            place = {"trace": self._key, "position": last_position - len(rows)}
+            place = {"trace": self._key, "position": next(positions)}
             rows.append({**ids, **place, "policy": policy, "stored_at": now, **seen})
+            if len(rows) == _ROWS_PER_INSERT:
+                insert()
 
+        parent_ids: defaultdict[int, dict[bytes, bytes]] = defaultdict(dict)  # by policy
+        firsts: defaultdict[int, dict[bytes, Observation]] = defaultdict(dict)
         for fragment in fragments:
+            known = parent_ids[fragment.policy]
             for span_id, parent_id in fragment.each_edge():
-                add(span_id, parent_id, fragment.policy, _NOT_OBSERVED)
+                if known.get(span_id) != parent_id:
+                    known[span_id] = parent_id
+                    add(span_id, parent_id, fragment.policy, _NOT_OBSERVED)
             for span in fragment.observations:
+                first = firsts[fragment.policy].setdefault(span.span_id, span)
+                if first is not span and _is_resent(span, first):
+                    continue
                 seen = {"started_at": span.start, "ended_at": span.end, "observation": _pack(span)}
                 add(span.span_id, span.parent_id, fragment.policy, seen)
-        execute_many(self._connection, _INSERT, sorted(rows, key=itemgetter("span_id")))
+        insert()
         self._connection.execute(_DELETE_FRAGMENTS, {"key": self._key})
 
     def with_ids(self, span_ids: Collection[bytes]) -> list[SpanRow]:

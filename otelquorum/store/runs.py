@@ -52,9 +52,8 @@ class RunTable:
         return {row.run_id: row for row in rows}
 
     def lock_due(self, now: int, most: int) -> list[RunRow]:
-        return list(
-            map(decode_run, self._connection.execute(_LOCK_DUE, {"now": now, "most": most}))
-        )
+        rows = self._connection.execute(_LOCK_DUE, {"now": now, "most": most}).all()
+        return list(map(decode_run, rows))
 
     def lock_old(self, states: Iterable[str], before: int, most: int) -> list[RunRow]:
         """Locks runs that are past their retention, except those that have yet to settle."""

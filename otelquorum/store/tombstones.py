@@ -1,7 +1,7 @@
 """Queries on tombstones: what is remembered of runs that were purged or shed."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from sqlalchemy import Connection, delete, select
 
@@ -10,6 +10,8 @@ from otelquorum.store.schema import tombstones
 from otelquorum.store.sql import is_any_of, upsert
 
 _SELECT = select(tombstones).where(is_any_of(tombstones.c.digest, "digests"))
+_ANY = select(tombstones.c.digest).limit(1)
+_FEW_RUNS = 50  # for more, it pays to ask first whether there is any tombstone
 
 
 def _digest(run_id: str) -> int:
@@ -22,7 +24,9 @@ class TombstoneTable:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def of(self, run_ids: Iterable[str]) -> dict[str, Tombstone]:
+    def of(self, run_ids: Collection[str]) -> dict[str, Tombstone]:
+        if len(run_ids) > _FEW_RUNS and self._connection.scalar(_ANY) is None:
+            return {}
         names = {_digest(run_id): run_id for run_id in run_ids}
         found = self._connection.execute(_SELECT, {"digests": names})
         return {

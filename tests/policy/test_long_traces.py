@@ -86,6 +86,18 @@ def test_a_late_span_finds_its_old_run_and_the_root_changes_nothing(timeline):
     assert timeline.export(span("session", 0, 400), *turn(0)) == [COMPLETE] * 200
 
 
+def test_a_trace_with_no_match_becomes_long_without_its_repeats(timeline, monkeypatch):
+    for module in ("derive", "persist"):
+        monkeypatch.setattr(f"otelquorum.policy.state.{module}.ALWAYS_LONG", 300)
+    timeline.adopt(TWO)
+    early = [tool("session/review#0/search", 0, 1), span("session/review#0/inner", 0, 1)]
+    timeline.export(*early * 150, seconds=1)
+    timeline.until(2)
+    with outside_engine(timeline.url).connect() as connection:
+        assert connection.exec_driver_sql("SELECT count(*) FROM trace_spans").scalar() == 2
+    assert timeline.export(*turn(0), seconds=3) == [COMPLETE]
+
+
 def test_settled_runs_stay_when_their_trace_passes_the_limit(timeline, monkeypatch):
     for module in ("policy.core.segments", "policy.state.long_traces"):
         monkeypatch.setattr(f"otelquorum.{module}.MAX_TRACE_SPANS", 2000)

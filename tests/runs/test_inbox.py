@@ -1,10 +1,13 @@
 from contextlib import closing
 
+import pytest
+
+from otelquorum.common.errors import DatabaseDown
 from otelquorum.otlp.decode_protobuf import decode
 from otelquorum.policy.core import version_choice
 from otelquorum.policy.core.segments import segments_of
 from otelquorum.quorum.verdict import judge
-from otelquorum.runs import pipeline
+from otelquorum.runs import inbox, pipeline
 from otelquorum.store.batch import IngestBatch, pack
 from otelquorum.store.database import Database
 from tests.support.facts import at, claim, freeze, receipt
@@ -105,3 +108,46 @@ main()
 def set_aside(timeline):
     with timeline.database.read() as snapshot:
         return snapshot.count_dead_letters()
+
+
+def flood(timeline, monkeypatch):
+    """Leaves two rows in the inbox: the freeze of run "r", held back, and then its other facts."""
+    monkeypatch.setattr(inbox, "FULL_SIZE", 1)
+    monkeypatch.setattr(inbox, "_MANY_OPEN_RUNS", 1)
+    for run_id in ("earlier", "r"):
+        accept(timeline, run_id, freeze(manifest("tests")))
+        timeline.sweeper.sweep()
+    assert [row.run_id for row in timeline.rows()] == ["earlier"]
+    accept(timeline, "r", receipt("tests", 1), claim(2))
+
+
+def test_in_a_flood_a_run_that_spans_two_drains_is_judged_once(timeline, monkeypatch):
+    flood(timeline, monkeypatch)
+    timeline.sweeper.sweep()
+    assert timeline.row().verdict.state == "complete"
+    timeline.restart(3)  # the second row is then read again
+    timeline.runs.drain_inbox()
+    assert (timeline.row().changes, len(timeline.record().facts)) == (1, 3)
+
+
+def test_a_drain_that_looks_ahead_and_fails_loses_no_fact(timeline, monkeypatch):
+    def outage(*_):
+        raise DatabaseDown("it is down")
+
+    flood(timeline, monkeypatch)
+    with monkeypatch.context() as patch, pytest.raises(DatabaseDown):  # noqa: PT012
+        patch.setattr(pipeline, "judge", outage)
+        timeline.sweeper.sweep()
+    timeline.runs.drain_inbox()
+    assert timeline.row().verdict.state == "complete"
+
+
+def test_rows_that_were_held_back_are_judged_when_the_flood_ends(timeline, monkeypatch):
+    flood(timeline, monkeypatch)
+    accept(timeline, "last", freeze())
+    timeline.sweeper.sweep()
+    assert timeline.row("last") is None
+    monkeypatch.undo()
+    timeline.seconds += 0.5
+    timeline.sweeper.sweep()
+    assert timeline.row("last").verdict.state == "waiting"

@@ -5,7 +5,7 @@ A span becomes a Python object only once its trace matters to a run. This is a s
 
 import struct
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -70,6 +70,14 @@ class SpanBlock(msgspec.Struct, array_like=True, gc=False):
         """Returns the traces in which a span, or a call that it reports, matches a rule."""
         observed = self.observed
         return set(as_bytes(observed[observed[:, IS_MATCH] != 0, :2]))
+
+    def matches(self, is_wanted: Callable[[Observation], object]) -> Words:
+        """Returns the ids of the spans that match a rule, and whose template passes the test."""
+        rows = self.observed[self.observed[:, IS_MATCH] != 0]
+        numbers = set(rows[:, TEMPLATE].tolist())
+        wanted = [each for each in numbers if is_wanted(_unpack_template(self.templates[each]))]
+        found: Words = rows[np.isin(rows[:, TEMPLATE], wanted), :EDGE_WORDS]
+        return found
 
     def only(self, hashes: Words) -> "SpanBlock":
         """Returns the spans of the traces with these hashes, which are sorted."""

@@ -92,8 +92,9 @@ def _whole_attribute(source: Source, varies: Varies) -> str:
     return varies.key
 
 
-def read_block(chunk: SpanChunk, purpose: Purpose, wanted: Bools) -> Reading:
-    """Reads the wanted spans. Of a fact span, as of any that is not observed, it keeps the ids."""
+def read_block(chunk: SpanChunk, purpose: Purpose, wanted: Bools, ids_only: Bools) -> Reading:
+    """Reads the wanted spans. Of those in `ids_only`, as of any that is not observed, it keeps
+    just the ids."""
     columns, classes, reader_of = chunk.columns, chunk.classes, cache(purpose.reader)
 
     def template_of(number: int) -> _Template | None:
@@ -116,7 +117,7 @@ def read_block(chunk: SpanChunk, purpose: Purpose, wanted: Bools) -> Reading:
             for number, each in enumerate(of_shapes)
         ]
     )[columns.shape_of]
-    numbers[chunk.is_fact_span | ~wanted] = _EDGE
+    numbers[ids_only | ~wanted] = _EDGE
     starts, ends, has_bad_end = _times(columns, chunk.received_at)
     numbers[has_bad_end & (numbers >= 0)] = _ALONE
     call_ids = _check_each_span(columns, templates, numbers)

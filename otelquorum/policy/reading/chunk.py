@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 from otelquorum.frameworks.classify import SpanClass
 from otelquorum.otlp.columns import Bools, Columns
+from otelquorum.policy.core.span_block import SpanBlock
 from otelquorum.policy.reading.extract import SpanMatcher
 
 
@@ -16,6 +17,7 @@ class SpanChunk(NamedTuple):
     is_fact_span: Bools
     received_at: int
     matcher: SpanMatcher | None  # the policy's
+    block: SpanBlock | None = None  # what the policy has read of them
 
 
 class SpanListener(Protocol):

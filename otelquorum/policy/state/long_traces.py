@@ -52,6 +52,11 @@ class Excerpt:
 
     def read(self, fragments: list[TraceFragment], until: int, now: int) -> None:
         """Stores the new fragments, and reads what they and the spans that are due can change."""
+        new = (span for fragment in fragments for span in fragment.observations)
+        if not self._trace.is_long and not any(span.rule_ids or span.service for span in new):
+            # These are all of its spans, and none matches a rule, so it has no run.
+            self._spans.convert_fragments(fragments, self._trace.spans, now)
+            return
         parent_edges = {span_id for fragment in fragments for span_id, _ in fragment.each_edge()}
         # A span that the policy does not read matters only as the ancestor of one that it does.
         adopted = self._descendants(parent_edges, _MAX_SPANS_OUTSIDE_RUNS)

@@ -126,7 +126,10 @@ class SeriesLimiter:
 
 
 def _key_with(labels: dict[str, str], known: dict[str, dict[str, str]]) -> str | None:
-    return next((key for key, each in known.items() if each == labels), None)
+    for key, each in known.items():
+        if each == labels:
+            return key
+    return None
 
 
 def _reserve_label(metric: str, service: str, cap: int, counters: CounterBuffer) -> bool:

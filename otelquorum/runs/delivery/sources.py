@@ -42,7 +42,6 @@ class SourceLearner:
         fraction = fraction_of(verdict.trace_ids[0]) if len(verdict.trace_ids) == 1 else None
         changed: list[BranchSource] = []
         for key, delay in delays.items():
-            _, branch, origin = key
             known = self._stored.get(key)
             if known is None and self._counts[workflow] >= _MAX_PER_WORKFLOW:
                 continue
@@ -50,7 +49,11 @@ class SourceLearner:
                 estimate = self._estimates[key] = RatioEstimate((known and known.ratio) or None)
             if fraction is not None:
                 estimate.add(fraction)
+            _, branch, origin = key
             ratio = BY_TRACE_STATE if branch in sampled_by_state else estimate.ratio
+            is_fresh = known and abs(now - known.seen_at) <= _REFRESH_INTERVAL
+            if known and is_fresh and known.ratio == ratio and not delay:
+                continue
             if branch == PARENT and known and ratio and not known.ratio:
                 self._sampled_since[key] = now
             elif branch == PARENT and known and known.ratio and not ratio:
@@ -60,7 +63,7 @@ class SourceLearner:
             row = known or BranchSource(workflow, branch, origin, now, now, ratio)
             if delay and _is_new_delay(delay, row, now):
                 row = row._replace(delay=delay, delayed_at=now)
-            if row is not known or row.ratio != ratio or abs(now - row.seen_at) > _REFRESH_INTERVAL:
+            if row is not known or row.ratio != ratio or not is_fresh:
                 self._counts[workflow] += known is None
                 self._stored[key] = row._replace(seen_at=now, ratio=ratio)
                 changed.append(self._stored[key])
