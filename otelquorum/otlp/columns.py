@@ -1,7 +1,7 @@
 """Spans as columns, which is what every decoder produces."""
 
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -25,7 +25,7 @@ _NOTHING = (object(), None)
 class SpanSource(Protocol):
     """Reads what the columns do not hold, for the few rows that need it."""
 
-    def spans(self, rows: Ints) -> list[Span]: ...
+    def spans(self, rows: Ints) -> Iterable[Span]: ...
 
     def texts(self, rows: Ints, shapes: list[Shape], which: Ints, keys: Sequence[str]) -> Texts:
         """Returns each row's value of an attribute. `which` indexes `shapes` and `keys`."""

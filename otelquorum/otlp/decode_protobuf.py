@@ -127,9 +127,9 @@ class _Chunk:
             self,
         )
 
-    def spans(self, rows: Ints) -> list[Span]:
+    def spans(self, rows: Ints) -> Iterator[Span]:
         packed = self.scanned.slices(self.rows[rows, BEGIN], self.rows[rows, END])
-        return list(map(projection.parse_span, packed))
+        return map(projection.parse_span, packed)  # one at a time, as each takes kilobytes
 
     def texts(self, rows: Ints, shapes: list[Shape], which: Ints, keys: Sequence[str]) -> Texts:
         positions = [s.layout.positions.get(key, 0) for s, key in zip(shapes, keys, strict=True)]

@@ -20,5 +20,5 @@ def tune_allocator() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, 5 * _MIB)  # above a piece or a group of requests
+        mallopt(_M_MMAP_THRESHOLD, 8 * _MIB)
         mallopt(_M_TRIM_THRESHOLD, 32 * _MIB)

@@ -143,6 +143,9 @@ class TraceTable:
     def insert_lone_spans(self, rows: Sequence[LoneSpan]) -> None:
         upsert(self._connection, lone_spans, [row._asdict() for row in rows], keep_stored)
 
+    def has_lone_spans(self) -> bool:
+        return self._connection.scalar(select(lone_spans.c.trace).limit(1)) is not None
+
     def lone_trace(self, rule: str, during: Segment) -> str | None:
         """Finds a trace of the segment's service and time whose root span matches the rule."""
         given = {"rule": rule, "service": during.service, "start": during.start, "end": during.end}

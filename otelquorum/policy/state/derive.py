@@ -86,7 +86,7 @@ class Derivation:
             stored[row.trace].append(row)
         # Skip a parent that ran while there was no policy: some of its branches were not stored.
         last_without_policy = self._transaction.marks.get(LAST_SPAN_WITHOUT_POLICY)
-        old, new = [], []
+        has_lone_spans, old, new = self._store.has_lone_spans(), [], []
         for trace, own in zip(traces, fragments, strict=True):
             before = stored[trace.id]
             for fragment in own:
@@ -99,7 +99,7 @@ class Derivation:
                 derived = self._segments(trace, own, before, until)
                 trace.due_at = derived.due_at
             trace.has_parent = trace.has_parent or bool(derived.segments)  # a presumed one too
-            for segment, branch in derived.unseen:
+            for segment, branch in derived.unseen if has_lone_spans else ():
                 self._look_in_other_traces(segment, branch)
             old += before
             new += [
