@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import click
 
 from benchmarks import baselines, captured, chart, harness, web_traffic
 from benchmarks.exports import Workload
-from benchmarks.measure import measure
+from benchmarks.measure import Cost, measure
 from benchmarks.traffic import Agents
 
 _EXPORTS_FOR_PHOENIX = 6  # it would take hours over them all
@@ -49,9 +50,10 @@ def _wide(runs: int) -> Callable[[], Workload]:
 
 @click.command()
 @click.option("--runs", default=20_000, show_default=True, help="Of 40 spans; scales every case.")
+@click.option("--repeats", default=3, show_default=True, type=click.IntRange(1))
 @click.option("--only", multiple=True, metavar="NAME", help="A row of the table.")
 @click.option("--chart", "picture", type=Path, help="Where to draw the table, as SVG.")
-def main(runs: int, only: tuple[str, ...], picture: Path | None) -> None:
+def main(runs: int, repeats: int, only: tuple[str, ...], picture: Path | None) -> None:
     """Prints spans per CPU second. Each program has one core, and gets the same bytes."""
     if not baselines.COLLECTOR.exists():
         raise click.ClickException("build the Collector first, with tests/collector/build")
@@ -63,9 +65,7 @@ def main(runs: int, only: tuple[str, ...], picture: Path | None) -> None:
             continue
         workload = case.make()
         spans, bare = workload.spans, baselines.bare_parsing(workload)
-        with harness.pinned_daemon(settings=workload.settings) as daemon:
-            ours = measure([daemon], workload, case.transport, case.clients)
-        theirs = baselines.collector(workload, case.transport, case.clients)
+        ours, theirs = _compare(case, workload, repeats)
         rows.append((case.name, spans / ours.cpu, spans / theirs))
         click.echo(
             f"| {case.name} | {_figure(spans / ours.cpu)} | {_figure(spans / theirs)} "
@@ -79,6 +79,18 @@ def main(runs: int, only: tuple[str, ...], picture: Path | None) -> None:
         click.echo(f"\nPhoenix, on agents: {phoenix:.0f}, or 1/{rows[0][1] / phoenix:.0f} of ours")
     if picture:
         chart.draw(rows, phoenix, picture)
+
+
+def _compare(case: Case, workload: Workload, repeats: int) -> tuple[Cost, float]:
+    """Returns our median cost with our highest memory, and the Collector's median CPU time. The two
+    take turns, because a shared machine's speed drifts."""
+    ours, theirs = list[Cost](), list[float]()
+    for _ in range(repeats):
+        with harness.pinned_daemon(settings=workload.settings) as daemon:
+            ours.append(measure([daemon], workload, case.transport, case.clients))
+        theirs.append(baselines.collector(workload, case.transport, case.clients))
+    seconds, cpu, megabytes = zip(*ours, strict=True)
+    return Cost(median(seconds), median(cpu), max(megabytes)), median(theirs)
 
 
 def _figure(rate: float) -> str:

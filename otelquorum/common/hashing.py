@@ -16,3 +16,8 @@ def mixed(words: NDArray[Any]) -> NDArray[Any]:
 def trace_hashes(ids: NDArray[Any]) -> NDArray[Any]:
     """Hashes the trace id in the first two words of each row. Results are stored."""
     return mixed(mixed(ids[:, 0] + 1) ^ ids[:, 1])
+
+
+def span_hashes(traces: NDArray[Any], span_ids: NDArray[Any]) -> NDArray[Any]:
+    """Hashes span ids, each with its trace's hash."""
+    return mixed(traces ^ span_ids)

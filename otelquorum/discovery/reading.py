@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from otelquorum.common.hashing import mixed, trace_hashes
+from otelquorum.common.hashing import span_hashes, trace_hashes
 from otelquorum.common.models import check_text
 from otelquorum.common.redaction import is_prose, without_home, without_ids, without_secrets
 from otelquorum.frameworks.classify import CallName, MergedRows
@@ -17,7 +17,7 @@ from otelquorum.otlp.values import Values
 from otelquorum.policy.core.check import Check
 from otelquorum.policy.core.model import Policy, name_rule_id
 from otelquorum.policy.core.observation import Observation, TraceFragment
-from otelquorum.policy.core.span_block import PARENT_ID, SPAN_ID, Words
+from otelquorum.policy.core.span_block import PARENT_ID, SPAN_ID
 from otelquorum.policy.reading.blocks import Purpose, read_block
 from otelquorum.policy.reading.chunk import SpanChunk
 from otelquorum.policy.reading.content import short_digest
@@ -136,8 +136,8 @@ def _in_covered_runs(chunk: SpanChunk) -> Bools:
         return is_inside
     policy = chunk.matcher.policy
     parents = chunk.block.matches(lambda span: policy.workflow_of(span.rule_ids))
-    level = _keys(parents, SPAN_ID)
-    own, above = _keys(ids, SPAN_ID), _keys(ids, PARENT_ID)
+    level, traces = span_hashes(trace_hashes(parents), parents[:, SPAN_ID]), trace_hashes(ids)
+    own, above = span_hashes(traces, ids[:, SPAN_ID]), span_hashes(traces, ids[:, PARENT_ID])
     for _ in range(_MAX_DEPTH):
         if not len(level):
             break
@@ -146,10 +146,6 @@ def _in_covered_runs(chunk: SpanChunk) -> Bools:
         level = own[children]
     names_parent = [any(r.rule.means == "names_parent" for r in c.rules) for c in chunk.classes]
     return is_inside & ~chunk.columns.where(names_parent)
-
-
-def _keys(ids: Words, column: int) -> Words:
-    return mixed(trace_hashes(ids) ^ ids[:, column])
 
 
 def item_digest(value: str) -> str:

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from otelquorum.common.errors import Unavailable
 from otelquorum.otlp.spans import Rejections
@@ -39,7 +38,7 @@ class _Senders:
 
 class Coalescer:
     """Exports gather while the group before them is committed. Each group has a fixed cost, so
-    under load it also waits briefly for the other senders. A lone sender never waits."""
+    under load it also waits briefly for the other senders. A lone sender waits at most once."""
 
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
@@ -73,8 +72,11 @@ class Coalescer:
         while self._waiting:
             if self._expects_more():
                 self._has_enough.clear()
-                with suppress(TimeoutError):
+                try:
                     await asyncio.wait_for(self._has_enough.wait(), _LINGER_SECONDS)
+                except TimeoutError:
+                    if self._senders.in_flight <= 1:  # the others have stopped
+                        self._senders.expected = 0
             group, size = list[_Waiting](), 0
             while self._waiting and size < _MAX_GROUP_BYTES and len(group) < _MAX_GROUP_EXPORTS:
                 group.append(self._waiting.popleft())

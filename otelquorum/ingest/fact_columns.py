@@ -79,6 +79,8 @@ def _read_alone(
     except BadValue as error:
         return True, str(error)
     into.add(run_id, facts, resource.service)
+    if isinstance(facts[0], Freeze):  # facts from templates came first, perhaps from a worker
+        into.services[run_id] = resource.service
     for fact in facts:
         if isinstance(fact, BadFact):
             return True, f"bad {fact.about} for run {run_id!r}: {fact.problem}"
@@ -156,7 +158,9 @@ def _from_templates(
             )
             if policy:
                 fact = policy.with_scope(fact, columns.shapes[number].group.resource.match_text)
-        into.add(run_id, [fact], fact.origin.service)
+        into.add(run_id, [fact], service := fact.origin.service)
+        if type(fact) is Freeze:
+            into.services[run_id] = service
     return rows[fits]
 
 

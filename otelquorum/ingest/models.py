@@ -75,6 +75,7 @@ class ModelJoiner:
     def join(self, calls: Iterable[ModelCalls], batch: IngestBatch, now: int) -> None:
         """Adds a fact to the batch for each run whose trace called a model while it ran."""
         changed: dict[str, _Trace] = {}
+        with_facts = batch.facts.keys()
         for trace_id, model, first, last in calls:
             trace = self._touch(trace_id)
             if (known := trace.models.get(model)) is not None:
@@ -84,7 +85,7 @@ class ModelJoiner:
                     known.last = last
             elif len(trace.models) < MAX_VALUES:
                 trace.models[model] = _Calls(first, last)
-            if known is None or not trace.is_reported:
+            if known is None or not trace.is_reported or not with_facts.isdisjoint(trace.runs):
                 changed[trace_id] = trace
         for run_id, facts in batch.facts.items():
             for fact in facts:

@@ -73,7 +73,7 @@ class IngestPipeline:
     async def _handle(
         self, bodies: list[bytes], decode: Callable[..., Batch] = decode_protobuf.decode
     ) -> list[Rejections]:
-        """Empties `bodies` once they are decoded, so that they are freed before the commit."""
+        """Empties `bodies` once they are decoded, so that a large one can be freed."""
         now, extracted = await self._extract(bodies, decode)
         if clock.confirm_step(extracted.ends):
             now, extracted = await self._extract(bodies, decode)

@@ -29,7 +29,8 @@ _MAX_CONCURRENT_READS = 2
 _READ_SLOT_SECONDS = 0.5  # a slower read continues, but frees its slot
 _DEADLINE_SLACK_SECONDS = 1  # the sender's deadline expires slightly before ours
 # grpcio does not pass on how a message is compressed, but no request starts as these formats do.
-_ENCODINGS = {b"\x1f\x8b": "gzip"} | {b"x%c" % level: "deflate" for level in b"\x01\x5e\x9c\xda"}
+_ZLIB_HEADERS = (each for each in range(0, 0x8000, 31) if each & 0x0F00 == 0x0800)  # RFC 1950
+_ENCODINGS = {b"\x1f\x8b": "gzip"} | {each.to_bytes(2): "deflate" for each in _ZLIB_HEADERS}
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second daemon would silently share the port
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
@@ -100,7 +101,7 @@ class GrpcReceiver:
                 if self._keyring.is_protected:
                     metadata = dict(context.invocation_metadata() or ())
                     self._keyring.identify(metadata.get("authorization")).require_scope("ingest")
-                # No name holds the body, so that it is freed before the commit.
+                # No name holds the body, so that a large one is freed before the commit.
                 rejections = await self._handler.export(
                     await self._receive(context, reserve), decode_protobuf.decode
                 )
@@ -138,7 +139,7 @@ class GrpcReceiver:
             reserve(len(body))
             if encoding := _ENCODINGS.get(body[:2]):
                 body = await decompressed(body, encoding, reserve)
-            await wait_for_turn(len(body))  # meanwhile, later messages stay with their senders
+            await wait_for_turn(len(body))  # in the slot, so that few large ones wait in memory
             return body
         finally:
             timer.cancel()

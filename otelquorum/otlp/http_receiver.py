@@ -53,7 +53,7 @@ class HttpReceiver:
                     raise MethodNotAllowed(f"{_PATH} takes POST")
                 if encoding not in _DECODERS:
                     raise Unsupported(f"Content-Type must be {_PROTOBUF} or {_JSON}")
-                # No name holds the body, so that it is freed before the commit.
+                # No name holds the body, so that a large one is freed before the commit.
                 rejections = await self._handler.export(
                     await read_body(request, reserve), _DECODERS[encoding]
                 )

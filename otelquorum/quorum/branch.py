@@ -162,7 +162,7 @@ def _without_retried(receipts: list[Receipt]) -> list[Receipt]:
     """Drops each failed or inconclusive receipt that a later success replaces. Calls that one
     model turn requested are siblings, so none of them is a retry of another."""
     # In this order, every success that could be a receipt's retry comes before that receipt.
-    ordered = sorted(receipts, key=lambda r: (-r.attempt, not _is_success(r), -r.started_at))
+    ordered = sorted(receipts, key=lambda r: (-r.attempt, not _is_success(r)))
     # The latest start of a success, with its turn; and the latest in any other turn.
     latest, latest_turn, latest_elsewhere = -inf, None, -inf
     kept = []

@@ -4,11 +4,15 @@ An export is committed as one inbox row and judged later, with the other exports
 run's facts come in many exports, so this saves most of the judging.
 """
 
+from itertools import chain
+
+from xxhash import xxh3_128_digest
+
 from otelquorum.common.times import MILLISECOND
 from otelquorum.quorum.facts import Claim
 from otelquorum.store.batch import IngestBatch
 
-FULL_SIZE = 10_000  # see IngestBatch.__len__; a read may have to wait while that many are judged
+FULL_SIZE = 10_000  # see IngestBatch.__len__; a read may wait while twice that many are judged
 _MAX_OWN_BYTES = 16 * 2**20
 _MANY_OPEN_RUNS = 400
 _SHORTEST_WAIT = 100 * MILLISECOND
@@ -17,34 +21,33 @@ _WAIT_PER_CPU_TIME = 10  # so that one huge run, whose facts trickle in, cannot 
 
 
 class OwnRows:
-    """The rows that this daemon has added since it last drained the inbox, still decoded."""
+    """A cache of the inbox rows that this daemon has added, still decoded."""
 
     def __init__(self) -> None:
-        self._by_length: dict[int, tuple[bytes, list[IngestBatch]]] = {}  # a hash reads every byte
+        self._by_digest: dict[bytes, list[IngestBatch]] = {}
         self._bytes = 0
 
     def add(self, packed: bytes, batches: list[IngestBatch]) -> None:
         if self._bytes + len(packed) > _MAX_OWN_BYTES:  # another replica may do all the draining
             self.clear()
-        self._by_length[len(packed)] = packed, batches
+        self._by_digest[xxh3_128_digest(packed)] = batches
         self._bytes += len(packed)
 
     def take(self, row: bytes) -> list[IngestBatch] | None:
         """Returns a row's batches only once, because merging them changes them."""
-        packed, batches = self._by_length.pop(len(row), (b"", None))
-        self._bytes -= len(packed)
-        return batches if packed == row else None
+        if (batches := self._by_digest.pop(xxh3_128_digest(row), None)) is not None:
+            self._bytes -= len(row)
+        return batches
 
     def look_ahead(self, batch: IngestBatch) -> None:
-        """Moves the facts of the batch's runs from the rows that still wait into the batch. The
-        stored rows keep them, as duplicates. Call `clear` if the batch is not committed."""
-        for _, batches in self._by_length.values():
-            for later in batches:
-                for run_id in later.facts.keys() & batch.facts.keys():
-                    batch.facts[run_id] += later.facts.pop(run_id)
+        """Moves the facts of the batch's runs from the other cached rows into the batch. The stored
+        rows keep them, as duplicates. Call `clear` if the batch is not committed."""
+        for later in chain.from_iterable(self._by_digest.values()):
+            for run_id in later.facts.keys() & batch.facts.keys():
+                batch.facts[run_id] += later.facts.pop(run_id)
 
     def clear(self) -> None:
-        self._by_length, self._bytes = {}, 0
+        self._by_digest, self._bytes = {}, 0
 
 
 class InboxPacer:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from msgspec.structs import replace
 
+from otelquorum.common.times import LATEST
 from otelquorum.quorum.acknowledgement import relapse
 from otelquorum.quorum.facts import Fact
 from otelquorum.quorum.states import BAD_STATES
@@ -222,8 +224,21 @@ class RunPipeline:
         return bool(new)
 
     def _settlement(self, update: RunUpdate) -> Settlement:
-        config = self._config.settling
-        return next_settlement(update.verdict, update.before, self.now, self.delivery, config)
+        before, config = update.before, self._config.settling
+        found = next_settlement(update.verdict, before, self.now, self.delivery, config)
+        if found.settled and before and not update.is_due and self._awaits_inbox(before):
+            return Settlement(False, before.settling_since, before.due_at)  # left to the sweeper
+        return found
+
+    def _awaits_inbox(self, run: RunRow) -> bool:
+        """Whether the run is due to settle, but an inbox row that came before then is unjudged."""
+        if run.settled or run.settling_since is None or run.due_at is None:
+            return False
+        return (self._oldest_in_inbox or LATEST) < run.due_at <= self.now
+
+    @cached_property
+    def _oldest_in_inbox(self) -> int | None:
+        return self._transaction.next_due().inbox
 
 
 def _new_row(update: RunUpdate, settlement: Settlement, now: int) -> RunRow:

@@ -32,6 +32,11 @@ def nodes(ranked):
     return "".join(each.node for each in ranked)
 
 
+def test_a_hypothesis_is_no_incident_and_has_no_end(rank):
+    [only] = rank({"a slow": found()})
+    assert (only.incident_id, only.ended_at) == (None, None)
+
+
 def test_the_order_is_by_score_then_onset_then_name(rank):
     ranked = rank(
         {

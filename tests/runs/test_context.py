@@ -4,11 +4,13 @@ import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from otelquorum.common.times import DAY
+from otelquorum.ingest.models import ModelJoiner
 from otelquorum.quorum.context import RunContext
 from otelquorum.runs.breakdown import breakdowns
 from otelquorum.runs.config import Retention
+from otelquorum.store.batch import IngestBatch
 from otelquorum.store.rows import RunFilter
-from tests.support import spans
+from tests.support import facts, spans
 from tests.support.facts import at
 from tests.support.helpers import manifest
 from tests.support.timeline import Timeline
@@ -159,3 +161,11 @@ def test_a_run_with_several_models_counts_once_among_the_others(sqlite):
         by_model = breakdowns(stored, "review")["model"]
     assert by_model.groups == [("main", 20, 7, 0, 0), ("fallback", 8, 7, 12, 0)]
     assert [group.value for group in by_model.worse] == ["fallback"]
+
+
+def test_a_retried_export_reports_the_models_again():
+    joiner, call = ModelJoiner(), ("ab" * 16, "small", at(5), at(5))
+    joiner.join([], IngestBatch({"r": [facts.freeze(), facts.claim()]}), at(60))
+    for _ in ("refused", "retried"):
+        joiner.join([call], batch := IngestBatch({"r": [facts.receipt("tests")]}), at(61))
+        assert batch.facts["r"][-1].models == ("small",)

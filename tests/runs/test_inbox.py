@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 
 from otelquorum.common.errors import DatabaseDown
+from otelquorum.common.times import SECOND
 from otelquorum.otlp.decode_protobuf import decode
 from otelquorum.policy.core import version_choice
 from otelquorum.policy.core.segments import segments_of
@@ -117,7 +118,7 @@ def flood(timeline, monkeypatch):
     for run_id in ("earlier", "r"):
         accept(timeline, run_id, freeze(manifest("tests")))
         timeline.sweeper.sweep()
-    assert [row.run_id for row in timeline.rows()] == ["earlier"]
+    assert timeline.row() is None
     accept(timeline, "r", receipt("tests", 1), claim(2))
 
 
@@ -151,3 +152,22 @@ def test_rows_that_were_held_back_are_judged_when_the_flood_ends(timeline, monke
     timeline.seconds += 0.5
     timeline.sweeper.sweep()
     assert timeline.row("last").verdict.state == "waiting"
+
+
+def test_a_run_does_not_settle_while_another_replicas_row_is_held_back(timeline, monkeypatch):
+    due_at = timeline.send(2, freeze(manifest("tests", "docs")), claim(1), run_id="late").due_at
+    timeline.seconds = (due_at - at(0)) / SECOND - 1
+    flood(timeline, monkeypatch)
+    accept(timeline, "late", receipt("docs", 0.5))
+    accept(timeline, "open", freeze())
+    timeline.sweeper.sweep()
+    theirs = IngestBatch({"late": [receipt("tests", 0.5)]})
+    with timeline.database.write() as transaction:
+        transaction.inbox.add(pack([theirs]), 1, due_at - 1)
+    timeline.seconds += 1.1
+    accept(timeline, "other", freeze())
+    timeline.sweeper.sweep()
+    timeline.runs.drain_inbox()
+    timeline.until(200)
+    assert timeline.row("late").verdict.state == "complete"
+    assert timeline.count("false_complete") == 0

@@ -17,20 +17,28 @@ def matches(keys: Column, wanted: Column) -> tuple[Ints, Ints]:
     size = 2 << len(wanted).bit_length()
     slots, sieve = np.zeros(size, np.int32), np.zeros(size << _SIEVE_BITS, np.uint8)
     found = np.empty((2, len(keys)), np.int64)
-    given = keys.view(np.int64), wanted.view(np.int64), _MULTIPLIER
+    given = keys.view(np.int64), wanted.view(np.int64), _MULTIPLIER, 65 - len(sieve).bit_length()
     count = _join(*given, slots, sieve, found)
     return found[0, :count], found[1, :count]
 
 
-@compiled(int64[::1], int64[::1], int64, int32[::1], uint8[::1], int64[:, ::1], boundscheck=False)
+@compiled(
+    int64[::1], int64[::1], int64, int64, int32[::1], uint8[::1], int64[:, ::1], boundscheck=False
+)
 def _join(
-    keys: Column, wanted: Column, multiplier: int, slots: Column, sieve: Column, found: Column
+    keys: Column,
+    wanted: Column,
+    multiplier: int,
+    shift: int,
+    slots: Column,
+    sieve: Column,
+    found: Column,
 ) -> int:
     """A slot holds a position in `wanted`, plus 1. The sieve rules out most keys with one read."""
     count, last_slot, last_entry = 0, len(slots) - 1, len(sieve) - 1
     for at in range(-len(wanted), len(keys)):  # the wanted keys go into the table first
         key = wanted[unsigned(at + len(wanted))] if at < 0 else keys[unsigned(at)]
-        entry = key * multiplier >> 32 & last_entry
+        entry = key * multiplier >> shift & last_entry
         if at >= 0 and not sieve[unsigned(entry)]:
             continue
         slot = entry >> _SIEVE_BITS

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from otelquorum.common.arrays import sorted_unique
-from otelquorum.common.hashing import mixed, trace_hashes
+from otelquorum.common.hashing import mixed, span_hashes, trace_hashes
 from otelquorum.common.times import EARLIEST, LATEST
 from otelquorum.graph.build.span_batch import GraphShape, SpanBatch
 from otelquorum.graph.series.measures import KINDS, MEASURES, kind_of
@@ -91,11 +91,12 @@ class SpanBuffer:
         )
         ids = np.concatenate([part.ids for part in parts])
         traces = trace_hashes(ids)
-        keys, parent_keys = mixed(traces ^ ids[:, 2]), mixed(traces ^ ids[:, 3]) * (ids[:, 3] != 0)
+        keys = span_hashes(traces, ids[:, 2])
+        parent_keys = span_hashes(traces, ids[:, 3]) * (ids[:, 3] != 0)
         if linked := [part.targets for part in parts if part.targets is not None]:
             targets = np.concatenate(linked)
             links = slice(len(keys) - len(targets), None)
-            parent_keys[links] = mixed(trace_hashes(targets) ^ targets[:, 2])
+            parent_keys[links] = span_hashes(trace_hashes(targets), targets[:, 2])
             keys[links] = mixed(mixed(keys[links]) ^ parent_keys[links])
         start, end = _times([p.starts for p in parts]), _times([p.ends for p in parts])
         end = np.where(end > 0, end, start)

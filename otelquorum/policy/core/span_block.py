@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from otelquorum.common.hashing import mixed, trace_hashes
+from otelquorum.common.hashing import span_hashes, trace_hashes
 from otelquorum.policy.core.observation import EDGE_BYTES, Observation, TraceFragment
 
 Words = NDArray[Any]
@@ -157,8 +157,8 @@ def hashes_of(trace_ids: Collection[bytes]) -> Words:
 def traces_lacking_a_parent(ids: Words) -> Words:
     """Returns the hashes of the traces in which some span's parent is not among these spans."""
     hashes = trace_hashes(ids)
-    has_parent = np.isin(mixed(hashes ^ ids[:, PARENT_ID]), mixed(hashes ^ ids[:, SPAN_ID]))
-    lacking: Words = hashes[~has_parent & (ids[:, PARENT_ID] != 0)]
+    own, above = span_hashes(hashes, ids[:, SPAN_ID]), span_hashes(hashes, ids[:, PARENT_ID])
+    lacking: Words = hashes[~np.isin(above, own) & (ids[:, PARENT_ID] != 0)]
     return lacking
 
 
