@@ -1,8 +1,9 @@
 """Collects every metric, for `/metrics` and for remote write."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -43,11 +44,17 @@ class Scraper:
     extension_metrics: Sequence[Callable[[Snapshot], Collector]] = ()
 
     async def scrape(self) -> bytes:
-        return await asyncio.to_thread(generate_latest, _FixedCollector(await self.families()))
+        # One family at a time: as objects, the series of 1,000 workflows take 50 MB.
+        texts = (generate_latest(_FixedCollector([each])) for each in await self._collect())
+        return await asyncio.to_thread(b"".join, texts)
 
     async def families(self) -> list[Metric]:
-        """Returns every metric family. While the database is down its metrics are omitted: zeros
-        would look like a counter reset, and the return to the true values like new events."""
+        return await asyncio.to_thread(list, await self._collect())
+
+    async def _collect(self) -> Iterator[Metric]:
+        """Returns every metric family, each built when it is asked for. While the database is down
+        its metrics are omitted: zeros would look like a counter reset, and the return to the true
+        values like new events."""
         try:
             parts, is_up = await self.reader.read(self._read, "best_effort"), True
         except DatabaseDown:
@@ -56,7 +63,7 @@ class Scraper:
             "otelquorum_database_up", "1 if this scrape could read the database.", is_up
         )
         parts.append(self.process.registry)
-        return await asyncio.to_thread(lambda: [up, *(m for part in parts for m in part.collect())])
+        return chain([up], (family for part in parts for family in part.collect()))
 
     def _read(self, stored: Snapshot) -> list[Collector]:
         marks = stored.marks.all()
