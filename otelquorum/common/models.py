@@ -141,7 +141,7 @@ def item_name(key: object) -> str:
     return _redacted(_storable(as_text(key)))
 
 
-@lru_cache(2**16)  # a run's items are read again each time that it is judged
+@lru_cache(2**17)  # above the limit of a run's items, which are read each time that it is judged
 def _redacted(text: str) -> str:
     start = text[:-_DIGEST_LENGTH] if _ENDS_IN_A_DIGEST(text) else text
     if redaction.without_secrets(start) == start:
