@@ -41,7 +41,7 @@ from otelquorum.quorum.states import (
 _OUT_OF_SCOPE, _STATUS = attrgetter("out_of_scope"), attrgetter("status")
 
 
-class Verdict(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+class Verdict(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """The result of judging a run. It is stored as JSON, so a new field needs a default."""
 
     state: State
@@ -163,36 +163,37 @@ def _judge_parent(facts: list[Fact], now: int, tolerances: Tolerances) -> Verdic
         expiries.append(deadline)
     explanation, cure = explain(reason, Judged(run, coverage, tolerances))
     trace_ids = {fact.trace_id for fact in run.facts if fact.trace_id is not None}
+    # By position: with this many keywords, Python would build a dict, a sixth of the whole cost.
     return Verdict(
-        state=state,
-        reason=reason,
-        explanation=explanation,
-        cure=cure,
-        workflow=run.workflow,
-        claim=claim.status if claim else None,
-        claimed_at=claim.at if claim else None,
-        claim_received_at=claim.received_at if claim else None,
-        assurance=coverage.assurance,
-        manifest_version=run.version,
-        frozen_at=run.frozen_at,
-        deadline=deadline,
-        optional_quorum=manifest.optional_quorum if manifest else 0,
-        branches=branches,
-        trace_ids=sorted(filter(None, trace_ids)),
-        from_spans=bool(trace_ids),
-        valid_until=min(expiries) if expiries and not claim else None,
-        alarming=not replayed and _is_alarming(reason, run, coverage),
-        acknowledged=is_acknowledged(run, state, reason, branches),
-        mode=manifest.mode if manifest else "alert",
-        labels=manifest.labels if manifest else {},
-        origin=run.origin,
-        out_of_scope=bool(run.freezes) and all(map(_OUT_OF_SCOPE, run.freezes)),
-        sampled=run.is_sampled,
-        replayed=replayed,
-        context=context_of(run),
-        repaired=state == "complete" and was_repaired(run, tolerances.clock_tolerance),
-        scheduled=run.missed is not None,
-        open_ended=_is_open_ended(state, run, branches),
+        state,
+        reason,
+        explanation,
+        run.workflow,
+        claim.status if claim else None,
+        claim.at if claim else None,
+        claim.received_at if claim else None,
+        coverage.assurance,
+        run.version,
+        run.frozen_at,
+        deadline,
+        manifest.optional_quorum if manifest else 0,
+        branches,
+        sorted(filter(None, trace_ids)),
+        bool(trace_ids),  # from_spans
+        min(expiries) if expiries and not claim else None,  # valid_until
+        not replayed and _is_alarming(reason, run, coverage),
+        is_acknowledged(run, state, reason, branches),
+        cure,
+        manifest.mode if manifest else "alert",
+        manifest.labels if manifest else {},
+        run.origin,
+        bool(run.freezes) and all(map(_OUT_OF_SCOPE, run.freezes)),
+        run.is_sampled,
+        replayed,
+        _is_open_ended(state, run, branches),
+        run.missed is not None,  # scheduled
+        context_of(run),
+        state == "complete" and was_repaired(run, tolerances.clock_tolerance),
     )
 
 

@@ -20,6 +20,7 @@ TRACES_INDEXED = 100
 # The columns of a RunRow. The others only repeat its verdict, for searches.
 _FOR_SEARCHES = ("workflow", "state", "unacknowledged", "traces", "facets")
 RUN_COLUMNS = [c for c in runs.c if c.name not in _FOR_SEARCHES]
+_VERDICT, _COUNTED = map(RunRow.__struct_fields__.index, ("verdict", "counted"))
 
 
 def encode(value: object) -> str:
@@ -32,24 +33,9 @@ def encode_counted(counted: frozenset[Counted]) -> str:
 
 
 def decode_run(row: Sequence[Any]) -> RunRow:
-    """Takes a row of `RUN_COLUMNS`. Reading its columns by name would take as long as the rest."""
-    key, run_id, created_at, verdict, settled, since, due_at, changes, counted, *others = row
-    service, open_facts, is_overflow, kept_from, notified_state, series, backdated = others
-    return RunRow(
-        id=key,
-        run_id=run_id,
-        created_at=created_at,
-        verdict=_decode_verdict(verdict),
-        settled=settled,
-        settling_since=since,
-        due_at=due_at,
-        changes=changes,
-        counted=_decode_counted(counted),
-        service=service,
-        open_facts=open_facts,
-        is_overflow=is_overflow,
-        kept_from=kept_from,
-        notified_state=notified_state,
-        series=series,
-        backdated=bool(backdated),
-    )
+    """Takes a row of `RUN_COLUMNS`, which are in the order of the fields. Reading its columns by
+    name would take as long as the rest."""
+    run = RunRow(*row)
+    run.verdict, run.counted = _decode_verdict(row[_VERDICT]), _decode_counted(row[_COUNTED])
+    run.backdated = bool(run.backdated)
+    return run

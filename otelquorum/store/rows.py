@@ -27,7 +27,7 @@ class CounterKey(NamedTuple):
 Counted = tuple[str, str, str]
 
 
-class RunRow(msgspec.Struct, kw_only=True, gc=False):
+class RunRow(msgspec.Struct, gc=False):
     """A stored run: its current verdict, and the state needed to settle, count and notify it."""
 
     id: int

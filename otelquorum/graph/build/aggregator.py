@@ -35,8 +35,8 @@ from otelquorum.graph.series.sparse import (
 )
 from otelquorum.store.graph import GraphTables
 
-# Enough to spread the fixed cost. With one more group of exports, it is about one generation.
-_JOINED_AT_ONCE = 21_000
+# Enough to spread the fixed cost. With one more group of exports, it still fits in one generation.
+_JOINED_AT_ONCE = 19_000
 _MAX_ROWS_WAITING = 2_000_000
 _WITH_HISTOGRAM = (*EDGE_MEASURES, ANSWER, SERVED)
 
