@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any, cast
 
 from pydantic_core import to_json
 
@@ -31,6 +32,7 @@ TIMEOUT = 10 * MINUTE
 _SECONDS_BETWEEN_SAVES = 0.25
 _SECONDS_BETWEEN_PURGES = 600
 _SECONDS_TO_CLOSE = 2
+_SECONDS_BETWEEN_CANCELS = 0.1
 
 
 class Investigator:
@@ -40,6 +42,7 @@ class Investigator:
         self._context, self._settings, self._ask = context, context.settings, ask
         self._servers = servers(context.settings)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._cancellable: list[asyncio.Task[Any]] = []  # begun, and not yet storing their reports
         self._admitting = asyncio.Lock()
         self._started_at = time.time_ns()
 
@@ -129,10 +132,13 @@ class Investigator:
             await self._write(fail)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=_SECONDS_TO_CLOSE)
+        """Cancels the investigations, and waits for them to store their reports. It cancels
+        repeatedly, because a library may swallow a cancellation that races with a result."""
+        give_up_at = time.monotonic() + _SECONDS_TO_CLOSE
+        while self._tasks and time.monotonic() < give_up_at:
+            for task in self._cancellable:
+                task.cancel()
+            await asyncio.wait(self._tasks, timeout=_SECONDS_BETWEEN_CANCELS)
 
     def _admit(self, table: Investigations, report: Report, now: int) -> None:
         if table.count_since(now - HOUR) >= (limit := self._settings.investigations.per_hour):
@@ -143,6 +149,8 @@ class Investigator:
 
     async def _run(self, state: InvestigationState, report: Report) -> None:
         saving = asyncio.create_task(self._save_progress(report))
+        own = cast("asyncio.Task[Any]", asyncio.current_task())
+        self._cancellable.append(own)
         try:
             async with asyncio.timeout(TIMEOUT / SECOND):
                 await self._context.detector.catch_up()
@@ -158,6 +166,7 @@ class Investigator:
         except Exception:
             log.exception("an investigation failed")
             _fail(report, "the daemon's log has the cause")
+        self._cancellable.remove(own)
         saving.cancel()
         report.model_calls = state.llm.calls
         try:
