@@ -1,4 +1,4 @@
-"""Gathers small protobuf exports, so that they are decoded and committed together."""
+"""Gathers small exports of one encoding, so that they are decoded and committed together."""
 
 import asyncio
 import time

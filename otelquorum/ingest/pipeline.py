@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 from otelquorum.common.clock import clock
 from otelquorum.common.errors import RequestError, Unavailable
@@ -14,8 +15,7 @@ from otelquorum.ingest.extract import ExportResult, ExtractResult, extract
 from otelquorum.ingest.lag import Lag
 from otelquorum.ingest.models import ModelJoiner
 from otelquorum.metrics.process import ProcessMetrics
-from otelquorum.otlp import decode_protobuf
-from otelquorum.otlp.columns import Batch, Decoder
+from otelquorum.otlp.columns import Decoder
 from otelquorum.otlp.request_body import off_loop_if_large
 from otelquorum.otlp.spans import Rejections
 from otelquorum.policy.core.model import Policy
@@ -44,7 +44,7 @@ class IngestPipeline:
         self._writer, self._metrics, self._graph = writer, metrics, graph
         self._listeners = listeners
         self._lag = Lag()
-        self._coalescer = Coalescer(self._handle)
+        self._coalescers: dict[Decoder, Coalescer] = {}
         self._models = ModelJoiner()
         metrics.ingest_lag.set_function(lambda: self._lag.worst_seconds(clock.now()))
         self._next_warning_at = 0.0
@@ -63,16 +63,16 @@ class IngestPipeline:
         return policy
 
     async def export(self, body: bytes, decode: Decoder) -> Rejections:
-        if decode is decode_protobuf.decode and len(body) <= MAX_EXPORT_BYTES:
-            return await self._coalescer.export(body)
+        if len(body) <= MAX_EXPORT_BYTES:
+            if decode not in self._coalescers:
+                self._coalescers[decode] = Coalescer(partial(self._handle, decode))
+            return await self._coalescers[decode].export(body)
         bodies = [body]
         del body
-        [rejections] = await self._handle(bodies, decode)
+        [rejections] = await self._handle(decode, bodies)
         return rejections
 
-    async def _handle(
-        self, bodies: list[bytes], decode: Callable[..., Batch] = decode_protobuf.decode
-    ) -> list[Rejections]:
+    async def _handle(self, decode: Decoder, bodies: list[bytes]) -> list[Rejections]:
         """Empties `bodies` once they are decoded, so that a large one can be freed."""
         now, extracted = await self._extract(bodies, decode)
         if clock.confirm_step(extracted.ends):
@@ -87,9 +87,7 @@ class IngestPipeline:
         self._metrics.spans_received.inc(extracted.spans)
         return [self._finish(extracted.exports[number], now) for number in range(count)]
 
-    async def _extract(
-        self, bodies: Sequence[bytes], decode: Callable[..., Batch]
-    ) -> tuple[int, ExtractResult]:
+    async def _extract(self, bodies: Sequence[bytes], decode: Decoder) -> tuple[int, ExtractResult]:
         now, extracted, matcher = clock.now(), ExtractResult(), self._matcher
         extracted.batch.policy = self.version
         given = now, matcher, extracted, self._graph.names, self.frameworks

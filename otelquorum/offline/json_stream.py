@@ -12,6 +12,7 @@ from typing import Any, TextIO
 import ijson
 
 from otelquorum.common.errors import Malformed
+from otelquorum.otlp.json_text import PARSER
 
 PARSED_WHOLE = 16 * 2**20  # characters; more is streamed, which is several times slower
 
@@ -24,8 +25,6 @@ _OWNERS = (None, "resource", "scope")
 _REPLY_LISTS = ("data", "batches")
 _WRAPPERS = ("trace", "result")
 _Events = Iterator[tuple[str, Any]]
-# Python refuses to parse a very long integer, so one stays text.
-_PARSER = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) < 100 else digits)
 
 
 class JsonStream:
@@ -53,7 +52,7 @@ class JsonStream:
         while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
             self.line, counted = (self.line or 0) + text.count("\n", counted, at), at
             try:
-                value, at = _PARSER.raw_decode(text, at)
+                value, at = PARSER.raw_decode(text, at)
             except RecursionError:
                 raise Malformed("the JSON is nested too deeply") from None
             except json.JSONDecodeError as error:

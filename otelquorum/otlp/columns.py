@@ -112,6 +112,11 @@ class Batch(Protocol):
     def columns(self, shape_keys: ShapeKeys) -> Iterator[Columns]: ...
 
 
-Decoder = Callable[[bytes], Batch]
+class Decoder(Protocol):
+    """Decodes one export request, or several small ones together."""
+
+    def __call__(self, *bodies: bytes) -> Batch: ...
+
+
 # Returns once the facts are committed, or raises a RequestError.
 Export = Callable[[bytes, Decoder], Awaitable[Rejections]]

@@ -5,7 +5,6 @@ bad span.
 """
 
 import base64
-import json
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
@@ -14,14 +13,15 @@ import msgspec
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from otelquorum.common.errors import Malformed
-from otelquorum.otlp.parsed import ParsedBatch
+from otelquorum.otlp.json_text import Pair, parse_request, parse_value
+from otelquorum.otlp.parsed import EXPORT_END, ParsedBatch, ScopeSpans
 from otelquorum.otlp.request_body import check_json_density
 from otelquorum.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, Attributes, Scalar, Value
 
 _UNREADABLE = -1
-# An enum may be sent by name or by number. _PARSER returns 2 as text, and 2.0 as a float.
+# An enum may be sent by name or by number.
 _STATUS_CODES, _SPAN_KINDS = (
-    {None: 0} | {spelling: n for name, n in enum.items() for spelling in (name, str(n), float(n))}
+    {None: 0} | {spelling: n for name, n in enum.items() for spelling in (name, str(n), n)}
     for enum in (Status.StatusCode, Span.SpanKind)
 )
 # Unknown keys are ignored, as the protocol asks. Ignoring these would silently drop spans.
@@ -105,19 +105,14 @@ def _link(given: dict[str, Any]) -> _Link:
     return _Link(trace_id, decode_id(given.get("spanId"), SPAN_ID_BYTES))
 
 
-# Integers are kept as text, which OTLP allows, so a huge one cannot hit Python's digit limit.
-_PARSER = json.JSONDecoder(parse_int=str)
-
-
-def decode(body: bytes) -> ParsedBatch:
-    check_json_density(body)
-    try:
-        request = _PARSER.decode(body.decode("utf-8-sig", "surrogateescape"))
-    except RecursionError:
-        raise Malformed("the JSON is nested too deeply") from None
-    except ValueError as error:
-        raise Malformed(f"the body is not valid JSON: {error}") from None
-    return batch_of(request)
+def decode(*bodies: bytes) -> ParsedBatch:
+    """Decodes one request of any size, or several small ones together."""
+    for body in bodies:
+        check_json_density(body)
+    if len(bodies) == 1:
+        return batch_of(parse_request(bodies[0]))
+    groups = (each for body in bodies for each in (*_groups(parse_request(body)), EXPORT_END))
+    return ParsedBatch(groups, _read, _read_nested)
 
 
 def batch_of(request: Any) -> ParsedBatch:
@@ -125,7 +120,7 @@ def batch_of(request: Any) -> ParsedBatch:
     return ParsedBatch(_groups(request), _read, _read_nested)
 
 
-def _groups(request: Any) -> Iterator[tuple[Attributes, str, Iterator[_Span]]]:
+def _groups(request: Any) -> Iterator[ScopeSpans]:
     for resource in _list(request, "resourceSpans"):
         scopes = _list(resource, "scopeSpans")
         attributes = _attributes(resource.get("resource"))
@@ -161,9 +156,13 @@ def _attributes(parent: Any) -> Attributes:
     pairs = parent.get("attributes") if isinstance(parent, dict) else None
     if isinstance(pairs, dict):
         return pairs  # not valid OTLP, but unambiguous
+    if not pairs or not isinstance(pairs, list):
+        return {}
+    if type(pairs[0]) is Pair:  # copied, or a remembered value would keep its whole request
+        return {pair.key: bytes(pair.value) for pair in pairs}
     return {
         key: pair.get("value")
-        for pair in (pairs if isinstance(pairs, list) else ())
+        for pair in pairs
         if isinstance(pair, dict) and isinstance(key := pair.get("key"), str)
     }
 
@@ -182,6 +181,8 @@ def decode_id(text: Any, size: int) -> bytes:
 def _unsigned(given: Any) -> int:
     if type(given) is str and len(given) < 20 and given.isdecimal():
         return int(given)
+    if type(given) is int:
+        return given if 0 <= given < 2**64 else 0
     try:
         number = Decimal(given)
         return int(number) if 0 <= number < 2**64 else 0
@@ -190,6 +191,7 @@ def _unsigned(given: Any) -> int:
 
 
 def _read(value: Any) -> Value:
+    value = parse_value(value) if type(value) is bytes else value
     array = value.get("arrayValue") if isinstance(value, dict) else None
     if isinstance(array, dict) and isinstance(items := array.get("values", []), list):
         return tuple(map(_scalar, items))
@@ -198,7 +200,7 @@ def _read(value: Any) -> Value:
 
 def _read_nested(value: Any) -> object:
     try:
-        return _nested(value)
+        return _nested(parse_value(value) if type(value) is bytes else value)
     except (ArithmeticError, AttributeError, KeyError, RecursionError, TypeError, ValueError):
         return None
 

@@ -39,24 +39,29 @@ _BYTES_PER_ENTRY = 500
 _MAX_VALUES_BYTES = 2 * MAX_VALUE_BYTES  # past this, each value is measured alone
 _encode = msgspec.msgpack.Encoder().encode
 
+ScopeSpans = tuple[Attributes, str, Iterable[Span]]  # with their resource, and their scope's name
+EXPORT_END: ScopeSpans = {}, "", ()  # follows each of the exports that are decoded together
+
 
 @dataclass(frozen=True)
 class ParsedBatch:
     """Spans by resource and scope, with the functions that parse their attribute values."""
 
-    groups: Iterable[tuple[Attributes, str, Iterable[Span]]]  # resource, scope's name
+    groups: Iterable[ScopeSpans]
     read: Read
     read_nested: Callable[[Any], object]
 
     def columns(self, shape_keys: ShapeKeys) -> Iterator[Columns]:
         cache, chunk = _cache(shape_keys, self.read, self.read_nested), _Chunk()
         last_resource, resource_key = None, b""
-        for resource, scope, spans in self.groups:
-            group = None
+        for each in self.groups:
+            if each is EXPORT_END:
+                chunk.export_ends.append(len(chunk.all))
+            (resource, scope, spans), group = each, None
             for span in spans:
                 if len(chunk.all) == _ROWS:
                     yield chunk.columns()
-                    chunk = _Chunk()
+                    chunk = _Chunk(len(chunk.export_ends))
                 if resource is not last_resource:
                     last_resource, resource_key = resource, _packed(resource) or b""
                 group = group or cache.group(resource, resource_key, scope)
@@ -133,7 +138,8 @@ def _packed(raw: object, longest: float = float("inf")) -> bytes | None:
 class _Chunk:
     """Collects spans for one `Columns`, and then is its source."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier_exports: int = 0) -> None:
+        self.export_ends = [0] * earlier_exports
         self.all: list[Span] = []
         self.last_rows: list[int] = []
         self._numbers: dict[Shape, int] = {}
@@ -164,7 +170,7 @@ class _Chunk:
             np.array(self._link_rows, np.int64),
             np.frombuffer(self._link_ids, np.uint64).reshape(-1, 3),
             np.array(self.last_rows, np.int64),
-            (),
+            self.export_ends,
             self,
         )
 

@@ -2,23 +2,30 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import pytest
+from google.protobuf.json_format import Parse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from otelquorum.ingest import coalescer
+from otelquorum.ingest.extract import extract
+from otelquorum.otlp import decode_json, parsed
 from otelquorum.otlp.spans import Rejections
-from tests.support.daemon import PROTOBUF
+from tests.support.daemon import JSON, PROTOBUF
 from tests.support.helpers import manifest
-from tests.support.spans import freeze, span, to_protobuf
+from tests.support.spans import freeze, span, to_json, to_protobuf
 
 
-def test_each_of_many_concurrent_exports_gets_its_own_reply(start):
+@pytest.mark.parametrize(("encode", "headers"), [(to_protobuf, PROTOBUF), (to_json, JSON)])
+def test_each_of_many_concurrent_exports_gets_its_own_reply(start, encode, headers):
     daemon = start()
 
     def send(number):
-        body = to_protobuf([freeze(f"r{number}", manifest()), *[span(span_id=b"?")] * (number % 3)])
-        reply = daemon.send_http(body[:-1] if number % 10 == 0 else body, PROTOBUF)
+        body = encode([freeze(f"r{number}", manifest()), *[span(span_id=b"?")] * (number % 3)])
+        reply = daemon.send_http(body[:-1] if number % 10 == 0 else body, headers)
         if reply.status != 200:
             return reply.status
+        if headers is JSON:
+            return Parse(reply.data, ExportTraceServiceResponse()).partial_success.rejected_spans
         return ExportTraceServiceResponse.FromString(reply.data).partial_success.rejected_spans
 
     with ThreadPoolExecutor(30) as senders:
@@ -26,6 +33,15 @@ def test_each_of_many_concurrent_exports_gets_its_own_reply(start):
     assert replies == [400 if number % 10 == 0 else number % 3 for number in range(200)]
     stored = daemon.request("GET", "/api/v1/runs?limit=1000").json()["runs"]
     assert {run["run_id"] for run in stored} == {f"r{n}" for n in range(200) if n % 10}
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 100])
+def test_json_exports_keep_their_own_rejections_across_chunks(monkeypatch, rows):
+    monkeypatch.setattr(parsed, "_ROWS", rows)
+    counts = [0, 2, 0, 0, 1, 3, 4]
+    bodies = [to_json([span(span_id=b"?")] * count) for count in counts]
+    exports = extract(decode_json.decode(*bodies), 0).exports
+    assert [exports[number].rejections().spans for number in range(len(counts))] == counts
 
 
 def groups_of(monkeypatch, senders):
