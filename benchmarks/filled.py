@@ -9,7 +9,7 @@ from contextlib import closing
 from msgspec.structs import replace
 
 from otelquorum.common.times import DAY, HOUR, SECOND
-from otelquorum.quorum.facts import Claim, Fact, Freeze, Receipt
+from otelquorum.quorum.facts import Claim, Fact, Freeze, ModelUse, Receipt
 from otelquorum.quorum.manifest import validate_manifest
 from otelquorum.runs.config import RunConfig
 from otelquorum.runs.counters.buffer import CounterBuffer
@@ -20,6 +20,7 @@ from otelquorum.store.batch import IngestBatch
 from otelquorum.store.database import Database
 
 WORKFLOWS, BRANCHES = 20, ("plan", "tests", "security_review", "report")
+VERSIONS = 7
 _ENDED, _OPEN, _BATCH = 400, 100, 10_000
 _DAYS = 29  # inside the retention
 
@@ -57,7 +58,9 @@ def _facts(number: int, at: int, chance: random.Random) -> Iterator[Fact]:
         "timeout": "7d" if is_open else "15m",
         "branches": [{"id": branch} for branch in BRANCHES],
     }
-    yield Freeze(at=at, received_at=at, manifest=validate_manifest(owed).text)
+    manifest, version = validate_manifest(owed).text, f"1.{number % VERSIONS}"
+    yield Freeze(at=at, received_at=at, manifest=manifest, service_version=version)
+    yield ModelUse(at=at, received_at=at, models=(chance.choice(["large", "small"]),))
     fault = chance.choice(["missing", "failed", "unverified"]) if chance.random() < 0.1 else None
     faulty = chance.choice(BRANCHES)
     for branch in BRANCHES[:2] if is_open else BRANCHES:

@@ -22,7 +22,7 @@ from otelquorum.quorum.facts import Claim, Expansion, Fact, Freeze, Receipt
 from otelquorum.quorum.verdict import judge
 
 
-def _milliseconds(work: Callable[[], object], times: int) -> float:
+def milliseconds(work: Callable[[], object], times: int) -> float:
     taken = []
     for _ in range(times):
         started = time.perf_counter()
@@ -31,8 +31,8 @@ def _milliseconds(work: Callable[[], object], times: int) -> float:
     return statistics.median(taken)
 
 
-def _report(name: str, milliseconds: float, floor: float) -> None:
-    click.echo(f"  {name:<50} {milliseconds:>9.3f} ms {milliseconds / floor:>7.1f}x")
+def _report(name: str, taken: float, floor: float) -> None:
+    click.echo(f"  {name:<50} {taken:>9.3f} ms {taken / floor:>7.1f}x")
 
 
 @click.command()
@@ -53,7 +53,7 @@ def main(runs: int) -> None:
 
 
 def _api(client: Client, run_id: str) -> None:
-    floor = _milliseconds(lambda: client.send("GET", "/healthz"), 200)
+    floor = milliseconds(lambda: client.send("GET", "/healthz"), 200)
     click.echo(f"API, against GET /healthz ({floor:.2f} ms)")
     calls: dict[str, Callable[[], object]] = {
         "a run": lambda: client.get_run(run_id),
@@ -65,7 +65,7 @@ def _api(client: Client, run_id: str) -> None:
         ),
     }
     for name, call in calls.items():
-        _report(name, _milliseconds(call, 50), floor)
+        _report(name, milliseconds(call, 50), floor)
 
 
 def _deliver(run: otelquorum.RunHandle, name: str) -> None:
@@ -88,13 +88,13 @@ def _sdk() -> None:
         with tracer.start_as_current_span("span"):
             pass
 
-    floor = _milliseconds(span, 2000)
+    floor = milliseconds(span, 2000)
     click.echo(f"SDK, against one OpenTelemetry span ({floor:.3f} ms)")
     with otelquorum.run("timed", ["a"], timeout="1h") as run:
-        _report("a branch with a result", _milliseconds(lambda: _deliver(run, "a"), 2000), floor)
-    _report("a run of four branches", _milliseconds(lambda: _fan_out(4), 500), floor)
+        _report("a branch with a result", milliseconds(lambda: _deliver(run, "a"), 2000), floor)
+    _report("a run of four branches", milliseconds(lambda: _fan_out(4), 500), floor)
     otelquorum.flush(60)
-    _report("the same with enforce=True", _milliseconds(lambda: _fan_out(4, True), 50), floor)
+    _report("the same with enforce=True", milliseconds(lambda: _fan_out(4, True), 50), floor)
 
 
 def _large_runs(client: Client) -> None:
@@ -108,12 +108,12 @@ def _large_runs(client: Client) -> None:
         taken = {"all of it, SDK to commit": (time.perf_counter() - started) * 1000}
         if client.get_run(run_id)["state"] != "complete":
             raise click.ClickException("the run is not complete")
-        taken["one more receipt"] = _milliseconds(
+        taken["one more receipt"] = milliseconds(
             partial(_deliver, otelquorum.join(run_id), "source-0"), 9
         )
-        taken["reading it"] = _milliseconds(partial(client.get_run, run_id), 5)
-        for name, milliseconds in taken.items():
-            _report(f"{size:,} branches: {name}", milliseconds, before.get(name, milliseconds))
+        taken["reading it"] = milliseconds(partial(client.get_run, run_id), 5)
+        for name, each in taken.items():
+            _report(f"{size:,} branches: {name}", each, before.get(name, each))
         before = taken
 
 
@@ -133,7 +133,7 @@ def _items() -> None:
         ]
         if judge(facts, now).state != "complete":
             raise click.ClickException("the run is not complete")
-        taken = _milliseconds(partial(judge, facts, now), 5)
+        taken = milliseconds(partial(judge, facts, now), 5)
         _report(f"{size:,} items", taken, before or taken)
         before = taken
 
@@ -143,7 +143,7 @@ def _command(daemon: ChildDaemon, run_id: str) -> None:
         environment = os.environ | {"OTELQUORUM_URL": daemon.url}
         command = [sys.executable, *arguments]
         run = partial(subprocess.run, command, env=environment, capture_output=True, check=True)
-        return _milliseconds(run, 5)
+        return milliseconds(run, 5)
 
     floor = python("-c", "")
     click.echo(f"Start to exit, against an empty Python ({floor:.0f} ms)")
