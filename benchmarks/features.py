@@ -4,7 +4,9 @@ import json
 import os
 import random
 import subprocess
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -128,13 +130,18 @@ def _files(scale: int) -> Timings:
     agents = Agents(100 * scale, is_stated=False)
     requests = [senders.to_json(export.body) for export in agents.exports()]
     entries = [entry for each in requests for entry in json.loads(each)["resourceSpans"]]
-    texts = {name: write(entries) for name, write in WRITERS.items()}
+    contents = {name: write(entries).encode() for name, write in WRITERS.items()}
+    alone = [export.body for export in replace(agents, spans_per_export=1).exports()]
+    contents["otlp"] = b"\n".join(requests)
+    contents["otlp, a span a line"] = b"\n".join(map(senders.to_json, alone))
+    contents["protobuf, a span a record"] = b"".join(len(b).to_bytes(4) + b for b in alone)
     with harness.scratch_folder() as folder:
         (folder / "policy").write_text(agents.policy)
-        for name, text in {"otlp": b"\n".join(requests).decode(), **texts}.items():
-            (folder / name).write_text(text)
+        for name, content in contents.items():
+            (folder / name).write_bytes(content)
             check = partial(_command, "check", name, "--config=policy", "--json", folder=folder)
-            _expect(check().count('"false_complete"') >= agents.skips, True)
+            states = Counter(run["state"] for run in json.loads(check())["runs"])
+            _expect(states, agents.verdicts)
             yield f"a file of 4,000 spans: `check`, {name}", milliseconds(check, 1)
         draft = partial(_command, "policy", "draft", "otlp", folder=folder)
         _expect(draft().count("name: workflow_"), agents.workflows)

@@ -113,9 +113,12 @@ class Agents:
     def skips(self) -> int:
         return len(range(0, self.runs, _SKIPS_ONE_IN))
 
+    @property
+    def verdicts(self) -> dict[str, int]:
+        return {"complete": self.runs - self.skips, "false_complete": self.skips}
+
     def workload(self) -> Workload:
-        verdicts = {"complete": self.runs - self.skips, "false_complete": self.skips}
-        return Workload(list(self.exports()), verdicts, self._edges(), self.policy)
+        return Workload(list(self.exports()), self.verdicts, self._edges(), self.policy)
 
     def exports(self) -> Iterator[Export]:
         chance = random.Random(self.seed)

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 import ijson
 
 from otelquorum.common.errors import Malformed
-from otelquorum.otlp.json_text import PARSER
+from otelquorum.otlp.json_text import PARSER, parse_if_usual
 
 PARSED_WHOLE = 16 * 2**20  # characters; more is streamed, which is several times slower
 
@@ -48,6 +48,9 @@ class JsonStream:
             number += 1
 
     def _parse(self, text: str, first_line: int) -> Iterator[Any]:
+        if text.startswith('{"resourceSpans"') and (request := parse_if_usual(text)):
+            yield request
+            return
         at = counted = 0
         while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
             self.line, counted = (self.line or 0) + text.count("\n", counted, at), at

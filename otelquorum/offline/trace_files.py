@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -25,6 +25,7 @@ _JSON_START = re.compile(r'[\s\ufeff]*(\[\s*)*(\{\s*(\}|"[^"\n]*("\s*:|"?\s*$)|$
 _BINARY = re.compile(rb"[\0-\x06\x10-\x19]")  # control characters that no program prints
 _HEAD_BYTES = 4096
 _CONSOLE_SEARCH_CHARACTERS = 2**20
+_BYTES_PER_BATCH = 2**18
 _LENGTH_BYTES = 4
 _MAX_FIRST_LENGTH_BYTE = 0x1F  # a higher one is a signature, not a record of over 512 MiB
 
@@ -82,11 +83,34 @@ def _seekable(name: str, stack: ExitStack) -> BinaryIO:
 
 
 def _protobuf(file: BinaryIO, head: bytes) -> Iterator[Batch]:
-    from otelquorum.otlp.decode_protobuf import decode_piece  # Numba is slow to load
+    """Decodes small requests together, because a batch has a fixed cost. Spans before a bad request
+    are yielded."""
+    pending, size = list[bytes](), 0
+    try:
+        for request in _requests(file, head):
+            pending.append(request)
+            if (size := size + len(request)) >= _BYTES_PER_BATCH:
+                full, pending, size = pending, [], 0
+                yield from _decoded(full)
+    except Exception:
+        yield from _decoded(pending)
+        raise
+    yield from _decoded(pending)
 
+
+def _decoded(requests: list[bytes]) -> Iterable[Batch]:
+    from otelquorum.otlp.decode_protobuf import decode_pieces  # Numba is slow to load
+
+    try:
+        return [decode_pieces(*requests)] if requests else []
+    except Malformed:
+        return map(decode_pieces, requests)
+
+
+def _requests(file: BinaryIO, head: bytes) -> Iterator[bytes]:
     size = file.seek(0, io.SEEK_END)
     if head.startswith(b"\n"):  # the tag of a request's first field
-        yield from map(decode_piece, pieces(file, 0, size))
+        yield from pieces(file, 0, size)
         return
     if head[_LENGTH_BYTES:][:1] not in (b"\n", b"\0") or head[0] > _MAX_FIRST_LENGTH_BYTE:
         raise detect.unsupported_file(head)
@@ -97,4 +121,4 @@ def _protobuf(file: BinaryIO, head: bytes) -> Iterator[Batch]:
         at = start + int.from_bytes(file.read(_LENGTH_BYTES))
         if at > size:
             raise Malformed(f"its record {number} is cut off")
-        yield from map(decode_piece, pieces(file, start, at))
+        yield from pieces(file, start, at)

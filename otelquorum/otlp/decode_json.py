@@ -5,7 +5,7 @@ bad span.
 """
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -110,17 +110,16 @@ def decode(*bodies: bytes) -> ParsedBatch:
     for body in bodies:
         check_json_density(body)
     if len(bodies) == 1:
-        return batch_of(parse_request(bodies[0]))
-    groups = (each for body in bodies for each in (*_groups(parse_request(body)), EXPORT_END))
+        return batch_of(groups_of(parse_request(bodies[0])))
+    return batch_of(e for body in bodies for e in (*groups_of(parse_request(body)), EXPORT_END))
+
+
+def batch_of(groups: Iterable[ScopeSpans]) -> ParsedBatch:
     return ParsedBatch(groups, _read, _read_nested)
 
 
-def batch_of(request: Any) -> ParsedBatch:
-    """Wraps an export request that is already parsed."""
-    return ParsedBatch(_groups(request), _read, _read_nested)
-
-
-def _groups(request: Any) -> Iterator[ScopeSpans]:
+def groups_of(request: Any) -> Iterator[ScopeSpans]:
+    """Yields the spans of an export request that is already parsed."""
     for resource in _list(request, "resourceSpans"):
         scopes = _list(resource, "scopeSpans")
         attributes = _attributes(resource.get("resource"))

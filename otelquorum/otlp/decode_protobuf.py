@@ -63,13 +63,13 @@ def decode(*bodies: bytes) -> Batch:
     if any(body.startswith((b'{"', b"{\n", b"{ ")) for body in bodies):
         raise Malformed(f"{NOT_OTLP} (it looks like JSON: send application/json)")
     if len(bodies) > 1 or len(bodies[0]) <= PIECE_BYTES:
-        return _Batch([Scanned(bodies)])
+        return decode_pieces(*bodies)
     return _Batch(Scanned([piece]) for piece in pieces(io.BytesIO(bodies[0]), 0, len(bodies[0])))
 
 
-def decode_piece(body: bytes) -> Batch:
-    """Decodes a request that is small enough to scan at once; see `split.pieces`."""
-    return _Batch([Scanned([body])])
+def decode_pieces(*bodies: bytes) -> Batch:
+    """Decodes requests that are small enough to scan at once; see `split.pieces`."""
+    return _Batch([Scanned(bodies)])
 
 
 @dataclass(frozen=True)

@@ -61,12 +61,17 @@ _usual_request = msgspec.json.Decoder(_Request).decode
 _usual_value = msgspec.json.Decoder().decode
 
 
-def parse_request(body: bytes) -> Any:
-    """Returns dicts and lists, where a list of attributes may hold `Pair`s."""
-    with suppress(RecursionError, ValueError):
-        return _usual_request(body)
+def parse_if_usual(text: bytes | str) -> Any:
+    """Returns a request whose attributes are `Pair`s, or None if it is not as exporters write."""
     try:
-        return parse_leniently(body)
+        return _usual_request(text)
+    except (RecursionError, ValueError):
+        return None
+
+
+def parse_request(body: bytes) -> Any:
+    try:
+        return parse_if_usual(body) or parse_leniently(body)
     except RecursionError:
         raise Malformed("the JSON is nested too deeply") from None
     except ValueError as error:

@@ -159,7 +159,7 @@ def test_times(content):
 def test_an_id_reads_as_itself_or_as_no_id(trace_id, data):
     def read(text):
         request = {"resourceSpans": [{"scopeSpans": [{"spans": [{"traceId": text}]}]}]}
-        [(_, _, [span])] = decode_json.batch_of(request).groups
+        [(_, _, [span])] = decode_json.groups_of(request)
         return span.trace_id
 
     assert read(trace_id.hex()) == read(trace_id.hex().upper()) == trace_id

@@ -62,6 +62,40 @@ def test_a_cut_off_line_in_the_middle_is_named(read):
         read(f"{LINES[0]}\n{LINES[0][:-2]}\n{LINES[0]}\n".encode())
 
 
+ALONE = [to_protobuf([each]) for each in SPANS]
+ONE_SPAN_A_RECORD = {
+    "json": b"".join(to_json([each]) + b"\n" for each in SPANS),
+    "protobuf": b"".join(len(each).to_bytes(4) + each for each in ALONE),
+}
+
+
+@pytest.mark.parametrize(
+    ("how", "bad"),
+    [
+        ("json", b'{"resourceSpans": ['),
+        ("json", b'{"resourceSpans": [{"scopeSpans": 7}]}'),
+        ("json", b"[" * 100_000),
+        ("protobuf", b"\0\0\0\x09\n"),
+        ("protobuf", b"\0\0\0\x03\n\x01\xff"),
+    ],
+    ids=range(5),
+)
+def test_the_spans_before_a_bad_record_are_read(tmp_path, how, bad):
+    (tmp_path / "traces").write_bytes(ONE_SPAN_A_RECORD[how] + bad)
+    found = []
+    with pytest.raises(BadTraceFile, match="line 31" if how == "json" else "record|protobuf"):
+        read_traces(str(tmp_path / "traces"), lambda batch: found.extend(shapes_in(batch)))
+    assert [shape.name for shape in found] == [each.name for each in SPANS]
+
+
+@pytest.mark.parametrize("how", ONE_SPAN_A_RECORD)
+def test_small_records_share_a_batch(tmp_path, how):
+    (tmp_path / "traces").write_bytes(ONE_SPAN_A_RECORD[how])
+    sizes = []
+    read_traces(str(tmp_path / "traces"), lambda batch: sizes.append(len([*shapes_in(batch)])))
+    assert max(sizes) == len(SPANS)
+
+
 @pytest.mark.parametrize("how", ["protobuf", "protobuf, with lengths", "gzip"])
 def test_other_cut_off_files_are_refused(read, how):
     with pytest.raises(BadTraceFile, match=r"cut off|ended before"):

@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otelquorum.common.errors import Malformed
 from otelquorum.otlp import decode_protobuf, kernels, projection, wire
-from otelquorum.otlp.decode_protobuf import decode, decode_piece
+from otelquorum.otlp.decode_protobuf import decode, decode_pieces
 from otelquorum.otlp.shapes import Varies
 from otelquorum.otlp.spans import text_of
 from otelquorum.otlp.texts import Texts
@@ -141,9 +141,9 @@ def by_columns(batch):
 def agree(body):
     if (expected := by_protobuf(body)) is None:
         with pytest.raises(Malformed):
-            decode_piece(body)
+            decode_pieces(body)
     else:
-        assert by_columns(decode_piece(body)) == expected
+        assert by_columns(decode_pieces(body)) == expected
     return expected is not None
 
 
@@ -194,7 +194,7 @@ def test_damaged_requests_are_refused_or_read_exactly_as_by_protobuf(tries):
 @pytest.mark.parametrize("size", [0, 1, 127, 128, 129, 2**14 - 1, 2**14, 2**14 + 1, 2**21 - 1])
 def test_a_column_of_texts_has_each_text_and_no_other_value(size):
     values = ["x" * size, "tool" + "x" * size, "x" * size + "too", 7, ["tool"], "x" * 2**21]
-    [columns] = decode_piece(to_protobuf([span({"a": v, "l": 1}) for v in values])).columns(
+    [columns] = decode_pieces(to_protobuf([span({"a": v, "l": 1}) for v in values])).columns(
         every_key
     )
     texts = columns.texts(np.arange(6), ["a"] * len(columns.shapes))
@@ -209,7 +209,7 @@ def test_a_column_of_texts_has_each_text_and_no_other_value(size):
 @pytest.mark.parametrize("bad", ["a\0b", "\0"])
 def test_a_nul_in_one_text_does_not_shift_the_others(bad):
     values = ["first", bad, "last"]
-    [columns] = decode_piece(to_protobuf([span({"a": v}) for v in values])).columns(every_key)
+    [columns] = decode_pieces(to_protobuf([span({"a": v}) for v in values])).columns(every_key)
     for texts in (columns.texts(np.arange(3), ["a"] * len(columns.shapes)), Texts.of(values)):
         assert (texts.decoded(), texts.encoded()) == ([""] * 3, [b""] * 3)
 

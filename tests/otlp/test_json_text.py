@@ -40,7 +40,7 @@ def everything_in(decode, body):
 
 def decode_leniently(body):
     try:
-        return decode_json.batch_of(parse_leniently(body))
+        return decode_json.batch_of(decode_json.groups_of(parse_leniently(body)))
     except ValueError as error:
         raise Malformed(str(error)) from None
 

@@ -18,7 +18,7 @@ from otelquorum.otlp import decode_json
 
 
 def _plain_spans(entries):
-    batch = decode_json.batch_of({"resourceSpans": entries})
+    batch = decode_json.batch_of(decode_json.groups_of({"resourceSpans": entries}))
 
     def plain(attributes):
         values = {key: batch.read_nested(value) for key, value in attributes.items()}

@@ -11,7 +11,8 @@ from otelquorum.offline.formats import jaeger, langfuse, phoenix, span_list, zip
 from otelquorum.offline.formats.scopes import infer_scopes
 from otelquorum.offline.formats.span import FileSpan, batch_of
 from otelquorum.otlp import decode_json
-from otelquorum.otlp.parsed import ParsedBatch
+from otelquorum.otlp.parsed import ParsedBatch, ScopeSpans
+from otelquorum.otlp.spans import Attributes, Span
 
 SUPPORTED = (
     "otelquorum reads OTLP, Jaeger, Zipkin v2, Tempo, Langfuse and Phoenix files, and the output "
@@ -46,14 +47,33 @@ _UNSUPPORTED_FILES = {
     rb"\n  traceId: '": "the output of JavaScript's console exporter: use an OTLP exporter",
     rb'\A(\xef\xbb\xbf)?([\w ."]*[,;\t])+[\w ."]+\r?\n': "CSV: export as JSON",
 }
+_OTLP_SPANS_PER_BATCH = 500
 _SPANS_PER_BATCH = 2000
 _MAX_SPANS_PER_BATCH = 20_000
 _KEYS_SHOWN = 5
 
 
+class _OtlpSpans:
+    """Gathers the spans of OTLP records. A record may have just one, and a batch has a fixed
+    cost."""
+
+    def __init__(self) -> None:
+        self._groups: list[ScopeSpans] = []
+        self.count = 0
+
+    def add(self, resource: Attributes, scope: str, spans: Iterable[Span]) -> None:
+        if listed := list(spans):
+            self._groups.append((resource, scope, listed))
+            self.count += len(listed)
+
+    def take(self) -> ParsedBatch:
+        groups, self._groups, self.count = self._groups, [], 0
+        return decode_json.batch_of(groups)
+
+
 def batches(records: Iterable[Any]) -> Iterator[ParsedBatch]:
     """Converts a file's JSON records to span batches. Spans before a bad record are yielded."""
-    pending: list[FileSpan] = []
+    pending, otlp = list[FileSpan](), _OtlpSpans()
     has_traces = has_other_signals = False
     try:
         for record in records:
@@ -63,17 +83,19 @@ def batches(records: Iterable[Any]) -> Iterator[ParsedBatch]:
                 continue
             has_traces = True
             for found in _read(record):
-                if isinstance(found, ParsedBatch):
-                    yield found
+                if not isinstance(found, FileSpan):
+                    otlp.add(*found)
+                    if otlp.count >= _OTLP_SPANS_PER_BATCH:
+                        yield otlp.take()
                     continue
                 pending.append(found)
                 if len(pending) % _SPANS_PER_BATCH == 0:
                     ready, pending = _split_off_ended_traces(pending)
                     yield _batch(ready)
-    except Malformed:
-        yield _batch(pending)
+    except Exception:
+        yield from (otlp.take(), _batch(pending))
         raise
-    yield _batch(pending)
+    yield from (otlp.take(), _batch(pending))
     if has_other_signals and not has_traces:
         raise Malformed("it holds OTLP metrics or logs, and no traces")
 
@@ -102,7 +124,7 @@ def _batch(spans: list[FileSpan]) -> ParsedBatch:
     return batch_of(spans)
 
 
-def _read(record: Any) -> Iterator[ParsedBatch | FileSpan]:
+def _read(record: Any) -> Iterator[ScopeSpans | FileSpan]:
     if isinstance(record, list):
         for each in record:
             yield from _read(each)
@@ -110,9 +132,9 @@ def _read(record: Any) -> Iterator[ParsedBatch | FileSpan]:
     if not isinstance(record, dict):
         raise Malformed(f"it has a JSON value that is not an object; {SUPPORTED}")
     if "resourceSpans" in record or "resource_spans" in record:
-        yield decode_json.batch_of(record)
+        yield from decode_json.groups_of(record)
     elif "batches" in record:
-        yield decode_json.batch_of({"resourceSpans": _from_tempo(record["batches"])})
+        yield from decode_json.groups_of({"resourceSpans": _from_tempo(record["batches"])})
     elif "observations" in record:
         yield from langfuse.trace_spans(record)
     elif name := next((v for k, v in _UNSUPPORTED_RECORDS.items() if record.keys() >= {*k}), None):
