@@ -4,7 +4,6 @@ A model span names no run. It shares a trace with the run's fact spans, and may 
 after them, so this joins the two in memory. A policy's runs get their models from their segments.
 """
 
-from collections import OrderedDict
 from collections.abc import Iterable
 
 import msgspec
@@ -20,7 +19,7 @@ from otelquorum.store.batch import IngestBatch
 # A trace id in hex, a model's name, and when its first and its last call ended.
 ModelCalls = tuple[str, str, int, int]
 
-MAX_TRACES = 20_000
+MAX_TRACES = 20_000  # in each of two generations
 _MAX_RUNS_PER_TRACE = 16
 _ROUNDING = MILLISECOND  # some SDKs date spans in whole milliseconds
 
@@ -52,7 +51,7 @@ def model_calls(chunk: SpanChunk) -> Iterable[ModelCalls]:
 class _Run(msgspec.Struct, gc=False):
     frozen_at: int = 0
     claimed_at: int = 0
-    reported: ModelUse | None = None
+    reported: tuple[str, ...] = ()  # the models in its last fact
 
 
 class _Calls(msgspec.Struct, gc=False):
@@ -70,14 +69,16 @@ class ModelJoiner:
     """Remembers the models and runs of the most recently active traces."""
 
     def __init__(self) -> None:
-        self._traces: OrderedDict[str, _Trace] = OrderedDict()
+        # Two generations, which costs less for each call than keeping them in order of use.
+        self._traces: dict[str, _Trace] = {}
+        self._older: dict[str, _Trace] = {}
 
-    def join(self, calls: Iterable[ModelCalls], batch: IngestBatch, now: int) -> None:
-        """Adds a fact to the batch for each run whose trace called a model while it ran."""
+    def join(self, calls: Iterable[ModelCalls], batch: IngestBatch, now: int) -> list[str]:
+        """Adds a fact to the batch for each run whose trace called a model while it ran. Returns
+        those traces, for `report_again`."""
         changed: dict[str, _Trace] = {}
-        with_facts = batch.facts.keys()
         for trace_id, model, first, last in calls:
-            trace = self._touch(trace_id)
+            trace = self._traces.get(trace_id) or self._renew(trace_id)
             if (known := trace.models.get(model)) is not None:
                 if first < known.first:
                     known.first = first
@@ -85,41 +86,42 @@ class ModelJoiner:
                     known.last = last
             elif len(trace.models) < MAX_VALUES:
                 trace.models[model] = _Calls(first, last)
-            if known is None or not trace.is_reported or not with_facts.isdisjoint(trace.runs):
+            if known is None or not trace.is_reported:
                 changed[trace_id] = trace
         for run_id, facts in batch.facts.items():
             for fact in facts:
                 if (type(fact) is Freeze or type(fact) is Claim) and (key := fact.trace_id):
-                    trace = changed[key] = changed.get(key) or self._touch(key)
+                    trace = changed[key] = self._traces.get(key) or self._renew(key)
                     _note_run(trace, run_id, fact)
-        for trace_id, trace in changed.items():
-            if trace.models:
-                _report(trace_id, trace, batch, now)
+        return [k for k, trace in changed.items() if trace.models and _report(k, trace, batch, now)]
 
-    def _touch(self, trace_id: str) -> _Trace:
-        if (trace := self._traces.get(trace_id)) is not None:
-            self._traces.move_to_end(trace_id)
-            return trace
-        trace = self._traces[trace_id] = _Trace()
-        if len(self._traces) > MAX_TRACES:
-            self._traces.popitem(last=False)
+    def report_again(self, trace_ids: Iterable[str]) -> None:
+        """Forgets the facts of a batch that was not committed, so that its retry has them too."""
+        for trace_id in trace_ids:
+            if trace := self._traces.get(trace_id) or self._older.get(trace_id):
+                trace.is_reported = False
+                for run in trace.runs.values():
+                    run.reported = ()
+
+    def _renew(self, trace_id: str) -> _Trace:
+        trace = self._older.pop(trace_id, None) or _Trace()
+        if len(self._traces) >= MAX_TRACES:
+            self._older, self._traces = self._traces, {}
+        self._traces[trace_id] = trace
         return trace
 
 
-def _report(trace_id: str, trace: _Trace, batch: IngestBatch, now: int) -> None:
-    trace.is_reported = True
+def _report(trace_id: str, trace: _Trace, batch: IngestBatch, now: int) -> bool:
+    """Returns whether it added a fact."""
+    trace.is_reported, has_added = True, False
     for run_id, run in trace.runs.items():
         used = _used_by(run, trace)
         trace.is_reported &= len(used) == len(trace.models)
-        if not used:
-            continue
-        if not run.reported or run.reported.models != used:
-            run.reported = ModelUse(
-                models=used, dated=False, trace_id=trace_id, at=now, received_at=now
-            )
-            batch.add(run_id, [run.reported])
-        elif run_id in batch.facts:  # the export that reported them may have been refused
-            batch.facts[run_id].append(run.reported)
+        if used and used != run.reported:
+            run.reported, has_added = used, True
+            fact = ModelUse(models=used, dated=False, trace_id=trace_id, at=now, received_at=now)
+            batch.add(run_id, [fact])
+    return has_added
 
 
 def _note_run(trace: _Trace, run_id: str, fact: Freeze | Claim) -> None:
@@ -128,7 +130,7 @@ def _note_run(trace: _Trace, run_id: str, fact: Freeze | Claim) -> None:
         if len(trace.runs) > _MAX_RUNS_PER_TRACE:
             del trace.runs[next(iter(trace.runs))]
     if type(fact) is Freeze:
-        run.frozen_at = min(run.frozen_at or fact.at, fact.at)
+        run.frozen_at, run.reported = min(run.frozen_at or fact.at, fact.at), ()
     else:
         run.claimed_at = max(run.claimed_at, fact.at)
 

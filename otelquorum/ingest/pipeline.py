@@ -79,9 +79,13 @@ class IngestPipeline:
             now, extracted = await self._extract(bodies, decode)
         count = len(bodies)
         bodies.clear()
-        self._models.join(extracted.model_calls, extracted.batch, now)
-        if extracted.batch:
-            await self._writer.record(extracted.batch)
+        with_models = self._models.join(extracted.model_calls, extracted.batch, now)
+        try:
+            if extracted.batch:
+                await self._writer.record(extracted.batch)
+        except Exception:
+            self._models.report_again(with_models)
+            raise
         self._graph.add(extracted.seen, now)
         self._update_marks(extracted, now)
         self._metrics.spans_received.inc(extracted.spans)

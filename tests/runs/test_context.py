@@ -1,10 +1,19 @@
 """A run's context and error types, from stated facts and from a policy, and the filters on them."""
 
+import asyncio
+from unittest.mock import Mock
+
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from otelquorum.common.errors import DatabaseDown
 from otelquorum.common.times import DAY
-from otelquorum.ingest.models import ModelJoiner
+from otelquorum.frameworks.table import builtin_table
+from otelquorum.graph.build.aggregator import Aggregator
+from otelquorum.ingest import models
+from otelquorum.ingest.pipeline import IngestPipeline
+from otelquorum.metrics.process import ProcessMetrics
+from otelquorum.otlp import decode_protobuf
 from otelquorum.quorum.context import RunContext
 from otelquorum.runs.breakdown import breakdowns
 from otelquorum.runs.config import Retention
@@ -163,9 +172,35 @@ def test_a_run_with_several_models_counts_once_among_the_others(sqlite):
     assert [group.value for group in by_model.worse] == ["fallback"]
 
 
+@pytest.mark.parametrize(("newer", "is_remembered"), [(3, True), (6, False)])
+def test_the_latest_traces_models_are_remembered(monkeypatch, newer, is_remembered):
+    monkeypatch.setattr(models, "MAX_TRACES", 3)
+    joiner, frozen = models.ModelJoiner(), facts.freeze()
+    for trace_id in (frozen.trace_id, *map(str, range(newer))):
+        joiner.join([(trace_id, "small", at(5), at(5))], IngestBatch(), at(6))
+    joiner.join([], batch := IngestBatch({"r": [frozen]}), at(7))
+    assert len(batch.facts["r"]) == 1 + is_remembered
+
+
 def test_a_retried_export_reports_the_models_again():
-    joiner, call = ModelJoiner(), ("ab" * 16, "small", at(5), at(5))
-    joiner.join([], IngestBatch({"r": [facts.freeze(), facts.claim()]}), at(60))
-    for _ in ("refused", "retried"):
-        joiner.join([call], batch := IngestBatch({"r": [facts.receipt("tests")]}), at(61))
-        assert batch.facts["r"][-1].models == ("small",)
+    stored, outages = [], [None, DatabaseDown("it is down"), None, None]
+
+    async def record(batch):
+        if outage := outages.pop(0):
+            raise outage
+        stored.extend(type(fact).__name__ for fact in batch.facts.get("r", ()))
+
+    async def send():
+        writer = Mock(record=record)
+        ingest = IngestPipeline(writer, ProcessMetrics(""), Aggregator(), builtin_table())
+        frozen = spans.freeze("r", manifest())
+        chat = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "small"}
+        called = spans.to_protobuf([spans.span(chat, trace_id=frozen.trace_id)])
+        await ingest.export(spans.to_protobuf([frozen]), decode_protobuf.decode)
+        with pytest.raises(DatabaseDown):
+            await ingest.export(called, decode_protobuf.decode)
+        for _ in ("retried", "repeated"):
+            await ingest.export(called, decode_protobuf.decode)
+
+    asyncio.run(send())
+    assert stored == ["Freeze", "ModelUse"]
