@@ -1,14 +1,13 @@
 """Classifies a span by the framework table: its kind, its name, and where its fields are."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, get_args
 
 from otelquorum.common.models import as_text
 from otelquorum.frameworks.rows import (
     ANY_VALUE,
-    Condition,
     Envelope,
     Framework,
     Kind,
@@ -39,6 +38,8 @@ _SHAPE_FIELDS: tuple[Field, ...] = ("caller", "subagent", "finish_reason", "max_
 Finish = Literal["cut_off", "step_limit", "tool_calls"]
 # Attribute keys, and a pattern that the value of at least one must match.
 ValueTest = tuple[tuple[str, ...], re.Pattern[str]]
+# The same, with the pattern's `fullmatch` or `search`.
+ValueSearch = tuple[tuple[str, ...], Callable[[str], re.Match[str] | None]]
 
 
 class MergedRows:
@@ -105,7 +106,7 @@ class BoundRule(NamedTuple):
 
     rule: Rule
     attributes: list[ValueTest]
-    contains: list[ValueTest]
+    searches: list[ValueSearch]  # those of `attributes` and `contains` that need a value
 
 
 class SpanClass(NamedTuple):
@@ -130,11 +131,12 @@ class Layout:
         self._kinds = [
             (rule, tests, self._bind_sources(rule.name))
             for rule in table.kinds
-            if (tests := self._bind(rule, rule.attributes)) is not None
+            if keys.isdisjoint(rule.lacks) and (tests := _bind(rule.attributes, keys)) is not None
         ]
-        self._rules = [bound for rule in table.rules if (bound := self._bind_rule(rule))]
+        rules = [rule for rule in table.rules if keys.isdisjoint(rule.lacks)]
+        self._rules = [bound for r in rules if not r.event and (bound := bind_rule(r, keys))]
         # An event's keys are not known before it is read.
-        self._event_rules = [r for r in table.rules if r.event and keys.isdisjoint(r.lacks)]
+        self._event_rules = [rule for rule in rules if rule.event]
         self._all_sources = {name: self._bind_sources(each) for name, each in table.sources.items()}
         self._sources = {
             name: [source for source in each if not source.event]
@@ -204,18 +206,6 @@ class Layout:
                 return rule, next(filter(None, names), fallback or span_name)
         return None, span_name
 
-    def _bind_rule(self, rule: Rule) -> BoundRule | None:
-        attributes, contains = self._bind(rule, rule.attributes), self._bind(rule, rule.contains)
-        if rule.event or attributes is None or contains is None:
-            return None
-        return BoundRule(rule, attributes, contains)
-
-    def _bind(
-        self, condition: Condition, tests: Mapping[str, re.Pattern[str]]
-    ) -> list[ValueTest] | None:
-        bound = bind(tests, self._keys)
-        return bound if self._keys.isdisjoint(condition.lacks) else None
-
     def _bind_sources(self, sources: Sequence[Source]) -> list[Source]:
         bound: list[Source] = []
         for source in sources:
@@ -227,7 +217,19 @@ class Layout:
         return list(dict.fromkeys(bound))
 
 
-def bind(tests: Mapping[str, re.Pattern[str]], keys: Iterable[str]) -> list[ValueTest] | None:
+def bind_rule(rule: Rule, keys: Iterable[str]) -> BoundRule | None:
+    """Returns None if the rule needs a key that is not among these."""
+    attributes, contains = _bind(rule.attributes, keys), _bind(rule.contains, keys)
+    if attributes is None or contains is None:
+        return None
+    searches: list[ValueSearch] = [
+        (own, each.fullmatch) for own, each in attributes if each.pattern != ANY_VALUE
+    ]
+    searches += [(own, each.search) for own, each in contains if each.pattern != ANY_VALUE]
+    return BoundRule(rule, attributes, searches)
+
+
+def _bind(tests: Mapping[str, re.Pattern[str]], keys: Iterable[str]) -> list[ValueTest] | None:
     """Resolves each test's key pattern to actual keys. Returns None if any test has no key."""
     bound = [(matching_keys(key, keys), pattern) for key, pattern in tests.items()]
     return bound if all(found for found, _ in bound) else None

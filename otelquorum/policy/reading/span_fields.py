@@ -1,17 +1,16 @@
 """Reads one span's fields from the attributes and events that the framework table names."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from otelquorum.frameworks.classify import (
+    BoundRule,
     Field,
     SpanClass,
-    ValueTest,
-    bind,
+    bind_rule,
     text_of_value,
 )
-from otelquorum.frameworks.rows import ANY_VALUE, Meaning, Rule, Source
+from otelquorum.frameworks.rows import Meaning, Source
 from otelquorum.otlp.shapes import Shape
 from otelquorum.otlp.spans import LONGEST_NAME, Attributes, SpanBody, text_of
 from otelquorum.policy.reading.content import (
@@ -84,36 +83,32 @@ class SpanFields:
     def meanings(self) -> list[tuple[Meaning, str | None]]:
         """Returns the meaning of each framework rule that matches, with the call name it
         captured."""
-        found: list[tuple[Meaning, str | None]] = []
-        for rule, whole, parts in self.span_class.rules:
-            found += self._apply(rule, self.attributes, whole, parts)
+        found = [self._apply(each, self.attributes) for each in self.span_class.rules]
         for event in self._events:
             name, own = event.name, event.attributes
             for rule in self.span_class.event_rules:
-                if rule.event == name:
-                    in_whole, in_parts = bind(rule.attributes, own), bind(rule.contains, own)
-                    if in_whole is not None and in_parts is not None:
-                        found += self._apply(rule, own, in_whole, in_parts)
-        return found
+                if rule.event == name and (bound := bind_rule(rule, own)):
+                    found.append(self._apply(bound, own))
+        return list(filter(None, found))
 
-    def _apply(
-        self, rule: Rule, attributes: Attributes, whole: list[ValueTest], parts: list[ValueTest]
-    ) -> Iterator[tuple[Meaning, str | None]]:
+    def _apply(self, bound: BoundRule, attributes: Attributes) -> tuple[Meaning, str | None] | None:
+        rule, read = bound.rule, self._group.read
         matches = [rule.span.fullmatch(self.shape.name)] if rule.span else []
         if rule.status:
             matches.append(rule.status.search(text_of(self.span.status.message)))
-        for rules, is_whole in ((whole, True), (parts, False)):
-            for keys, pattern in rules:
-                if pattern.pattern != ANY_VALUE:
-                    find = pattern.fullmatch if is_whole else pattern.search
-                    found = (find(text_of_value(self._group.read(attributes[key]))) for key in keys)
-                    matches.append(next(filter(None, found), None))
-                    if not matches[-1]:
-                        return
-        if all(matches):
-            names = (match.groupdict().get("name") for match in matches if match)
-            name = next(filter(None, names), None)
-            yield rule.means, name and name[:LONGEST_NAME]
+        for keys, search in bound.searches:
+            for key in keys:
+                if found := search(text_of_value(read(attributes[key]))):
+                    matches.append(found)
+                    break
+            else:
+                return None
+        name = None
+        for match in matches:
+            if not match:
+                return None
+            name = name or match.groupdict().get("name")
+        return rule.means, name[:LONGEST_NAME] if name else None
 
     def _in_events(self, source: Source, wanted: re.Pattern[str]) -> Any:
         read, messages = self._group.read_nested, []
