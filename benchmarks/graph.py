@@ -75,8 +75,10 @@ def fill(path: Path, nodes: int) -> int:
 
 
 def _ask(daemon: ChildDaemon, nodes: int, edges: int) -> None:
-    client, taken = Client(daemon.url), {}
-    for path in ("/api/v1/graph", "/api/v1/hypotheses", "/metrics"):
+    client, started = Client(daemon.url), time.perf_counter()
+    harness.wait_until(lambda: bool(client.get("incidents")["incidents"]), "the incident")
+    taken = {"": f"the hour searched in {time.perf_counter() - started:.1f} s"}
+    for path in ("/api/v1/graph", "/api/v1/hypotheses", "/api/v1/incidents", "/metrics"):
         times = []
         for _ in range(5):
             started = time.perf_counter()

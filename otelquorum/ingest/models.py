@@ -76,6 +76,8 @@ class ModelJoiner:
     def join(self, calls: Iterable[ModelCalls], batch: IngestBatch, now: int) -> list[str]:
         """Adds a fact to the batch for each run whose trace called a model while it ran. Returns
         those traces, for `report_again`."""
+        if len(self._traces) >= MAX_TRACES:
+            self._older, self._traces = self._traces, {}
         changed: dict[str, _Trace] = {}
         for trace_id, model, first, last in calls:
             trace = self._traces.get(trace_id) or self._renew(trace_id)
@@ -105,8 +107,6 @@ class ModelJoiner:
 
     def _renew(self, trace_id: str) -> _Trace:
         trace = self._older.pop(trace_id, None) or _Trace()
-        if len(self._traces) >= MAX_TRACES:
-            self._older, self._traces = self._traces, {}
         self._traces[trace_id] = trace
         return trace
 
@@ -129,8 +129,9 @@ def _note_run(trace: _Trace, run_id: str, fact: Freeze | Claim) -> None:
         run = trace.runs[run_id] = _Run()
         if len(trace.runs) > _MAX_RUNS_PER_TRACE:
             del trace.runs[next(iter(trace.runs))]
+    run.reported = ()  # a fact that came before this one may have been over its service's cap
     if type(fact) is Freeze:
-        run.frozen_at, run.reported = min(run.frozen_at or fact.at, fact.at), ()
+        run.frozen_at = min(run.frozen_at or fact.at, fact.at)
     else:
         run.claimed_at = max(run.claimed_at, fact.at)
 

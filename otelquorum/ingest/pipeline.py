@@ -83,7 +83,7 @@ class IngestPipeline:
         try:
             if extracted.batch:
                 await self._writer.record(extracted.batch)
-        except Exception:
+        except BaseException:
             self._models.report_again(with_models)
             raise
         self._graph.add(extracted.seen, now)

@@ -69,17 +69,18 @@ _UNSET = _Status(0)
 def _span(given: Any) -> _Span:
     fields: dict[str, Any] = given if isinstance(given, dict) else {}
     parent_id, status = fields.get("parentSpanId"), fields.get("status")
+    has_parent, has_status = parent_id or type(parent_id) is int, status or type(status) is int
     span = _Span(
         decode_id(fields.get("traceId"), TRACE_ID_BYTES),
         decode_id(fields.get("spanId"), SPAN_ID_BYTES),
         # An unreadable id must not make the span a root.
-        (decode_id(parent_id, SPAN_ID_BYTES) or b"?") if parent_id else b"",
+        (decode_id(parent_id, SPAN_ID_BYTES) or b"?") if has_parent else b"",
         _text(fields, "name"),
         _enum(_SPAN_KINDS, fields.get("kind"), 0),
         _unsigned(fields.get("startTimeUnixNano")),
         _unsigned(fields.get("endTimeUnixNano")),
         _attributes(fields),
-        _status(status) if status else _UNSET,
+        _status(status) if has_status else _UNSET,
     )
     if "traceState" in fields:
         span.trace_state = _text(fields, "traceState")
@@ -111,7 +112,8 @@ def decode(*bodies: bytes) -> ParsedBatch:
         check_json_density(body)
     if len(bodies) == 1:
         return batch_of(groups_of(parse_request(bodies[0])))
-    return batch_of(e for body in bodies for e in (*groups_of(parse_request(body)), EXPORT_END))
+    # All are parsed now, so that a bad one fails before any span of the others is read.
+    return batch_of([e for body in bodies for e in (*groups_of(parse_request(body)), EXPORT_END)])
 
 
 def batch_of(groups: Iterable[ScopeSpans]) -> ParsedBatch:
@@ -124,13 +126,13 @@ def groups_of(request: Any) -> Iterator[ScopeSpans]:
         scopes = _list(resource, "scopeSpans")
         attributes = _attributes(resource.get("resource"))
         for scope in scopes:
-            spans = map(_span, _list(scope, "spans"))
-            yield attributes, _text(scope.get("scope"), "name"), spans
+            if spans := _list(scope, "spans"):
+                yield attributes, _text(scope.get("scope"), "name"), map(_span, spans)
 
 
 def _text(parent: Any, key: str) -> str:
     found = parent.get(key) if isinstance(parent, dict) else None
-    return found if isinstance(found, str) else ""
+    return found if isinstance(found, str) else str(found) if type(found) is int else ""
 
 
 def _enum(known: dict[Any, int], given: Any, otherwise: int) -> int:
@@ -169,6 +171,7 @@ def _attributes(parent: Any) -> Attributes:
 def decode_id(text: Any, size: int) -> bytes:
     """Decodes a trace or span id from hex (as OTLP specifies) or base64 (as protobuf prints it).
     The text's length tells them apart."""
+    text = str(text) if type(text) is int else text
     try:
         if len(text) == 2 * size:
             return bytes.fromhex(text)

@@ -57,6 +57,7 @@ class _Request(TypedDict):
 
 # Python refuses to parse a very long integer, so one stays text.
 PARSER = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) < 100 else digits)
+_UNUSUAL = msgspec.DecodeError, RecursionError, UnicodeError
 _usual_request = msgspec.json.Decoder(_Request).decode
 _usual_value = msgspec.json.Decoder().decode
 
@@ -65,7 +66,7 @@ def parse_if_usual(text: bytes | str) -> Any:
     """Returns a request whose attributes are `Pair`s, or None if it is not as exporters write."""
     try:
         return _usual_request(text)
-    except (RecursionError, ValueError):
+    except _UNUSUAL:
         return None
 
 
@@ -82,7 +83,7 @@ def parse_value(text: bytes) -> Any:
     """Parses a `Pair`'s value, or returns None if it is nested too deeply."""
     try:
         return _usual_value(text)
-    except (RecursionError, ValueError):
+    except _UNUSUAL:
         with suppress(RecursionError, ValueError):
             return parse_leniently(text)
     return None

@@ -96,6 +96,13 @@ def test_small_records_share_a_batch(tmp_path, how):
     assert max(sizes) == len(SPANS)
 
 
+def test_large_records_do_not_share_a_batch(tmp_path):
+    (tmp_path / "traces").write_bytes((to_json([span({"prompt": "x" * 2**21})]) + b"\n") * 4)
+    sizes = []
+    read_traces(str(tmp_path / "traces"), lambda batch: sizes.append(len([*shapes_in(batch)])))
+    assert (max(sizes), sum(sizes)) == (1, 4)
+
+
 @pytest.mark.parametrize("how", ["protobuf", "protobuf, with lengths", "gzip"])
 def test_other_cut_off_files_are_refused(read, how):
     with pytest.raises(BadTraceFile, match=r"cut off|ended before"):

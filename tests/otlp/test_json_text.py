@@ -67,3 +67,16 @@ def test_every_frameworks_requests_take_the_fast_parser():
         assert_parsers_agree(body := body_of(capture.spans(at(0))))
         resource = parse_request(body)["resourceSpans"][0]["resource"]
         assert isinstance(resource["attributes"][0], Pair), framework
+
+
+def test_a_number_is_read_as_its_text_and_zero_is_not_absent():
+    sent = {"spanId": 1234567890123456, "parentSpanId": 0, "name": 404, "status": 0}
+    body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [sent]}]}]})
+    [(_, _, [read])] = decode_json.decode(body.encode()).groups
+    assert (read.span_id.hex(), read.name) == ("1234567890123456", "404")
+    assert (read.parent_span_id, read.status.code) == (b"?", -1)
+
+
+def test_a_bad_request_fails_its_group_before_any_span_is_read():
+    with pytest.raises(Malformed):
+        decode_json.decode(to_json(SPANS), b'{"resourceSpans": [{"scopeSpans": 7}]}')

@@ -4,6 +4,7 @@ import asyncio
 from unittest.mock import Mock
 
 import pytest
+from msgspec.structs import replace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from otelquorum.common.errors import DatabaseDown
@@ -180,6 +181,20 @@ def test_the_latest_traces_models_are_remembered(monkeypatch, newer, is_remember
         joiner.join([(trace_id, "small", at(5), at(5))], IngestBatch(), at(6))
     joiner.join([], batch := IngestBatch({"r": [frozen]}), at(7))
     assert len(batch.facts["r"]) == 1 + is_remembered
+
+
+def test_a_batch_may_have_more_traces_than_are_remembered(monkeypatch):
+    monkeypatch.setattr(models, "MAX_TRACES", 3)
+    batch = IngestBatch({str(n): [replace(facts.freeze(), trace_id=str(n))] for n in range(10)})
+    models.ModelJoiner().join([(key, "small", at(5), at(5)) for key in batch.facts], batch, at(6))
+    assert [each[-1].models for each in batch.facts.values()] == [("small",)] * 10
+
+
+def test_a_claim_reports_the_models_again():
+    joiner, frozen = models.ModelJoiner(), facts.freeze()
+    joiner.join([(frozen.trace_id, "small", at(5), at(5))], IngestBatch({"r": [frozen]}), at(6))
+    joiner.join([], batch := IngestBatch({"r": [facts.claim()]}), at(61))
+    assert batch.facts["r"][-1].models == ("small",)
 
 
 def test_a_retried_export_reports_the_models_again():

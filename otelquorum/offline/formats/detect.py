@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from otelquorum.common.errors import Malformed
@@ -47,7 +47,7 @@ _UNSUPPORTED_FILES = {
     rb"\n  traceId: '": "the output of JavaScript's console exporter: use an OTLP exporter",
     rb'\A(\xef\xbb\xbf)?([\w ."]*[,;\t])+[\w ."]+\r?\n': "CSV: export as JSON",
 }
-_OTLP_SPANS_PER_BATCH = 500
+_OTLP_SPANS_PER_BATCH, _OTLP_BYTES_PER_BATCH = 500, 2**20
 _SPANS_PER_BATCH = 2000
 _MAX_SPANS_PER_BATCH = 20_000
 _KEYS_SHOWN = 5
@@ -57,23 +57,29 @@ class _OtlpSpans:
     """Gathers the spans of OTLP records. A record may have just one, and a batch has a fixed
     cost."""
 
-    def __init__(self) -> None:
+    def __init__(self, position: Callable[[], int]) -> None:
         self._groups: list[ScopeSpans] = []
-        self.count = 0
+        self._count, self._position, self._taken_at = 0, position, 0
+
+    @property
+    def is_full(self) -> bool:
+        size = self._position() - self._taken_at
+        return self._count >= _OTLP_SPANS_PER_BATCH or size >= _OTLP_BYTES_PER_BATCH
 
     def add(self, resource: Attributes, scope: str, spans: Iterable[Span]) -> None:
         if listed := list(spans):
             self._groups.append((resource, scope, listed))
-            self.count += len(listed)
+            self._count += len(listed)
 
     def take(self) -> ParsedBatch:
-        groups, self._groups, self.count = self._groups, [], 0
+        groups, self._groups, self._count, self._taken_at = self._groups, [], 0, self._position()
         return decode_json.batch_of(groups)
 
 
-def batches(records: Iterable[Any]) -> Iterator[ParsedBatch]:
-    """Converts a file's JSON records to span batches. Spans before a bad record are yielded."""
-    pending, otlp = list[FileSpan](), _OtlpSpans()
+def batches(records: Iterable[Any], position: Callable[[], int]) -> Iterator[ParsedBatch]:
+    """Converts a file's JSON records to span batches. Spans before a bad record are yielded.
+    `position` returns how many of the file's bytes have been read."""
+    pending, otlp = list[FileSpan](), _OtlpSpans(position)
     has_traces = has_other_signals = False
     try:
         for record in records:
@@ -85,7 +91,7 @@ def batches(records: Iterable[Any]) -> Iterator[ParsedBatch]:
             for found in _read(record):
                 if not isinstance(found, FileSpan):
                     otlp.add(*found)
-                    if otlp.count >= _OTLP_SPANS_PER_BATCH:
+                    if otlp.is_full:
                         yield otlp.take()
                     continue
                 pending.append(found)
