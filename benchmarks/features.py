@@ -17,7 +17,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 import otelquorum
 from benchmarks import filled, harness, senders
 from benchmarks.exports import Ended, Trace, Values, batched, template
-from benchmarks.interfaces import milliseconds
+from benchmarks.harness import milliseconds
 from benchmarks.traffic import Agents
 from otelquorum.client import Client
 from tests.support.trace_formats import WRITERS

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -51,7 +52,7 @@ def _check(folder: Path, name: str, runs: int, spans: int) -> float:
     rate = spans / (time.perf_counter() - started)
     with (folder / "verdicts").open() as lines:
         states = [json.loads(line.rstrip(",\n"))["state"] for line in lines if '"state"' in line]
-    if (len(states), states.count("false_complete")) != (runs, Agents(runs).skips):
+    if Counter(states) != Counter(Agents(runs).verdicts):
         raise click.ClickException("the verdicts are wrong")
     size, peak = (folder / name).stat().st_size / 1e6, usage.ru_maxrss * 1024 / 1e6
     click.echo(f"{name}: {size:,.0f} MB at {rate:,.0f} spans/s, in {peak:.0f} MB of memory")

@@ -2,7 +2,6 @@
 
 import gc
 import random
-import statistics
 import time
 from contextlib import closing
 from functools import partial
@@ -77,19 +76,14 @@ def fill(path: Path, nodes: int) -> int:
 def _ask(daemon: ChildDaemon, nodes: int, edges: int) -> None:
     client, started = Client(daemon.url), time.perf_counter()
     harness.wait_until(lambda: bool(client.get("incidents")["incidents"]), "the incident")
-    taken = {"": f"the hour searched in {time.perf_counter() - started:.1f} s"}
+    taken = [f"the hour searched in {time.perf_counter() - started:.1f} s"]
     for path in ("/api/v1/graph", "/api/v1/hypotheses", "/api/v1/incidents", "/metrics"):
-        times = []
-        for _ in range(5):
-            started = time.perf_counter()
-            client.send("GET", path)
-            times.append((time.perf_counter() - started) * 1000)
-        taken[path] = f"{path} {statistics.median(times):,.0f} ms"
+        taken.append(f"{path} {harness.milliseconds(partial(client.send, 'GET', path), 5):,.0f} ms")
     found = [each["node"] for each in client.get("hypotheses")["hypotheses"]]
     if (found, len(client.get("graph")["edges"])) != ([_SLOW], edges):
         raise click.ClickException(f"the answers are wrong: {found[:3]}")
     peak = harness.peak_megabytes(daemon)
-    click.echo(f"{nodes:,} nodes, {edges:,} edges: {', '.join(taken.values())}; {peak:.0f} MB")
+    click.echo(f"{nodes:,} nodes, {edges:,} edges: {', '.join(taken)}; {peak:.0f} MB")
 
 
 def _ingest(has_graph: bool) -> float:

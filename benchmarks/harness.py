@@ -2,6 +2,7 @@
 
 import os
 import re
+import statistics
 import sys
 import tempfile
 import time
@@ -87,6 +88,15 @@ def wait_until(condition: Callable[[], bool], what: str, every: float = 0.5) -> 
 def wait_until_counted(daemon: ChildDaemon, runs: int) -> None:
     time.sleep(4)  # each scrape counts against the daemon, so they are few
     wait_until(lambda: totals(daemon, "otelquorum_verdicts_total").total() >= runs, "verdicts", 2)
+
+
+def milliseconds(work: Callable[[], object], times: int) -> float:
+    taken = []
+    for _ in range(times):
+        started = time.perf_counter()
+        work()
+        taken.append((time.perf_counter() - started) * 1000)
+    return statistics.median(taken)
 
 
 def percentile(values: Sequence[float], share: float) -> float:

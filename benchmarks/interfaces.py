@@ -2,7 +2,6 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -16,19 +15,11 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import otelquorum
 from benchmarks import harness, senders, traffic
+from benchmarks.harness import milliseconds
 from otelquorum.cli.child_daemon import ChildDaemon
 from otelquorum.client import Client
 from otelquorum.quorum.facts import Claim, Expansion, Fact, Freeze, Receipt
 from otelquorum.quorum.verdict import judge
-
-
-def milliseconds(work: Callable[[], object], times: int) -> float:
-    taken = []
-    for _ in range(times):
-        started = time.perf_counter()
-        work()
-        taken.append((time.perf_counter() - started) * 1000)
-    return statistics.median(taken)
 
 
 def _report(name: str, taken: float, floor: float) -> None:

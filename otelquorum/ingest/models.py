@@ -95,7 +95,11 @@ class ModelJoiner:
                 if (type(fact) is Freeze or type(fact) is Claim) and (key := fact.trace_id):
                     trace = changed[key] = self._traces.get(key) or self._renew(key)
                     _note_run(trace, run_id, fact)
-        return [k for k, trace in changed.items() if trace.models and _report(k, trace, batch, now)]
+        reported = []
+        for trace_id, trace in changed.items():
+            if trace.models and _report(trace_id, trace, batch, now):
+                reported.append(trace_id)
+        return reported
 
     def report_again(self, trace_ids: Iterable[str]) -> None:
         """Forgets the facts of a batch that was not committed, so that its retry has them too."""

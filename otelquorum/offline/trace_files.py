@@ -43,8 +43,11 @@ def read_traces(name: str, take: Callable[[Batch], object]) -> None:
             head = file.read(_HEAD_BYTES)
             file.seek(0)
             stream = _text_stream(file, head)
-            batches = detect.batches(stream.records(), file.tell) if stream else None
-            for batch in batches or _protobuf(file, head):
+            if stream:
+                batches: Iterator[Batch] = detect.batches(stream.records(), file.tell)
+            else:
+                batches = _protobuf(file, head)
+            for batch in batches:
                 take(batch)
             if isinstance(stream, ConsoleStream) and not stream.has_spans:
                 raise detect.unsupported_file(head)

@@ -183,10 +183,8 @@ def decode_id(text: Any, size: int) -> bytes:
 def _unsigned(given: Any) -> int:
     if type(given) is str and len(given) < 20 and given.isdecimal():
         return int(given)
-    if type(given) is int:
-        return given if 0 <= given < 2**64 else 0
     try:
-        number = Decimal(given)
+        number = given if type(given) is int else Decimal(given)
         return int(number) if 0 <= number < 2**64 else 0
     except (ArithmeticError, TypeError, ValueError):
         return 0

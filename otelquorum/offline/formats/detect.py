@@ -67,9 +67,9 @@ class _OtlpSpans:
         return self._count >= _OTLP_SPANS_PER_BATCH or size >= _OTLP_BYTES_PER_BATCH
 
     def add(self, resource: Attributes, scope: str, spans: Iterable[Span]) -> None:
-        if listed := list(spans):
-            self._groups.append((resource, scope, listed))
-            self._count += len(listed)
+        listed = list(spans)
+        self._groups.append((resource, scope, listed))
+        self._count += len(listed)
 
     def take(self) -> ParsedBatch:
         groups, self._groups, self._count, self._taken_at = self._groups, [], 0, self._position()
