@@ -6,9 +6,10 @@ import signal
 import socket
 import threading
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection
 from itertools import count
+from multiprocessing.connection import wait as readable
 from urllib.parse import urlsplit
 
 import grpc
@@ -17,6 +18,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from otelquorum.otlp.request_body import MAX_BYTES_IN_FLIGHT
 from tests.support.helpers import COMMAND, eventually, execute, manifest, outside_engine
 from tests.support.postgres import Postgres
 from tests.support.spans import claim, freeze, receipt, span, to_protobuf
@@ -52,6 +54,23 @@ def upload(daemon, length, first_part):
     head = "POST /v1/traces HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/x-protobuf"
     connection.sendall(f"{head}\r\nContent-Length: {length}\r\n\r\n".encode() + first_part)
     return connection
+
+
+@contextmanager
+def memory_budget_used_up(daemon):
+    """Holds all of the budget for requests in progress, with two unfinished uploads."""
+    size, uploads = MAX_BYTES_IN_FLIGHT // 2, set()
+    with ExitStack() as connections:
+
+        def is_used_up():
+            # The probe holds a byte briefly, which can get an upload refused. That one is replaced.
+            uploads.difference_update(readable(uploads, timeout=0))
+            while len(uploads) < 2:
+                uploads.add(connections.enter_context(upload(daemon, size + 1, bytes(size))))
+            return daemon.send_http(b"\0").status == 503
+
+        eventually(is_used_up)
+        yield
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=lambda s: s.name)
@@ -146,13 +165,9 @@ def test_a_full_disk_gets_retryable_replies_and_then_heals(start):
 
 
 def test_overload_gets_retryable_replies_and_then_heals(start):
-    daemon, size = start(), 40 * 2**20
+    daemon = start()
     body = to_protobuf([*skipping("r"), span({"prompt": "x" * 2**20})])
-    with ExitStack() as uploads:
-        for _ in range(2):
-            uploads.enter_context(upload(daemon, size + 1, bytes(size)))
-        # A request that held its bytes for a while could get one of the uploads refused.
-        eventually(lambda: daemon.send_http(b"\0").status == 503)
+    with memory_budget_used_up(daemon):
         assert_both_listeners_ask_for_a_retry(daemon, body)
         assert daemon.run("r") is None
     eventually(lambda: daemon.send_http(body).status == 200)
