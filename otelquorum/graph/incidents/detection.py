@@ -22,7 +22,6 @@ from otelquorum.store.incidents import IncidentRow
 
 _CLAIM = 10 * SECOND
 _SECONDS_PER_PASS = 0.5
-_CACHE_BYTES = 40_000_000
 
 
 @dataclass(frozen=True)
@@ -81,12 +80,13 @@ def _rewind(progress: Progress, tables: GraphTables, now: int) -> None:
 def evaluate(
     tables: GraphTables, index: SeriesIndex, declared: Sequence[Edge], progress: Progress, now: int
 ) -> Result:
-    """Evaluate the ticks that are due, for about half a second of CPU time at most."""
+    """Evaluate the ticks that are due, for about half a second of CPU time after the first.
+    That one reads its whole window, which the others reuse."""
     progress.cursor = max(progress.cursor, (now - REACH) // TICK * TICK)
     rows = tables.incidents.closed_since(progress.cursor - MEMORY, with_baselines=True)
-    slices = SliceReader(tables, index, now, _CACHE_BYTES)
+    slices = SliceReader(tables, index, now, reads_ahead=True)
     tracker = Tracker(slices, declared, from_rows(rows), progress.delayed(now))
-    horizon, stop_at = progress.horizon(now), time.thread_time() + _SECONDS_PER_PASS
+    horizon, stop_at = progress.horizon(now), 0.0
     outcome, skip_to = _outcome(tracker), 0
     while (tick := max(tracker.next_tick(progress.cursor), skip_to)) <= horizon:
         if not tracker.evaluate(progress.cursor, tick):
@@ -95,6 +95,7 @@ def evaluate(
             stride = max(TICK, slices.step_at(resumes))
             skip_to = resumes // stride * stride
         progress.cursor, progress.head = tick, max(progress.head, tick)
+        stop_at = stop_at or time.thread_time() + _SECONDS_PER_PASS
         if progress.replay_until <= tick < progress.head or time.thread_time() > stop_at:
             break
     if progress.cursor < progress.head:

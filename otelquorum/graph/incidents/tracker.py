@@ -71,6 +71,7 @@ class Tracker:
         self.incidents = {each.id: each for each in incidents}
         self._known: list[Incident] = []  # as of the tick in progress
         self._tick = 0
+        self._measured = slices.read([])  # the window of the latest tick
 
     def next_tick(self, after: int) -> int:
         """Ticks are closer while a new change is pending, so that it is confirmed in time."""
@@ -101,7 +102,7 @@ class Tracker:
         start = self._tick - length
         # A baseline that starts on a round time reuses the slices of the tick before.
         before = max(_BASELINE, 12 * step) + start % (3 * MINUTE) - 3 * MINUTE
-        return self._slices.window(start, self._tick, before)
+        return self._slices.window(start, self._tick, before, self._measured)
 
     # A stretch that is evaluated again has incidents already. These keep their ids if they are
     # confirmed again, and are withdrawn if not.

@@ -6,6 +6,7 @@ because a big graph makes a hundred thousand such comparisons.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,20 @@ class Change:
     rejected: float = 0  # the share of those errors that blamed the request
 
 
+def _running_sums(table: SliceTable) -> SliceTable:
+    """As `np.cumsum` over the slices, which walks one series at a time and so misses the CPU's
+    cache on a large graph."""
+    sums = table.copy()
+    for previous, row in pairwise(sums):
+        row += previous
+    return sums
+
+
 def _split(table: SliceTable, first: int) -> tuple[SliceTable, SliceTable]:
     """Return, for each possible onset, the sums before it and the sums from it on."""
     recent = table[first:]
-    after = np.cumsum(recent[::-1], axis=0)[::-1]
-    return np.cumsum(recent, axis=0) - recent + table[:first].sum(axis=0), after
+    after = _running_sums(recent[::-1])[::-1]
+    return _running_sums(recent) - recent + table[:first].sum(axis=0), after
 
 
 def _best(
@@ -163,7 +173,7 @@ def fewer(
     out, into = out * is_due, into * is_due
     (out_before, out_after), (in_before, in_after) = (_split(t, first) for t in (out, into))
     seconds_before, seconds_after = _split(window.seconds[:, None] * (into > 0), first)
-    has_begun = is_due & (np.cumsum(into, axis=0) > 0)
+    has_begun = is_due & (_running_sums(into) > 0)
     window_before, window_after = _split(window.seconds[:, None] * has_begun, first)
     usual = out_before / in_before
     expected = usual * in_after

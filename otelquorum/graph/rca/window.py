@@ -14,7 +14,6 @@ from otelquorum.graph.series.sparse import COLUMNS, COUNT, STEP, Floats, Ints, S
 from otelquorum.store.graph import GraphTables, Step
 
 LONGEST = HOURS.retention
-_CACHED_SLICES = 250
 _SMALL_GRAPH = 500  # series
 _STEPS_AHEAD = 60
 _STEPS_KEPT = 1000
@@ -50,20 +49,21 @@ class SlicedWindow:
 
 
 class SliceReader:
-    """Reads time slices in one transaction, and can cache them for windows that overlap."""
+    """Reads time slices in one transaction. `reads_ahead` suits a series of ever later windows."""
 
     def __init__(
-        self, tables: GraphTables, index: SeriesIndex, now: int, cache_bytes: int = 0
+        self, tables: GraphTables, index: SeriesIndex, now: int, *, reads_ahead: bool = False
     ) -> None:
         self.tables, self.index, self._now = tables, index, now
-        self._cache_bytes = cache_bytes
+        self._reads_ahead = reads_ahead
         self._read_ahead: dict[Step, SparseRows | None] = {}
-        self._cached: dict[tuple[int, int], NDArray[np.float32]] = {}
 
     def step_at(self, time: int) -> int:
         return finest_at(time, self._now)
 
-    def window(self, start: int, end: int, baseline: int) -> SlicedWindow:
+    def window(
+        self, start: int, end: int, baseline: int, known: SlicedWindow | None = None
+    ) -> SlicedWindow:
         now = self._now
         start, end = aligned(start, end, now)
         earliest = aligned(max(start - baseline, now - LONGEST), start, now)[0]
@@ -71,29 +71,32 @@ class SliceReader:
         recent = max(earliest, (start - _FINE_BASELINE) // unit * unit)
         before = _cuts(earliest, recent, _BASELINE_SLICES, now)
         before += _cuts(recent, start, _FINE_BASELINE_SLICES, now)
-        return self.read([*before, *_cuts(start, end, _WINDOW_SLICES, now), end], len(before))
+        return self.read(
+            [*before, *_cuts(start, end, _WINDOW_SLICES, now), end], len(before), known
+        )
 
-    def read(self, bounds: list[int], first: int = 0) -> SlicedWindow:
-        slices, cached = list(pairwise(bounds)), self._cached
+    def read(
+        self, bounds: list[int], first: int = 0, known: SlicedWindow | None = None
+    ) -> SlicedWindow:
+        """Slices that `known`, an earlier result, also has are copied from it."""
+        slices = list(pairwise(bounds))
+        reusable = (
+            dict(zip(pairwise(known.bounds.tolist()), known.stats, strict=True)) if known else {}
+        )
         stats = np.zeros((len(slices), COLUMNS, len(self.index)), np.float32)
         unread: dict[Step, int] = {}
         for position, each in enumerate(slices):
-            if each in cached:
-                stats[position] = cached[each] = cached.pop(each)  # the last used goes last
+            if each in reusable:
+                stats[position] = reusable[each]
             else:
                 unread |= dict.fromkeys(cover(*each), position)
         for step, sparse in self._steps(unread):
             stats[unread[step]] += self.index.dense(sparse).T
-        if self._cache_bytes and len(stats):
-            cached |= {slices[at]: stats[at].copy() for at in set(unread.values())}
-            room = min(_CACHED_SLICES, self._cache_bytes // stats[0].nbytes)
-            for each in list(cached)[: max(len(cached) - room, 0)]:
-                del cached[each]
         return SlicedWindow(np.array(bounds, np.int64), first, stats)
 
     def _steps(self, wanted: Collection[Step]) -> Iterable[tuple[Step, SparseRows]]:
         """In a small graph, a query costs more than its rows. So read ahead for later windows."""
-        if not self._cache_bytes or len(self.index) > _SMALL_GRAPH:
+        if not self._reads_ahead or len(self.index) > _SMALL_GRAPH:
             return self.index.stats(self.tables, wanted)
         ahead = self._read_ahead
         if len(ahead) > _STEPS_KEPT:
