@@ -18,7 +18,6 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from otelquorum.otlp.request_body import MAX_BYTES_IN_FLIGHT
 from tests.support.helpers import COMMAND, eventually, execute, manifest, outside_engine
 from tests.support.postgres import Postgres
 from tests.support.spans import claim, freeze, receipt, span, to_protobuf
@@ -58,8 +57,8 @@ def upload(daemon, length, first_part):
 
 @contextmanager
 def memory_budget_used_up(daemon):
-    """Holds all of the budget for requests in progress, with two unfinished uploads."""
-    size, uploads = MAX_BYTES_IN_FLIGHT // 2, set()
+    """Holds all 80 MiB of the budget for requests in progress, with two unfinished uploads."""
+    size, uploads = 40 * 2**20, set()
     with ExitStack() as connections:
 
         def is_used_up():
